@@ -1,0 +1,1 @@
+"""Measurements that the suites share."""

@@ -1,0 +1,1 @@
+"""The result document. Nothing here imports torch or pytest."""

@@ -1,0 +1,132 @@
+"""The shape of matrix.json."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+
+FORMAT_VERSION = 1
+
+Status = Literal["pass", "mismatch", "leak", "unsupported", "error", "crash", "timeout", "not_applicable", "not_run"]
+Placement = Literal["device", "fallback", "unknown"]
+Evidence = Literal["amd-hardware", "other-hardware", "software", "simulated", "predicted", "unknown"]
+Phase = Literal["forward", "backward", "optimizer", "inference", "training"]
+
+WORST_FIRST: tuple[Status, ...] = (
+    "crash",
+    "timeout",
+    "mismatch",
+    "leak",
+    "error",
+    "not_run",
+    "unsupported",
+    "pass",
+    "not_applicable",
+)
+FAILING: frozenset[Status] = frozenset({"crash", "timeout", "mismatch", "leak", "error", "not_run"})
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=WORST_FIRST.index)
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """The cases of one kind, in one cell, that went wrong in the same way."""
+
+    family: str
+    kind: str
+    status: Status
+    cause: str
+    """What went wrong, without sizes or values, so that equal causes in different cells compare equal."""
+    count: int
+
+
+class Cell(msgspec.Struct, frozen=True, kw_only=True):
+    """One op or workload, in one dtype and one phase."""
+
+    id: str
+    suite: str
+    name: str
+    dtype: str
+    phase: Phase
+    status: Status
+    placement: Placement = "unknown"
+    category: str = ""
+    cases: dict[Status, int] = {}
+    families: dict[str, dict[Status, int]] = {}
+    problems: list[Problem] = []
+    aten_ops: list[str] = []
+    fallback_ops: list[str] = []
+    detail: str = ""
+    notes: list[str] = []
+    """What did not decide the status, such as a crash that did not recur."""
+    flaky: bool = False
+    metrics: dict[str, Any] = {}
+    script: str = ""
+    """A standalone Python program that reproduces the failure."""
+
+
+class Environment(msgspec.Struct, frozen=True, kw_only=True):
+    """What was measured. It holds no user names, host names or paths."""
+
+    backend: str
+    device_name: str
+    torch: str
+    device: str = ""
+    vendor: str = ""
+    arch: str = ""
+    driver: str = ""
+    memory_bytes: int | None = None
+    os: str = ""
+    python: str = ""
+    versions: dict[str, str] = {}
+    """The backend's own packages and runtimes."""
+
+
+class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """How the matrix was made."""
+
+    tool_version: str = ""
+    started: str = ""
+    seconds: float = 0.0
+    depth: str = ""
+    families: list[str] = []
+
+
+class Matrix(msgspec.Struct, frozen=True, kw_only=True):
+    """The results of one run on one device."""
+
+    format_version: int = FORMAT_VERSION
+    complete: bool
+    evidence: Evidence
+    environment: Environment
+    run: RunInfo = RunInfo()
+    uncatalogued_ops: list[str] = []
+    """OpInfo entries of this torch that the catalogue lacks, and that were therefore not tested."""
+    cells: list[Cell]
+
+
+class CellKey(msgspec.Struct, frozen=True):
+    """Names a cell before it has a result."""
+
+    suite: str
+    name: str
+    dtype: str
+    phase: Phase
+
+    @property
+    def id(self) -> str:
+        return f"{self.suite}/{self.name}/{self.dtype}/{self.phase}"
+
+    @classmethod
+    def parse(cls, cell_id: str) -> "CellKey":
+        suite, rest = cell_id.split("/", 1)
+        name, dtype, phase = rest.rsplit("/", 2)
+        return msgspec.convert({"suite": suite, "name": name, "dtype": dtype, "phase": phase}, cls)
+
+    def cell(self, status: Status, **fields: Any) -> Cell:
+        return Cell(id=self.id, **msgspec.structs.asdict(self), status=status, **fields)
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Matrix)}

@@ -1,0 +1,1 @@
+"""The ops suite: its catalogue, its cases and their verdicts."""

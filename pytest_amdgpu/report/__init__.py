@@ -1,0 +1,1 @@
+"""Renderings of a matrix. Nothing here imports torch."""

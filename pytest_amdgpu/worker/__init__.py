@@ -1,0 +1,1 @@
+"""The restartable child process in which devices are probed and suites run."""

@@ -1,0 +1,1 @@
+"""The curated suites, shipped as pytest_amdgpu.suites."""
