@@ -1,0 +1,39 @@
+// The matrix that html_data.py embedded.
+
+const data = JSON.parse(byId("data").textContent);
+
+const EMPTY_FIELDS = {
+  name: "",
+  dtype: "",
+  category: "",
+  cases: {},
+  families: {},
+  problems: [],
+  aten_ops: [],
+  fallback_ops: [],
+  detail: "",
+  notes: [],
+  metrics: {},
+  works_except: [],
+};
+const DTYPE_ORDER = ["float32", "float16", "bfloat16", "float64", "int64", "bool"];
+
+const cells = data.cells.map((cell) => ({ ...EMPTY_FIELDS, ...cell }));
+const cellsById = new Map(cells.map((cell) => [cell.id, cell]));
+const findingsByKey = new Map(data.findings.map((finding) => [finding.key, finding]));
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
+/** The values that a field takes: the preferred ones in their order, then the others alphabetically. */
+function valuesOf(someCells, field, preferred = []) {
+  const present = new Set(someCells.map((cell) => cell[field]));
+  return [...new Set([...preferred.filter((value) => present.has(value)), ...[...present].sort()])];
+}

@@ -1,0 +1,98 @@
+// The panel that tells all there is about one cell.
+
+const PLACEMENTS = {
+  device: "On the device: no CPU fallback was seen.",
+  fallback: "Falls back to the CPU.",
+  unknown: "Whether it ran on the device or the CPU is unknown.",
+};
+
+const part = (title, content) => content && element("section", {}, element("h3", {}, title), content);
+const list = (items) => (items.length ? element("ul", {}, ...items.map((item) => element("li", {}, item))) : null);
+const names = (ops) => (ops.length ? element("p", { class: "code" }, ops.join(", ")) : null);
+const preformatted = (text) => text && element("pre", { tabindex: 0 }, text);
+
+function pairs(entries) {
+  const items = entries.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]);
+  return items.length ? element("dl", { class: "pairs" }, items) : null;
+}
+
+function casesByFamily(cell) {
+  const rows = Object.entries(cell.families);
+  if (rows.length !== 1 && Object.keys(cell.cases).length) rows.push(["all", cell.cases]);
+  const tally = ([status, count]) =>
+    element("span", { class: "tally" }, statusMark(status), ` ${thousands(count)} ${data.looks[status].label}`);
+  return pairs(rows.map(([family, counts]) => [family, Object.entries(counts).map(tally)]));
+}
+
+function problemItem({ status, label, count, cause }) {
+  const summary = ` ${data.looks[status].label} in ${counted(count, "case")}`;
+  return [statusMark(status), " ", element("b", {}, label), summary, element("div", { class: "code" }, cause)];
+}
+
+function metricText(value) {
+  if (typeof value === "number") return String(Number.isInteger(value) ? value : Number(value.toPrecision(4)));
+  if (Array.isArray(value)) return `[${value.map(metricText).join(", ")}]`;
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
+
+function reproduction(cell) {
+  const script = preformatted(cell.script);
+  const copy = element("button", { type: "button", id: "copy", "aria-live": "polite" }, "Copy");
+  copy.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(cell.script);
+      copy.textContent = "Copied";
+    } catch {
+      // A page served over plain HTTP has no clipboard.
+      getSelection().selectAllChildren(script);
+      copy.textContent = "Selected: press Ctrl+C";
+    }
+  });
+  return [element("p", { class: "spread" }, element("span", { class: "code" }, cell.script_path), copy), script];
+}
+
+function cellDetails(cell) {
+  const exceptions = cell.works_except.join(", ");
+  return [
+    element("p", { class: "muted" }, [cell.suite, cell.category, cell.dtype, cell.phase].filter(Boolean).join(" · ")),
+    element("p", {}, cellMark(cell), " ", element("b", {}, statusInWords(cell)), ". ", data.looks[cell.status].meaning),
+    exceptions && element("p", { class: "works-except" }, `works, except: ${exceptions}`),
+    element("p", {}, PLACEMENTS[cell.placement]),
+    cell.flaky && element("p", {}, "Flaky: the outcome changed when it was run again."),
+    part("Cases", casesByFamily(cell)),
+    part("Problems", list(cell.problems.map(problemItem))),
+    part("Detail", preformatted(cell.detail)),
+    part("Notes", list(cell.notes)),
+    part("Ops that fall back to the CPU", names(cell.fallback_ops)),
+    part("ATen ops", names(cell.aten_ops)),
+    part("Metrics", pairs(Object.entries(cell.metrics).map(([name, value]) => [name, metricText(value)]))),
+    part("Reproduce", cell.script && reproduction(cell)),
+  ];
+}
+
+const closeDetails = () => changeState({ cell: "" });
+
+function showDetails(cellId, previousId) {
+  const panel = byId("details");
+  const previousButton = buttonsByCellId.get(previousId);
+  previousButton?.removeAttribute("aria-current");
+  if (!cellId) {
+    if (panel.contains(document.activeElement)) previousButton?.focus();
+    panel.hidden = true;
+    return;
+  }
+
+  const cell = cellsById.get(cellId);
+  const close = element("button", { type: "button", id: "close" }, "Close");
+  close.addEventListener("click", closeDetails);
+  const title = element("div", { class: "title spread" }, element("h2", { class: "code" }, cell?.name ?? cellId), close);
+  const content = cell ? cellDetails(cell) : element("p", {}, "This run has no such cell.");
+  panel.replaceChildren(title, element("div", {}, content));
+  panel.hidden = false;
+  panel.scrollTop = 0;
+  panel.focus({ preventScroll: true });
+
+  const button = buttonsByCellId.get(cellId);
+  button?.setAttribute("aria-current", "true");
+  (button?.isConnected ? button : byId("results")).scrollIntoView({ block: "nearest" });
+}

@@ -1,0 +1,25 @@
+// How a status is drawn, and the buttons that open a cell.
+
+const buttonsByCellId = new Map();
+
+function statusInWords(cell) {
+  const words = [data.looks[cell.status].label];
+  if (cell.works_except.length) words.push("in some cases");
+  if (cell.placement === "fallback") words.push("with CPU fallback");
+  return words.join(" ");
+}
+
+function statusMark(status, ...traits) {
+  const classes = ["mark", status, ...traits].filter(Boolean).join(" ");
+  return element("span", { class: classes, "aria-hidden": "true" }, data.looks[status].symbol);
+}
+
+const cellMark = (cell) =>
+  statusMark(cell.status, cell.works_except.length && "partial", cell.placement === "fallback" && "fallback");
+
+function cellButton(cell, ...content) {
+  const title = `${cell.name} ${cell.dtype} ${cell.phase}: ${statusInWords(cell)}`;
+  const button = element("button", { type: "button", "data-cell": cell.id, title, "aria-label": title }, ...content);
+  buttonsByCellId.set(cell.id, button);
+  return button;
+}
