@@ -1,0 +1,24 @@
+"""The CPU against itself: a check of the suites, and the figure that GPUs are compared with."""
+
+from __future__ import annotations
+
+import platform
+from typing import TYPE_CHECKING
+
+from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Cpu(Backend):
+    def describe(self) -> list[DeviceInfo]:
+        return [DeviceInfo(0, f"CPU ({platform.machine()})", "software", software=True)]
+
+    def open(self, index: int) -> torch.device:
+        import torch
+
+        return torch.device("cpu")
+
+    def fallback_in(self, message: str) -> str | None:
+        return None

@@ -1,0 +1,79 @@
+"""pytorch_ocl. It can neither count nor name its devices, so pyopencl does."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from typing import TYPE_CHECKING, Any
+
+from pytest_amdgpu.backends.protocol import PCI_VENDORS, Backend, DeviceInfo, ErrorKind, evidence_for, package_versions
+from pytest_amdgpu.errors import SetupError
+
+if TYPE_CHECKING:
+    import torch
+
+
+class OpenCL(Backend):
+    amd_only = True
+    packages = (("pyopencl", "Run `pip install pyopencl`."),)
+
+    def describe(self) -> list[DeviceInfo]:
+        import pyopencl
+
+        try:
+            platforms = pyopencl.get_platforms()
+        except pyopencl.Error as error:
+            raise SetupError(f"there is no OpenCL platform ({error}). Install the GPU's OpenCL driver.") from error
+        # pytorch_ocl numbers the devices of all platforms in order, CPUs included.
+        devices = [device for platform in platforms for device in _devices_of(platform)]
+        return [_describe(index, device) for index, device in enumerate(devices)]
+
+    def open(self, index: int) -> torch.device:
+        import torch
+
+        try:
+            importlib.import_module("pytorch_ocl")
+        except (ImportError, OSError) as error:
+            raise SetupError(
+                f"pytorch_ocl does not load ({error}). It is not on PyPI: install the wheel for your Python and "
+                "torch from https://github.com/artyom-beilis/pytorch_dlprim/releases."
+            ) from error
+        return torch.device("ocl", index)
+
+    def source(self) -> tuple[list[str], str]:
+        return ["import pytorch_ocl"], f'torch.device("{self.device}")'
+
+    def classify(self, error: BaseException) -> ErrorKind:
+        if re.search(r"CL_MEM_OBJECT_ALLOCATION_FAILURE|CL_OUT_OF_RESOURCES", str(error)):
+            return "out_of_memory"
+        return super().classify(error)
+
+
+def _devices_of(platform: Any) -> list[Any]:
+    import pyopencl
+
+    try:
+        return list(platform.get_devices())
+    except pyopencl.Error:  # a driver that is installed without its hardware
+        return []
+
+
+def _describe(index: int, device: Any) -> DeviceInfo:
+    import pyopencl
+
+    # PoCL on a Ryzen gives AMD's vendor id, and Mesa can present llvmpipe as a GPU.
+    software = not device.type & pyopencl.device_type.GPU or "llvmpipe" in device.name
+    vendor = PCI_VENDORS.get(device.vendor_id, device.vendor.strip())
+    target = re.search(r"\bgfx[0-9a-f]+", device.name)
+    return DeviceInfo(
+        index,
+        f"{device.name.strip()} on {device.platform.name.strip()}",
+        evidence_for(vendor, software),
+        vendor,
+        software,
+        integrated=bool(device.host_unified_memory),
+        arch=target[0] if target else "",
+        driver=device.driver_version,
+        memory_bytes=device.global_mem_size,
+        versions={"opencl": device.platform.version, **package_versions("pytorch_ocl")},
+    )

@@ -1,0 +1,133 @@
+"""What an adapter must tell us. The defaults suit any backend that follows torch's conventions."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from pytest_amdgpu.matrix.document import Evidence
+
+if TYPE_CHECKING:
+    import torch
+
+ErrorKind = Literal["unsupported", "out_of_memory", "device_lost", "error"]
+
+AMD = "AMD"
+PCI_VENDORS = {0x1002: AMD, 0x1022: AMD, 0x10DE: "NVIDIA", 0x8086: "Intel", 0x1414: "Microsoft"}
+
+_UNSUPPORTED = re.compile(
+    r"not (yet |currently )?(implemented|supported)|(isn't|aren't) supported|unsupported|unimplemented"
+    r"|(does not|doesn't|do not) (yet |currently )?support|only supports?\b|No available kernel",
+    re.IGNORECASE,
+)
+_OUT_OF_MEMORY = re.compile(r"out of (\w+ )?memory|can't allocate memory|OUT_OF_\w*MEMORY", re.IGNORECASE)
+_DEVICE_LOST = re.compile(r"device[ _](was |is |has been )?(lost|removed)", re.IGNORECASE)
+_FALLBACK = re.compile(
+    r"fall(s|ing)? ?back\b.*\bCPU|CPU fallback|runs? on the CPU|fallback detected"
+    r"|is not currently supported on the \w+ backend",
+    re.IGNORECASE,
+)
+_OP_NAME = re.compile(r"\b(?:aten|torchvision)::[\w.]*\w")
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """One device, as its backend describes it. What the backend can't tell is left empty."""
+
+    index: int
+    name: str
+    evidence: Evidence = "unknown"
+    vendor: str = ""
+    software: bool = False
+    integrated: bool = False
+    arch: str = ""
+    driver: str = ""
+    memory_bytes: int | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_amd(self) -> bool:
+        return self.vendor == AMD and not self.software
+
+
+def evidence_for(vendor: str, software: bool) -> Evidence:
+    if software:
+        return "software"
+    if not vendor:
+        return "unknown"
+    return "amd-hardware" if vendor == AMD else "other-hardware"
+
+
+class Backend(ABC):
+    """One way of reaching a device. Creating an adapter imports nothing; `describe` is the first to."""
+
+    amd_only = False
+    """Whether other vendors' and software devices are refused without --amd-any-vendor."""
+    packages: tuple[tuple[str, str], ...] = ()
+    """The modules that it needs, each with the way to get it."""
+    deliberate_abort = ""
+    """A pattern for the last words of a backend that ends the process on purpose, which need confirming only once."""
+    device: torch.device
+
+    @abstractmethod
+    def describe(self) -> list[DeviceInfo]:
+        """Lists the devices. Raises SetupError, with the cause and the fix, if there are none."""
+
+    @abstractmethod
+    def open(self, index: int) -> torch.device:
+        """Makes one of the described devices ready for use."""
+
+    def source(self) -> tuple[list[str], str]:
+        """For reproduction scripts: the lines that load the backend, and an expression for the open device."""
+        return [f"import {module}" for module, _ in self.packages], f'torch.device("{self.device}")'
+
+    def synchronize(self) -> None:
+        """Waits for queued work."""
+        import torch
+
+        if wait := self._module_function("synchronize"):
+            wait()
+        else:
+            torch.zeros(1).to(self.device).cpu()
+
+    def memory_allocated(self) -> int | None:
+        """The bytes that live tensors hold, or None if that can't be measured."""
+        count = self._module_function("memory_allocated")
+        return int(count()) if count else None
+
+    def empty_cache(self) -> None:
+        if empty := self._module_function("empty_cache"):
+            empty()
+
+    def error_text(self, error: BaseException) -> str:
+        return f"{type(error).__name__}: {error}".strip()
+
+    def classify(self, error: BaseException) -> ErrorKind:
+        text = self.error_text(error)
+        if _DEVICE_LOST.search(text):
+            return "device_lost"
+        if _OUT_OF_MEMORY.search(text):
+            return "out_of_memory"
+        if isinstance(error, NotImplementedError) or ("INTERNAL ASSERT" not in text and _UNSUPPORTED.search(text)):
+            return "unsupported"
+        return "error"
+
+    def fallback_in(self, message: str) -> str | None:
+        """The op that a warning or log line says ran on the CPU: "" if it names none, None if it is no such line."""
+        if not _FALLBACK.search(message):
+            return None
+        op = _OP_NAME.search(message)
+        return op[0] if op else ""
+
+    def _module_function(self, name: str) -> Any:
+        import torch
+
+        return getattr(getattr(torch, self.device.type, None), name, None)
+
+
+def package_versions(*names: str) -> dict[str, str]:
+    from importlib import metadata
+
+    return {name: found.version for name in names for found in metadata.distributions(name=name)}

@@ -1,0 +1,52 @@
+"""A simulated device: torch's real dispatcher and autograd on host memory, correct unless a fault is planted."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import psutil
+from packaging.version import Version
+
+from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
+from pytest_amdgpu.errors import SetupError
+
+if TYPE_CHECKING:
+    import torch
+
+FAULTS_VARIABLE = "PYTEST_AMDGPU_SIM_FAULTS"
+
+
+class Simulated(Backend):
+    def describe(self) -> list[DeviceInfo]:
+        import torch
+
+        if Version(torch.__version__).release < (2, 10):
+            raise SetupError(
+                f"the simulated device needs torch 2.10 or newer, and this is {torch.__version__}. "
+                "Use a separate environment with a newer torch, or --amd-backend=cpu."
+            )
+        faults = os.environ.get(FAULTS_VARIABLE, "")
+        return [
+            DeviceInfo(
+                0,
+                "Simulated device with planted faults" if faults else "Simulated device",
+                "simulated",
+                software=True,
+                memory_bytes=psutil.virtual_memory().total,
+            )
+        ]
+
+    def open(self, index: int) -> torch.device:
+        return open_device()
+
+    def source(self) -> tuple[list[str], str]:
+        return ["from pytest_amdgpu.backends.sim import open_device"], "open_device()"
+
+
+def open_device(faults: str | None = None) -> torch.device:
+    """The simulated device, with the given faults planted; by default those in the environment."""
+    from pytest_amdgpu.backends.sim import device, planting
+
+    planting.plant(os.environ.get(FAULTS_VARIABLE, "") if faults is None else faults)
+    return device.install()

@@ -1,0 +1,42 @@
+"""Autocast for the simulated device, with the policies that GPUs use."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_map_only
+
+_IN_HALF_PRECISION = """
+    addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d.input
+    conv_transpose3d.input convolution einsum gru_cell linear lstm_cell matmul mm mv prelu rnn_relu_cell rnn_tanh_cell
+    scaled_dot_product_attention _thnn_fused_gru_cell _thnn_fused_lstm_cell
+"""
+_IN_FLOAT32 = """
+    acos asin binary_cross_entropy_with_logits cdist cosh cosine_similarity cumprod cumsum dist erfinv exp expm1
+    group_norm huber_loss kl_div l1_loss layer_norm linalg_vector_norm log log10 log1p log2 log_softmax.int logsumexp
+    mse_loss nll_loss nll_loss2d pow.Tensor_Scalar pow.Tensor_Tensor prod reciprocal renorm rsqrt sinh smooth_l1_loss
+    softmax.int softplus sum sum.dim_IntList tan
+"""
+_AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
+
+
+def register(aten: torch.library.Library, every_op: torch.library.Library, device_type: str) -> None:
+    every_op.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    for names, dtype in ((_IN_HALF_PRECISION, None), (_IN_FLOAT32, torch.float32)):
+        for name in names.split():
+            packet, _, overload = name.partition(".")
+            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            aten.impl(op, partial(_cast_and_run, op, device_type, dtype), "AutocastPrivateUse1")
+
+
+def _cast_and_run(op: OpOverload, device_type: str, to: torch.dtype | None, /, *args: Any, **kwargs: Any) -> Any:
+    target = to or torch.get_autocast_dtype(device_type)
+
+    def cast(tensor: torch.Tensor) -> torch.Tensor:
+        eligible = tensor.is_floating_point() and tensor.dtype != torch.float64 and not tensor.is_cpu
+        return tensor.to(target) if eligible else tensor
+
+    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
+        args, kwargs = tree_map_only(torch.Tensor, cast, (args, kwargs))
+        return op(*args, **kwargs)

@@ -1,0 +1,51 @@
+"""Registers the simulated device with torch, as its PrivateUse1 backend."""
+
+import types
+from typing import Any
+
+import torch
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from pytest_amdgpu.backends.sim import autocast, kernels
+from pytest_amdgpu.backends.sim.memory import Allocation
+
+_libraries: list[torch.library.Library] = []  # torch drops a library's kernels when it is collected
+
+
+def install(name: str = "sim", module: Any = None) -> torch.device:
+    """Registers the device, once in a process. `module` becomes `torch.<name>`."""
+    if not _libraries:
+        _setup_privateuseone_for_python_backend(name, backend_module=module or _device_module(name))
+        aten, every_op = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+        kernels.register(aten)
+        every_op.fallback(kernels.kernel_for_extension_op, "PrivateUse1")
+        autocast.register(aten, every_op, name)
+        _libraries.extend([aten, every_op])
+    return torch.device(name, 0)
+
+
+def _reset_peak(device: object = None) -> None:
+    Allocation.peak_bytes = Allocation.live_bytes
+
+
+def _device_module(name: str) -> types.ModuleType:
+    module = types.ModuleType(name)
+    vars(module).update(
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        _is_in_bad_fork=lambda: False,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        get_device_name=lambda device=None: "Simulated device",
+        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
+        synchronize=lambda device=None: None,
+        empty_cache=lambda: None,
+        memory_allocated=lambda device=None: Allocation.live_bytes,
+        max_memory_allocated=lambda device=None: Allocation.peak_bytes,
+        reset_peak_memory_stats=_reset_peak,
+        # The kernels draw from the CPU's generator, which torch itself seeds and restores.
+        manual_seed_all=lambda seed: None,
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        set_rng_state=lambda state, device=None: None,
+    )
+    return module

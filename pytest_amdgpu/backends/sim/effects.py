@@ -1,0 +1,183 @@
+"""What a planted fault does."""
+
+import contextlib
+import ctypes
+import faulthandler
+import os
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from pytest_amdgpu.backends.sim import kernels
+from pytest_amdgpu.backends.sim.call import Call, tensors_in
+
+_compiled: set[str] = set()
+
+
+def _abort(call: Call) -> NoReturn:
+    os.write(2, f"fatal: planted abort in {call.op.name()}\n".encode())
+    os.abort()
+
+
+def _hang(call: Call) -> NoReturn:
+    while True:
+        sum(range(1 << 62))  # holds the GIL, as a stuck driver call does
+
+
+def _raise(error: type[Exception], message: str) -> Callable[..., NoReturn]:
+    def effect(*_: object) -> NoReturn:
+        raise error(message)
+
+    return effect
+
+
+def _lose_device(call: Call, when: str = "now") -> Any:
+    """Every later kernel fails. With `afterwards`, this one still succeeds."""
+    lost = _raise(RuntimeError, "The device was lost.")
+    result = call.run()
+    kernels.hooks.append(lost)
+    return result if when == "afterwards" else lost()
+
+
+def _flood(call: Call, megabytes: str = "8") -> Any:
+    for descriptor in (1, 2) * int(megabytes):
+        os.write(descriptor, b"native \xff noise\n" * (1 << 15))
+    return call.run()
+
+
+def _compile(call: Call, seconds: str) -> Any:
+    if call.op._opname not in _compiled:
+        _compiled.add(call.op._opname)
+        time.sleep(float(seconds))
+    return call.run()
+
+
+def _fall_back(call: Call, signal: str = "warning") -> Any:
+    message = f"The operator '{call.op.name()}' is not supported on sim and will fall back to run on the CPU."
+    if signal == "warning":
+        warnings.warn(message, stacklevel=1)
+    elif signal == "stderr":
+        os.write(2, f"{message}\n".encode())
+    else:
+        torch.ops.aten._to_cpu(call.inputs)  # the only trace that torch's generic fallback leaves
+    return call.run()
+
+
+def _on_floats(change: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torch.Tensor], torch.Tensor]:
+    return lambda tensor: change(tensor) if tensor.is_floating_point() else tensor
+
+
+def _spoil(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.dtype == torch.bool:
+        return ~tensor
+    return (tensor * 1.25 + 0.5).nan_to_num(0, 0, 0) if tensor.is_floating_point() else tensor ^ 1
+
+
+def _spoil_last(tensor: torch.Tensor) -> torch.Tensor:
+    flat = tensor.reshape(-1)
+    flat[-1:] = _spoil(flat[-1:])
+    return flat.view(tensor.shape)
+
+
+def _misread(tensor: torch.Tensor) -> torch.Tensor:
+    """What a kernel sees if it ignores strides and offset."""
+    storage = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
+    return storage[torch.arange(tensor.numel()) % max(len(storage), 1)].view(tensor.shape)
+
+
+def _clobber_input(call: Call) -> Any:
+    result = call.run()
+    with contextlib.suppress(RuntimeError):  # an expanded input can't be written
+        call.inputs[0].copy_(_spoil_last(call.inputs[0].clone()))
+    return result
+
+
+def _overrun(call: Call) -> Any:
+    """Writes one element past the end of what it should."""
+    result = call.run()
+    for tensor in call.written:
+        end = tensor.storage_offset() + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True)) + 1
+        if tensor.numel() and (end + 1) * tensor.element_size() <= tensor.untyped_storage().nbytes():
+            past = tensor.as_strided((1,), (1,), end)
+            past.copy_(_spoil(past))
+    return result
+
+
+def _skip_update(call: Call) -> Any:
+    """Leaves the arguments that are not results, such as running statistics, as they were."""
+    before = [tensor.clone() for tensor in call.inputs]
+    result = call.run()
+    results = {id(tensor) for tensor in tensors_in(result)}
+    for tensor, saved in zip(call.inputs, before, strict=True):
+        if id(tensor) not in results and not torch.equal(tensor, saved):
+            tensor.copy_(saved)
+    return result
+
+
+def _ignore_argument(call: Call, name: str) -> Any:
+    for position, argument in enumerate(call.op._schema.arguments):
+        if argument.name == name and argument.has_default_value():
+            call.kwargs.pop(name, None)
+            if position < len(call.args):
+                call.args[position] = argument.default_value
+    return call.run()
+
+
+def _map_results(change: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Call], Any]:
+    return lambda call: call.run() if call.written else tree_map_only(torch.Tensor, change, call.run())
+
+
+def _in_32_bits(tensor: torch.Tensor) -> torch.Tensor:
+    narrow = {torch.int64: torch.int32, torch.float64: torch.float32}.get(tensor.dtype, tensor.dtype)
+    return tensor.to(narrow).to(tensor.dtype)
+
+
+def _fixed_seed(call: Call) -> Any:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return call.run()
+
+
+def _unseeded(call: Call) -> Any:
+    torch.default_generator.seed()
+    return call.run()
+
+
+def _segfault(call: Call) -> None:
+    if os.name == "nt":  # there, ctypes turns a bad read into an exception
+        faulthandler._read_null()  # type: ignore[attr-defined]
+    ctypes.string_at(0)
+
+
+EFFECTS: dict[str, Callable[..., Any]] = {
+    "abort": _abort,
+    "segfault": _segfault,
+    "hang": _hang,
+    "lose_device": _lose_device,
+    "flood": _flood,
+    "compile": _compile,
+    "fall_back": _fall_back,
+    "raise": _raise(RuntimeError, "The parameter is incorrect."),
+    "unsupported": _raise(NotImplementedError, "This operator is not implemented on the simulated device."),
+    "scale": lambda call, factor: call.run_then(_on_floats(lambda t: t * float(factor))),
+    "zeros": lambda call: call.run_then(torch.zeros_like),
+    "spoil": lambda call: call.run_then(_spoil),
+    "spoil_last": lambda call: call.run_then(_spoil_last),
+    "swallow_nan": lambda call: call.run_then(_on_floats(lambda t: t.masked_fill(t.isnan(), 0))),
+    "clamp_inf": lambda call: call.run_then(_on_floats(lambda t: t.nan_to_num(torch.nan))),
+    "misread": lambda call: call.run_on(_misread),
+    "in_32_bits": lambda call: call.run_on(_in_32_bits),
+    "in_16_bits": lambda call: call.run_on(_on_floats(lambda t: t.half().to(t.dtype))),
+    "wrong_dtype": _map_results(lambda t: t.to(torch.float64 if t.dtype == torch.float32 else torch.float32)),
+    "wrong_shape": _map_results(lambda t: t.unsqueeze(0)),
+    "clobber_input": _clobber_input,
+    "overrun": _overrun,
+    "skip_update": _skip_update,
+    "ignore": _ignore_argument,
+    "fixed_seed": _fixed_seed,
+    "unseeded": _unseeded,
+}

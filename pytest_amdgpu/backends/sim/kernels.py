@@ -1,0 +1,146 @@
+"""The simulated device's kernels: the CPU's own, run on the device's memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from pytest_amdgpu.backends.sim import recurrent
+from pytest_amdgpu.backends.sim.memory import CPU_KEYS, point_at, to_device, to_host
+
+Run = Callable[[Sequence[Any], dict[str, Any]], Any]
+Hook = Callable[[OpOverload, Sequence[Any], dict[str, Any], Run], Any]
+
+hooks: list[Hook] = []
+"""Wrappers round every kernel, outermost first. They see CPU tensors that share the device's memory."""
+
+aten = torch.ops.aten
+_CPU = torch.device("cpu")
+_VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex")
+# Their generic forms only call a kernel that each backend must supply, or are slow decompositions.
+_FUSED = ("convolution", "convolution_backward")
+# As on a real GPU, only these take CPU tensors, other than scalars, beside device tensors.
+_TAKE_CPU_TENSORS = ("index", "_index_put_impl_", "_ctc_loss", "_ctc_loss_backward")
+
+
+def register(library: torch.library.Library) -> None:
+    """Gives every aten op a kernel, so that none looks like a CPU fallback."""
+    library.impl("_copy_from", _copy, "PrivateUse1")
+    library.impl("_copy_from_and_resize", _resize_and_copy, "PrivateUse1")
+    for key in ("Conjugate", "Negative"):  # otherwise resolving the bit copies, and copying resolves the bit
+        library.impl("_copy_from", torch.library.fallthrough_kernel, key)
+    for name in _VIEWS:
+        view = getattr(aten, name).default
+        library.impl(view, partial(view.redispatch, CPU_KEYS), "PrivateUse1")
+    for op in {*ops_with_cpu_kernels("aten"), *(getattr(aten, name).default for name in _FUSED)}:
+        library.impl(op, Kernel(op), "PrivateUse1")
+    for op, function in recurrent.KERNELS.items():
+        library.impl(op, Kernel(op, function), "PrivateUse1")
+
+
+def ops_with_cpu_kernels(namespace: str) -> Iterator[OpOverload]:
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    for qualified in torch._C._dispatch_get_all_op_names():
+        space, _, rest = qualified.partition("::")
+        name, _, overload = rest.partition(".")
+        if space != namespace or name in _VIEWS or not has_kernel(qualified, "CPU"):
+            continue
+        if not has_kernel(qualified, "CompositeImplicitAutograd"):
+            yield getattr(getattr(getattr(torch.ops, space), name), overload or "default")
+
+
+def kernel_for_extension_op(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    """Runs the ops of libraries such as torchvision, which may be imported at any time."""
+    return Kernel(op)(*args, **kwargs)
+
+
+class Kernel:
+    """Runs one op on host views of its device tensors."""
+
+    def __init__(self, op: OpOverload, function: Callable[..., Any] | None = None) -> None:
+        self.op = op
+        self.function = function or op
+        self.mutates = op._schema.is_mutable
+        takes_numbers = torch._C._should_allow_numbers_as_tensors(op._opname)
+        self.tensor_positions = [
+            position
+            for position, argument in enumerate(op._schema.arguments)
+            if not takes_numbers and not argument.kwarg_only and str(argument.type) == "Tensor"
+        ]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        pairs: list[tuple[torch.Tensor, torch.Tensor]] = []
+        host_args = [self._lower(value, pairs) for value in args]
+        host_kwargs = {name: self._lower(value, pairs) for name, value in kwargs.items()}
+        if not self.mutates:
+            return _lift(_hooked(self.op, host_args, host_kwargs, self._run), pairs)
+        before = [_geometry(host) for _, host in pairs]
+        result = _hooked(self.op, host_args, host_kwargs, self._run)
+        for (tensor, host), geometry in zip(pairs, before, strict=True):
+            if _geometry(host) != geometry:
+                point_at(tensor, host)
+        return _lift(result, pairs)
+
+    def _lower(self, value: Any, pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> Any:
+        if isinstance(value, torch.Tensor):
+            if not value.is_cpu:
+                pairs.append((value, to_host(value)))
+                return pairs[-1][1]
+            if value.dim() and self.op._opname not in _TAKE_CPU_TENSORS:
+                raise RuntimeError(
+                    "Expected all tensors to be on the same device, but found at least two devices, "
+                    f"the simulated one and cpu! (in {self.op.name()})"
+                )
+        elif isinstance(value, list | tuple):
+            return [self._lower(item, pairs) for item in value]
+        elif isinstance(value, torch.device):
+            return _CPU
+        return value
+
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        args = list(args)
+        # Python kernels receive wrapped numbers as plain ones, which most overloads then refuse.
+        for position in self.tensor_positions:
+            if position < len(args) and isinstance(number := args[position], int | float):
+                dtype = torch.float64 if isinstance(number, float) else None
+                args[position] = torch.tensor(number, dtype=dtype, device="cpu")
+        return self.function(*args, **kwargs)
+
+
+def _geometry(host: torch.Tensor) -> tuple[object, ...]:
+    return host.data_ptr(), host.shape, host.stride()
+
+
+def _lift(result: Any, pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> Any:
+    if isinstance(result, torch.Tensor):
+        for tensor, host in pairs:
+            if host is result:
+                return tensor
+        return to_device(result)
+    if isinstance(result, list):
+        return [_lift(item, pairs) for item in result]
+    if isinstance(result, tuple):
+        return tuple(_lift(item, pairs) for item in result)
+    return result
+
+
+def _hooked(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], run: Run) -> Any:
+    for hook in reversed(hooks):
+        run = partial(_call_hook, hook, op, run)
+    return run(args, kwargs)
+
+
+def _call_hook(hook: Hook, op: OpOverload, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return hook(op, args, kwargs, run)
+
+
+def _copy(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+    hosts = [tensor if tensor.is_cpu else to_host(tensor) for tensor in (target, source)]
+    _hooked(aten.copy_.default, hosts, {}, lambda args, _: args[0].copy_(args[1]))
+    return target
+
+
+def _resize_and_copy(source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    return _copy(source, target.resize_(source.shape))

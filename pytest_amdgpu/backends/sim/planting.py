@@ -1,0 +1,52 @@
+"""Plants faults in the simulated device, from text such as `scale=1.01@mm; abort@sin if empty`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from torch._ops import OpOverload
+
+from pytest_amdgpu.backends.sim import kernels
+from pytest_amdgpu.backends.sim.call import Call
+from pytest_amdgpu.backends.sim.conditions import CONDITIONS
+from pytest_amdgpu.backends.sim.effects import EFFECTS
+from pytest_amdgpu.errors import SetupError, unknown_name
+
+_FAULT = re.compile(r"(\w+)(?:=(\S+?))?@(\S+)(?: +if +(\w+)(?:=(\S+))?)?")
+
+
+@dataclass(frozen=True)
+class Fault:
+    effect: str
+    amount: str | None
+    ops: tuple[str, ...]
+    condition: str
+    threshold: str | None
+
+    def __call__(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], run: kernels.Run) -> Any:
+        # `add` stands for add, add_ and all of their overloads, which share a kernel on a real device.
+        if any(fnmatchcase(op._opname.removesuffix("_"), pattern) for pattern in self.ops):
+            call = Call(op, list(args), kwargs, run)
+            if CONDITIONS[self.condition](call, *filter(None, [self.threshold])):
+                return EFFECTS[self.effect](call, *filter(None, [self.amount]))
+        return run(args, kwargs)
+
+
+def plant(text: str) -> None:
+    """Replaces the planted faults. Each is EFFECT[=AMOUNT]@OP[,OP...], then perhaps `if CONDITION[=VALUE]`."""
+    faults = [_parse(part.strip()) for part in text.split(";") if part.strip()]
+    kernels.hooks[:] = [*faults, *(hook for hook in kernels.hooks if not isinstance(hook, Fault))]
+
+
+def _parse(text: str) -> Fault:
+    match = _FAULT.fullmatch(text)
+    if not match:
+        raise SetupError(f"the planted fault {text!r} is not EFFECT[=AMOUNT]@OP [if CONDITION[=VALUE]].")
+    effect, amount, ops, condition, threshold = match.groups()
+    if effect not in EFFECTS:
+        raise unknown_name("fault effect", effect, EFFECTS)
+    if condition and condition not in CONDITIONS:
+        raise unknown_name("fault condition", condition, CONDITIONS)
+    return Fault(effect, amount, tuple(ops.split(",")), condition or "always", threshold)

@@ -1,0 +1,100 @@
+"""From the outcomes of cases to a cell."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from pytest_amdgpu.matrix.document import Cell, CellKey, Placement, Problem, Status, worst
+from pytest_amdgpu.matrix.summary import kind_label
+
+
+class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What came of one case."""
+
+    status: Status | None
+    """None for a step that only gathers facts."""
+    detail: str = ""
+    cause: str = ""
+    placement: Placement = "unknown"
+    fallback_ops: list[str] = []
+    aten_ops: list[str] = []
+    notes: list[str] = []
+    metrics: dict[str, Any] = {}
+    script: str = ""
+    size: int = 0
+    """The number of input elements, by which the smallest failing case is chosen."""
+    index: int = 0
+    family: str = ""
+    kind: str = ""
+    label: str = ""
+
+
+def general_cause(message: str) -> str:
+    """The first sentence of a message, without the names and numbers that differ from case to case."""
+    sentence = re.split(r"(?<=[a-z)'][.!]) ", message.strip().partition("\n")[0], maxsplit=1)[0]
+    return re.sub(r"(?<![\w.-])\d{1,7}\b(?!-)", "N", re.sub(r"'aten::[\w.]+'|\"\w+\"", "…", sentence))[:200]
+
+
+def deciding_case(outcomes: Sequence[Outcome]) -> Outcome | None:
+    """The smallest case with the worst status, from the first family that has one."""
+    cases = [outcome for outcome in outcomes if outcome.status]
+    if not cases:
+        return None
+    status = worst(case.status for case in cases if case.status)
+    deciding = [case for case in cases if case.status == status]
+    return min((case for case in deciding if case.family == deciding[0].family), key=lambda case: case.size)
+
+
+def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", flaky: bool = False) -> Cell:
+    deciding = deciding_case(outcomes)
+    if deciding is None or deciding.status is None:
+        return key.cell("not_applicable", category=category, detail="None of the chosen cases applies to this op.")
+    families: dict[str, Counter[Status]] = defaultdict(Counter)
+    problems: Counter[tuple[str, str, Status, str]] = Counter()
+    for case in outcomes:
+        if case.status:
+            families[case.family][case.status] += 1
+        if case.status and case.status not in ("pass", "not_applicable"):
+            problems[case.family, case.kind, case.status, case.cause or general_cause(case.detail)] += 1
+    placements = {outcome.placement for outcome in outcomes}
+    aten_ops = {op for outcome in outcomes for op in outcome.aten_ops}
+    return key.cell(
+        deciding.status,
+        placement="fallback" if "fallback" in placements else "device" if "device" in placements else "unknown",
+        category=category,
+        cases=dict(sum(families.values(), Counter())),
+        families={family: dict(counts) for family, counts in families.items() if family},
+        problems=[Problem(*problem, count) for problem, count in problems.items()],
+        aten_ops=sorted(aten_ops),
+        fallback_ops=with_overloads({op for outcome in outcomes for op in outcome.fallback_ops}, aten_ops),
+        detail=_detail(deciding),
+        notes=list(dict.fromkeys(note for outcome in outcomes for note in outcome.notes)),
+        flaky=flaky,
+        metrics=_merge_metrics(outcomes),
+        script=deciding.script,
+    )
+
+
+def with_overloads(fallback_ops: set[str], reached: set[str]) -> list[str]:
+    """Completes the names that the profiler gave, marked `.*`, from the overloads that the cell reached."""
+    named = {op for op in fallback_ops if not op.endswith(".*")}
+    for base in {op.removesuffix(".*") for op in fallback_ops - named} - {op.partition(".")[0] for op in named}:
+        named |= {op for op in reached if op.partition(".")[0] == base} or {base}
+    return sorted(named)
+
+
+def _detail(case: Outcome) -> str:
+    if case.status in ("pass", "not_applicable") or not case.family:
+        return case.detail
+    return f"{case.detail}\nCase ({kind_label(case.family, case.kind)}) {case.label}".rstrip()
+
+
+def _merge_metrics(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for outcome in outcomes:
+        for name, value in outcome.metrics.items():
+            merged[name] = max(value, merged.get(name, value)) if name.startswith("max_") else value
+    return merged

@@ -1,0 +1,61 @@
+"""The child's side of a job: runs its steps, and says what it is about to do before it does it."""
+
+import pkgutil
+import traceback
+from collections.abc import Callable
+
+from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.worker import messages as m
+from pytest_amdgpu.worker.probes import symptom
+from pytest_amdgpu.worker.steps import Context, Step, raised
+
+Send = Callable[[m.Event], None]
+# A device that is lost later in the job is still noticed at its end, and the job is then replayed with care.
+_CHECKS_PER_JOB = 2
+
+
+def run_job(backend: Backend, job: m.Job, send: Send) -> None:
+    try:
+        lost = _run_steps(backend, job, send)
+    except Exception:
+        detail = f"A fault in pytest-amdgpu itself stopped this cell. Please report it.\n{traceback.format_exc()}"
+        send(m.Finished(Outcome(status="not_run", detail=detail)))
+        lost = None
+    if lost is None and (found := symptom(backend, job.health)):
+        lost = m.Lost(found, None)
+    send(lost or m.Done())
+
+
+def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
+    context = Context(backend, alive=lambda: send(m.Alive()))
+    failures = 0
+    for index, step in enumerate(pkgutil.resolve_name(job.task)(context, **job.parameters)):
+        if index < job.start or (step.family, step.kind) in job.skipped_kinds:
+            continue
+        send(m.Preparing(index))
+        label = step.prepare()
+        if label is None:
+            send(m.Finished(None))
+            continue
+        if not step.advisory:
+            send(m.Running(index, step.family, step.kind, label))
+        outcome = _run(backend, step)
+        outcome.index, outcome.family, outcome.kind = index, step.family, step.kind
+        failed = outcome.status not in (None, "pass")
+        if failed:
+            failures += 1
+            outcome.label = outcome.label or label
+        if (job.careful or (failed and failures <= _CHECKS_PER_JOB)) and (found := symptom(backend, job.health)):
+            return m.Lost(found, outcome)
+        send(m.Finished(outcome))
+    return None
+
+
+def _run(backend: Backend, step: Step) -> Outcome:
+    try:
+        return step.run()
+    except Exception as error:
+        if step.advisory:
+            raise
+        return raised(backend, error)

@@ -1,0 +1,94 @@
+"""Keeps workers from outliving pytest, even when it is killed and they hang, and names their deaths."""
+
+import contextlib
+import ctypes
+import os
+import signal
+
+import sys
+
+import psutil
+
+_NTSTATUS = {
+    0x80000003: "STATUS_BREAKPOINT",
+    0xC0000005: "STATUS_ACCESS_VIOLATION",
+    0xC0000017: "STATUS_NO_MEMORY",
+    0xC000001D: "STATUS_ILLEGAL_INSTRUCTION",
+    0xC0000094: "STATUS_INTEGER_DIVIDE_BY_ZERO",
+    0xC00000FD: "STATUS_STACK_OVERFLOW",
+    0xC0000135: "STATUS_DLL_NOT_FOUND",
+    0xC0000139: "STATUS_ENTRYPOINT_NOT_FOUND",
+    0xC000013A: "STATUS_CONTROL_C_EXIT",
+    0xC0000142: "STATUS_DLL_INIT_FAILED",
+    0xC0000374: "STATUS_HEAP_CORRUPTION",
+    0xC0000409: "STATUS_STACK_BUFFER_OVERRUN, which is also how abort() ends",
+    0xE06D7363: "an uncaught C++ exception",
+}
+
+
+def describe_exit(returncode: int, windows: bool = sys.platform == "win32") -> str:
+    if not windows and returncode < 0:
+        with contextlib.suppress(ValueError):
+            return signal.Signals(-returncode).name
+        return f"signal {-returncode}"
+    status = returncode & 0xFFFFFFFF
+    if status >= 0x80000000:
+        return f"0x{status:08X} ({_NTSTATUS.get(status, 'an NTSTATUS')})"
+    return "exit code 3 (abort)" if windows and status == 3 else f"exit code {status}"
+
+
+def kill_tree(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in [*root.children(recursive=True), root]:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+if sys.platform == "win32":
+    _kernel32 = ctypes.WinDLL("kernel32")
+    _kernel32.CreateJobObjectW.restype = _kernel32.OpenProcess.restype = ctypes.c_void_p
+
+    class Leash:
+        """Ends a worker, and all that it started, on release or when this process ends."""
+
+        def __init__(self, pid: int) -> None:
+            extended_limits, kill_on_close, set_quota_and_terminate = 9, 0x2000, 0x0101
+            self._job = ctypes.c_void_p(_kernel32.CreateJobObjectW(None, None))
+            limits = bytes(16) + kill_on_close.to_bytes(4, "little") + bytes(124)  # only LimitFlags is set
+            _kernel32.SetInformationJobObject(self._job, extended_limits, limits, len(limits))
+            process = ctypes.c_void_p(_kernel32.OpenProcess(set_quota_and_terminate, False, pid))
+            _kernel32.AssignProcessToJobObject(self._job, process)
+            _kernel32.CloseHandle(process)
+
+        def release(self) -> None:
+            _kernel32.CloseHandle(self._job)
+
+    def become_disposable(parent: int) -> None:
+        """Lets this process crash without a dialog that waits for a click."""
+        no_error_dialogs = 0x8003
+        _kernel32.SetErrorMode(no_error_dialogs)
+        with contextlib.suppress(OSError, AttributeError):
+            ctypes.CDLL("ucrtbase")._set_abort_behavior(0, 3)
+
+else:
+    import resource
+
+    class Leash:
+        """Ends a worker's process group on release."""
+
+        def __init__(self, pid: int) -> None:
+            self._group = pid
+
+        def release(self) -> None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._group, signal.SIGKILL)
+
+    def become_disposable(parent: int) -> None:
+        """Lets this process crash without a core file, and ends it when its parent ends."""
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if sys.platform == "linux":
+            set_parent_death_signal = 1
+            ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+        if not psutil.pid_exists(parent):
+            os._exit(0)

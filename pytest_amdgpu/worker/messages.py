@@ -1,0 +1,100 @@
+"""What crosses the process boundary, one JSON object a line."""
+
+from typing import Any
+
+import msgspec
+
+from pytest_amdgpu.backends.protocol import DeviceInfo
+from pytest_amdgpu.matrix.document import Status
+from pytest_amdgpu.matrix.outcomes import Outcome
+
+
+class Message(msgspec.Struct, tag=True):
+    def line(self) -> bytes:
+        return msgspec.json.encode(self) + b"\n"
+
+
+class Open(Message):
+    backend: str
+    index: int | None
+    any_vendor: bool
+
+
+class Job(Message):
+    """Runs the steps that a task plans."""
+
+    task: str
+    """`module:function`; the function takes the backend and the parameters, and yields steps."""
+    parameters: dict[str, Any]
+    health: dict[str, Status] = {}
+    """How the probes went on the fresh device."""
+    start: int = 0
+    skipped_kinds: list[tuple[str, str]] = []
+    careful: bool = False
+    """Check the device after every step, to find the one that breaks it."""
+
+
+class Fork(Message):
+    """Asks the template process for a new worker."""
+
+
+class Started(Message):
+    pid: int
+    forked: bool
+
+
+class Opened(Message):
+    device: str
+    info: DeviceInfo
+    torch: str
+    deliberate_abort: str
+
+
+class Refused(Message):
+    reason: str
+
+
+class Preparing(Message):
+    """Work that is not the device's to answer for has begun, such as the CPU's reference."""
+
+    index: int
+
+
+class Running(Message):
+    index: int
+    family: str
+    kind: str
+    label: str
+
+
+class Alive(Message):
+    """A long step is making progress."""
+
+
+class Finished(Message):
+    outcome: Outcome | None
+
+
+class Lost(Message):
+    """The device fails probes that it passed when fresh."""
+
+    symptom: str
+    outcome: Outcome | None
+
+
+class Done(Message):
+    pass
+
+
+class Died(Message):
+    returncode: int
+
+
+class Garbled(Message):
+    """Stands for a line that was no message."""
+
+    text: str
+
+
+Request = Open | Job | Fork
+Event = Started | Opened | Refused | Preparing | Running | Alive | Finished | Lost | Done | Died | Garbled

@@ -1,0 +1,57 @@
+"""Small computations with known answers, which tell whether a device works, and whether it still does."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import torch
+
+from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.matrix.document import Status
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.worker.steps import Context, Step, raised
+
+_PROBES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "copy": lambda x: x,
+    "elementwise": lambda x: x + x,
+    "reduction": lambda x: x.sum(1),
+    "matmul": lambda x: x @ x,
+}
+
+
+def run_probe(backend: Backend, name: str) -> Outcome:
+    data = torch.arange(1.0, 10.0, dtype=torch.float32).reshape(3, 3)
+    expected = _PROBES[name](data)
+    try:
+        actual = _PROBES[name](data.to(backend.device, copy=True)).cpu()
+    except Exception as error:
+        return raised(backend, error)
+    if actual.shape == expected.shape and torch.allclose(actual.float(), expected, rtol=1e-2):
+        return Outcome(status="pass")
+    return Outcome(status="mismatch", detail=f"expected {expected.flatten().tolist()}, got {actual.flatten().tolist()}")
+
+
+def symptom(backend: Backend, health: Mapping[str, Status]) -> str:
+    """What now goes worse than on the fresh device, or "" if nothing does."""
+    for name, fresh in health.items():
+        if fresh in ("pass", "mismatch"):
+            outcome = run_probe(backend, name)
+            if outcome.status not in ("pass", fresh):
+                return f"the {name} probe, which worked at the start, now gives: {outcome.detail}"
+    return ""
+
+
+def plan_probe(context: Context, name: str) -> Iterator[Step]:
+    yield Step(partial(run_probe, context.backend, name), prepare=lambda: f"the {name} probe")
+
+
+def plan_dtype(context: Context, dtype: str) -> Iterator[Step]:
+    def round_trip() -> Outcome:
+        torch.ones(3, dtype=getattr(torch, dtype)).to(context.backend.device).cpu()
+        return Outcome(status="pass")
+
+    yield Step(round_trip, prepare=lambda: f"a copy of a {dtype} tensor")
+
+
+def plan_nothing(context: Context) -> Iterator[Step]:
+    """Every job ends with a check of the device, so an empty one is just that."""
+    yield from ()

@@ -1,0 +1,139 @@
+"""Sees a task through to its end, whatever becomes of the workers that run it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.matrix.document import Status
+from pytest_amdgpu.matrix.outcomes import Outcome, general_cause
+from pytest_amdgpu.worker import messages as m
+from pytest_amdgpu.worker.worker import Incident, Worker, with_log
+
+PATIENCE_ON_REPLAY = 4
+"""A kernel that is compiled on first use looks hung. It gets this many times as long before it counts as hung."""
+_RESTART_TRIES = 3
+_CHECK_HEALTH = "pytest_amdgpu.worker.probes:plan_nothing"
+
+
+@dataclass
+class TaskResult:
+    outcomes: list[Outcome] = field(default_factory=list)
+    flaky: bool = False
+
+    def note(self, text: str) -> None:
+        self.outcomes.append(Outcome(status=None, notes=[text]))
+
+
+class Supervisor:
+    def __init__(self, worker: Worker, health: dict[str, Status] | None = None) -> None:
+        self.worker = worker
+        self.health = health or {}
+        self._deliberate_abort = ""
+        self._confirmed_aborts: set[str] = set()
+        self._gave_up = ""
+
+    def start(self) -> m.Opened:
+        opened = self.worker.start()
+        self._deliberate_abort = opened.deliberate_abort
+        return opened
+
+    def run(self, task: str, parameters: dict[str, Any], confirm: bool = True) -> TaskResult:
+        """Runs every step of a task. An incident counts once it has recurred, unless `confirm` is off."""
+        result = TaskResult()
+        job = m.Job(task, parameters, self.health)
+        first: Incident | None = None
+        while self._ensure_worker():
+            job.careful = first is not None
+            attempt = self.worker.run(job, PATIENCE_ON_REPLAY if first and first.kind == "timeout" else 1)
+            incident = attempt.incident
+            if incident and confirm and not self._is_confirmed(incident, first):
+                first = incident
+                continue
+            result.outcomes += attempt.outcomes
+            if incident is None:
+                if first:
+                    result.flaky |= first.kind != "timeout"
+                    result.note(_did_not_recur(first))
+                return result
+            first = None
+            if not self._record(incident, job, result):
+                return result
+        result.outcomes.append(Outcome(status="not_run", detail=self._gave_up))
+        return result
+
+    def _ensure_worker(self) -> bool:
+        if self.worker.running:
+            return True
+        if self._gave_up:
+            return False
+        for _ in range(_RESTART_TRIES):
+            try:
+                self.start()
+            except SetupError as error:
+                reason = str(error)
+                continue
+            incident = self.worker.run(m.Job(_CHECK_HEALTH, {}, self.health), PATIENCE_ON_REPLAY).incident
+            if incident is None:
+                return True
+            reason = incident.what
+        self._gave_up = (
+            f"The device no longer works, in {_RESTART_TRIES} fresh processes in a row. "
+            f"Reset the GPU or restart the machine.\nThe last one: {reason}"
+        )
+        return False
+
+    def _is_confirmed(self, incident: Incident, first: Incident | None) -> bool:
+        last_words = self._last_words(incident)
+        if first is None:
+            return last_words in self._confirmed_aborts
+        if last_words:
+            self._confirmed_aborts.add(last_words)
+        # A replay that got past a slow kernel only to meet something else has seen that only once.
+        return first.kind != "timeout" or incident.kind == "timeout"
+
+    def _last_words(self, incident: Incident) -> str:
+        match = self._deliberate_abort and re.search(self._deliberate_abort, incident.log)
+        return match[0] if match else ""
+
+    def _record(self, incident: Incident, job: m.Job, result: TaskResult) -> bool:
+        """Adds an incident to the result, and moves the job past it. Returns whether to go on."""
+        step = incident.step
+        if isinstance(step, m.Preparing):
+            result.note(f"Step {step.index} was left out: outside the device's own work, the process {incident.what}.")
+            job.start = step.index + 1
+            return True
+        outcome = self._outcome(incident)
+        result.outcomes.append(outcome)
+        if step is None:
+            return False
+        outcome.index, outcome.family, outcome.kind, outcome.label = step.index, step.family, step.kind, step.label
+        job.start = step.index + 1
+        job.skipped_kinds.append((step.family, step.kind))
+        # Each further death costs a restart, and each hang minutes, to learn little about an op that never works.
+        return incident.kind != "timeout" and any(done.status in ("pass", "mismatch") for done in result.outcomes)
+
+    def _outcome(self, incident: Incident) -> Outcome:
+        if incident.kind == "lost":
+            own = incident.outcome or Outcome(status="error")
+            return msgspec.structs.replace(
+                own,
+                status="mismatch" if own.status == "mismatch" else "error",
+                cause="The device was lost",
+                detail=f"The device was lost: {incident.what}\n{own.detail}".strip(),
+            )
+        headline = f"The process {incident.what}"
+        if last_words := self._last_words(incident):
+            headline += f": {last_words}"
+        cause = headline if incident.kind == "crash" else general_cause(headline)
+        return Outcome(status=incident.kind, cause=cause, detail=f"{headline}.{with_log(incident.log)}")
+
+
+def _did_not_recur(incident: Incident) -> str:
+    where = f" in {incident.step.label}" if isinstance(incident.step, m.Running) else ""
+    if incident.kind == "timeout":
+        return f"Slow, not hung: the process {incident.what}{where}, then finished when given longer."
+    what = f"the device was lost ({incident.what})" if incident.kind == "lost" else f"the process {incident.what}"
+    return f"Flaky: {what}{where}, but not again in a fresh process.{with_log(incident.log)}"

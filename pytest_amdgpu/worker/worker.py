@@ -1,0 +1,147 @@
+"""The parent's handle on a worker that has the device open, and that can be replaced."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.worker import lifetime
+from pytest_amdgpu.worker import messages as m
+from pytest_amdgpu.worker.process import KILL_SECONDS, ChildProcess
+
+_IMPORT_SECONDS = 600
+_LEAST_OPEN_SECONDS = 20
+_LEAST_HOST_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Incident:
+    """What cost the worker its life."""
+
+    kind: Literal["crash", "timeout", "lost"]
+    what: str
+    log: str
+    step: m.Running | m.Preparing | None
+    outcome: Outcome | None = None
+    """For a lost device, what the step itself reported."""
+
+
+@dataclass
+class Attempt:
+    outcomes: list[Outcome] = field(default_factory=list)
+    incident: Incident | None = None
+
+
+class Worker:
+    def __init__(
+        self, request: m.Open, timeout: float, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None
+    ) -> None:
+        self.request = request
+        self.timeout = timeout
+        self._preload = preload
+        self._variables = variables or {}
+        self._process: ChildProcess | None = None
+        self._spare: ChildProcess | None = None
+        self._started: m.Started | None = None
+        self._starts = 0
+
+    @property
+    def running(self) -> bool:
+        return self._started is not None
+
+    def start(self) -> m.Opened:
+        """Opens the device in a fresh process. Raises SetupError if that fails."""
+        if self._process:
+            self._process.clear_log()
+            self._process.send(m.Fork())
+        else:
+            self._process, self._spare = self._spare or self._spawn(), None
+        process = self._process
+        event = process.receive(_IMPORT_SECONDS)
+        while isinstance(event, m.Garbled):  # sitecustomize and the like may print before the child owns its pipe
+            event = process.receive(_IMPORT_SECONDS)
+        doing = "importing torch"
+        if isinstance(event, m.Started):
+            self._started, doing = event, "opening the device"
+            self._starts += 1
+            if self._starts > 1 and not event.forked:  # one death is seldom the last
+                self._spare = self._spare or self._spawn()
+            process.send(self.request)
+            event = process.receive(max(self.timeout, _LEAST_OPEN_SECONDS))
+        if isinstance(event, m.Opened):
+            return event
+        log = process.log_tail()
+        self.close()
+        if isinstance(event, m.Refused):
+            raise SetupError(event.reason)
+        raise SetupError(
+            f"the process {_what_happened(event)} while {doing}. Check that the driver, torch and the backend's "
+            f"package suit one another.{with_log(log)}"
+        )
+
+    def _spawn(self) -> ChildProcess:
+        return ChildProcess(self._preload, self._variables)
+
+    def run(self, job: m.Job, patience: float = 1) -> Attempt:
+        """Runs a job until it ends or the worker does. `patience` multiplies the time limit."""
+        assert self._process
+        attempt = Attempt()
+        step: m.Running | m.Preparing | None = None
+        self._process.clear_log()
+        self._process.send(job)
+        while True:
+            limit = self.timeout * patience
+            if not isinstance(step, m.Running):
+                limit = max(limit, _LEAST_HOST_SECONDS)
+            event = self._process.receive(limit)
+            if isinstance(event, m.Done):
+                return attempt
+            if isinstance(event, m.Running | m.Preparing):
+                step = event
+            elif isinstance(event, m.Finished):
+                attempt.outcomes += [event.outcome] if event.outcome else []
+                step = None
+            elif not isinstance(event, m.Alive):
+                break
+        log = self._process.log_tail()
+        if isinstance(event, m.Lost):
+            attempt.incident = Incident("lost", event.symptom, log, step, event.outcome)
+        elif event is None:
+            attempt.incident = Incident("timeout", f"made no progress for {limit:g} s", log, step)
+        else:
+            attempt.incident = Incident("crash", _what_happened(event), log, step)
+        self.discard(dead=isinstance(event, m.Died))
+        return attempt
+
+    def discard(self, dead: bool = False) -> None:
+        """Ends the worker, but keeps the process that it was forked from."""
+        started, self._started = self._started, None
+        if not self._process or not started:
+            return
+        if started.forked and not dead:
+            lifetime.kill_tree(started.pid)
+            while (event := self._process.receive(KILL_SECONDS)) and not isinstance(event, m.Died):
+                pass
+            dead = event is not None
+        if not (started.forked and dead and self._process.alive):
+            self._process.end()
+            self._process = None
+
+    def close(self) -> None:
+        for process in (self._process, self._spare):
+            if process:
+                process.end()
+        self._process = self._spare = self._started = None
+
+
+def _what_happened(event: m.Event | None) -> str:
+    if event is None:
+        return "hung"
+    if isinstance(event, m.Died):
+        return f"died with {lifetime.describe_exit(event.returncode)}"
+    return f"wrote something that is no message ({event.text if isinstance(event, m.Garbled) else event})"
+
+
+def with_log(log: str) -> str:
+    return f"\nIts last output:\n{log}" if log else ""
