@@ -9,7 +9,7 @@ const PLACEMENTS = {
 const part = (title, content) => content && element("section", {}, element("h3", {}, title), content);
 const list = (items) => (items.length ? element("ul", {}, ...items.map((item) => element("li", {}, item))) : null);
 const names = (ops) => (ops.length ? element("p", { class: "code" }, ops.join(", ")) : null);
-const preformatted = (text) => text && element("pre", { tabindex: 0 }, text);
+const preformatted = (text, kind) => text && element("pre", { class: kind, tabindex: 0 }, text);
 
 function pairs(entries) {
   const items = entries.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]);
@@ -36,7 +36,7 @@ function metricText(value) {
 }
 
 function reproduction(cell) {
-  const script = preformatted(cell.script);
+  const script = preformatted(cell.script, "script");
   const copy = element("button", { type: "button", id: "copy", "aria-live": "polite" }, "Copy");
   copy.addEventListener("click", async () => {
     try {
@@ -61,7 +61,7 @@ function cellDetails(cell) {
     cell.flaky && element("p", {}, "Flaky: the outcome changed when it was run again."),
     part("Cases", casesByFamily(cell)),
     part("Problems", list(cell.problems.map(problemItem))),
-    part("Detail", preformatted(cell.detail)),
+    part("Detail", preformatted(cell.detail, "detail")),
     part("Notes", list(cell.notes)),
     part("Ops that fall back to the CPU", names(cell.fallback_ops)),
     part("ATen ops", names(cell.aten_ops)),
@@ -85,12 +85,13 @@ function showDetails(cellId, previousId) {
   const cell = cellsById.get(cellId);
   const close = element("button", { type: "button", id: "close" }, "Close");
   close.addEventListener("click", closeDetails);
-  const title = element("div", { class: "title spread" }, element("h2", { class: "code" }, cell?.name ?? cellId), close);
+  const heading = element("h2", { class: "code" }, cell?.name ?? cellId);
   const content = cell ? cellDetails(cell) : element("p", {}, "This run has no such cell.");
-  panel.replaceChildren(title, element("div", {}, content));
+  panel.replaceChildren(element("div", { class: "title spread" }, heading, close), element("div", {}, content));
   panel.hidden = false;
   panel.scrollTop = 0;
   panel.focus({ preventScroll: true });
+  panel.scrollIntoView({ block: "nearest" });
 
   const button = buttonsByCellId.get(cellId);
   button?.setAttribute("aria-current", "true");

@@ -1,0 +1,123 @@
+"""matrix.html as text. What it does in a browser is tested in browser/."""
+
+import json
+import re
+import subprocess
+import sys
+from html import unescape
+
+import pytest
+
+from pytest_amdgpu.matrix.document import WORST_FIRST, CellKey, Environment, Matrix, Problem, RunInfo
+from pytest_amdgpu.matrix.summary import CAVEATS
+from pytest_amdgpu.report.html import render
+from pytest_amdgpu.report.html_data import STATUS_LOOKS, works_except
+
+
+def cell(name="add", status="pass", dtype="float32", suite="ops", **fields):
+    return CellKey(suite, name, dtype, "forward").cell(status, **fields)
+
+
+def failing(name, cause):
+    return cell(name, "error", problems=[Problem("shapes", "empty", "error", cause, 1)])
+
+
+def page_of(*cells, **fields):
+    environment = Environment(backend="directml", device_name="Radeon", torch="2.4.1", versions={"dml": "0.2.5"})
+    defaults = {"complete": True, "evidence": "amd-hardware", "environment": environment}
+    return render(Matrix(cells=list(cells), **defaults | fields))
+
+
+def text_of(page):
+    markup = re.sub(r"<(script|style)\b.*?</\1>", "", page, flags=re.DOTALL)
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+def data_of(page):
+    return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
+
+
+def test_header_says_what_was_measured():
+    text = text_of(page_of(cell(), run=RunInfo(started="2026-01-02", depth="quick")))
+    assert "Radeon on directml torch 2.4.1 dml 0.2.5 Date 2026-01-02 Depth quick" in text
+
+
+@pytest.mark.parametrize("evidence", CAVEATS)
+def test_other_evidence_gets_a_banner(evidence):
+    assert CAVEATS[evidence] in text_of(page_of(cell(), evidence=evidence))
+
+
+def test_a_whole_run_on_amd_hardware_gets_no_warning():
+    assert not re.search("AMD hardware|Incomplete|catalogue", text_of(page_of(cell())))
+
+
+def test_gaps_in_the_run_are_named():
+    text = text_of(page_of(cell(), complete=False, uncatalogued_ops=["new_op", "newer_op"]))
+    assert "Incomplete run" in text
+    assert "2 ops of this torch that the catalogue lacks new_op, newer_op" in text
+
+
+def test_totals_have_their_denominator():
+    cells = [cell(placement="fallback"), cell(dtype="bool"), cell("mul", "crash"), cell("resnet", suite="fp16")]
+    text = text_of(page_of(*cells))
+    for total in ("4 cells, covering 2 ops", "3 pass of 4", "1 crash of 4", "1 with CPU fallback of 4"):
+        assert total in text
+    assert "unknown for 2 passing cells" in text
+
+
+def test_an_empty_matrix_says_so():
+    assert "Nothing was measured" in text_of(page_of())
+
+
+def test_a_shared_cause_is_shown_once_and_first():
+    rare = [failing(f"rare{index}", f"cause {index}") for index in range(6)]
+    text = text_of(page_of(*rare, failing("add", "shared cause"), failing("mul", "shared cause")))
+    assert text.count("shared cause") == 1
+    assert re.search("2 cells error shared cause shapes: empty .* cause 3 .* 2 more findings .* cause 4", text)
+
+
+def test_a_link_to_a_finding_survives_a_change_of_rank():
+    def keys(*cells):
+        return [finding["key"] for finding in data_of(page_of(*cells))["findings"]]
+
+    assert keys(failing("add", "b")) == keys(failing("add", "b"), failing("mul", "a"))[1:]
+
+
+@pytest.mark.parametrize(
+    ("status", "families", "expected"),
+    [
+        ("error", {"opinfo": {"pass": 3}}, ["shapes: empty"]),
+        ("error", {"models": {"pass": 1, "not_applicable": 1}}, ["shapes: empty"]),
+        ("crash", {"opinfo": {"pass": 3}, "layouts": {"crash": 1}}, ["shapes: empty", "layouts"]),
+        ("error", {"opinfo": {"pass": 3, "unsupported": 1}}, []),
+        ("error", {"opinfo": {"not_applicable": 3}}, []),
+        ("error", {"layouts": {"pass": 3}}, []),
+    ],
+)
+def test_works_except_needs_a_base_family_that_passes(status, families, expected):
+    problems = [Problem("shapes", "empty", "error", cause, 1) for cause in ("one", "another")]
+    subject = cell(status=status, families={"shapes": {"error": 2}, **families}, problems=problems)
+    assert works_except(subject) == expected
+
+
+def test_every_status_has_a_symbol_of_its_own():
+    assert len({STATUS_LOOKS[status].symbol for status in WORST_FIRST}) == len(WORST_FIRST)
+
+
+def test_non_finite_metrics_are_spelled_out():
+    page = page_of(cell(metrics={"max_abs_error": float("inf"), "losses": [0.0, float("nan")]}))
+    assert data_of(page)["cells"][0]["metrics"] == {"max_abs_error": "inf", "losses": [0.0, "nan"]}
+
+
+def test_driver_text_cannot_become_markup_or_break_the_encoding():
+    hostile = "</script><!--<img src=x onerror=alert(1)>\u2028\x00\udc80显卡"
+    page = page_of(failing(hostile, hostile), environment=Environment(backend="x", device_name=hostile, torch="2"))
+    assert page.count("</script>") == 2
+    assert "<img" not in page
+    assert b"\x00" not in page.encode("utf-8")
+    assert data_of(page)["cells"][0]["name"] == hostile
+
+
+def test_the_renderer_imports_neither_torch_nor_pytest():
+    program = "import sys, pytest_amdgpu.report.html; print({'torch', 'pytest'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
