@@ -22,7 +22,7 @@ static HRESULT fence_signal(Fence *self, uint64_t value) {
     return S_OK;
 }
 
-/* Waiting here saves keeping a list of events, and the caller is about to wait anyway. On WSL an event is an eventfd. */
+/* The caller is about to wait anyway, so waiting here saves a list of events. On WSL an event is an eventfd. */
 static HRESULT fence_set_event(Fence *self, uint64_t value, HANDLE event) {
     while (self->value < value) usleep(200);
     return event && eventfd_write((intptr_t)event, 1) != 0 ? E_FAIL : S_OK;

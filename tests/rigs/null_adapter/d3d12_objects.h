@@ -1,4 +1,4 @@
-/* What the parts of the Direct3D stand-in share. The functions are methods of the device, or of the object they name. */
+/* What the parts of the Direct3D stand-in share. The functions are the device's methods, and one of the queue's. */
 #pragma once
 
 #include "machine.h"
