@@ -87,7 +87,7 @@ install_libraries() {
 
 # Replaces this process, so that killing wine.sh ends the run.
 windows_python() {
-  exec "$here/enter.sh" "$root" bash -c "$(<"$here/session.sh")" session.sh /python/python.exe "$@"
+  exec "$here/enter.sh" "$root" bash -c "$(<"$here/run.sh")" run.sh /python/python.exe "$@"
 }
 
 # Without this, every run under PYTHONDONTWRITEBYTECODE would compile torch again.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# session.sh PROGRAM ARG...: runs one Windows program from start to end, inside the tree. Used by wine.sh.
+# run.sh PROGRAM ARG...: runs one Windows program from start to end, inside the tree. Used by wine.sh.
 set -euo pipefail
 
 export WINEPREFIX=/tmp/prefix WINEDEBUG=${WINEDEBUG:--all}
