@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     import torch
 
 # On WSL2 a failed HRESULT comes as a signed decimal; on Windows, as the system's own text.
-_DEVICE_LOST = re.compile(r"device instance has been suspended|GetDeviceRemovedReason|not respond to more|-200527052[23]")
+_DEVICE_LOST = re.compile(
+    r"device instance has been suspended|GetDeviceRemovedReason|not respond to more|-200527052[23]"
+)
 _OUT_OF_MEMORY = re.compile(r"not enough GPU video memory|Not enough memory resources|-2147024882")
 _KERNEL_LIMIT = re.compile(r"input must be 4-dimensional")
 _TILE_BYTES = 1_000_000

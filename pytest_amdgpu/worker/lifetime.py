@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import os
 import signal
-
 import sys
 
 import psutil

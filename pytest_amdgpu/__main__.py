@@ -1,0 +1,5 @@
+import sys
+
+from pytest_amdgpu.cli import main
+
+sys.exit(main())

@@ -1,0 +1,50 @@
+"""The device fixtures."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    import torch
+
+    from pytest_amdgpu.session.run import Run
+
+BACKEND_OF_FIXTURE = {"dml_device": "directml", "rocm_device": "rocm", "opencl_device": "opencl"}
+DEVICE_FIXTURES = frozenset({*BACKEND_OF_FIXTURE, "amd_device"})
+
+_RUN: pytest.StashKey[Run] = pytest.StashKey()
+
+
+def active_run(config: pytest.Config) -> Run:
+    """The plugin's state for this run, made on first use."""
+    if _RUN not in config.stash:
+        from pytest_amdgpu.session.run import Run
+
+        config.stash[_RUN] = Run(config)
+    return config.stash[_RUN]
+
+
+@pytest.fixture(scope="session")
+def amd_device(pytestconfig: pytest.Config) -> torch.device:
+    """The device that --amd-backend selects, or else the first usable AMD GPU. Skips if there is none."""
+    return active_run(pytestconfig).open_or_skip(None).device
+
+
+@pytest.fixture(scope="session")
+def dml_device(pytestconfig: pytest.Config) -> torch.device:
+    """An AMD GPU through torch-directml. Skips if there is none."""
+    return active_run(pytestconfig).open_or_skip("directml").device
+
+
+@pytest.fixture(scope="session")
+def rocm_device(pytestconfig: pytest.Config) -> torch.device:
+    """An AMD GPU through ROCm. Skips if there is none."""
+    return active_run(pytestconfig).open_or_skip("rocm").device
+
+
+@pytest.fixture(scope="session")
+def opencl_device(pytestconfig: pytest.Config) -> torch.device:
+    """An AMD GPU through pytorch_ocl. Skips if there is none."""
+    return active_run(pytestconfig).open_or_skip("opencl").device

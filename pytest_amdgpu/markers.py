@@ -1,0 +1,14 @@
+"""The markers' names and help."""
+
+_CONDITIONS = "backend=None, arch=None, dtype=None, min_memory_gb=None, torch=None"
+
+BACKEND_OF_MARKER = {"amd_directml": "directml", "amd_rocm": "rocm", "amd_opencl": "opencl"}
+MARKERS = {
+    "amd_directml": ": skip unless an AMD GPU is usable through torch-directml.",
+    "amd_rocm": ": skip unless an AMD GPU is usable through ROCm.",
+    "amd_opencl": ": skip unless an AMD GPU is usable through pytorch_ocl.",
+    "amd_requires": f"({_CONDITIONS}): skip unless there is a device that meets every condition.",
+    "amd_skip": f"({_CONDITIONS}, reason=''): skip if the device meets every condition.",
+    "amd_xfail": f"({_CONDITIONS}, reason='', strict=True, raises=None, run=True): expect a failure if the device "
+    "meets every condition.",
+}

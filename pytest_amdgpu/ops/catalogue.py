@@ -1,0 +1,22 @@
+"""The list of ops, kept in a file so that pytest can plan a run without importing torch."""
+
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+PATH = Path(__file__).with_name("catalogue.json")
+
+
+class Listing(msgspec.Struct, frozen=True, omit_defaults=True):
+    category: str
+    forward: list[str]
+    backward: list[str] = []
+    exact: bool = False
+    """It does no arithmetic that rounds: it moves, selects or compares."""
+    source: str = "opinfo"
+
+
+@cache
+def catalogue() -> dict[str, Listing]:
+    return msgspec.json.decode(PATH.read_bytes(), type=dict[str, Listing])

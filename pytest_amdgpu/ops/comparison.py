@@ -1,0 +1,181 @@
+"""Compares the values of one case with a reference. All of it happens on the CPU."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+
+import torch
+
+from pytest_amdgpu.ops import tolerance, traits
+from pytest_amdgpu.ops.case import Case, leaves
+from pytest_amdgpu.ops.entry import Entry
+from pytest_amdgpu.ops.execution import CPU, Observation, observe
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The element that is furthest out."""
+
+    index: tuple[int, ...]
+    expected: float
+    actual: float
+    allowed: float
+    wrong: int
+    total: int
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+class Reference:
+    """Most results equal the CPU's in the same dtype, so the float64 runs are made only when needed."""
+
+    def __init__(self, entry: Entry, case: Case, native: Observation) -> None:
+        self.entry, self.case, self.native = entry, case, native
+        self.max_abs_error = self.max_rel_error = 0.0
+        self._draws: list[dict[str, torch.Tensor]] = []
+        self._generator = torch.Generator().manual_seed(0)
+        self._normwise = entry.listing.category == "linalg"
+        self._input_dtype = tolerance.coarsest(x.base.dtype for x in case.operands)
+
+    def dtype_for(self, name: str) -> torch.dtype | None:
+        """The dtype whose precision applies. Lawful forms are computed in float64 from coarser results."""
+        own = self.native.values[name].dtype
+        if not (own.is_floating_point or own.is_complex):
+            return None
+        if self.case.backward:
+            return tolerance.coarsest([own, *self.native.dtypes, self._input_dtype or own])
+        return tolerance.coarsest([own, *(self.native.dtypes if self.entry.lawful_form.outputs else ())])
+
+    def difference(self, name: str, actual: torch.Tensor) -> Difference | None:
+        dtype = self.dtype_for(name)
+        native, actual = as_real(self.native.values[name]), as_real(actual)
+        exact = (self.entry.listing.exact and not self.case.backward) or traits.is_bit_exact(self.entry.name)
+        if dtype is None:
+            return self._integer_difference(name, native, actual, exact)
+        native, actual = native.double(), actual.double()
+        allowed = tolerance.exact_allowance(native, dtype) * (not traits.is_bit_exact(self.entry.name))
+        wrong = ~_within(actual, native, allowed)
+        expected = native
+        if wrong.any() and not exact:
+            expected, allowed, wrong = self._judge(name, dtype, native, actual, wrong)
+        self._note_error(expected, actual)
+        return describe_difference(expected, actual, allowed, wrong)
+
+    def _judge(
+        self, name: str, dtype: torch.dtype, native: torch.Tensor, actual: torch.Tensor, wrong: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        reference = _matching(self._wide.get(name), native)
+        largest = torch.finfo(dtype).max
+        terms = self._terms(native)
+        base = tolerance.base_allowance(
+            reference,
+            (native - reference).abs().nan_to_num(0, 0, 0),
+            dtype,
+            scale=self._elementwise_scale(native) if terms == 1 else None,
+            terms=terms,
+            normwise=self._normwise,
+            gradient=self.case.backward,
+        )
+        # Where the CPU's own kernel overflows or loses a NaN, there is no one right answer.
+        representable = torch.where(reference.abs() > largest, reference * torch.inf, reference)
+        wrong = wrong & ((native.isfinite() & representable.isfinite()) | _within(native, representable, 0))
+        allowed, moved = base, torch.zeros_like(base)
+        draws = self._jittered_runs(name, native, dtype)
+        for number in range(tolerance.MOST_DRAWS + 1):
+            overflows = (actual == reference * torch.inf) & (reference.abs() + allowed > largest)
+            wrong &= ~(_within(actual, reference, allowed) | overflows)
+            hopeless = number >= 3 and int(wrong.sum()) > max(8, wrong.numel() // 4)
+            if not wrong.any() or hopeless or (draw := next(draws, None)) is None:
+                break
+            moved = torch.maximum(moved, (draw - reference).abs().nan_to_num(0, 0, 0))
+            allowed = base + tolerance.sensitivity_allowance(moved, dtype, terms)
+        return reference, allowed, wrong
+
+    def _integer_difference(
+        self, name: str, native: torch.Tensor, actual: torch.Tensor, exact: bool
+    ) -> Difference | None:
+        wrong = native != actual
+        allowed = torch.zeros(native.shape, dtype=torch.float64)
+        if traits.truncates_to_integer(self.entry.name):
+            allowed = tolerance.truncation_allowance(native.double())
+            wrong &= ~_within(actual.double(), native.double(), allowed) & (native.double().abs() < 2**62)
+        elif self._input_dtype and not exact:
+            # A count or a choice that was made by comparing rounded numbers may go either way near a boundary.
+            wrong &= actual.double() != _matching(self._wide.get(name), native.double())
+            for draw in self._jittered_runs(name, native.double(), self._input_dtype):
+                wrong &= actual.double() != draw
+        self._note_error(native.double(), actual.double())
+        return describe_difference(native, actual, allowed, wrong)
+
+    @cached_property
+    def _wide(self) -> dict[str, torch.Tensor]:
+        return self._run_wide(None)
+
+    def _jittered_runs(self, name: str, like: torch.Tensor, dtype: torch.dtype) -> Iterator[torch.Tensor]:
+        dtype = tolerance.coarsest([dtype, self._input_dtype or dtype]) or dtype
+        jitter = partial(tolerance.jittered, dtype=dtype, normwise=self._normwise, generator=self._generator)
+        for number in range(tolerance.MOST_DRAWS):
+            if number == len(self._draws):
+                self._draws.append(self._run_wide(jitter))
+            draw = self._draws[number].get(name)
+            if draw is not None and as_real(draw).shape == like.shape:
+                yield as_real(draw).double()
+
+    def _run_wide(self, jitter: partial[torch.Tensor] | None) -> dict[str, torch.Tensor]:
+        torch.set_default_dtype(torch.float64)  # for ops that make floats from integers
+        try:
+            with contextlib.suppress(Exception):  # jitter can leave an op's domain
+                return observe(self.entry, self.case, CPU, wide=True, jitter=jitter, changed=self.native.changed).values
+        finally:
+            torch.set_default_dtype(torch.float32)
+        return {}
+
+    def _terms(self, result: torch.Tensor) -> int:
+        """An upper bound on the number of terms that one element of a result adds up."""
+        largest = max([2, *(operand.value.numel() for operand in self.case.operands)])
+        if self.entry.listing.category != "elementwise":
+            return largest
+        return 1 if not self.case.backward or result.numel() >= largest else largest
+
+    def _elementwise_scale(self, result: torch.Tensor) -> torch.Tensor | float:
+        if self.case.backward:
+            return 1.0
+        inputs = [x.value for x in self.case.operands if x not in leaves(self.case.kwargs.get("out"))]
+        with contextlib.suppress(RuntimeError, TypeError):
+            sizes = [x.double().abs().nan_to_num(1).clamp(max=1) for x in inputs]
+            return reduce(torch.maximum, sizes).expand(result.shape)
+        return 1.0
+
+    def _note_error(self, expected: torch.Tensor, actual: torch.Tensor) -> None:
+        if expected.numel():
+            error = float((actual - expected).abs().nan_to_num(0, 0, 0).max())
+            size = float(expected.abs().nan_to_num(0, 0, 0).max())
+            self.max_abs_error = max(self.max_abs_error, error)
+            self.max_rel_error = max(self.max_rel_error, min(error / size, 1e300) if size else 0.0)
+
+
+def _matching(wide: torch.Tensor | None, native: torch.Tensor) -> torch.Tensor:
+    """The float64 result, or the CPU's own where float64 has none of that shape."""
+    return as_real(wide).double() if wide is not None and as_real(wide).shape == native.shape else native
+
+
+def _within(actual: torch.Tensor, expected: torch.Tensor, allowed: torch.Tensor | float) -> torch.Tensor:
+    close = ((actual - expected).abs() <= allowed) & expected.isfinite()
+    return close | (actual == expected) | (actual.isnan() & expected.isnan())
+
+
+def describe_difference(
+    expected: torch.Tensor, actual: torch.Tensor, allowed: torch.Tensor, wrong: torch.Tensor
+) -> Difference | None:
+    if not wrong.any():
+        return None
+    allowed = allowed.nan_to_num(0, 0, 0).expand(expected.shape)
+    excess = ((actual.double() - expected.double()).abs() / (allowed + 1e-300)).nan_to_num(1e308, 1e308)
+    flat = int(excess.masked_fill(~wrong, -1).argmax())
+    index = tuple(int(i) for i in torch.unravel_index(torch.tensor(flat), expected.shape)) if expected.dim() else ()
+    return Difference(
+        index, expected[index].item(), actual[index].item(), float(allowed[index]), int(wrong.sum()), wrong.numel()
+    )

@@ -1,0 +1,13 @@
+"""The case families, and how much of them each depth runs."""
+
+DEPTHS = ("quick", "standard", "full")
+BASE_FAMILIES = ("opinfo", "models")
+FAMILIES = (*BASE_FAMILIES, "layout", "forms", "types", "values", "shapes", "arguments", "gradients", "modes")
+
+SAMPLES_READ = {"quick": 48, "standard": None, "full": None}
+"""A few ops have over a thousand samples, and making them all would be most of a quick run."""
+SAMPLES_RUN = {"quick": 4, "standard": 48, "full": None}
+
+
+def default_families(depth: str) -> tuple[str, ...]:
+    return BASE_FAMILIES if depth == "quick" else FAMILIES

@@ -1,0 +1,42 @@
+"""An op under test, whether OpInfo describes it or we do."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from pytest_amdgpu.ops import properties
+from pytest_amdgpu.ops.case import Case
+from pytest_amdgpu.ops.catalogue import Listing, catalogue
+from pytest_amdgpu.ops.signature import Signatures
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str
+    function: Callable[..., Any]
+    samples: Callable[[torch.dtype, bool, int | None], list[Case]]
+    """Takes the dtype, whether the samples are for backward, and how many to make at most."""
+    dtypes: Collection[str]
+    backward_dtypes: Collection[str] = ()
+    inplace: Callable[..., Any] | None = None
+    supports_out: bool = False
+    public_name: str = ""
+    """Its name under `torch.`, without the variant."""
+    aten_name: str = ""
+    group: str = ""
+    source: str = "opinfo"
+
+    @cached_property
+    def listing(self) -> Listing:
+        return catalogue().get(self.name) or Listing("other", [])
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        return Signatures(self.function, self.public_name, self.aten_name)
+
+    @cached_property
+    def lawful_form(self) -> properties.LawfulForm:
+        return properties.lawful_form(self.name)

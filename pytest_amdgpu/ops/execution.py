@@ -1,0 +1,208 @@
+"""Runs a case on one device, and brings everything that it did back to the CPU."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from pytest_amdgpu.ops import gradients, traits
+from pytest_amdgpu.ops.case import DEVICE, Case, Operand, leaves, map_leaves, short_name
+from pytest_amdgpu.ops.data import weights
+from pytest_amdgpu.ops.entry import Entry
+
+CPU = torch.device("cpu")
+Jitter = Callable[[torch.Tensor], torch.Tensor]
+Watch = Callable[[], AbstractContextManager[Any]]
+
+_MODES: dict[str, Watch] = {
+    "": contextlib.nullcontext,
+    "no_grad": torch.no_grad,
+    "inference_mode": torch.inference_mode,
+}
+_WIDE = {
+    **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
+    **dict.fromkeys((torch.complex32, torch.complex64), torch.complex128),
+}
+
+
+class NothingToDifferentiate(Exception):
+    pass
+
+
+@dataclass
+class Observation:
+    forms: dict[str, str] = field(default_factory=dict)
+    """The dtype and shape of each raw result. They are checked before any value is."""
+    values: dict[str, torch.Tensor] = field(default_factory=dict)
+    """The results, in their lawful form, and the operands that the op is meant to change."""
+    untouched: dict[str, torch.Tensor] = field(default_factory=dict)
+    """The other operands, and the memory around views."""
+    changed: set[str] = field(default_factory=set)
+    dtypes: set[torch.dtype] = field(default_factory=set)
+    invalid: str = ""
+    """Why the results have no lawful form, such as an index that is out of range."""
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A case's operands on a device."""
+
+    bases: dict[Operand, torch.Tensor]
+    tensors: dict[Operand, torch.Tensor]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def operand_name(case: Case, operand: Operand) -> str:
+    return f"x{case.operands.index(operand)}"
+
+
+def lawful_arguments(entry: Entry, case: Case) -> dict[str, Any]:
+    pool = re.search(r"pool(\d)d", entry.name)
+    return {"spatial_dims": int(pool[1])} if pool else entry.signatures.arguments(case)
+
+
+def place(case: Case, device: torch.device, wide: bool = False, jitter: Jitter | None = None) -> Placed:
+    bases, tensors = {}, {}
+    for operand in case.operands:
+        base = operand.base.to(_WIDE.get(operand.base.dtype, operand.base.dtype)) if wide else operand.base
+        base = jitter(base) if jitter else base
+        bases[operand] = base.to(CPU if operand.on_host else device, copy=True)
+        tensor = operand.view_of(bases[operand])
+        tensors[operand] = tensor.detach().requires_grad_() if operand.requires_grad else tensor
+
+    def argument(leaf: Any) -> Any:
+        if isinstance(leaf, Operand):
+            return tensors[leaf]
+        if wide and isinstance(leaf, torch.dtype):
+            return _WIDE.get(leaf, leaf)
+        return device if leaf is DEVICE else leaf
+
+    return Placed(bases, tensors, map_leaves(argument, case.args), map_leaves(argument, case.kwargs))
+
+
+def call(entry: Entry, case: Case, placed: Placed) -> list[Any]:
+    function = entry.inplace if case.form == "inplace" else entry.function
+    assert function
+    with _MODES[case.mode]():
+        results = list(leaves(function(*placed.args, **placed.kwargs)))
+    return results[:1] if traits.first_output_only(entry.name) else results
+
+
+def observe(
+    entry: Entry,
+    case: Case,
+    device: torch.device,
+    *,
+    wide: bool = False,
+    jitter: Jitter | None = None,
+    watch: Watch = contextlib.nullcontext,
+    changed: set[str] | None = None,
+) -> Observation:
+    """`watch` surrounds the phase under test alone. `changed` names the operands that the CPU changed."""
+    # Jitter would break the ties, and cross the steps, that an exact op has to get right.
+    placed = place(case, device, wide, None if entry.listing.exact else jitter)
+    with contextlib.nullcontext() if case.backward else watch():
+        results = call(entry, case, placed)
+    seen = Observation(dtypes={result.dtype for result in results if isinstance(result, torch.Tensor)})
+    if case.backward:
+        _observe_gradients(entry, case, placed, results, seen, jitter, watch)
+    elif case.form == "write_through":
+        results[0].copy_(torch.zeros(results[0].shape, dtype=results[0].dtype))
+    else:
+        _observe_outputs(entry, case, results, device, seen)
+    _observe_operands(case, placed, seen, changed)
+    return seen
+
+
+def _to_host(value: Any) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+    host = (value.detach() if value.requires_grad else value).cpu()
+    return host.to_dense() if host.layout != torch.strided else host.resolve_conj()
+
+
+def _form(value: Any, device: torch.device | None = None) -> str:
+    if not isinstance(value, torch.Tensor):
+        return type(value).__name__
+    misplaced = f" on {value.device.type}" if device and value.device.type != device.type else ""
+    return f"{short_name(value.dtype)}{list(value.shape)}{misplaced}"
+
+
+def _observe_outputs(entry: Entry, case: Case, results: list[Any], device: torch.device, seen: Observation) -> None:
+    names = ["output"] if len(results) == 1 else [f"output[{number}]" for number in range(len(results))]
+    seen.forms.update({name: _form(result, device) for name, result in zip(names, results, strict=True)})
+    outputs = {name: _to_host(result) for name, result in zip(names, results, strict=True) if result is not None}
+    if entry.lawful_form.outputs is None:
+        seen.values.update(outputs)
+        return
+    first = case.operands[0].value if case.operands else torch.zeros(())
+    try:
+        seen.values.update(entry.lawful_form.outputs(list(outputs.values()), first, lawful_arguments(entry, case)))
+    except (RuntimeError, IndexError, ValueError) as error:
+        seen.invalid = str(error)
+
+
+def _observe_gradients(
+    entry: Entry, case: Case, placed: Placed, results: list[Any], seen: Observation, jitter: Jitter | None, watch: Watch
+) -> None:
+    tensors = [result for result in results if isinstance(result, torch.Tensor)]
+    outputs = [tensor for tensor in tensors if tensor.requires_grad]
+    inputs = [operand for operand in case.operands if operand.requires_grad]
+    if not outputs or not inputs:
+        raise NothingToDifferentiate("no output requires a gradient")
+    form, first = entry.lawful_form, case.operands[0]
+    if form.differentiate and (quantities := form.outputs):
+        arguments = lawful_arguments(entry, case)
+        values = gradients.through(lambda host: quantities(host, first.value, arguments), tensors)
+    else:
+        values = [weights(output.shape, number) for number, output in enumerate(outputs)]
+    if jitter:
+        values = [jitter(value.to(_WIDE.get(value.dtype, value.dtype))) for value in values]
+    upstream = [gradients.upstream_for(*pair, case.upstream) for pair in zip(outputs, values, strict=True)]
+    with watch():
+        grads = torch.autograd.grad(outputs, [placed.tensors[x] for x in inputs], upstream, allow_unused=True)
+    for operand, grad in zip(inputs, grads, strict=True):
+        # No gradient and a gradient of zeros mean the same, and backends differ in which they give.
+        host = torch.zeros_like(operand.value, dtype=placed.bases[operand].dtype) if grad is None else _to_host(grad)
+        name = f"the gradient of {operand_name(case, operand)}"
+        seen.forms[name] = _form(host)
+        if form.gradient and operand is first and host.shape == first.value.shape:
+            host = form.gradient(host, [_to_host(output) for output in outputs], first.value, _to_host(upstream[0]))
+        seen.values[name] = host
+
+
+def _observe_operands(case: Case, placed: Placed, seen: Observation, changed: set[str] | None) -> None:
+    for number, operand in enumerate(case.operands):
+        if operand.base.layout != torch.strided:
+            continue
+        name = f"x{number} afterwards"
+        base = _to_host(placed.bases[operand])
+        if changed is None:
+            written = operand in leaves(case.kwargs.get("out")) or (case.form == "inplace" and number == 0)
+            is_changed = written or not identical(base, operand.base.to(base.dtype))
+        else:
+            is_changed = name in changed
+        if not is_changed:
+            seen.untouched[name] = base
+            continue
+        seen.changed.add(name)
+        after = _to_host(placed.tensors[operand])
+        seen.forms[name] = _form(after)
+        seen.values[name] = after
+        if operand.views and base.shape == operand.base.shape:
+            around = base.clone()
+            operand.view_of(around).zero_()
+            seen.untouched[f"the memory around x{number}"] = around
+
+
+def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    if first.dtype == torch.complex32:  # it has few kernels
+        first, second = torch.view_as_real(first), torch.view_as_real(second)
+    return torch.equal(first, second) or bool(((first == second) | ((first != first) & (second != second))).all())

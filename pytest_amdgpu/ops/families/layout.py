@@ -1,0 +1,118 @@
+"""Layouts, one operand at a time. The views are taken on the device."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from pytest_amdgpu.ops import traits
+from pytest_amdgpu.ops.case import Case, Operand, View
+from pytest_amdgpu.ops.families.seeds import Cases, Seeds
+
+_MOST_OPERANDS = 5
+
+
+def _inside(operand: Operand, shape: list[int], view: View) -> Operand:
+    """The operand as a view of a larger base. The rest holds other values, which are still valid as indices."""
+    value = operand.value
+    if value.is_floating_point():
+        base = (torch.arange(torch.Size(shape).numel()) % 5 + 2.5).to(value.dtype).reshape(shape)
+    else:
+        flat = value.reshape(-1).flip(0)
+        base = flat[torch.arange(torch.Size(shape).numel()) % len(flat)].reshape(shape)
+    padded = replace(operand, base=base, views=(view,), recipe="")
+    padded.view_of(base).copy_(value)
+    return padded
+
+
+def _permuted(operand: Operand, order: list[int]) -> Operand | None:
+    base = operand.value.permute(order).contiguous()
+    back = tuple(order.index(axis) for axis in range(len(order)))
+    permuted = replace(operand, base=base, views=(("permute", back),), recipe="")
+    return None if permuted.value.is_contiguous() else permuted
+
+
+def transposed(operand: Operand) -> Operand | None:
+    rank = operand.value.dim()
+    return _permuted(operand, [*range(rank - 2), rank - 1, rank - 2]) if rank > 1 else None
+
+
+def reversed_axes(operand: Operand) -> Operand | None:
+    return _permuted(operand, list(range(operand.value.dim()))[::-1]) if operand.value.dim() > 2 else None
+
+
+def channels_last(operand: Operand) -> Operand | None:
+    rank = operand.value.dim()
+    return _permuted(operand, [0, *range(2, rank), 1]) if rank in (4, 5) else None
+
+
+def stepped(operand: Operand) -> Operand | None:
+    if operand.value.dim() == 0 or operand.value.numel() < 2:
+        return None
+    *others, last = operand.value.shape
+    return _inside(operand, [*others, 2 * last], ("__getitem__", ((..., slice(None, None, 2)),)))
+
+
+def offset(operand: Operand) -> Operand | None:
+    if operand.value.numel() == 0:
+        return None
+    if operand.value.dim() == 0:
+        return _inside(operand, [3], ("select", (0, 1)))
+    first, *others = operand.value.shape
+    return _inside(operand, [first + 4, *others], ("narrow", (0, 1, first)))
+
+
+def expanded(operand: Operand) -> Operand | None:
+    axis = next((axis for axis, size in enumerate(operand.value.shape) if size > 1), None)
+    if axis is None:
+        return None
+    base = operand.value.narrow(axis, 0, 1).clone(memory_format=torch.contiguous_format)
+    return replace(operand, base=base, views=(("expand", tuple(operand.value.shape)),), recipe="")
+
+
+LAYOUTS: dict[str, Callable[[Operand], Operand | None]] = {
+    "transposed": transposed,
+    "permuted": reversed_axes,
+    "channels-last": channels_last,
+    "stepped": stepped,
+    "offset": offset,
+    "expanded": expanded,
+}
+
+
+def cases(seeds: Seeds) -> Cases:
+    if traits.reads_storage(seeds.name):
+        return
+    candidates = [*seeds.take(_MOST_OPERANDS * 2), *_with_more_axes(seeds)]
+    repeats = len(seeds.take(1))
+    for kind, lay_out in LAYOUTS.items():
+        for position in range(_MOST_OPERANDS):
+            found = 0
+            for seed in candidates:
+                if position >= len(seed.operands) or found >= repeats:
+                    continue
+                operand = seed.operands[position]
+                if (kind != "expanded" or _may_repeat(seeds, seed, operand)) and (view := lay_out(operand)):
+                    found += 1
+                    yield kind, seed.swap({operand: view})
+
+
+def _may_repeat(seeds: Seeds, case: Case, operand: Operand) -> bool:
+    """Expanding repeats values, which makes a matrix singular and an index ambiguous."""
+    if seeds.category in ("linalg", "optimizer") or traits.needs_structured_input(seeds.name):
+        return False
+    if "batch_norm" in seeds.name or "instance_norm" in seeds.name:  # running statistics are written to
+        return operand is case.operands[0]
+    return operand in seeds.data_operands(case) or not traits.writes_by_index(seeds.name)
+
+
+def _with_more_axes(seeds: Seeds) -> list[Case]:
+    """Elementwise samples are mostly vectors and matrices, which can't be channels-last."""
+    if seeds.category != "elementwise":
+        return []
+
+    def image(operand: Operand) -> Operand:
+        flat = operand.value.reshape(-1)
+        return operand.holding(flat[torch.arange(120) % len(flat)].reshape(2, 3, 4, 5))
+
+    return [seed.swap({x: image(x) for x in seed.operands if x.value.dim()}) for seed in seeds.take(1)]

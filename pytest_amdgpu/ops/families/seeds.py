@@ -1,0 +1,102 @@
+"""The samples of one cell from which the families derive their cases."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from pytest_amdgpu.ops.case import Case, Operand, leaves
+from pytest_amdgpu.ops.depth import SAMPLES_READ
+from pytest_amdgpu.ops.entry import Entry
+from pytest_amdgpu.ops.execution import CPU, call, place
+
+Cases = Iterator[tuple[str, Case]]
+"""Cases, each with its kind."""
+
+_LARGEST_SEED = 20_000
+_CANDIDATES = 24
+
+
+class Seeds:
+    def __init__(
+        self, entry: Entry, dtype: torch.dtype, backward: bool, depth: str, partners: Sequence[torch.dtype]
+    ) -> None:
+        self.entry, self.dtype, self.backward, self.depth, self.partners = entry, dtype, backward, depth, partners
+        self.name, self.category, self.exact = entry.name, entry.listing.category, entry.listing.exact
+        self.rejection = ""
+        try:
+            self.samples = entry.samples(dtype, backward, SAMPLES_READ[depth])
+        except Exception as error:
+            self.samples, self.rejection = [], f"its samples can't be made on the CPU ({error})"
+
+    def results(self, case: Case) -> list[Any] | None:
+        """The forward results on the CPU, or None if the case is invalid."""
+        try:
+            results = call(self.entry, case, place(case, CPU))
+        except Exception as error:
+            self.rejection = "on the CPU it raises " + str(error).partition("\n")[0][:200]
+            return None
+        if self.backward and not any(getattr(result, "requires_grad", False) for result in results):
+            self.rejection = "no output has a gradient"
+            return None
+        return results
+
+    @cached_property
+    def first_valid(self) -> Case | None:
+        return next((sample for sample in self.samples if self.results(sample) is not None), None)
+
+    @cached_property
+    def _ranked(self) -> list[Case]:
+        usable = [
+            sample
+            for sample in self.samples
+            if sample.size <= _LARGEST_SEED
+            and all(x.base.layout == torch.strided and x.value.numel() for x in sample.operands)
+        ]
+        candidates = most_varied(sorted(usable, key=_richness, reverse=True), _CANDIDATES)
+        return [case for case in candidates if self.results(case) is not None]
+
+    def take(self, count: int, where: Callable[[Case], object] = lambda case: True) -> list[Case]:
+        """A few rich samples that differ from one another. `count` is for standard depth."""
+        count = {"quick": 1, "standard": count, "full": 3 * count}[self.depth]
+        return [case for case in self._ranked if where(case)][:count]
+
+    def data_operands(self, case: Case) -> list[Operand]:
+        """The operands that hold data in the cell's dtype, as opposed to indices and masks."""
+        same = [x for x in case.operands if x.base.dtype == self.dtype and not x.on_host]
+        if self.dtype.is_floating_point or self.category in ("elementwise", "matmul", "convolution"):
+            return same
+        return [x for x in same if x in leaves(case.args[0])]
+
+
+def most_varied(cases: Sequence[Case], count: int | None) -> list[Case]:
+    """Picks cases one by one, each the one that adds the most to what those before it cover."""
+    if count is None or len(cases) <= 1:
+        return list(cases)
+    remaining = {number: _features(case) for number, case in enumerate(cases)}
+    chosen: list[Case] = []
+    covered: set[tuple[Any, ...]] = set()
+    while remaining and len(chosen) < count:
+        # The first pick is the caller's favourite.
+        number = max(remaining, key=lambda n: len(remaining[n] - covered)) if chosen else 0
+        features = remaining.pop(number)
+        covered = set(features) if features <= covered else covered | features
+        chosen.append(cases[number])
+    return chosen
+
+
+def _features(case: Case) -> frozenset[tuple[Any, ...]]:
+    def kind(value: Any) -> Any:
+        if isinstance(value, Operand):
+            return value.value.dim(), min(value.value.numel(), 2), value.base.dtype
+        return tuple(map(kind, value)) if isinstance(value, list | tuple) else repr(value)
+
+    return frozenset((key, kind(value)) for key, value in (*enumerate(case.args), *case.kwargs.items()))
+
+
+def _richness(case: Case) -> tuple[int, ...]:
+    shapes = [operand.value.shape for operand in case.operands]
+    long_axes = [sum(size > 1 for size in shape) for shape in shapes]
+    unbroadcast = len(set(shapes)) == 1
+    return min(long_axes[0], 2) if shapes else 0, sum(min(axes, 2) for axes in long_axes), unbroadcast, case.size

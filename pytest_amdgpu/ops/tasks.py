@@ -1,0 +1,143 @@
+"""The worker's side of the ops suite."""
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.precision import without_tf32
+from pytest_amdgpu.checks.tracing import OpRecorder
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.ops import script
+from pytest_amdgpu.ops.case import Case
+from pytest_amdgpu.ops.catalogue import catalogue
+from pytest_amdgpu.ops.entries import entries
+from pytest_amdgpu.ops.entry import Entry
+from pytest_amdgpu.ops.execution import CPU, observe
+from pytest_amdgpu.ops.families import cases_for
+from pytest_amdgpu.ops.families.seeds import Seeds
+from pytest_amdgpu.ops.verdict import Trial
+from pytest_amdgpu.worker.steps import Context, Step
+
+_TRACED = {("opinfo", ""): 4, ("models", ""): 4, ("forms", "in-place"): 1, ("forms", "out="): 1}
+_DISTRIBUTIONS_PER_FAMILY = 2
+_TELLING_SIZES = range(512, 1 << 14)
+_MOST_SHRINKS = 24
+
+entries()  # made before the template forks, so that a restart does not pay for it
+
+
+def plan_uncatalogued(context: Context) -> Iterator[Step]:
+    yield Step(lambda: Outcome(status=None, notes=sorted(entries().keys() - catalogue().keys())), advisory=True)
+
+
+def plan_cell(context: Context, **cell: Any) -> Iterator[Step]:
+    entry = entries().get(cell["name"])
+    if entry is None or cell["dtype"] not in (entry.backward_dtypes if cell["backward"] else entry.dtypes):
+        yield Step(partial(Outcome, status="not_applicable", detail=_why_not(entry, **cell)))
+        return
+    torch.set_num_threads(1)  # the tensors are small, and the reference should not depend on the machine
+    with without_tf32():
+        seeds = _seeds(entry, **cell)
+        if not seeds.samples or not seeds.first_valid:
+            detail = f"There is no reference: {seeds.rejection or 'it has no samples for the CPU'}"
+            yield Step(partial(Outcome, status="not_applicable", detail=detail))
+            return
+        yield from _steps(context.backend, seeds, cell["families"])
+
+
+def plan_explanation(context: Context, index: int, on_device: bool, **cell: Any) -> Iterator[Step]:
+    """Finds the smallest input of a failing case's kind, and writes its script."""
+    entry = entries()[cell["name"]]
+    torch.set_num_threads(1)
+    with without_tf32():
+        _, _, case = next(itertools.islice(cases_for(_seeds(entry, **cell), cell["families"]), index, None))
+        yield Step(partial(_explain, context, entry, case, on_device), advisory=True)
+
+
+def _seeds(entry: Entry, dtype: str, backward: bool, depth: str, partners: list[str], **_: Any) -> Seeds:
+    return Seeds(entry, getattr(torch, dtype), backward, depth, [getattr(torch, name) for name in partners])
+
+
+def _why_not(entry: Entry | None, name: str, dtype: str, **_: Any) -> str:
+    if entry is None:
+        return (
+            "torchvision is not installed, or does not load." if "torchvision" in name else "This torch lacks the op."
+        )
+    if not entry.dtypes:
+        return "There is no reference: the CPU runs this op in none of the tested dtypes."
+    return f"There is no reference: in this torch the CPU lacks it in {dtype}."
+
+
+def _steps(backend: Backend, seeds: Seeds, families: list[str]) -> Iterator[Step]:
+    traced: Counter[tuple[str, str]] = Counter()
+    distributions: Counter[tuple[str, bool]] = Counter()
+
+    def prepare(trial: Trial) -> str | None:
+        return trial.case.describe(trial.entry.name) if trial.prepare() else None
+
+    def run(trial: Trial, family: str) -> Outcome:
+        # It takes dozens of calls, so it is spent on a few cases: some small ones, and some large enough to tell.
+        budget = (family, trial.result_size in _TELLING_SIZES)
+        distributions[budget] += trial.is_random
+        affordable = trial.result_size < _TELLING_SIZES.stop and distributions[budget] <= _DISTRIBUTIONS_PER_FAMILY
+        return trial.run(backend, check_distribution=affordable)
+
+    to_trace = []
+    for family, kind, case in cases_for(seeds, families):
+        trial = Trial(seeds.entry, case)
+        yield Step(partial(run, trial, family), family, kind, partial(prepare, trial))
+        traced[family, kind] += 1
+        if traced[family, kind] <= _TRACED.get((family, kind), len(traced) == 1):
+            to_trace.append((family, kind, trial))
+    # These come last, so that a case's index is its step's.
+    for family, kind, trial in to_trace:
+        trace = partial(_trace, seeds.entry, trial.case, backend.device)
+        yield Step(trace, family, kind, partial(_is_valid, trial), advisory=True)
+
+
+def _is_valid(trial: Trial) -> str | None:
+    return "" if trial.accepted or (not trial.rejection and trial.prepare()) else None
+
+
+def _trace(entry: Entry, case: Case, device: torch.device) -> Outcome:
+    """A separate run, since a dispatch mode changes which backward formulas autograd uses."""
+    recorder = OpRecorder()
+    with contextlib.suppress(Exception):
+        observe(entry, case, device, watch=lambda: recorder)
+    return Outcome(status=None, aten_ops=sorted(recorder.ops))
+
+
+def _explain(context: Context, entry: Entry, case: Case, on_device: bool) -> Outcome:
+    trial = Trial(entry, case)
+    outcome = _trace(entry, case, CPU)
+    if on_device:
+        trial, again = _smallest_failure(context, trial)
+        outcome = Outcome(status=None)
+        if again.status != "pass":
+            outcome.detail, outcome.label = again.detail, trial.case.describe(entry.name)
+    outcome.script = script.write(entry, trial.case, trial.mismatch, context.backend)
+    return outcome
+
+
+def _smallest_failure(context: Context, trial: Trial) -> tuple[Trial, Outcome]:
+    trial.prepare()
+    outcome = trial.run(context.backend)
+    resize = trial.case.resize
+    passing, failing = 0, resize.length if resize and outcome.status != "pass" else 0
+    for _ in range(_MOST_SHRINKS):
+        if not resize or failing - passing <= 1:
+            break
+        context.alive()
+        length = (passing + failing) // 2
+        smaller = Trial(trial.entry, resize.build(length))
+        if smaller.prepare() and (found := smaller.run(context.backend)).status == outcome.status:
+            trial, outcome, failing = smaller, found, length
+        else:
+            passing = length
+    return trial, outcome

@@ -1,0 +1,121 @@
+"""How far from the float64 reference a correct result may be. Every tolerance of the ops suite is here.
+
+For each element:
+
+    allowed = relative * |reference|      a few roundings of the result itself
+            + floor * scale               cancellation inside a kernel, as in 1 + erf(x)
+            + MARGIN * sensitivity        conditioning: how far the reference moves when its inputs are jittered
+            + MARGIN * the CPU's error    what the same dtype costs torch's own kernel
+            + summation                   another order of adding up n terms in float32
+            + the smallest normal number  GPUs may flush denormals
+
+docs/verdicts.md explains each term.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+
+MARGIN = 4
+EXACT_ULPS = 4
+"""For ops that only move, select or compare. They get no other term."""
+NORMWISE = 8
+"""Factorisations and solvers are stable in norm, not element by element, and GPUs use iterative ones."""
+MOST_DRAWS = 12
+_EPS32 = torch.finfo(torch.float32).eps
+_VANISHING = 1e-9
+
+
+@dataclass(frozen=True)
+class Precision:
+    relative: float
+    floor: float
+    jitter: float
+    cancelled: float
+    """Allowed where a whole gradient is zero only because terms of order one cancel."""
+
+
+def _in_ulps(dtype: torch.dtype, relative: float, floor: float, jitter: float, cancelled: float) -> Precision:
+    eps = torch.finfo(dtype).eps
+    return Precision(relative * eps, floor * eps, jitter * eps, cancelled * eps)
+
+
+PRECISIONS = {
+    # float64 has no better reference than itself, and the CPU's special functions are good to about 1e-10.
+    # The bound still tells it from float32 arithmetic.
+    torch.float64: Precision(relative=1e-9, floor=1e-11, jitter=1e-13, cancelled=1e-9),
+    # OpenCL, the strictest GPU standard, allows 16 ulp in pow, erf and tgamma, and composites chain several.
+    torch.float32: _in_ulps(torch.float32, relative=64, floor=16, jitter=2, cancelled=4096),
+    torch.float16: _in_ulps(torch.float16, relative=3, floor=2, jitter=1, cancelled=32),
+    torch.bfloat16: _in_ulps(torch.bfloat16, relative=3, floor=2, jitter=1, cancelled=32),
+}
+
+
+def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
+    """The floating-point dtype with the fewest digits, if there is one."""
+    real = {dtype.to_real() for dtype in dtypes} & PRECISIONS.keys()
+    return max(real, key=lambda dtype: torch.finfo(dtype).eps, default=None)
+
+
+def exact_allowance(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    limits = torch.finfo(dtype)
+    return EXACT_ULPS * limits.eps * expected.abs() + limits.tiny
+
+
+def truncation_allowance(expected: torch.Tensor) -> torch.Tensor:
+    return 1 + PRECISIONS[torch.float32].relative * expected.abs()
+
+
+def base_allowance(
+    reference: torch.Tensor,
+    cpu_error: torch.Tensor,
+    dtype: torch.dtype,
+    *,
+    scale: torch.Tensor | float | None,
+    terms: int,
+    normwise: bool,
+    gradient: bool,
+) -> torch.Tensor:
+    """All but the sensitivity. `scale` is that of an elementwise op's inputs; other ops use their typical result."""
+    precision = PRECISIONS[dtype]
+    size = reference.abs().nan_to_num(0, 0, 0)
+    allowed = (precision.relative + _summation(dtype, terms)) * size + MARGIN * cpu_error + torch.finfo(dtype).tiny
+    if scale is not None:
+        return allowed + precision.floor * scale
+    largest = float(size.max())
+    if gradient and largest < _VANISHING:
+        allowed += precision.cancelled
+    # One element's error on the CPU can be small by luck, so the typical one counts too.
+    allowed += MARGIN * _typical(cpu_error)
+    return allowed + precision.floor * (NORMWISE * largest if normwise else _typical(size))
+
+
+def sensitivity_allowance(moved: torch.Tensor, dtype: torch.dtype, terms: int) -> torch.Tensor:
+    """`moved` is how far the reference went when its inputs were jittered."""
+    return moved * (MARGIN + _summation(dtype, terms) / PRECISIONS[dtype].jitter)
+
+
+def jittered(tensor: torch.Tensor, dtype: torch.dtype, normwise: bool, generator: torch.Generator) -> torch.Tensor:
+    """Moves each element by between a half and a whole rounding error of `dtype`, up or down."""
+    if not (tensor.is_floating_point() or tensor.is_complex()) or tensor.layout != torch.strided:
+        return tensor
+    noise = torch.rand(tensor.shape, generator=generator, dtype=torch.float32).double() - 0.5
+    return tensor * (1 + (noise + 0.5 * noise.sign()) * PRECISIONS[dtype].jitter * (NORMWISE if normwise else 1))
+
+
+def distribution_slack(dtype: torch.dtype | None) -> float:
+    """How far, relatively, a random op's values may be shifted by rounding."""
+    return PRECISIONS[dtype].relative if dtype else 1e-9
+
+
+def _summation(dtype: torch.dtype, terms: int) -> float:
+    return 0.0 if dtype == torch.float64 else _EPS32 * math.sqrt(terms)
+
+
+def _typical(sizes: torch.Tensor) -> float:
+    flat = sizes.reshape(-1)
+    sample = flat[:: len(flat) // 4096 | 1]
+    sample = sample[sample > 0]
+    return float(sample.median()) if len(sample) else 0.0

@@ -1,0 +1,110 @@
+"""What can't be read from an op's samples or schema, each with its reason. Patterns match whole names."""
+
+import re
+from collections.abc import Callable
+
+
+def named(pattern: str) -> Callable[[str], bool]:
+    """A test for cell names that ignores the `nn.functional.` prefix and any variant."""
+    compiled = re.compile(rf"(?:nn\.functional\.)?(?:{pattern})(?:\.[\w-]+)?", re.VERBOSE)
+    return lambda name: compiled.fullmatch(name) is not None
+
+
+_CATEGORIES = {
+    "random": named(
+        r"""rand\w*|normal|uniform|bernoulli|multinomial|cauchy|exponential|geometric|log_normal|poisson|rrelu
+        |\w*dropout(\dd)?"""
+    ),
+    "optimizer": named(r"_foreach_\w+|_fused_\w+|_amp_\w+"),
+    "recurrent": named(r"nn\.(LSTM|GRU|RNN)\w*"),
+    "vision": named(r"torchvision\.ops\.\w+"),
+    "attention": named(r".*attention.*"),
+    "convolution": named(r"conv\w*\dd"),
+    "pooling": named(r"\w*pool\dd\w*"),
+    "normalisation": named(
+        r".*(batch|layer|group|instance|rms|response)_norm\w*|(masked\.)?normalize|.*softm(ax|in).*"
+    ),
+    "loss": named(r"\w*_loss|\w*cross_entropy\w*|kl_div"),
+    "resampling": named(r"interpolate|_?upsample\w*|grid_sample\w*"),
+    "matmul": named(
+        r"""(add|badd)?b?mm|(add)?mv|addr|v?dot|matmul|__rmatmul__|(bi)?linear|einsum|inner|outer|tensordot|kron
+        |linalg\.(multi_dot|vecdot)|torch\._scaled_mm\w*"""
+    ),
+    "fft": named(r"fft\.i?[hr]?fft[2n]?|i?stft"),
+    "sorting": named(
+        r"(arg|m)?sort|topk|kthvalue|(masked\.|nan)?median|mode|(nan)?quantile|unique\w*|searchsorted|bucketize"
+    ),
+    "reduction": named(
+        r"""masked\.(?!logaddexp)\w+|(max|min)\.reduction\w+|aminmax|(var|std)_mean|cum\w+|log(cum)?sumexp|norm|dist
+        |linalg\.vector_norm|[cp]dist|pairwise_distance|cosine_similarity|trap\w+|sum_to_size|trace|cov|corrcoef"""
+    ),
+    "linalg": named(
+        r"""linalg\.(?!cross|diagonal|vander)\w+|cholesky\w*|lu\w*|svd\w*|pca_lowrank|geqrf|ormqr|qr|pinverse|logdet
+        |matrix_exp|triangular_solve"""
+    ),
+    "indexing": named(
+        r"""index_\w+|scatter\w*|gather|take\w*|put|__getitem__|masked_(select|scatter)|_unsafe_masked\w+|embedding\w*
+        |one_hot|nonzero\w*|argwhere|_segment_reduce|repeat_interleave|bincount|unravel_index"""
+    ),
+    "creation": named(
+        r"""(new_)?(empty|zeros|ones|full)\w*|arange|(lin|log)space|eye|scalar_tensor|tri[lu]_indices
+        |signal\.windows\.\w+"""
+    ),
+    "elementwise": named(
+        r"addc(mul|div)|clamp|lerp|where|masked_fill|gelu|hardswish|leaky_relu|logaddexp2|native_dropout_backward"
+    ),
+}
+_CATEGORY_OF_GROUP = {"UnaryUfuncInfo": "elementwise", "BinaryUfuncInfo": "elementwise", "ReductionOpInfo": "reduction"}
+
+
+def category(name: str, group: str, exact: bool) -> str:
+    for found, matches in _CATEGORIES.items():
+        if matches(name):
+            return found
+    return _CATEGORY_OF_GROUP.get(group, "movement" if exact else "other")
+
+
+rounds_despite_samples = named(
+    r"""div|floor_divide|fmod|remainder|__rmod__|round\.decimals\w+|hist\w+|linalg\.matrix_rank|(is|all)close|arange
+    |linspace|diff|ldexp|.*softm(ax|in)|float_power|linalg\.norm|sparse\.mm|_amp_\w+|softshrink|native_dropout_backward
+    |bernoulli|multinomial|randint\w*|randperm|linalg\.ldl\w+|torchvision\.ops\.nms"""
+)
+"""On OpInfo's samples these come out exact, but they round on the way and other inputs show it."""
+
+is_bit_exact = named(r"nextafter")
+"""Its whole effect is one unit in the last place."""
+
+truncates_to_integer = named(r"(lin|log)space")
+"""In an integer dtype they compute in floating point and truncate, so the last digit is not fixed."""
+
+first_output_only = named(r"_?native_(batch|layer|group)_norm\w*|_batch_norm_with_update")
+"""The other outputs are saved for backward, and their dtype and shape differ between CUDA and the CPU."""
+
+converges_despite_randomness = named(r"(svd|pca)_lowrank")
+
+writes_by_index = named(r"index_(put|copy)|scatter|put|max_unpool\dd|max_pool2d_with_indices_backward")
+"""With a repeated index the last writer wins, and no order is promised. Their indices are left as they are."""
+
+needs_structured_input = named(
+    r"""searchsorted|bucketize|histogram\w*|_segment_reduce|ctc_loss|embedding_bag|multilabel_margin_loss|istft
+    |fft\.(hfft|irfft)\w*|max_unpool\dd|max_pool2d_with_indices_backward|as_strided\w*|_unsafe_masked\w+|multinomial
+    |sparse\.\w+|torchvision\.ops\.\w+|_fused_\w+|_amp_\w+"""
+)
+"""Their inputs must be sorted, or agree with one another, and the CPU does not check. Anything else is undefined."""
+
+counts_with_its_values = named(
+    r"bincount|one_hot|repeat_interleave|unravel_index|special\.\w*polynomial\w*|linalg\.matrix_power|poisson"
+)
+"""A value sets a size or a number of iterations, so a huge one would exhaust memory or time."""
+
+reads_storage = named(r"as_strided\w*|resize_\w*")
+"""They address the storage, so their results depend on layout by design."""
+
+casts_to_integer = named(r"byte|char|short|int|long")
+"""A float outside the target's range has no defined result."""
+
+multiplies_along = named(r"(masked\.)?(cum)?prod|(index|scatter)_reduce\.prod|linalg\.vander")
+"""A long product overflows, in a way that depends on the order, unless its factors are near one."""
+
+HOST_ARGUMENTS = {"tensor_split": 1}
+"""Positions of tensors that torch wants on the CPU whatever the device."""

@@ -1,0 +1,153 @@
+"""One case on the CPU and on the device, and the verdict."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import torch
+
+from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.ops import randomness, tolerance, traits
+from pytest_amdgpu.ops.case import Case
+from pytest_amdgpu.ops.comparison import Difference, Reference, as_real, describe_difference
+from pytest_amdgpu.ops.entry import Entry
+from pytest_amdgpu.ops.execution import CPU, NothingToDifferentiate, Observation, identical, observe
+from pytest_amdgpu.worker.steps import raised
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    check: Literal["form", "value", "untouched", "random"]
+    quantity: str
+    cause: str
+    detail: str
+    difference: Difference | None = None
+    slack: float = 0.0
+
+
+class Trial:
+    def __init__(self, entry: Entry, case: Case) -> None:
+        self.entry, self.case = entry, case
+        self.mismatch: Mismatch | None = None
+        self.is_random = False
+        self.accepted = False
+        self.rejection = ""
+        self._expected = Observation()
+
+    def prepare(self) -> bool:
+        """Runs the case on the CPU. What the CPU refuses, an invalid index for one, never reaches the device."""
+        state = torch.default_generator.get_state()
+        try:
+            self._expected = observe(self.entry, self.case, CPU)
+        except Exception as error:
+            self.rejection = str(error).partition("\n")[0][:200]
+            return False
+        drew = not torch.equal(state, torch.default_generator.get_state())
+        self.is_random = drew and not traits.converges_despite_randomness(self.entry.name)
+        self.rejection = self._expected.invalid
+        self.accepted = not self.rejection
+        return self.accepted
+
+    @property
+    def result_size(self) -> int:
+        return max((value.numel() for value in self._expected.values.values()), default=0)
+
+    def run(self, backend: Backend, check_distribution: bool = True) -> Outcome:
+        fallbacks = Fallbacks()
+        watch = partial(watch_fallbacks, backend, fallbacks)
+        reference = Reference(self.entry, self.case, self._expected)
+        try:
+            actual = observe(self.entry, self.case, backend.device, watch=watch, changed=self._expected.changed)
+        except NothingToDifferentiate:
+            outcome = Outcome(status="mismatch", detail="No output requires a gradient, though one does on the CPU.")
+        except Exception as error:
+            outcome = raised(backend, error)
+        else:
+            self.mismatch = self._compare(actual, reference)
+            if self.is_random and check_distribution and not self.mismatch:
+                self.mismatch = self._compare_distributions(backend.device, reference)
+            errors = {"max_abs_error": reference.max_abs_error, "max_rel_error": reference.max_rel_error}
+            outcome = Outcome(status="pass", placement="device", metrics=errors)
+            if self.mismatch:
+                outcome.status, outcome.cause, outcome.detail = "mismatch", self.mismatch.cause, self.mismatch.detail
+        if fallbacks:
+            outcome.placement, outcome.fallback_ops = "fallback", sorted(fallbacks.ops)
+            outcome.notes = sorted(set(fallbacks.unnamed))
+        # An empty input is the smallest of all, but says the least about a fault that other inputs show too.
+        outcome.size = self.case.size if self.result_size or not self.case.operands else 1 << 40
+        return outcome
+
+    def _compare(self, actual: Observation, reference: Reference) -> Mismatch | None:
+        expected = self._expected
+        for name in (*expected.forms, *actual.forms):
+            wanted, found = expected.forms.get(name, "nothing"), actual.forms.get(name, "nothing")
+            if wanted != found:
+                return Mismatch("form", name, _form_cause(wanted, found), f"{name}: expected {wanted}, got {found}")
+        if actual.invalid:
+            return Mismatch("value", next(iter(expected.values)), "Wrong values", f"Invalid result: {actual.invalid}")
+        for name, value in expected.values.items():
+            if self.is_random or not self._is_judged(name) or identical(value, actual.values[name]):
+                continue
+            if difference := reference.difference(name, actual.values[name]):
+                return Mismatch("value", name, _value_cause(difference), _words(name, difference), difference)
+        for name, value in expected.untouched.items():
+            if not identical(value, found_value := actual.untouched.get(name, value)):
+                return _touched(name, value, found_value)
+        return None
+
+    def _is_judged(self, name: str) -> bool:
+        # What `out=` or an in-place form receives is the output, which has been judged in its lawful form.
+        return not (self.entry.lawful_form.outputs and name in self._expected.changed)
+
+    def _compare_distributions(self, device: torch.device, reference: Reference) -> Mismatch | None:
+        def draw(where: torch.device, name: str) -> torch.Tensor:
+            return as_real(observe(self.entry, self.case, where, changed=self._expected.changed).values[name])
+
+        for name in list(self._expected.values)[:2]:
+            draws = partial(draw, CPU, name), partial(draw, device, name)
+            slack = tolerance.distribution_slack(reference.dtype_for(name))
+            # Gradients are added up in no fixed order, so only forward results have to repeat exactly.
+            if not self.case.backward and (problem := randomness.seeding_problem(*draws)):
+                return Mismatch("random", name, "Wrong seeding", f"{name} {problem}", slack=slack)
+            if problem := randomness.distribution_problem(*draws, slack):
+                return Mismatch("random", name, "Wrong distribution", f"{name} {problem}", slack=slack)
+        return None
+
+
+def _form_cause(wanted: str, found: str) -> str:
+    (wanted_dtype, _, wanted_rest), (found_dtype, _, found_rest) = wanted.partition("["), found.partition("[")
+    if "nothing" in (wanted, found):
+        return "Wrong number of results"
+    if wanted_dtype != found_dtype:
+        return "Wrong dtype"
+    return "Result on the wrong device" if found_rest.startswith(wanted_rest) else "Wrong shape"
+
+
+def _value_cause(difference: Difference) -> str:
+    values = torch.tensor([difference.expected, difference.actual], dtype=torch.float64)
+    return "Wrong values" if values.isfinite().all() else "Wrong NaN or infinity"
+
+
+def _words(name: str, difference: Difference) -> str:
+    def number(value: float) -> str:
+        return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+    where = f" at {list(difference.index)}" if difference.index else ""
+    allowed = f", allowed {difference.allowed:.2g}" if difference.allowed > 1e-30 else ""
+    return (
+        f"{name}{where}: expected {number(difference.expected)}, got {number(difference.actual)}{allowed}; "
+        f"{difference.wrong} of {difference.total} wrong"
+    )
+
+
+def _touched(name: str, expected: torch.Tensor, actual: torch.Tensor) -> Mismatch:
+    cause = "Writes outside a view" if "around" in name else "Changes an input"
+    if expected.shape != actual.shape or expected.dtype != actual.dtype:
+        return Mismatch("untouched", name, cause, f"{name}: its dtype or shape has changed")
+    expected, actual = as_real(expected), as_real(actual)
+    wrong = (expected != actual) & ~(expected.isnan() & actual.isnan())
+    difference = describe_difference(expected, actual, torch.zeros(()), wrong)
+    assert difference
+    return Mismatch("untouched", name, cause, _words(name, difference), difference)

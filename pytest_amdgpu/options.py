@@ -1,0 +1,53 @@
+"""The command-line options, each of which is also an ini key."""
+
+import pytest
+
+_VALUES = {
+    "backend": (
+        "NAME",
+        "use this backend, and exit 4 if its device is missing: directml, rocm, opencl, vulkan, auto, cuda, cpu, "
+        "sim, or MODULE:DEVICE",
+    ),
+    "device": ("INDEX", "which of the backend's devices; by default the best AMD one"),
+    "suite": ("LIST", "run the curated suites: ops, or all"),
+    "ops": ("LIST", "only the cells with these names or globs"),
+    "dtypes": ("LIST", "only the cells in these dtypes"),
+    "cases": ("LIST", "only these case families; opinfo is OpInfo's own samples"),
+    "depth": ("DEPTH", "quick, standard (the default: every family) or full (every case)"),
+    "timeout": ("SECONDS", "how long a case may make no progress before it counts as hung (default 60)"),
+    "report": ("DIR", "the folder for matrix.json and matrix.html (default amd-report)"),
+}
+_SWITCHES = {
+    "any_vendor": "let the AMD backends use another vendor's or a software device",
+}
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("amdgpu", "PyTorch on AMD GPUs")
+    for name, (metavar, text) in _VALUES.items():
+        group.addoption(flag(name), metavar=metavar, help=text)
+        parser.addini(f"amd_{name}", text)
+    for name, text in _SWITCHES.items():
+        group.addoption(flag(name), action="store_true", help=text)
+        parser.addini(f"amd_{name}", text, type="bool", default=False)
+
+
+def flag(name: str) -> str:
+    return f"--amd-{name.replace('_', '-')}"
+
+
+def value(config: pytest.Config, name: str) -> str | None:
+    """An option from the command line, or else from the ini file."""
+    given: str | None = config.getoption(f"amd_{name}")
+    if given is not None:
+        return given
+    from_ini = config.getini(f"amd_{name}")
+    return (",".join(from_ini) if isinstance(from_ini, list) else str(from_ini)) or None
+
+
+def switch(config: pytest.Config, name: str) -> bool:
+    return bool(config.getoption(f"amd_{name}") or config.getini(f"amd_{name}"))
+
+
+def any_given(config: pytest.Config) -> bool:
+    return any(value(config, name) is not None for name in _VALUES)

@@ -1,0 +1,41 @@
+"""The entry point. pytest loads it into every run, so it does nothing, and imports little, until asked."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from pytest_amdgpu import options
+from pytest_amdgpu.fixtures import active_run, amd_device, dml_device, opencl_device, rocm_device
+from pytest_amdgpu.markers import MARKERS
+
+__all__ = ["amd_device", "dml_device", "opencl_device", "rocm_device"]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for name, text in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}{text}")
+    if options.any_given(config) and not config.getoption("help"):
+        active_run(config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    # A wrapper, so that the xfail mark is there before pytest's own hook looks for it.
+    if any(mark.name in MARKERS for mark in item.iter_markers()):
+        from pytest_amdgpu.session.marking import apply_markers
+
+        apply_markers(item, active_run(item.config))
+    return (yield)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    """Under xdist, clears away what the workers shared while they looked for devices."""
+    from pytest_amdgpu.session.sharing import SharedAnswers
+
+    node.config.add_cleanup(SharedAnswers(node.workerinput["testrunuid"]).remove)

@@ -1,0 +1,79 @@
+"""The header and the summary that a run prints."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pytest_amdgpu.matrix.document import Cell, Environment, Evidence, Matrix, Status
+from pytest_amdgpu.matrix.summary import CAVEATS, Finding, count_statuses, findings
+from pytest_amdgpu.report.folder import MATRIX_HTML, MATRIX_JSON
+
+_FINDINGS_SHOWN = 8
+
+
+def describe(environment: Environment) -> str:
+    versions = {"torch": environment.torch, **environment.versions, "driver": environment.driver}
+    facts = [environment.device, environment.arch, *(f"{name} {value}" for name, value in versions.items() if value)]
+    return f"{environment.backend} on {environment.device_name} ({', '.join(filter(None, facts))})"
+
+
+def header(environment: Environment, evidence: Evidence, health: Mapping[str, Status]) -> list[str]:
+    lines = [describe(environment)]
+    if evidence in CAVEATS:
+        lines.append(CAVEATS[evidence])
+    if failed := [f"{probe} ({status})" for probe, status in health.items() if status != "pass"]:
+        lines.append(f"The device fails these first checks: {', '.join(failed)}.")
+    return [f"amdgpu: {_printable(line)}" for line in lines]
+
+
+def totals(matrix: Matrix) -> list[str]:
+    """One line for each suite."""
+    suites = dict.fromkeys(cell.suite for cell in matrix.cells)
+    return [_suite_total(suite, [cell for cell in matrix.cells if cell.suite == suite]) for suite in suites]
+
+
+def summary(matrix: Matrix, folder: Path | None) -> list[str]:
+    lines = [describe(matrix.environment), *filter(None, [CAVEATS.get(matrix.evidence)])]
+    if not matrix.complete:
+        lines.append("INCOMPLETE: some planned cells did not run.")
+    lines += totals(matrix)
+    found = sorted(findings(matrix.cells), key=lambda finding: finding.status == "unsupported")
+    for finding in found[:_FINDINGS_SHOWN]:
+        lines += _finding(finding)
+    if len(found) > _FINDINGS_SHOWN:
+        lines.append(f"  ... and {len(found) - _FINDINGS_SHOWN} more causes.")
+    if flaky := [cell.id for cell in matrix.cells if cell.flaky]:
+        lines.append(f"Flaky, since a failure did not recur in a fresh process: {_some(flaky)}")
+    if matrix.uncatalogued_ops:
+        lines.append(f"Not tested, since the catalogue lacks them: {_some(matrix.uncatalogued_ops)}")
+    if folder:
+        lines.append(f"Report: {folder / MATRIX_HTML} and {MATRIX_JSON}")
+    return [_printable(line) for line in lines]
+
+
+def _suite_total(suite: str, cells: Sequence[Cell]) -> str:
+    counts = ", ".join(f"{count:,} {status}" for status, count in count_statuses(cells).items())
+    falling_back = sum(cell.placement == "fallback" for cell in cells)
+    fallback = f"; {falling_back:,} ran partly on the CPU" if falling_back else ""
+    return f"{suite}: {_count(len(cells), 'cell')}: {counts}{fallback}"
+
+
+def _finding(finding: Finding) -> list[str]:
+    kinds = f" [{_some(finding.kinds, 2)}]" if any(finding.kinds) else ""
+    return [
+        f"  {finding.status} in {_count(len(finding.cell_ids), 'cell')}: {finding.cause}{kinds}",
+        f"      {_some(finding.cell_ids, 2)}",
+    ]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _some(names: Sequence[str], shown: int = 4) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
+def _printable(text: str) -> str:
+    """A driver's text must not move the cursor or start a line of its own."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

@@ -1,0 +1,101 @@
+"""The options of one run, checked."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import pytest
+
+from pytest_amdgpu import options
+from pytest_amdgpu.backends.registry import AUTO, backend_name
+from pytest_amdgpu.dtypes import TESTED, dtype_name
+from pytest_amdgpu.errors import SetupError, unknown_name
+from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES, default_families
+
+SUITES = ("ops",)
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str | None
+    device: int | None
+    any_vendor: bool
+    suites: tuple[str, ...]
+    names: tuple[str, ...]
+    dtypes: tuple[str, ...]
+    families: tuple[str, ...]
+    depth: str
+    timeout: float
+    report: Path
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    def read(name: str, parse: Callable[[str], _T], default: _T) -> _T:
+        text = options.value(config, name)
+        try:
+            if text is not None and not text.strip(", \n"):
+                raise SetupError("the value is empty. Give one, or leave the option out.")
+            return default if text is None else parse(text.strip())
+        except SetupError as error:
+            source = options.flag(name) if config.getoption(f"amd_{name}") is not None else f"ini key amd_{name}"
+            raise SetupError(f"{source}: {error}") from None
+
+    def path(name: str, text: str) -> Path:
+        from_ini = config.getoption(f"amd_{name}") is None and config.inipath
+        return (config.rootpath if from_ini else config.invocation_params.dir) / Path(text).expanduser()
+
+    suites = read("suite", lambda text: _choices("suite", text, SUITES), ())
+    depth = read("depth", lambda text: _choice("depth", text, DEPTHS), "standard")
+    return Settings(
+        backend=read("backend", backend_name, AUTO if suites else None),
+        device=read("device", _index, None),
+        any_vendor=_switch(config, "any_vendor"),
+        suites=suites,
+        names=read("ops", _items, ()),
+        dtypes=read("dtypes", lambda text: tuple(dtype_name(item, TESTED) for item in _items(text)), TESTED),
+        families=read("cases", lambda text: _choices("case family", text, FAMILIES), default_families(depth)),
+        depth=depth,
+        timeout=read("timeout", _seconds, 60.0),
+        report=read("report", lambda text: path("report", text), config.invocation_params.dir / "amd-report"),
+    )
+
+
+def _switch(config: pytest.Config, name: str) -> bool:
+    try:
+        return options.switch(config, name)
+    except (ValueError, TypeError) as error:
+        raise SetupError(f"ini key amd_{name}: {error}. Write true or false.") from None
+
+
+def _items(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
+
+
+def _choice(what: str, text: str, known: Sequence[str]) -> str:
+    if text.lower() not in known:
+        raise unknown_name(what, text, known)
+    return text.lower()
+
+
+def _choices(what: str, text: str, known: Sequence[str]) -> tuple[str, ...]:
+    chosen = {_choice(what, item, [*known, "all"]) for item in _items(text)}
+    return tuple(name for name in known if chosen & {name, "all"})
+
+
+def _index(text: str) -> int:
+    if not text.isdecimal():
+        raise SetupError(f"{text!r} is not a device index. Give a whole number, counted from 0.")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise SetupError(f"{text!r} is not a time limit. Give a number of seconds above 0.")
+    return seconds

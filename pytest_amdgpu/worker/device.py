@@ -1,0 +1,105 @@
+"""A device as the parent knows it: found and probed in a worker, never touched directly."""
+
+import platform
+import sys
+from collections.abc import Sequence
+
+import msgspec
+
+from pytest_amdgpu.backends import registry
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.matrix.document import Environment, Status
+from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case
+from pytest_amdgpu.worker.messages import Open, Opened
+from pytest_amdgpu.worker.supervisor import Supervisor
+from pytest_amdgpu.worker.worker import Worker
+
+_PROBES = "pytest_amdgpu.worker.probes"
+_COMPUTE_PROBES = ("elementwise", "reduction", "matmul")
+
+
+class Detection(msgspec.Struct, frozen=True):
+    """What probing found, in a form that other processes of the run can take over."""
+
+    request: Open
+    opened: Opened
+    health: dict[str, Status]
+
+    def environment(self) -> Environment:
+        info = self.opened.info
+        wsl = "microsoft" in platform.release().lower() and sys.platform == "linux"
+        return Environment(
+            backend=self.request.backend,
+            device_name=info.name,
+            torch=self.opened.torch,
+            device=self.opened.device,
+            vendor=info.vendor,
+            arch=info.arch,
+            driver=info.driver,
+            memory_bytes=info.memory_bytes,
+            os="WSL2" if wsl else platform.system(),
+            python=platform.python_version(),
+            versions=info.versions,
+        )
+
+
+class Device:
+    def __init__(self, detection: Detection, supervisor: Supervisor) -> None:
+        self.detection = detection
+        self.supervisor = supervisor
+        self._dtypes: dict[str, Outcome] = {}
+
+    @classmethod
+    def detect(cls, request: Open, timeout: float, preload: Sequence[str]) -> "Device":
+        """Opens and probes a device. A half-broken one is what we measure, so only a useless one is refused."""
+        registry.require_packages(request.backend)
+        supervisor = Supervisor(Worker(request, timeout, preload))
+        try:
+            opened = supervisor.start()
+            request.index = opened.info.index
+            _probe(supervisor, opened.info.name)
+        except BaseException:
+            supervisor.worker.close()
+            raise
+        return cls(Detection(request, opened, supervisor.health), supervisor)
+
+    @classmethod
+    def adopt(cls, detection: Detection, timeout: float, preload: Sequence[str]) -> "Device":
+        return cls(detection, Supervisor(Worker(detection.request, timeout, preload), detection.health))
+
+    @property
+    def backend(self) -> str:
+        return self.detection.request.backend
+
+    def dtype_outcome(self, dtype: str) -> Outcome:
+        """How a copy of a tensor of this dtype goes. Found out once."""
+        if dtype not in self._dtypes:
+            self._dtypes[dtype] = _outcome(self.supervisor, "plan_dtype", dtype=dtype)
+        return self._dtypes[dtype]
+
+    def fatal_dtype(self, dtype: str) -> Outcome | None:
+        """The outcome for all cells of a dtype, if merely having such a tensor kills or hangs the process."""
+        outcome = self.dtype_outcome(dtype)
+        if outcome.status not in ("crash", "timeout"):
+            return None
+        detail = f"Every {dtype} tensor does this, so the cell itself was not run. {outcome.detail}"
+        return msgspec.structs.replace(outcome, detail=detail)
+
+    def close(self) -> None:
+        self.supervisor.worker.close()
+
+
+def _outcome(supervisor: Supervisor, task: str, **parameters: str) -> Outcome:
+    return deciding_case(supervisor.run(f"{_PROBES}:{task}", parameters).outcomes) or Outcome(status="not_run")
+
+
+def _probe(supervisor: Supervisor, name: str) -> None:
+    fix = "Check that the driver and this build of torch support the card."
+    copy = _outcome(supervisor, "plan_probe", name="copy")
+    if copy.status != "pass":
+        raise SetupError(f"{name} is unusable: a copy to it and back failed. {fix}\n{copy.detail}")
+    supervisor.health["copy"] = "pass"
+    outcomes = {probe: _outcome(supervisor, "plan_probe", name=probe) for probe in _COMPUTE_PROBES}
+    if not any(outcome.status in ("pass", "mismatch") for outcome in outcomes.values()):
+        raise SetupError(f"{name} is unusable: every computation failed. {fix}\n{outcomes['elementwise'].detail}")
+    supervisor.health.update({probe: outcome.status or "not_run" for probe, outcome in outcomes.items()})
