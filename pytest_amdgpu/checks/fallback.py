@@ -1,7 +1,6 @@
 """Notices ops that ran on the CPU. No one signal sees them all, so this watches three."""
 
 import os
-import stat
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -9,12 +8,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import torch
+from torch._C._autograd import _disable_profiler_legacy, _enable_profiler_legacy
 from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
 
 from pytest_amdgpu.backends.protocol import Backend
 
 _GENERIC_FALLBACK = "aten::_to_cpu"
 _LOG_LIMIT = 1 << 20
+_stderr_is_ours = False
+
+
+def claim_stderr() -> None:
+    """Says that this process's stderr is a scratch file, which may be read back and emptied."""
+    global _stderr_is_ours
+    _stderr_is_ours = True
 
 
 @dataclass
@@ -77,12 +84,15 @@ def _python_warnings(messages: list[str]) -> Iterator[None]:
 @contextmanager
 def _native_output(messages: list[str]) -> Iterator[None]:
     """A direct torch.ops call warns on C-level stderr, which in a worker is a file that can be read back."""
+    if not _stderr_is_ours:
+        yield
+        return
     before = os.fstat(2)
     try:
         yield
     finally:
         size = os.fstat(2).st_size
-        if stat.S_ISREG(before.st_mode) and size > before.st_size:
+        if size > before.st_size:
             os.lseek(2, before.st_size, os.SEEK_SET)
             messages += os.read(2, size - before.st_size).decode(errors="replace").splitlines()
             if size > _LOG_LIMIT:
@@ -95,14 +105,14 @@ def _generic_fallbacks(ops: list[str]) -> Iterator[None]:
     """torch's generic fallback copies its arguments with `_to_cpu`, whether or not the backend warns."""
     # The legacy profiler starts in microseconds, where Kineto takes milliseconds and prints.
     config = ProfilerConfig(ProfilerState.CPU, False, False, False, False, False, _ExperimentalConfig())
-    torch.autograd._enable_profiler_legacy(config)
+    _enable_profiler_legacy(config)
     try:
         yield
     finally:
-        for events in torch.autograd._disable_profiler_legacy():
+        for events in _disable_profiler_legacy():
             stack: list[list[str]] = []
             for event in events:
-                kind = event.kind()
+                kind = str(event.kind())
                 if kind == "push":
                     name = event.name()
                     if name == _GENERIC_FALLBACK and stack and stack[-1]:

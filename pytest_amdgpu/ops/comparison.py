@@ -1,6 +1,7 @@
 """Compares the values of one case with a reference. All of it happens on the CPU."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -10,7 +11,8 @@ import torch
 from pytest_amdgpu.ops import tolerance, traits
 from pytest_amdgpu.ops.case import Case, leaves
 from pytest_amdgpu.ops.entry import Entry
-from pytest_amdgpu.ops.execution import CPU, Observation, observe
+from pytest_amdgpu.ops.execution import CPU, Jitter, Observation, observe
+from pytest_amdgpu.ops.rounding import RoundEveryOp, shortened
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,20 @@ class Reference:
         if dtype is None:
             return self._integer_difference(name, native, actual, exact)
         native, actual = native.double(), actual.double()
-        allowed = tolerance.exact_allowance(native, dtype) * (not traits.is_bit_exact(self.entry.name))
+        allowed = (tolerance.exact_allowance if exact else tolerance.surely_allowed)(native, dtype)
+        if traits.is_bit_exact(self.entry.name):
+            allowed = torch.zeros_like(allowed)
         wrong = ~_within(actual, native, allowed)
         expected = native
         if wrong.any() and not exact:
             expected, allowed, wrong = self._judge(name, dtype, native, actual, wrong)
         self._note_error(expected, actual)
         return describe_difference(expected, actual, allowed, wrong)
+
+    def is_near_cpu(self, name: str, other: torch.Tensor) -> bool:
+        """Loosely, since it only tells a sound reference from garbage."""
+        native, other = as_real(self.native.values[name]).double(), as_real(other).double()
+        return bool(_within(other, native, 0.05 * native.abs().nan_to_num(0, 0, 0).max()).all())
 
     def _judge(
         self, name: str, dtype: torch.dtype, native: torch.Tensor, actual: torch.Tensor, wrong: torch.Tensor
@@ -84,12 +93,14 @@ class Reference:
         wrong = wrong & ((native.isfinite() & representable.isfinite()) | _within(native, representable, 0))
         allowed, moved = base, torch.zeros_like(base)
         draws = self._jittered_runs(name, native, dtype)
-        for number in range(tolerance.MOST_DRAWS + 1):
+        for number in itertools.count():
             overflows = (actual == reference * torch.inf) & (reference.abs() + allowed > largest)
             wrong &= ~(_within(actual, reference, allowed) | overflows)
-            hopeless = number >= 3 and int(wrong.sum()) > max(8, wrong.numel() // 4)
+            hopeless = number >= 6 and int(wrong.sum()) > max(8, wrong.numel() // 4)
             if not wrong.any() or hopeless or (draw := next(draws, None)) is None:
                 break
+            if number % 2:  # where rounding alone makes an intermediate overflow, a correct device may give anything
+                wrong &= draw.isfinite() | ~reference.isfinite()
             moved = torch.maximum(moved, (draw - reference).abs().nan_to_num(0, 0, 0))
             allowed = base + tolerance.sensitivity_allowance(moved, dtype, terms)
         return reference, allowed, wrong
@@ -117,18 +128,22 @@ class Reference:
     def _jittered_runs(self, name: str, like: torch.Tensor, dtype: torch.dtype) -> Iterator[torch.Tensor]:
         dtype = tolerance.coarsest([dtype, self._input_dtype or dtype]) or dtype
         jitter = partial(tolerance.jittered, dtype=dtype, normwise=self._normwise, generator=self._generator)
-        for number in range(tolerance.MOST_DRAWS):
-            if number == len(self._draws):
+        for number in range(2 * tolerance.INPUT_DRAWS):
+            if number == len(self._draws) and number % 2 == 0:
                 self._draws.append(self._run_wide(jitter))
-            draw = self._draws[number].get(name)
-            if draw is not None and as_real(draw).shape == like.shape:
-                yield as_real(draw).double()
+            elif number == len(self._draws):
+                rounding = RoundEveryOp(dtype, partial(jitter, normwise=False))
+                self._draws.append(self._run_wide(partial(shortened, dtype=dtype), rounding))
+            yield _matching(self._draws[number].get(name), _matching(self._wide.get(name), like))
 
-    def _run_wide(self, jitter: partial[torch.Tensor] | None) -> dict[str, torch.Tensor]:
+    def _run_wide(self, jitter: Jitter | None, rounding: RoundEveryOp | None = None) -> dict[str, torch.Tensor]:
         torch.set_default_dtype(torch.float64)  # for ops that make floats from integers
         try:
             with contextlib.suppress(Exception):  # jitter can leave an op's domain
-                return observe(self.entry, self.case, CPU, wide=True, jitter=jitter, changed=self.native.changed).values
+                changed = self.native.changed
+                return observe(
+                    self.entry, self.case, CPU, wide=True, jitter=jitter, within=rounding, changed=changed
+                ).values
         finally:
             torch.set_default_dtype(torch.float32)
         return {}

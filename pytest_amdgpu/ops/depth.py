@@ -6,6 +6,8 @@ FAMILIES = (*BASE_FAMILIES, "layout", "forms", "types", "values", "shapes", "arg
 
 SAMPLES_READ = {"quick": 48, "standard": None, "full": None}
 """A few ops have over a thousand samples, and making them all would be most of a quick run."""
+LARGEST_SAMPLE = {"quick": 2**16, "standard": 2**17, "full": 2**23}
+"""In input elements."""
 SAMPLES_RUN = {"quick": 4, "standard": 48, "full": None}
 
 

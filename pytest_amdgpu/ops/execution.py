@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -101,12 +102,15 @@ def observe(
     wide: bool = False,
     jitter: Jitter | None = None,
     watch: Watch = contextlib.nullcontext,
+    within: AbstractContextManager[Any] | None = None,
     changed: set[str] | None = None,
 ) -> Observation:
-    """`watch` surrounds the phase under test alone. `changed` names the operands that the CPU changed."""
+    """`watch` surrounds the phase under test, `within` both phases. `changed` names what the CPU changed."""
+    if within:
+        watch = partial(_given, within)
     # Jitter would break the ties, and cross the steps, that an exact op has to get right.
     placed = place(case, device, wide, None if entry.listing.exact else jitter)
-    with contextlib.nullcontext() if case.backward else watch():
+    with contextlib.nullcontext() if case.backward and not within else watch():
         results = call(entry, case, placed)
     seen = Observation(dtypes={result.dtype for result in results if isinstance(result, torch.Tensor)})
     if case.backward:
@@ -117,6 +121,10 @@ def observe(
         _observe_outputs(entry, case, results, device, seen)
     _observe_operands(case, placed, seen, changed)
     return seen
+
+
+def _given(manager: AbstractContextManager[Any]) -> AbstractContextManager[Any]:
+    return manager
 
 
 def _to_host(value: Any) -> torch.Tensor:

@@ -69,8 +69,10 @@ def _randperm(new: Maker) -> Iterator[Case]:
 
 
 def _recurrent(kind: str, new: Maker) -> Iterator[Case]:
-    stacked = {"num_layers": 2, "bidirectional": True, "batch_first": True}
-    for width, options in ((5, {}), (33, {"bias": False}), *([] if "Cell" in kind else [(6, stacked)])):
+    variants: dict[int, dict[str, Any]] = {5: {}, 33: {"bias": False}}
+    if "Cell" not in kind:
+        variants[6] = {"num_layers": 2, "bidirectional": True, "batch_first": True}
+    for width, options in variants.items():
         layer = getattr(torch.nn, kind)(4, width, device="meta", **options)
         weights = [new(tuple(weight.shape), -0.5, 0.5) for weight in layer.parameters()]
         yield new.case(new((3, 4) if "Cell" in kind else (5, 3, 4), -1, 1), weights, kind, **options)

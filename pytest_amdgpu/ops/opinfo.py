@@ -37,6 +37,8 @@ def entries() -> Iterator[Entry]:
     for info in _OP_DB:
         name = f"{info.name}.{info.variant_test_name}" if info.variant_test_name else info.name
         forward = [dtype for dtype in TESTED if getattr(torch, dtype) in info.supported_dtypes("cpu")]
+        if traits.is_for_the_cpu_only(name):
+            forward = []
         differentiable = info.supported_backward_dtypes("cpu") if info.supports_autograd else ()
         yield Entry(
             name,
@@ -68,6 +70,8 @@ def _for_any_device(case: Case, name: str) -> Case:
     """Undoes what the samples assume because they were made for the CPU."""
     if "driver" in case.kwargs:  # the only least-squares driver that GPUs have
         case = replace(case, kwargs={**case.kwargs, "driver": "gels"})
+    if traits.converges_despite_randomness(name):  # subtracting M raises the rank, and then they no longer do
+        case = replace(case, kwargs={key: value for key, value in case.kwargs.items() if key != "M"})
     position = traits.HOST_ARGUMENTS.get(name)
     if position is not None and isinstance(operand := case.args[position], Operand):
         case = case.swap({operand: replace(operand, on_host=True)})

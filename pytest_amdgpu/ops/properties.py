@@ -32,7 +32,9 @@ def kept_values(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantiti
 def linalg_svd(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantities:
     u, s, vh = _wide(out)
     k = s.shape[-1]
-    return {"S": s, "U S Vh": u[..., :k] * s.unsqueeze(-2) @ vh[..., :k, :], "Uh U": u.mH @ u, "Vh V": vh @ vh.mH}
+    product = u[..., :k] * s.unsqueeze(-2) @ vh[..., :k, :]
+    # Detached, since torch gives the vectors beyond the first k no gradient.
+    return {"S": s, "U S Vh": product, "Uh U": (u.mH @ u).detach(), "Vh V": (vh @ vh.mH).detach()}
 
 
 def svd(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantities:

@@ -6,11 +6,13 @@ from typing import Any
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case, to_cell
 from pytest_amdgpu.ops.catalogue import catalogue
+from pytest_amdgpu.ops.depth import BASE_FAMILIES
 from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.supervisor import TaskResult
 
 _TASKS = "pytest_amdgpu.ops.tasks"
-_PARTNERS = ("bool", "int64", "int32", "uint8", "float16", "float32", "float64")
+PARTNERS = ("bool", "int64", "int32", "uint8", "float16", "float32", "float64")
 """The dtypes that the `types` family mixes in, where the device has them."""
 
 
@@ -32,19 +34,33 @@ def measure(key: CellKey, device: Device, settings: Settings) -> Cell:
     if fatal := device.fatal_dtype(key.dtype):
         return to_cell(key, [fatal], category=category)
     mixes = "types" in settings.families
-    parameters = {
+    parameters: dict[str, Any] = {
         "name": key.name,
         "dtype": key.dtype,
         "backward": key.phase == "backward",
         "depth": settings.depth,
         "families": settings.families,
-        "partners": [dtype for dtype in _PARTNERS if mixes and device.dtype_outcome(dtype).status == "pass"],
+        "partners": [dtype for dtype in PARTNERS if mixes and device.dtype_outcome(dtype).status == "pass"],
     }
-    result = device.supervisor.run(f"{_TASKS}:plan_cell", parameters)
+    result = _run_cell(device, parameters)
     deciding = deciding_case(result.outcomes)
     if deciding and deciding.status in FAILING and deciding.family:
         result.outcomes += _explain(deciding, device, parameters)
     return to_cell(key, result.outcomes, category=category, flaky=result.flaky)
+
+
+def _run_cell(device: Device, parameters: dict[str, Any]) -> TaskResult:
+    """torch's CPU kernels have crashes of their own. A family that meets one is taken out of `parameters`."""
+    result = device.supervisor.run(f"{_TASKS}:plan_cell", parameters)
+    family = result.unplannable
+    if not family:
+        return result
+    if family in BASE_FAMILIES:
+        return TaskResult([Outcome(status="not_applicable", detail="There is no reference: the CPU crashes or hangs.")])
+    parameters["families"] = [other for other in parameters["families"] if other != family]
+    result = _run_cell(device, parameters)
+    result.note(f"The {family} family was left out: the CPU's own kernel crashes or hangs on one of its cases.")
+    return result
 
 
 def _explain(case: Outcome, device: Device, parameters: dict[str, Any]) -> list[Outcome]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.precision import without_tf32
 from pytest_amdgpu.checks.tracing import OpRecorder
 from pytest_amdgpu.matrix.outcomes import Outcome
@@ -43,12 +42,13 @@ def plan_cell(context: Context, **cell: Any) -> Iterator[Step]:
         return
     torch.set_num_threads(1)  # the tensors are small, and the reference should not depend on the machine
     with without_tf32():
-        seeds = _seeds(entry, **cell)
+        context.planning(entry.source)
+        seeds = seeds_for(**cell)
         if not seeds.samples or not seeds.first_valid:
             detail = f"There is no reference: {seeds.rejection or 'it has no samples for the CPU'}"
             yield Step(partial(Outcome, status="not_applicable", detail=detail))
             return
-        yield from _steps(context.backend, seeds, cell["families"])
+        yield from _steps(context, seeds, cell["families"])
 
 
 def plan_explanation(context: Context, index: int, on_device: bool, **cell: Any) -> Iterator[Step]:
@@ -56,12 +56,12 @@ def plan_explanation(context: Context, index: int, on_device: bool, **cell: Any)
     entry = entries()[cell["name"]]
     torch.set_num_threads(1)
     with without_tf32():
-        _, _, case = next(itertools.islice(cases_for(_seeds(entry, **cell), cell["families"]), index, None))
+        _, _, case = next(itertools.islice(cases_for(seeds_for(**cell), cell["families"]), index, None))
         yield Step(partial(_explain, context, entry, case, on_device), advisory=True)
 
 
-def _seeds(entry: Entry, dtype: str, backward: bool, depth: str, partners: list[str], **_: Any) -> Seeds:
-    return Seeds(entry, getattr(torch, dtype), backward, depth, [getattr(torch, name) for name in partners])
+def seeds_for(name: str, dtype: str, backward: bool, depth: str, partners: list[str], **_: Any) -> Seeds:
+    return Seeds(entries()[name], getattr(torch, dtype), backward, depth, [getattr(torch, name) for name in partners])
 
 
 def _why_not(entry: Entry | None, name: str, dtype: str, **_: Any) -> str:
@@ -70,11 +70,12 @@ def _why_not(entry: Entry | None, name: str, dtype: str, **_: Any) -> str:
             "torchvision is not installed, or does not load." if "torchvision" in name else "This torch lacks the op."
         )
     if not entry.dtypes:
-        return "There is no reference: the CPU runs this op in none of the tested dtypes."
+        return "It does not run on both the CPU and GPUs in any of the tested dtypes."
     return f"There is no reference: in this torch the CPU lacks it in {dtype}."
 
 
-def _steps(backend: Backend, seeds: Seeds, families: list[str]) -> Iterator[Step]:
+def _steps(context: Context, seeds: Seeds, families: list[str]) -> Iterator[Step]:
+    backend = context.backend
     traced: Counter[tuple[str, str]] = Counter()
     distributions: Counter[tuple[str, bool]] = Counter()
 
@@ -89,7 +90,7 @@ def _steps(backend: Backend, seeds: Seeds, families: list[str]) -> Iterator[Step
         return trial.run(backend, check_distribution=affordable)
 
     to_trace = []
-    for family, kind, case in cases_for(seeds, families):
+    for family, kind, case in cases_for(seeds, families, context.planning):
         trial = Trial(seeds.entry, case)
         yield Step(partial(run, trial, family), family, kind, partial(prepare, trial))
         traced[family, kind] += 1
@@ -119,7 +120,7 @@ def _explain(context: Context, entry: Entry, case: Case, on_device: bool) -> Out
     if on_device:
         trial, again = _smallest_failure(context, trial)
         outcome = Outcome(status=None)
-        if again.status != "pass":
+        if again.status not in ("pass", None):
             outcome.detail, outcome.label = again.detail, trial.case.describe(entry.name)
     outcome.script = script.write(entry, trial.case, trial.mismatch, context.backend)
     return outcome

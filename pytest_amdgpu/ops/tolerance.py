@@ -4,7 +4,7 @@ For each element:
 
     allowed = relative * |reference|      a few roundings of the result itself
             + floor * scale               cancellation inside a kernel, as in 1 + erf(x)
-            + MARGIN * sensitivity        conditioning: how far the reference moves when its inputs are jittered
+            + MARGIN * sensitivity        conditioning: how far the reference moves when rounding errors are added
             + MARGIN * the CPU's error    what the same dtype costs torch's own kernel
             + summation                   another order of adding up n terms in float32
             + the smallest normal number  GPUs may flush denormals
@@ -23,7 +23,8 @@ EXACT_ULPS = 4
 """For ops that only move, select or compare. They get no other term."""
 NORMWISE = 8
 """Factorisations and solvers are stable in norm, not element by element, and GPUs use iterative ones."""
-MOST_DRAWS = 12
+INPUT_DRAWS = 8
+"""Runs with jittered inputs. They alternate with as many that jitter the result of every aten op instead."""
 _EPS32 = torch.finfo(torch.float32).eps
 _VANISHING = 1e-9
 
@@ -62,6 +63,11 @@ def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
 def exact_allowance(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     limits = torch.finfo(dtype)
     return EXACT_ULPS * limits.eps * expected.abs() + limits.tiny
+
+
+def surely_allowed(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """So near the CPU's own result that no reference is needed."""
+    return PRECISIONS[dtype].relative * expected.abs() + torch.finfo(dtype).tiny
 
 
 def truncation_allowance(expected: torch.Tensor) -> torch.Tensor:

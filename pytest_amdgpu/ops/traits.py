@@ -93,7 +93,7 @@ needs_structured_input = named(
 """Their inputs must be sorted, or agree with one another, and the CPU does not check. Anything else is undefined."""
 
 counts_with_its_values = named(
-    r"bincount|one_hot|repeat_interleave|unravel_index|special\.\w*polynomial\w*|linalg\.matrix_power|poisson"
+    r"bincount|one_hot|repeat_interleave|unravel_index|special\.\w*polynomial\w*|linalg\.matrix_power|tensor_split"
 )
 """A value sets a size or a number of iterations, so a huge one would exhaust memory or time."""
 
@@ -105,6 +105,16 @@ casts_to_integer = named(r"byte|char|short|int|long")
 
 multiplies_along = named(r"(masked\.)?(cum)?prod|(index|scatter)_reduce\.prod|linalg\.vander")
 """A long product overflows, in a way that depends on the order, unless its factors are near one."""
+
+trusts_its_shapes = named(
+    r".*scaled_dot_product.*|_?native_batch_norm\w*|_batch_norm_with_update|_softmax_backward_data|lu_unpack|\w*\.?l\w+_solve"
+)
+"""The CPU does not check that their operands' shapes agree, so trying shapes out would read out of bounds."""
+
+fails_on_empty = named(r"pdist|multi_margin_loss")
+"""The CPU's own kernel crashes, or returns uninitialised memory."""
+
+is_for_the_cpu_only = named(r".*_for_cpu")
 
 HOST_ARGUMENTS = {"tensor_split": 1}
 """Positions of tensors that torch wants on the CPU whatever the device."""

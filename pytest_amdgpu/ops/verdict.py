@@ -66,6 +66,9 @@ class Trial:
             outcome = raised(backend, error)
         else:
             self.mismatch = self._compare(actual, reference)
+            if self.mismatch and self.mismatch.check == "value" and not self._reference_holds(reference):
+                self.mismatch = None
+                return Outcome(status=None)
             if self.is_random and check_distribution and not self.mismatch:
                 self.mismatch = self._compare_distributions(backend.device, reference)
             errors = {"max_abs_error": reference.max_abs_error, "max_rel_error": reference.max_rel_error}
@@ -96,6 +99,20 @@ class Trial:
             if not identical(value, found_value := actual.untouched.get(name, value)):
                 return _touched(name, value, found_value)
         return None
+
+    def _reference_holds(self, reference: Reference) -> bool:
+        """Whether the CPU gives the same again, from plain copies. If not, the fault is the CPU's own."""
+        views = [] if traits.reads_storage(self.entry.name) else [x for x in self.case.operands if x.views]
+        plain = self.case.swap({x: x.holding(x.value) for x in views})
+        if self.case.form == "write_through" or self.mismatch is None:
+            return True
+        name = self.mismatch.quantity
+        try:
+            again = observe(self.entry, plain, CPU, changed=self._expected.changed).values[name]
+        except Exception:
+            return True
+        first = self._expected.values[name]
+        return first.shape != again.shape or identical(first, again) or reference.is_near_cpu(name, again)
 
     def _is_judged(self, name: str) -> bool:
         # What `out=` or an in-place form receives is the output, which has been judged in its lawful form.

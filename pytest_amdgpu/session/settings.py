@@ -47,7 +47,7 @@ def read_settings(config: pytest.Config) -> Settings:
         from_ini = config.getoption(f"amd_{name}") is None and config.inipath
         return (config.rootpath if from_ini else config.invocation_params.dir) / Path(text).expanduser()
 
-    suites = read("suite", lambda text: _choices("suite", text, SUITES), ())
+    suites: tuple[str, ...] = read("suite", lambda text: _choices("suite", text, SUITES), ())
     depth = read("depth", lambda text: _choice("depth", text, DEPTHS), "standard")
     return Settings(
         backend=read("backend", backend_name, AUTO if suites else None),

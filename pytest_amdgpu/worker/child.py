@@ -108,8 +108,10 @@ def _be_template(channel: Channel) -> None:
 def _serve(channel: Channel, threads: int, forked: bool) -> NoReturn:
     import torch
 
+    from pytest_amdgpu.checks.fallback import claim_stderr
     from pytest_amdgpu.worker.jobs import run_job
 
+    claim_stderr()
     channel.send(m.Started(os.getpid(), forked))
     request = channel.receive()
     assert isinstance(request, m.Open)

@@ -22,13 +22,15 @@ def run_job(backend: Backend, job: m.Job, send: Send) -> None:
         detail = f"A fault in pytest-amdgpu itself stopped this cell. Please report it.\n{traceback.format_exc()}"
         send(m.Finished(Outcome(status="not_run", detail=detail)))
         lost = None
-    if lost is None and (found := symptom(backend, job.health)):
-        lost = m.Lost(found, None)
+    if lost is None:
+        send(m.Planning(""))
+        if found := symptom(backend, job.health):
+            lost = m.Lost(found, None)
     send(lost or m.Done())
 
 
 def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
-    context = Context(backend, alive=lambda: send(m.Alive()))
+    context = Context(backend, alive=lambda: send(m.Alive()), planning=lambda family: send(m.Planning(family)))
     failures = 0
     for index, step in enumerate(pkgutil.resolve_name(job.task)(context, **job.parameters)):
         if index < job.start or (step.family, step.kind) in job.skipped_kinds:

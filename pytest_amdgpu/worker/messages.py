@@ -54,6 +54,12 @@ class Refused(Message):
     reason: str
 
 
+class Planning(Message):
+    """From here on, what happens between steps is the planning of this family; "" once planning is over."""
+
+    family: str
+
+
 class Preparing(Message):
     """Work that is not the device's to answer for has begun, such as the CPU's reference."""
 
@@ -97,4 +103,4 @@ class Garbled(Message):
 
 
 Request = Open | Job | Fork
-Event = Started | Opened | Refused | Preparing | Running | Alive | Finished | Lost | Done | Died | Garbled
+Event = Started | Opened | Refused | Planning | Preparing | Running | Alive | Finished | Lost | Done | Died | Garbled

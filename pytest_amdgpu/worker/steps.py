@@ -14,6 +14,8 @@ class Context:
     backend: Backend
     alive: Callable[[], None] = lambda: None
     """Long steps call this as they make progress."""
+    planning: Callable[[str], None] = lambda family: None
+    """Names the family that is being planned, in case trying its cases on the CPU kills the process."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ _CHECK_HEALTH = "pytest_amdgpu.worker.probes:plan_nothing"
 class TaskResult:
     outcomes: list[Outcome] = field(default_factory=list)
     flaky: bool = False
+    unplannable: str = ""
+    """A family whose planning, which is the CPU's work alone, ends the process."""
 
     def note(self, text: str) -> None:
         self.outcomes.append(Outcome(status=None, notes=[text]))
@@ -101,6 +103,9 @@ class Supervisor:
     def _record(self, incident: Incident, job: m.Job, result: TaskResult) -> bool:
         """Adds an incident to the result, and moves the job past it. Returns whether to go on."""
         step = incident.step
+        if isinstance(step, m.Planning):
+            result.unplannable = step.family
+            return False
         if isinstance(step, m.Preparing):
             result.note(f"Step {step.index} was left out: outside the device's own work, the process {incident.what}.")
             job.start = step.index + 1

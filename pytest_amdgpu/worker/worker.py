@@ -22,7 +22,7 @@ class Incident:
     kind: Literal["crash", "timeout", "lost"]
     what: str
     log: str
-    step: m.Running | m.Preparing | None
+    step: m.Running | m.Preparing | m.Planning | None
     outcome: Outcome | None = None
     """For a lost device, what the step itself reported."""
 
@@ -87,7 +87,8 @@ class Worker:
         """Runs a job until it ends or the worker does. `patience` multiplies the time limit."""
         assert self._process
         attempt = Attempt()
-        step: m.Running | m.Preparing | None = None
+        step: m.Running | m.Preparing | m.Planning | None = None
+        between_steps: m.Planning | None = None
         self._process.clear_log()
         self._process.send(job)
         while True:
@@ -101,7 +102,9 @@ class Worker:
                 step = event
             elif isinstance(event, m.Finished):
                 attempt.outcomes += [event.outcome] if event.outcome else []
-                step = None
+                step = between_steps
+            elif isinstance(event, m.Planning):
+                step = between_steps = event if event.family else None
             elif not isinstance(event, m.Alive):
                 break
         log = self._process.log_tail()

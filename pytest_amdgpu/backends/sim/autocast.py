@@ -18,7 +18,7 @@ _IN_FLOAT32 = """
     mse_loss nll_loss nll_loss2d pow.Tensor_Scalar pow.Tensor_Tensor prod reciprocal renorm rsqrt sinh smooth_l1_loss
     softmax.int softplus sum sum.dim_IntList tan
 """
-_AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
+_AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("AutocastPrivateUse1"))
 
 
 def register(aten: torch.library.Library, every_op: torch.library.Library, device_type: str) -> None:

@@ -19,8 +19,8 @@ hooks: list[Hook] = []
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
 _VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex")
-# Their generic forms only call a kernel that each backend must supply, or are slow decompositions.
-_FUSED = ("convolution", "convolution_backward")
+# Their generic forms only call a kernel that each backend must supply, or refuse unknown devices.
+_GENERIC = (aten.convolution.default, aten.convolution_backward.default, aten.mode.values)
 # As on a real GPU, only these take CPU tensors, other than scalars, beside device tensors.
 _TAKE_CPU_TENSORS = ("index", "_index_put_impl_", "_ctc_loss", "_ctc_loss_backward")
 
@@ -34,7 +34,7 @@ def register(library: torch.library.Library) -> None:
     for name in _VIEWS:
         view = getattr(aten, name).default
         library.impl(view, partial(view.redispatch, CPU_KEYS), "PrivateUse1")
-    for op in {*ops_with_cpu_kernels("aten"), *(getattr(aten, name).default for name in _FUSED)}:
+    for op in {*ops_with_cpu_kernels("aten"), *_GENERIC}:
         library.impl(op, Kernel(op), "PrivateUse1")
     for op, function in recurrent.KERNELS.items():
         library.impl(op, Kernel(op, function), "PrivateUse1")

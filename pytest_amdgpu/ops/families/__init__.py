@@ -19,12 +19,15 @@ _DERIVED: dict[str, Callable[[Seeds], Cases]] = {
 }
 
 
-def cases_for(seeds: Seeds, families: Sequence[str]) -> Iterator[tuple[str, str, Case]]:
+def cases_for(
+    seeds: Seeds, families: Sequence[str], starting: Callable[[str], None] = lambda family: None
+) -> Iterator[tuple[str, str, Case]]:
     """Each case with its family and kind, in the same order every time."""
     if seeds.entry.source in families:
         for sample in most_varied(seeds.samples, SAMPLES_RUN[seeds.depth]):
             yield seeds.entry.source, "", sample
     for family, derive in _DERIVED.items():
         if family in families:
+            starting(family)
             for kind, case in derive(seeds):
                 yield family, kind, case

@@ -7,7 +7,7 @@ import torch
 
 from pytest_amdgpu.ops import traits
 from pytest_amdgpu.ops.case import Case, Operand
-from pytest_amdgpu.ops.execution import CPU, call, place
+from pytest_amdgpu.ops.execution import CPU, call, identical, place
 from pytest_amdgpu.ops.families import layout
 from pytest_amdgpu.ops.families.seeds import Cases, Seeds
 
@@ -79,7 +79,7 @@ def _writes_in_place(seeds: Seeds, case: Case) -> bool:
         tensor, around, before = placed.tensors[operand], placed.bases[operand].clone(), operand.base.clone()
         operand.view_of(around).zero_()
         operand.view_of(before).zero_()
-        if tensor.stride() != operand.value.stride() or not torch.equal(around, before):
+        if tensor.stride() != operand.value.stride() or not identical(around, before):
             return False
     return True
 

@@ -15,7 +15,7 @@ _MOST_OPERANDS = 5
 def _inside(operand: Operand, shape: list[int], view: View) -> Operand:
     """The operand as a view of a larger base. The rest holds other values, which are still valid as indices."""
     value = operand.value
-    if value.is_floating_point():
+    if value.is_floating_point() or value.is_complex():
         base = (torch.arange(torch.Size(shape).numel()) % 5 + 2.5).to(value.dtype).reshape(shape)
     else:
         flat = value.reshape(-1).flip(0)

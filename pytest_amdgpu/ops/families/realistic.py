@@ -60,6 +60,9 @@ def _attention(new: Maker, name: str) -> Iterator[Case]:
         operands = [new((batch, heads, length, width), -1, 1) for length in (queries, keys, keys)]
         yield new.case(*operands, is_causal=queries == keys)
         yield from (new.case(*operands, mask) for mask in new.masks(batch, heads, queries, keys))
+    for length in (1, 32, 33, 64, 65, 1025):
+        yield new.case(*(new((1, 2, n, 8), -1, 1) for n in (min(length, 70), length, length)), is_causal=length < 70)
+    yield new.case(*(new((1, 1, n, 2), -1, 1) for n in (2**16 + 1, 2, 2)))
     for keys in (2**16 + 1, 2**19 + 3) if new.dtype == torch.float32 else (2**16 + 1,):  # decoding with a long cache
         yield new.case(*(new((1, 1, length, 2), -1, 1) for length in (1, keys, keys)))
 

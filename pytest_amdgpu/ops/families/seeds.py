@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pytest_amdgpu.ops.case import Case, Operand, leaves
-from pytest_amdgpu.ops.depth import SAMPLES_READ
+from pytest_amdgpu.ops.depth import LARGEST_SAMPLE, SAMPLES_READ
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, call, place
 
@@ -26,7 +26,9 @@ class Seeds:
         self.name, self.category, self.exact = entry.name, entry.listing.category, entry.listing.exact
         self.rejection = ""
         try:
-            self.samples = entry.samples(dtype, backward, SAMPLES_READ[depth])
+            samples = entry.samples(dtype, backward, SAMPLES_READ[depth])
+            ours = entry.source != "opinfo"
+            self.samples = [sample for sample in samples if ours or sample.size <= LARGEST_SAMPLE[depth]] or samples[:1]
         except Exception as error:
             self.samples, self.rejection = [], f"its samples can't be made on the CPU ({error})"
 

@@ -19,14 +19,24 @@ _LONG = (2**16 + 1, 2**19 + 3)
 _LONGEST = 2**21 + 5
 _MOST_ELEMENTS = {"quick": 2**17, "standard": 2**21 + 2**19, "full": 2**23}
 """In and out together. In float64, with gradients and intermediates, that stays well under 256 MiB."""
+_THIN = 24
+"""Elements for each unit of length. Beyond that a case is slow for its width, not its length."""
 _MOST_GROUPS = 5
-_QUADRATIC = traits.named(r".*attention.*|[cp]dist|combinations|isin|mode|cov|corrcoef|multi_margin_loss|nn\.\w+")
+_NOT_RESIZED = (traits.needs_structured_input, traits.counts_with_its_values, traits.trusts_its_shapes)
+_QUADRATIC = traits.named(
+    r".*attention.*|[cp]dist|combinations|isin|mode|cov|corrcoef|multi_margin_loss|nn\.[A-Z]\w+|addbmm|bilinear|norm\.nuc"
+)
 """Their work or their intermediates grow faster than their inputs and results."""
+
+
+_COSTLY = traits.named(r"masked\.\w+|(arg|m)?sort|(nan)?quantile|topk|(nan)?median|logcumsumexp|\w+\.with_dtype")
+"""Slow on the CPU, or built from other ops that are taken to the full length."""
 
 
 def cases(seeds: Seeds) -> Cases:
     yield from _every_dim(seeds)
-    if traits.needs_structured_input(seeds.name) or traits.counts_with_its_values(seeds.name):
+    yield from realistic.cases(seeds)
+    if any(trait(seeds.name) for trait in _NOT_RESIZED):
         return
     for number, seed in enumerate(seeds.take(2 if seeds.category in _SWITCHING or _joins(seeds) else 1)):
         resizer = Resizer(seeds, seed)
@@ -36,7 +46,6 @@ def cases(seeds: Seeds) -> Cases:
             yield from _lengths(seeds, resizer, groups, long=number == 0 or seeds.depth == "full")
         if number == 0 and seeds.category != "linalg":
             yield from _other_ranks(seeds, resizer)
-    yield from realistic.cases(seeds)
 
 
 def _joins(seeds: Seeds) -> bool:
@@ -62,7 +71,8 @@ def _every_dim(seeds: Seeds) -> Cases:
 def _degenerate(seeds: Seeds, resizer: Resizer, groups: list[Group]) -> Cases:
     for group in groups:
         # A GPU's libraries take an empty batch, but not empty channels or an empty image.
-        if seeds.category not in ("convolution", "normalisation", "attention", "recurrent") or (0, 0) in group:
+        only_batch = seeds.category in ("convolution", "normalisation", "attention", "recurrent")
+        if (not only_batch or (0, 0) in group) and not traits.fails_on_empty(seeds.name):
             yield "empty", resizer.build({group: 0})
         if seeds.category != "linalg":
             yield "length 1", resizer.build({group: 1})
@@ -81,15 +91,19 @@ def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) ->
             # Kernels choose by size in the same way for every dtype, so most ops go this far in float32 only.
             thorough = seeds.dtype == torch.float32 or seeds.depth == "full"
             if switching:
-                lengths += _LONG if thorough or seeds.category == "matmul" else _LONG[:1]
-            elif number == len(groups) - 1:
+                cheap = not _COSTLY(seeds.name) and not (seeds.category == "convolution" and number > 2)
+                furthest = (thorough and cheap) or (seeds.category == "matmul" and not seeds.backward)
+                lengths += _LONG[1:] if furthest else _LONG[:1]
+            elif number == len(groups) - 1 and (thorough or not seeds.backward):
                 lengths += _LONG[:1]
             if seeds.depth == "full":
                 lengths += [*_LONG, _LONGEST]
+        if seeds.category == "recurrent":  # a step at a time
+            lengths = list(_SHORT[1:4:2])
         probes = [resizer.result_elements({**thin, group: length}) for length in (16, 32)]
         for length in sorted(set(lengths)):
             size = resizer.elements({**thin, group: length}) + _extrapolate(probes, length)
-            if size <= _MOST_ELEMENTS[seeds.depth]:
+            if size <= min(_MOST_ELEMENTS[seeds.depth], max(length * _THIN, 2**16)):
                 build = partial(_at_length, resizer, thin, group, length % 4 // 2 + number)
                 yield "long" if length > 2**15 else "lengths", replace(build(length), resize=Resize(length, build))
         if seeds.dtype == torch.bool and seeds.category == "reduction":  # random data would decide early

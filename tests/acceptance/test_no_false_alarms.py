@@ -1,0 +1,23 @@
+"""Correct devices, at standard depth, and planted faults."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("dtypes", ["float32", "float16,bool"])
+def test_no_cell_fails_on_a_device_that_differs_as_a_correct_gpu_may(run_pytest, read_matrix, monkeypatch, dtypes):
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests/rigs/lawful_gpu"))
+    result = run_pytest("--amd-backend=lawful_gpu:sim", "--amd-suite=ops", f"--amd-dtypes={dtypes}", "-q")
+    cells = read_matrix()["cells"]
+    assert [cell["id"] for cell in cells if cell["status"] not in ("pass", "unsupported", "not_applicable")] == []
+    assert result.ret == 0
+    assert sum(cell["metrics"].get("max_abs_error", 0) > 0 for cell in cells) > 400
+
+
+def test_the_mutation_benchmark_meets_its_target():
+    subprocess.run([sys.executable, "-m", "benchmarks.mutations"], cwd=CHECKOUT, check=True)

@@ -1,0 +1,26 @@
+import json
+
+import pytest
+
+
+@pytest.fixture
+def run_pytest(pytester, monkeypatch):
+    """Runs pytest in a process of its own, in an empty folder, perhaps with faults planted in `sim`."""
+
+    def run(*args, faults=""):
+        monkeypatch.setenv("PYTEST_AMDGPU_SIM_FAULTS", faults)
+        monkeypatch.setenv("COLUMNS", "300")
+        monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+        return pytester.runpytest_subprocess("-p", "no:cacheprovider", *args)
+
+    return run
+
+
+@pytest.fixture
+def read_matrix(pytester):
+    def read(folder="amd-report"):
+        matrix = json.loads((pytester.path / folder / "matrix.json").read_text(encoding="utf-8"))
+        matrix["by_id"] = {cell["id"]: cell for cell in matrix["cells"]}
+        return matrix
+
+    return read

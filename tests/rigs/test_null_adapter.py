@@ -1,0 +1,81 @@
+"""The real torch-directml plugin. Its routing is real here, and its values are not."""
+
+import importlib.util
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+DIRECTML = "--amd-backend=directml"
+USES_THE_DEVICE = (
+    "def test_copy(dml_device):\n    import torch\n    assert torch.ones(2).to(dml_device).cpu().tolist() == [1, 1]"
+)
+
+
+@pytest.fixture(scope="session")
+def libraries(require, tmp_path_factory):
+    require(importlib.util.find_spec("torch_directml"), "torch-directml")
+    require(shutil.which("gcc") and Path("/usr/include/directx").exists(), "gcc and directx-headers-dev")
+    folder = tmp_path_factory.mktemp("null")
+    subprocess.run([Path(__file__).parent / "null_adapter/build.sh", folder], check=True)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def null_adapter(libraries, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(libraries))
+
+
+def test_the_whole_float32_suite_finishes_and_finds_fallbacks_and_aborts(run_pytest, read_matrix):
+    result = run_pytest(DIRECTML, "--amd-suite=ops", "--amd-dtypes=float32", "--amd-depth=quick", "-n2", "-q")
+    matrix = read_matrix()
+    assert (result.ret, matrix["complete"], matrix["evidence"], matrix["uncatalogued_ops"]) == (1, True, "software", [])
+    forward = {cell["name"]: cell for cell in matrix["cells"] if cell["phase"] == "forward"}
+    assert 225 <= sum(cell["placement"] == "fallback" for cell in forward.values()) <= 275
+    assert forward["lgamma"]["fallback_ops"] == ["aten::lgamma.out"]
+    assert forward["lgamma"]["status"] == "pass"
+    assert "aten::lerp.Scalar_out" in forward["lerp"]["fallback_ops"]
+    assert {forward[name]["placement"] for name in ("add", "mm", "nn.functional.conv2d")} == {"device"}
+    aborting = {name for name, cell in forward.items() if "unsupported data type" in cell["detail"]}
+    assert {"fft.fft", "stft", "polar", "linalg.eig", "bfloat16"} <= aborting
+    assert 27 <= len(aborting) <= 30
+    assert {forward[name]["status"] for name in aborting} == {"crash"}
+    assert forward["nn.LSTM"]["status"] == forward["nn.functional.conv3d"]["status"] == "unsupported"
+
+
+def test_every_family_runs_and_bfloat16_is_one_finding(run_pytest, read_matrix):
+    result = run_pytest(DIRECTML, "--amd-suite=ops", "--amd-dtypes=bf16,fp32", "--amd-ops=lgamma,mul,cat,view")
+    result.stdout.fnmatch_lines(["*crash in 8 cells: *SIGABRT: Invalid or unsupported data type BFloat16"])
+    cells = read_matrix()["by_id"]
+    assert "Wrong dtype" in {problem["cause"] for problem in cells["ops/mul/float32/forward"]["problems"]}
+    assert "inference_mode" in {problem["kind"] for problem in cells["ops/view/float32/forward"]["problems"]}
+
+
+def test_of_several_adapters_amds_discrete_one_is_chosen(pytester, run_pytest, monkeypatch):
+    monkeypatch.setenv("NULL_ADAPTERS", "intel,software,amd-integrated,nvidia,amd")
+    pytester.makepyfile(USES_THE_DEVICE)
+    result = run_pytest(DIRECTML)
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["amdgpu: directml on Null AMD Radeon (privateuseone:3*", "amdgpu: Not AMD hardware*"])
+    run_pytest().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(
+    ("adapters", "message"),
+    [
+        ("none", "lists no adapter"),
+        ("software", "lists no adapter"),
+        ("intel,nvidia", "--amd-any-vendor"),
+        ("", "needs Windows or WSL2"),
+    ],
+)
+def test_without_an_amd_adapter_it_exits_4_or_skips(pytester, run_pytest, monkeypatch, adapters, message):
+    monkeypatch.setenv("NULL_ADAPTERS", adapters)
+    if not adapters:
+        monkeypatch.delenv("LD_LIBRARY_PATH")
+    pytester.makepyfile(USES_THE_DEVICE)
+    result = run_pytest(DIRECTML)
+    assert result.ret == 4
+    assert message in result.stderr.str()
+    run_pytest().assert_outcomes(skipped=1)

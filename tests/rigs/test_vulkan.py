@@ -1,0 +1,34 @@
+import importlib.util
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def vulkan(require):
+    require(importlib.util.find_spec("torchvulkan"), "torchvulkan and mesa-vulkan-drivers")
+
+
+def test_a_software_device_is_refused_unless_asked_for(run_pytest):
+    result = run_pytest("--amd-backend=vulkan")
+    assert result.ret == 4
+    result.stderr.fnmatch_lines(["*found 0: llvmpipe*(software)*--amd-any-vendor*"])
+
+
+def test_a_sample_of_ops_passes_in_every_family(run_pytest, read_matrix):
+    ops = "add,mul,cat,sort,gather,nn.functional.gelu,nn.functional.dropout,linalg.eigh"
+    result = run_pytest(
+        "--amd-backend=vulkan", "--amd-any-vendor", "--amd-suite=ops", f"--amd-ops={ops}", "--amd-dtypes=fp32,fp16"
+    )
+    matrix = read_matrix()
+    assert (result.ret, matrix["evidence"]) == (0, "software")
+    assert {cell["status"] for cell in matrix["cells"]} == {"pass"}
+
+
+def test_its_known_faults_are_found(run_pytest, read_matrix):
+    args = ("--amd-backend=vulkan", "--amd-any-vendor", "--amd-suite=ops", "--amd-cases=opinfo,values", "-k", "forward")
+    run_pytest(*args, "--amd-ops=tanh,atan2", "--amd-dtypes=fp32")
+    cells = read_matrix()["cells"]
+    assert {(cell["name"], problem["kind"]) for cell in cells for problem in cell["problems"]} >= {
+        ("tanh", "tiny"),
+        ("atan2", "zeros"),
+    }

@@ -1,0 +1,126 @@
+"""Windows Python, with the real torch-directml and DirectML.dll, under Wine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+WINE = Path(__file__).parent / "wine/wine.sh"
+RIG = Path(os.environ.get("WINE_RIG", "/var/tmp/pytest-amdgpu-wine"))
+DIRECTML = ("--amd-backend=directml", "--amd-any-vendor")
+OPS = ("--amd-suite=ops", "--amd-dtypes=float32")
+
+
+class Windows:
+    """A folder on drive Z:, in which Python runs with this checkout's package installed."""
+
+    def __init__(self, name, site):
+        self.name, self.site = name, site
+        self.path = RIG / "root/job" / name
+        self.path.mkdir()
+
+    def python(self, *args, **variables):
+        clean = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
+        environment = {**clean, "PYTHONPATH": rf"Z:\job\{self.site};Z:\job\{self.name}", **variables}
+        command = [WINE, "python", RIG, *args]
+        done = subprocess.run(command, env=environment, input=b"", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        output = done.stdout.decode("gbk" if "WINE_RIG_LOCALE" in variables else "cp1252", errors="replace")
+        print(output)
+        return done.returncode, output
+
+    def pytest(self, *args, report="report", **variables):
+        fixed = ("-p", "no:cacheprovider", f"--rootdir={self.name}", f"--amd-report={self.name}/{report}")
+        return self.python("-m", "pytest", *fixed, *args, **variables)
+
+    def cells(self, report="report"):
+        matrix = json.loads((self.path / report / "matrix.json").read_text(encoding="utf-8"))
+        assert (matrix["complete"], matrix["evidence"], matrix["environment"]["os"]) == (True, "software", "Windows")
+        return {cell["id"].removeprefix("ops/"): cell for cell in matrix["cells"]}
+
+
+@pytest.fixture(scope="session")
+def site(require, tmp_path_factory):
+    require((RIG / "root/stamps/compiled").exists(), f"the Wine rig in {RIG}")
+    checkout, copy = Path(__file__).parents[2], tmp_path_factory.mktemp("source") / "copy"
+    shutil.copytree(checkout, copy, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
+    folder = RIG / "root/job" / f"site-{uuid.uuid4().hex}"
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, copy], check=True)
+    yield folder.name
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def windows(site):
+    machine = Windows(f"test-{uuid.uuid4().hex}", site)
+    yield machine
+    shutil.rmtree(machine.path)
+
+
+def problems(cell):
+    return {(problem["kind"], problem["status"]): problem["cause"] for problem in cell["problems"]}
+
+
+def test_general_cases_find_directmls_reported_faults(windows):
+    ops = "--amd-ops=mul,cat,nn.functional.linear,lgamma,polar"
+    code, _ = windows.pytest(*DIRECTML, *OPS, ops, "-k", "forward")
+    cells = {name.partition("/")[0]: cell for name, cell in windows.cells().items()}
+    assert code == 1
+    assert any(
+        problem["cause"] == "Wrong dtype" and problem["family"] == "types" for problem in cells["mul"]["problems"]
+    )
+    assert ("empty", "error") in problems(cells["cat"])
+    assert "version_counter" in problems(cells["nn.functional.linear"])["inference_mode", "error"]
+    assert cells["lgamma"]["fallback_ops"] == ["aten::lgamma.out"]
+    assert "exit code 3 (abort): Invalid or unsupported data type ComplexFloat" in cells["polar"]["detail"]
+
+    code, output = windows.python(f"{windows.name}/report/repro/ops-mul-float32-forward.py")
+    assert code == 1
+    assert "AssertionError" in output
+
+
+def test_chinese_windows_gets_the_real_message_and_its_report(windows):
+    args = (*DIRECTML, *OPS, "--amd-ops=cat", "--amd-cases=shapes", "-k", "forward")
+    code, _ = windows.pytest(*args, report="测试 报告", WINE_RIG_LOCALE="zh_CN")
+    assert code == 1
+    causes = " ".join(problems(windows.cells("测试 报告")["cat/float32/forward"]).values())
+    assert "参数" in causes
+    assert "codec" not in causes
+    assert (windows.path / "测试 报告/matrix.html").exists()
+
+
+def test_exit_codes_and_the_fixture(windows):
+    (windows.path / "test_mine.py").write_text(
+        "import torch\ndef test_it(dml_device):\n    x = torch.eye(3).to(dml_device)\n"
+        "    assert (x @ x).cpu().sum() == 3"
+    )
+    code, output = windows.pytest("--amd-backend=directml", windows.name)
+    assert code == 4
+    assert "(NVIDIA)" in output
+    radeon = "VideoPciVendorID=0x1002,VideoPciDeviceID=0x73bf"
+    code, output = windows.pytest("--amd-backend=directml", windows.name, WINE_D3D_CONFIG=radeon)
+    assert code == 0
+    assert "Not AMD hardware" in output
+
+
+def test_an_access_violation_and_a_hang_cost_their_own_cells(windows):
+    (windows.path / "broken.py").write_text(
+        "import dataclasses, faulthandler, sys, torch\n"
+        "from pytest_amdgpu.ops.entries import entries\n"
+        "def on_device(fault, op):\n"
+        "    def call(x):\n"
+        "        if sys._getframe(3).f_code.co_name == 'run': fault()\n"
+        "        return op(x)\n"
+        "    return call\n"
+        "for name, fault in (('cos', faulthandler._read_null), ('sin', lambda: sum(range(1 << 62)))):\n"
+        "    entries()[name] = dataclasses.replace(entries()[name], function=on_device(fault, getattr(torch, name)))\n"
+    )
+    args = ("--amd-backend=broken:cpu", *OPS, "--amd-ops=cos,sin,tan", "--amd-depth=quick", "--amd-timeout=2")
+    windows.pytest(*args, "-k", "forward")
+    cells = windows.cells()
+    assert [cell["status"] for cell in cells.values()] == ["crash", "timeout", "pass"]
+    assert "0xC0000005 (STATUS_ACCESS_VIOLATION)" in cells["cos/float32/forward"]["detail"]

@@ -1,0 +1,103 @@
+import types
+
+import pytest
+import torch
+
+from pytest_amdgpu.backends import registry
+from pytest_amdgpu.backends.protocol import DeviceInfo
+from pytest_amdgpu.backends.selection import choose_device
+from pytest_amdgpu.errors import SetupError
+
+NVIDIA = DeviceInfo(0, "GeForce", vendor="NVIDIA")
+INTEGRATED = DeviceInfo(1, "Radeon Graphics", vendor="AMD", integrated=True)
+DISCRETE = DeviceInfo(2, "Radeon RX", vendor="AMD")
+RYZEN = DeviceInfo(3, "cpu-AMD Ryzen", vendor="AMD", software=True)
+
+
+def test_the_default_device_is_amds_discrete_one():
+    assert choose_device([NVIDIA, INTEGRATED, DISCRETE, RYZEN], None, True) is DISCRETE
+    assert choose_device([RYZEN, NVIDIA, INTEGRATED], None, False) is INTEGRATED
+    assert choose_device([RYZEN, NVIDIA], None, False) is NVIDIA
+
+
+@pytest.mark.parametrize(("devices", "index"), [([NVIDIA], None), ([RYZEN], None), ([NVIDIA, DISCRETE], 0)])
+def test_other_devices_are_refused(devices, index):
+    with pytest.raises(SetupError, match=r"looked for an AMD GPU.*--amd-any-vendor"):
+        choose_device(devices, index, True)
+
+
+@pytest.fixture
+def gpu_build(monkeypatch):
+    """No rig has a ROCm or CUDA device, so torch's answers are replaced."""
+
+    def pretend(hip, cuda, **properties):
+        monkeypatch.setattr(torch.version, "hip", hip)
+        monkeypatch.setattr(torch.version, "cuda", cuda)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        card = types.SimpleNamespace(total_memory=1, major=9, minor=0, **properties)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
+
+    return pretend
+
+
+def test_an_nvidia_card_is_never_taken_for_rocm(gpu_build):
+    gpu_build(None, "13.0", name="NVIDIA H100", gcnArchName="NVIDIA H100")
+    with pytest.raises(SetupError, match="CUDA build"):
+        registry.create("rocm").describe()
+    [card] = registry.create("cuda").describe()
+    assert (card.evidence, card.arch) == ("other-hardware", "sm_90")
+
+
+def test_a_rocm_card_is_described(gpu_build):
+    gpu_build("6.2.41134-65d174c3e", None, name="AMD Instinct MI210", gcnArchName="gfx90a:sramecc+:xnack-")
+    [card] = registry.create("rocm").describe()
+    assert (card.evidence, card.arch) == ("amd-hardware", "gfx90a")
+    with pytest.raises(SetupError, match="Use --amd-backend=rocm"):
+        registry.create("cuda").describe()
+
+
+@pytest.mark.parametrize(
+    ("backend", "error", "kind"),
+    [
+        ("directml", RuntimeError("Divisor override isn't supported for DirectML."), "unsupported"),
+        ("directml", RuntimeError("input must be 4-dimensional"), "unsupported"),
+        ("directml", RuntimeError("The parameter is incorrect."), "error"),
+        ("directml", RuntimeError("Unknown error -2005270523"), "device_lost"),
+        ("directml", RuntimeError("There is not enough GPU video memory available!"), "out_of_memory"),
+        ("rocm", RuntimeError("\"addmm_cuda\" not implemented for 'Long'"), "unsupported"),
+        ("rocm", RuntimeError("HIP error: invalid device function"), "error"),
+        ("rocm", RuntimeError("HIP error: unspecified launch failure"), "device_lost"),
+        ("rocm", RuntimeError("HIP out of memory. Tried to allocate 2 GiB"), "out_of_memory"),
+        ("vulkan", RuntimeError("INTERNAL ASSERT FAILED, unsupported case"), "error"),
+    ],
+)
+def test_errors_are_classified(backend, error, kind):
+    assert registry.create(backend).classify(error) == kind
+
+
+@pytest.mark.parametrize(
+    ("backend", "message", "op"),
+    [
+        (
+            "directml",
+            "The operator 'aten::lerp.Scalar_out' is not currently supported on the DML backend and will fall back to "
+            "run on the CPU.",
+            "aten::lerp.Scalar_out",
+        ),
+        ("opencl", "The operator 'aten::sin.out' is not currently supported on the ocl backend.", "aten::sin.out"),
+        (
+            "vulkan",
+            "torchvulkan [NOT IMPLEMENTED]: Silent fallback detected for operation: aten::_int_mm. ",
+            "aten::_int_mm",
+        ),
+        ("vulkan", "torchvulkan [WARNING]: bfloat16 is missing. Falling back to CPU.", ""),
+        (
+            "rocm",
+            "Attempting to use hipBLASLt on an unsupported architecture! Overriding blas backend to hipblas",
+            None,
+        ),
+    ],
+)
+def test_fallback_warnings_are_recognised(backend, message, op):
+    assert registry.create(backend).fallback_in(message) == op

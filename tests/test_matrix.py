@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.matrix.document import CellKey, Matrix
+from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
+from pytest_amdgpu.matrix.summary import findings, script_path
+from pytest_amdgpu.report import folder
+
+KEY = CellKey("ops", "div.floor_rounding", "float32", "forward")
+SAMPLE = Path(__file__).with_name("samples") / "matrix-v1.json"
+
+
+@pytest.mark.parametrize(
+    ("statuses", "decided"),
+    [
+        (["error", "mismatch", "pass"], "mismatch"),
+        (["pass", "unsupported"], "unsupported"),
+        (["unsupported", "error"], "error"),
+        (["mismatch", "timeout", "crash"], "crash"),
+        ([], "not_applicable"),
+    ],
+)
+def test_the_worst_case_decides(statuses, decided):
+    assert to_cell(KEY, [Outcome(status=status) for status in statuses]).status == decided
+
+
+def test_the_smallest_failing_case_is_the_one_shown():
+    cases = [Outcome(status="mismatch", family="layout", detail=f"size {size}", size=size) for size in (9, 2, 5)]
+    assert to_cell(KEY, cases).detail.startswith("size 2")
+
+
+def test_one_cause_in_many_cells_is_one_finding():
+    def cell(name, size):
+        failure = Outcome(status="error", family="modes", kind="inference_mode", detail=f"Bad tensor of {size}. More.")
+        return to_cell(CellKey("ops", name, "float32", "forward"), [Outcome(status="pass", family="opinfo"), failure])
+
+    [finding] = findings([cell("a", 3), cell("b", 40)])
+    assert (finding.cause, finding.kinds, len(finding.cell_ids)) == ("Bad tensor of N.", ("modes: inference_mode",), 2)
+
+
+def test_scripts_keep_apart_on_a_file_system_that_ignores_case():
+    paths = {script_path(CellKey("ops", name, "float32", "forward").cell("error")).lower() for name in ("T", "t")}
+    assert len(paths) == 2
+
+
+def test_the_first_format_opens_whole():
+    matrix = msgspec.json.decode(SAMPLE.read_bytes(), type=Matrix)
+    saved, loaded = msgspec.json.decode(SAMPLE.read_bytes()), msgspec.to_builtins(matrix)
+    assert [{key: new[key] for key in old} for old, new in zip(saved["cells"], loaded["cells"], strict=True)] == saved[
+        "cells"
+    ]
+    assert {cell.status for cell in matrix.cells} >= {"pass", "mismatch", "crash"}
+
+
+def test_a_failed_write_leaves_the_last_report_and_saves_the_results(tmp_path, monkeypatch):
+    matrix = msgspec.json.decode(SAMPLE.read_bytes(), type=Matrix)
+    folder.write(matrix, tmp_path)
+    before = (tmp_path / "matrix.json").read_bytes()
+
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "repro"))
+    with pytest.raises(SetupError, match=r"No space left.*safe in .*amd-matrix-"):
+        folder.write(msgspec.structs.replace(matrix, complete=False), tmp_path)
+    assert (tmp_path / "matrix.json").read_bytes() == before
+    assert not list(tmp_path.glob(".*"))

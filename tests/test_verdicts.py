@@ -1,0 +1,122 @@
+"""Each kind of check fails on a device that is broken in that way, and its script shows the fault."""
+
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import in_process
+from pytest_amdgpu.backends.sim import open_device
+from pytest_amdgpu.ops import tasks
+from pytest_amdgpu.ops.depth import FAMILIES
+from pytest_amdgpu.ops.families import cases_for
+
+F = "nn.functional."
+# The fault, the cell, the family that has to find it, and the cause that it has to give.
+FAULTS = [
+    ("scale=1.0005@sigmoid", "sigmoid/float32", "opinfo", "Wrong values"),
+    ("scale=1.02@mul", "mul/float16", "opinfo", "Wrong values"),
+    ("in_32_bits@exp", "exp/float64", "opinfo", "Wrong values"),
+    ("zeros@constant_pad_nd,fill", f"{F}pad.constant/int64", "opinfo", "Wrong values"),
+    ("clobber_input@cumsum", "cumsum/float32", "opinfo", "Changes an input"),
+    ("skip_update@native_batch_norm", f"{F}batch_norm/float32", "opinfo", "Wrong values"),
+    ("spoil_last@_linalg_svd", "linalg.svd/float32", "opinfo", "Wrong values"),
+    ("scale=1.01@mm", "linalg.eigh/float32/backward", "opinfo", "Wrong values"),
+    ("zeros@sort", "argsort/float32", "opinfo", "Wrong values"),
+    ("scale=1.01@native_dropout", f"{F}dropout/float32", "opinfo", "Wrong distribution"),
+    ("scale=1.01@native_dropout_backward", "native_dropout/float32/backward", "models", "Wrong distribution"),
+    ("scale=1.1@normal", "randn/float32", "shapes", "Wrong distribution"),
+    ("fixed_seed@uniform", "uniform/float32", "opinfo", "Wrong seeding"),
+    ("unseeded@bernoulli", "bernoulli/float32", "opinfo", "Wrong seeding"),
+    ("scale=1.01@_thnn_fused_lstm_cell", "nn.LSTM/float32", "models", "Wrong values"),
+    ("skip_update@_fused_adamw", "_fused_adamw_/float32", "models", "Wrong values"),
+    ("spoil_last@nms", "torchvision.ops.nms/float32", "models", "Wrong values"),
+    ("misread@native_layer_norm if transposed", f"{F}layer_norm/float32", "layout", "Wrong values"),
+    ("misread@gather if stepped", "gather/int64", "layout", "Wrong values"),
+    ("misread@cat if offset", "cat/bool", "layout", "Wrong values"),
+    ("misread@convolution if channels_last", f"{F}conv2d/float32", "layout", "Wrong values"),
+    ("spoil@bmm if expanded", "bmm/float32", "layout", "Wrong values"),
+    ("overrun@uniform", "uniform/float32", "forms", "Writes outside a view"),
+    ("spoil_last@lerp if inplace", "lerp/float32", "forms", "Wrong values"),
+    ("spoil@topk if into_view", "topk/float32", "forms", "Wrong values"),
+    ("wrong_dtype@mul if mixed", "mul/float32", "types", "Wrong dtype"),
+    ("in_32_bits@eq", "eq/int64", "types", "Wrong values"),
+    ("swallow_nan@amax", "amax/float32", "values", "Wrong NaN or infinity"),
+    ("clamp_inf@flip", "flip/float16", "values", "Wrong NaN or infinity"),
+    ("scale=1.01@tanh if tiny", "tanh/float32", "values", "Wrong values"),
+    ("spoil@any if all_false", "any/bool", "values", "Wrong values"),
+    ("raise@cat if empty", "cat/float32", "shapes", "RuntimeError: The parameter is incorrect."),
+    ("raise@add if rank=8", "add/float32", "shapes", "RuntimeError: The parameter is incorrect."),
+    ("spoil_last@mm if length=524288", "mm/float32", "shapes", "Wrong values"),
+    ("ignore=alpha@add", "add/int64", "arguments", "Wrong values"),
+    ("misread@gelu_backward if expanded", f"{F}gelu/float32/backward", "gradients", "Wrong values"),
+    ("raise@addmm,mm if inference", f"{F}linear/float32", "modes", "RuntimeError: The parameter is incorrect."),
+]
+
+
+@pytest.fixture(autouse=True)
+def healthy_again():
+    yield
+    open_device("")
+
+
+def parameters(cell, family):
+    name, dtype, *backward = cell.split("/")
+    return in_process.parameters(name, dtype, bool(backward), [family])
+
+
+def explain(cell, failure):
+    [step] = tasks.plan_explanation(in_process.CONTEXT, failure.index, True, **cell)
+    return step.run()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("fault", "cell", "family", "cause"), FAULTS)
+def test_a_fault_is_found_and_its_script_shows_it(monkeypatch, fault, cell, family, cause):
+    cell = parameters(cell, family)
+    assert in_process.first_failure(cell) is None
+    open_device(fault)
+    failure = in_process.first_failure(cell)
+    assert failure
+    assert failure.cause == cause
+    script = compile(explain(cell, failure).script, "script", "exec")
+
+    monkeypatch.setenv("PYTEST_AMDGPU_SIM_FAULTS", fault)
+    with pytest.raises(RuntimeError if "raise" in fault else AssertionError):
+        exec(script, {})
+    monkeypatch.setenv("PYTEST_AMDGPU_SIM_FAULTS", "")
+    exec(script, {})
+
+
+def test_a_long_case_shrinks_to_the_smallest_that_fails():
+    cell = parameters("sum/float32", "shapes")
+    open_device("spoil@sum if length=50000")
+    explained = explain(cell, in_process.first_failure(cell))
+    assert "50001" in explained.label
+    assert len(explained.script) < 3000
+
+
+def test_a_script_needs_only_torch_and_the_backend(tmp_path):
+    cell = parameters("linalg.svd/float32/backward", "opinfo")
+    open_device("scale=1.01@mm,bmm")
+    script = explain(cell, in_process.first_failure(cell)).script
+    alone = script.replace(
+        "from pytest_amdgpu.backends.sim import open_device", "open_device = lambda: torch.device('cpu')"
+    )
+    assert "pytest_amdgpu" not in alone
+    (tmp_path / "script.py").write_text(alone)
+    subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_cases_do_not_depend_on_what_ran_before():
+    def data(name):
+        seeds = tasks.seeds_for(**in_process.parameters(name, "float32", False))
+        return [
+            (kind, [x.value.double().nan_to_num().sum().item() for x in case.operands])
+            for _, kind, case in cases_for(seeds, FAMILIES)
+        ]
+
+    first = data("index_add")
+    data("bernoulli")
+    assert data("index_add") == first
