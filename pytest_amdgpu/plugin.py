@@ -1,6 +1,5 @@
 """The entry point. pytest loads it into every run, so it does nothing, and imports little, until asked."""
 
-from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -23,14 +22,12 @@ def pytest_configure(config: pytest.Config) -> None:
         active_run(config)
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
-    # A wrapper, so that the xfail mark is there before pytest's own hook looks for it.
+@pytest.hookimpl(tryfirst=True)  # the xfail mark has to be there before pytest's own hook looks for it
+def pytest_runtest_setup(item: pytest.Item) -> None:
     if any(mark.name in MARKERS for mark in item.iter_markers()):
         from pytest_amdgpu.session.marking import apply_markers
 
         apply_markers(item, active_run(item.config))
-    return (yield)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -69,3 +69,10 @@ def test_a_failed_write_leaves_the_last_report_and_saves_the_results(tmp_path, m
         folder.write(msgspec.structs.replace(matrix, complete=False), tmp_path)
     assert (tmp_path / "matrix.json").read_bytes() == before
     assert not list(tmp_path.glob(".*"))
+
+
+def test_paths_of_this_machine_stay_out_of_a_cell():
+    log = f'File "{msgspec.__file__}", /home/ada/model.py, C:\\Users\\Ada L\\x.py'
+    assert (
+        to_cell(KEY, [Outcome(status="crash", detail=log)]).detail == 'File "msgspec/__init__.py", ~/model.py, ~\\x.py'
+    )

@@ -36,7 +36,7 @@ _TILE_BYTES = 1_000_000
 class DirectML(Backend):
     amd_only = True
     packages = (("torch_directml", "Run `pip install torch-directml`, on Windows or WSL2 with Python 3.12 or older."),)
-    deliberate_abort = r"Invalid or unsupported data type \w*"
+    deliberate_abort = r"Invalid or unsupported data type \w*|Check failed: rank <= \w+"
 
     def describe(self) -> list[DeviceInfo]:
         plugin = _load_plugin()

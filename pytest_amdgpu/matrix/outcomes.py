@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from pytest_amdgpu.matrix.document import Cell, CellKey, Placement, Problem, Status, worst
+from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.matrix.summary import kind_label
 
 
@@ -34,7 +35,7 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 def general_cause(message: str) -> str:
     """The first sentence of a message, without the names and numbers that differ from case to case."""
-    sentence = re.split(r"(?<=[a-z)'][.!]) ", message.strip().partition("\n")[0], maxsplit=1)[0]
+    sentence = re.split(r"(?<=[a-z0-9)'][.!]) ", message.strip().partition("\n")[0], maxsplit=1)[0]
     return re.sub(r"(?<![\w.-])\d{1,7}\b(?!-)", "N", re.sub(r"'aten::[\w.]+'|\"\w+\"", "…", sentence))[:200]
 
 
@@ -58,7 +59,7 @@ def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", fl
         if case.status:
             families[case.family][case.status] += 1
         if case.status and case.status not in ("pass", "not_applicable"):
-            problems[case.family, case.kind, case.status, case.cause or general_cause(case.detail)] += 1
+            problems[case.family, case.kind, case.status, without_paths(case.cause or general_cause(case.detail))] += 1
     placements = {outcome.placement for outcome in outcomes}
     aten_ops = {op for outcome in outcomes for op in outcome.aten_ops}
     return key.cell(
@@ -70,8 +71,8 @@ def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", fl
         problems=[Problem(*problem, count) for problem, count in problems.items()],
         aten_ops=sorted(aten_ops),
         fallback_ops=with_overloads({op for outcome in outcomes for op in outcome.fallback_ops}, aten_ops),
-        detail=_detail(deciding),
-        notes=list(dict.fromkeys(note for outcome in outcomes for note in outcome.notes)),
+        detail=without_paths(_detail(deciding)),
+        notes=list(dict.fromkeys(without_paths(note) for outcome in outcomes for note in outcome.notes)),
         flaky=flaky,
         metrics=_merge_metrics(outcomes),
         script=deciding.script,

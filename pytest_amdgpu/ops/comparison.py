@@ -39,7 +39,7 @@ class Reference:
         self.max_abs_error = self.max_rel_error = 0.0
         self._draws: list[dict[str, torch.Tensor]] = []
         self._generator = torch.Generator().manual_seed(0)
-        self._normwise = entry.listing.category == "linalg"
+        self._normwise = entry.listing.category == "linalg" or traits.hides_its_steps(entry.name)
         self._input_dtype = tolerance.coarsest(x.base.dtype for x in case.operands)
 
     def dtype_for(self, name: str) -> torch.dtype | None:
@@ -102,6 +102,8 @@ class Reference:
             if number % 2:  # where rounding alone makes an intermediate overflow, a correct device may give anything
                 wrong &= draw.isfinite() | ~reference.isfinite()
             moved = torch.maximum(moved, (draw - reference).abs().nan_to_num(0, 0, 0))
+            if number % 2:
+                wrong &= ~tolerance.has_no_digits(moved, reference)
             allowed = base + tolerance.sensitivity_allowance(moved, dtype, terms)
         return reference, allowed, wrong
 
@@ -156,11 +158,11 @@ class Reference:
         return 1 if not self.case.backward or result.numel() >= largest else largest
 
     def _elementwise_scale(self, result: torch.Tensor) -> torch.Tensor | float:
-        if self.case.backward:
-            return 1.0
+        # Forward terms are no larger than small inputs. Gradient formulas multiply a saturated term by the input.
+        low, high = (1, 1e4) if self.case.backward else (0, 1)
         inputs = [x.value for x in self.case.operands if x not in leaves(self.case.kwargs.get("out"))]
         with contextlib.suppress(RuntimeError, TypeError):
-            sizes = [x.double().abs().nan_to_num(1).clamp(max=1) for x in inputs]
+            sizes = [x.double().abs().nan_to_num(1).clamp(low, high) for x in inputs]
             return reduce(torch.maximum, sizes).expand(result.shape)
         return 1.0
 

@@ -25,7 +25,7 @@ from pytest_amdgpu.worker.steps import Context, Step
 
 _TRACED = {("opinfo", ""): 4, ("models", ""): 4, ("forms", "in-place"): 1, ("forms", "out="): 1}
 _DISTRIBUTIONS_PER_FAMILY = 2
-_TELLING_SIZES = range(512, 1 << 14)
+_TELLING_SIZES = range(1 << 12, 1 << 16)
 _MOST_SHRINKS = 24
 
 entries()  # made before the template forks, so that a restart does not pay for it

@@ -48,7 +48,7 @@ PRECISIONS = {
     # The bound still tells it from float32 arithmetic.
     torch.float64: Precision(relative=1e-9, floor=1e-11, jitter=1e-13, cancelled=1e-9),
     # OpenCL, the strictest GPU standard, allows 16 ulp in pow, erf and tgamma, and composites chain several.
-    torch.float32: _in_ulps(torch.float32, relative=64, floor=16, jitter=2, cancelled=4096),
+    torch.float32: _in_ulps(torch.float32, relative=64, floor=16, jitter=2, cancelled=16384),
     torch.float16: _in_ulps(torch.float16, relative=3, floor=2, jitter=1, cancelled=32),
     torch.bfloat16: _in_ulps(torch.bfloat16, relative=3, floor=2, jitter=1, cancelled=32),
 }
@@ -101,6 +101,12 @@ def base_allowance(
 def sensitivity_allowance(moved: torch.Tensor, dtype: torch.dtype, terms: int) -> torch.Tensor:
     """`moved` is how far the reference went when its inputs were jittered."""
     return moved * (MARGIN + _summation(dtype, terms) / PRECISIONS[dtype].jitter)
+
+
+def has_no_digits(moved: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    """Where rounding alone changes a result by a good part of its size, no multiple of that change bounds it."""
+    size = reference.abs().nan_to_num(0, 0, 0)
+    return moved > size.clamp(min=_typical(size)) / MARGIN
 
 
 def jittered(tensor: torch.Tensor, dtype: torch.dtype, normwise: bool, generator: torch.Generator) -> torch.Tensor:

@@ -114,6 +114,9 @@ trusts_its_shapes = named(
 fails_on_empty = named(r"pdist|multi_margin_loss")
 """The CPU's own kernel crashes, or returns uninitialised memory."""
 
+hides_its_steps = named(r"linear_cross_entropy\.chunked\w*")
+"""A custom op that chains several kernels, whose roundings can't be modelled one by one. It is judged in norm."""
+
 is_for_the_cpu_only = named(r".*_for_cpu")
 
 HOST_ARGUMENTS = {"tensor_split": 1}

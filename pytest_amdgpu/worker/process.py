@@ -3,6 +3,7 @@
 import contextlib
 import os
 import queue
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,8 @@ from pytest_amdgpu.worker.messages import Died, Event, Garbled, Request
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from pytest_amdgpu.worker.child import main; main()"
 _POLL_SECONDS = 0.2
 _LOG_LIMIT = 64 << 20
-_TAIL_BYTES, _TAIL_LINES = 6000, 30
+_TAIL_BYTES, _TAIL_LINES = 16_000, 30
+_OUR_OWN_FRAMES = re.compile(r'^Extension modules: |^  File "(<string>|.*pytest_amdgpu.(worker|ops))')
 KILL_SECONDS = 10
 """A process that is stuck in a driver may never die, so nothing waits for it for longer."""
 
@@ -94,7 +96,8 @@ class ChildProcess:
         size = os.fstat(self._log.fileno()).st_size
         self._log.seek(max(0, size - _TAIL_BYTES))
         lines = self._log.read().decode(errors="replace").replace("\0", "").splitlines()
-        return "\n".join(line[:400] for line in lines[-_TAIL_LINES:] if line.strip())
+        telling = [line[:400] for line in lines if line.strip() and not _OUR_OWN_FRAMES.search(line)]
+        return "\n".join(telling[-_TAIL_LINES:]).removesuffix("\nStack (most recent call first):")
 
     def end(self) -> None:
         if self.alive:

@@ -88,7 +88,8 @@ def _settings(seeds: Seeds, seed: Case) -> Iterator[Setting]:
             if parameter.default is None or parameter.type.startswith("Optional"):
                 yield parameter, None
         elif isinstance(current, bool) or name in _OPTIONAL_FLAGS:
-            if name not in _FLAGS_LEFT_ALONE and (name != "sorted" or seeds.name == "topk"):
+            # Only topk's results are compared in any order, and in backward the order decides who gets what.
+            if name not in _FLAGS_LEFT_ALONE and (name != "sorted" or (seeds.name == "topk" and not seeds.backward)):
                 yield parameter, not current
         elif name != "reduce" or isinstance(current, str):
             for value in _CHOICES.get(name, ()):

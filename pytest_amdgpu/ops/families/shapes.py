@@ -98,6 +98,8 @@ def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) ->
                 lengths += _LONG[:1]
             if seeds.depth == "full":
                 lengths += [*_LONG, _LONGEST]
+        if seeds.category == "random":  # enough values to tell one distribution from another
+            lengths.append(8192)
         if seeds.category == "recurrent":  # a step at a time
             lengths = list(_SHORT[1:4:2])
         probes = [resizer.result_elements({**thin, group: length}) for length in (16, 32)]
