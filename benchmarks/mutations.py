@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -167,7 +168,7 @@ def uses(op: str, dtype: str, backward: bool) -> list[Use]:
 
 
 def draw(kind: Kind, generator: random.Random) -> Iterator[Use]:
-    names = [name for name in entries() if name in catalogue() and "empty" not in name]
+    names = [name for name in entries() if name in catalogue() and not re.search("empty|sparse", name)]
     generator.shuffle(names)
     seen = set()
     for name in names:
@@ -179,7 +180,7 @@ def draw(kind: Kind, generator: random.Random) -> Iterator[Use]:
 
 def is_found(fault: str, kind: Kind, use: Use) -> bool:
     """Runs the cells of the op, its variants and its namesakes: a small part of what a whole run would try."""
-    stem = use.kernel.strip("_").removeprefix("native_")
+    stem = re.sub(r"^_|native_|2d_backward.*|_backward.*", "", use.kernel)
     names = [use.op, *(name for name in entries() if stem in name.split(".") and name != use.op)]
     open_device(fault)
     try:

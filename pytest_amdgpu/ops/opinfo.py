@@ -1,5 +1,6 @@
 """The one module that imports OpInfo, PyTorch's private table of ops and sample inputs."""
 
+import inspect
 import itertools
 import random
 import zlib
@@ -46,12 +47,17 @@ def entries() -> Iterator[Entry]:
             partial(_samples, info, name),
             forward,
             [dtype for dtype in forward if "float" in dtype and getattr(torch, dtype) in differentiable],
-            inplace=info.inplace_variant,
+            inplace=info.inplace_variant or _with_inplace_flag(info.op),
             supports_out=info.supports_out,
             public_name=info.name,
             aten_name=info.aten_name or "",
             group=type(info).__name__,
         )
+
+
+def _with_inplace_flag(function: Any) -> Any:
+    takes_flag = inspect.isfunction(function) and "inplace" in inspect.signature(function).parameters
+    return partial(function, inplace=True) if takes_flag else None
 
 
 def _samples(info: Any, name: str, dtype: torch.dtype, backward: bool, limit: int | None) -> list[Case]:

@@ -24,7 +24,6 @@ from pytest_amdgpu.ops.verdict import Trial
 from pytest_amdgpu.worker.steps import Context, Step
 
 _TRACED = {("opinfo", ""): 4, ("models", ""): 4, ("forms", "in-place"): 1, ("forms", "out="): 1}
-_DISTRIBUTIONS_PER_FAMILY = 2
 _TELLING_SIZES = range(1 << 12, 1 << 16)
 _MOST_SHRINKS = 24
 
@@ -77,22 +76,22 @@ def _why_not(entry: Entry | None, name: str, dtype: str, **_: Any) -> str:
 def _steps(context: Context, seeds: Seeds, families: list[str]) -> Iterator[Step]:
     backend = context.backend
     traced: Counter[tuple[str, str]] = Counter()
-    distributions: Counter[tuple[str, bool]] = Counter()
+    distributions: Counter[tuple[str, str, bool]] = Counter()
 
     def prepare(trial: Trial) -> str | None:
         return trial.case.describe(trial.entry.name) if trial.prepare() else None
 
-    def run(trial: Trial, family: str) -> Outcome:
-        # It takes dozens of calls, so it is spent on a few cases: some small ones, and some large enough to tell.
-        budget = (family, trial.result_size in _TELLING_SIZES)
+    def run(trial: Trial, family: str, kind: str) -> Outcome:
+        # It takes dozens of calls, so it is spent on a small case of each kind, and one large enough to tell.
+        budget = (family, kind, trial.result_size in _TELLING_SIZES)
         distributions[budget] += trial.is_random
-        affordable = trial.result_size < _TELLING_SIZES.stop and distributions[budget] <= _DISTRIBUTIONS_PER_FAMILY
+        affordable = trial.result_size < _TELLING_SIZES.stop and distributions[budget] <= (1 if kind else 3)
         return trial.run(backend, check_distribution=affordable)
 
     to_trace = []
     for family, kind, case in cases_for(seeds, families, context.planning):
         trial = Trial(seeds.entry, case)
-        yield Step(partial(run, trial, family), family, kind, partial(prepare, trial))
+        yield Step(partial(run, trial, family, kind), family, kind, partial(prepare, trial))
         traced[family, kind] += 1
         if traced[family, kind] <= _TRACED.get((family, kind), len(traced) == 1):
             to_trace.append((family, kind, trial))

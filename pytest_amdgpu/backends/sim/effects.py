@@ -74,7 +74,8 @@ def _on_floats(change: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torc
 def _spoil(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.dtype == torch.bool:
         return ~tensor
-    return (tensor * 1.25 + 0.5).nan_to_num(0, 0, 0) if tensor.is_floating_point() else tensor ^ 1
+    inexact = tensor.is_floating_point() or tensor.is_complex()
+    return (tensor * 1.25 + 0.5).nan_to_num(0, 0, 0) if inexact else tensor ^ 1
 
 
 def _spoil_last(tensor: torch.Tensor) -> torch.Tensor:

@@ -16,7 +16,7 @@ def _inside(operand: Operand, shape: list[int], view: View) -> Operand:
     """The operand as a view of a larger base. The rest holds other values, which are still valid as indices."""
     value = operand.value
     if value.is_floating_point() or value.is_complex():
-        base = (torch.arange(torch.Size(shape).numel()) % 5 + 2.5).to(value.dtype).reshape(shape)
+        base = (torch.arange(torch.Size(shape).numel()) % 7 % 3 * 2.5).to(value.dtype).reshape(shape)
     else:
         flat = value.reshape(-1).flip(0)
         base = flat[torch.arange(torch.Size(shape).numel()) % len(flat)].reshape(shape)
@@ -84,7 +84,8 @@ def cases(seeds: Seeds) -> Cases:
     if traits.reads_storage(seeds.name):
         return
     candidates = [*seeds.take(_MOST_OPERANDS * 2), *_with_more_axes(seeds)]
-    repeats = len(seeds.take(1))
+    # A reduction over everything comes out the same in any order, so one sample is not enough for those.
+    repeats = len(seeds.take(2 if seeds.category in ("reduction", "normalisation", "sorting") else 1))
     for kind, lay_out in LAYOUTS.items():
         for position in range(_MOST_OPERANDS):
             found = 0
@@ -107,12 +108,17 @@ def _may_repeat(seeds: Seeds, case: Case, operand: Operand) -> bool:
 
 
 def _with_more_axes(seeds: Seeds) -> list[Case]:
-    """Elementwise samples are mostly vectors and matrices, which can't be channels-last."""
-    if seeds.category != "elementwise":
+    """Most samples are vectors and matrices, which can't be channels-last."""
+    if traits.writes_by_index(seeds.name) or traits.needs_structured_input(seeds.name):
         return []
 
     def image(operand: Operand) -> Operand:
         flat = operand.value.reshape(-1)
-        return operand.holding(flat[torch.arange(120) % len(flat)].reshape(2, 3, 4, 5))
+        return operand.holding(flat[torch.arange(120) * 7 % len(flat)].reshape(2, 3, 4, 5))
 
-    return [seed.swap({x: image(x) for x in seed.operands if x.value.dim()}) for seed in seeds.take(1)]
+    grown = [
+        seed.swap({x: image(x) for x in seed.operands if x.value.dim() == seed.operands[0].value.dim()})
+        for seed in seeds.take(2, lambda case: case.operands and case.operands[0].value.dim() in (1, 2, 3))
+    ]
+    usable = seeds.category != "linalg" and not traits.trusts_its_shapes(seeds.name)
+    return [case for case in grown if usable and seeds.results(case) is not None]

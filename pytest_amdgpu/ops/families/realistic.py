@@ -109,9 +109,20 @@ _RECIPES: dict[str, Recipe] = {
 }
 
 
+def _long_batches(seeds: Seeds) -> Cases:
+    """Only the channels tie a batch norm's operands together, whatever the order of its arguments."""
+    for seed in seeds.take(1, lambda case: case.operands[0].value.dim() > 1):
+        images = seed.operands[0]
+        for batch, length in ((33, 65), (2, 2**16 + 1)):
+            shape = (batch, images.value.shape[1], length)
+            yield "realistic", seed.swap({images: Maker(seeds.dtype, seeds.backward)(shape)})
+
+
 def cases(seeds: Seeds) -> Cases:
     if not seeds.dtype.is_floating_point or seeds.entry.source != "opinfo":
         return
+    if "batch_norm" in seeds.name:
+        yield from _long_batches(seeds)
     for pattern, recipe in _RECIPES.items():
         if traits.named(pattern)(seeds.name):
             for case in recipe(Maker(seeds.dtype, seeds.backward), seeds.name):

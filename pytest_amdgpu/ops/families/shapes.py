@@ -22,9 +22,9 @@ _MOST_ELEMENTS = {"quick": 2**17, "standard": 2**21 + 2**19, "full": 2**23}
 _THIN = 24
 """Elements for each unit of length. Beyond that a case is slow for its width, not its length."""
 _MOST_GROUPS = 5
-_NOT_RESIZED = (traits.needs_structured_input, traits.counts_with_its_values, traits.trusts_its_shapes)
+_NOT_RESIZED = (traits.needs_structured_input, traits.trusts_its_shapes)
 _QUADRATIC = traits.named(
-    r".*attention.*|[cp]dist|combinations|isin|mode|cov|corrcoef|multi_margin_loss|nn\.[A-Z]\w+|addbmm|bilinear|norm\.nuc"
+    r".*attention.*|[cp]dist|combinations|isin|mode|cov|corrcoef|multi_margin_loss|nn\.[A-Z]\w+|addbmm|tensor_split|bincount|bilinear|norm\.nuc"
 )
 """Their work or their intermediates grow faster than their inputs and results."""
 
@@ -76,6 +76,9 @@ def _degenerate(seeds: Seeds, resizer: Resizer, groups: list[Group]) -> Cases:
             yield "empty", resizer.build({group: 0})
         if seeds.category != "linalg":
             yield "length 1", resizer.build({group: 1})
+    if seeds.category == "indexing":  # an index can shrink to nothing even where it can't grow
+        for index in (x for x in resizer.seed.operands if x.base.dtype == torch.int64 and x.value.dim()):
+            yield "empty", resizer.seed.swap({index: index.holding(index.value[:0])})
     if len(groups) > 1 and seeds.category != "linalg":
         uneven = dict(zip(groups, (7, 12, 9, 10, 11), strict=False))
         if resizer.elements(uneven) < 2**14:

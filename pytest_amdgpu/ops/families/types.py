@@ -78,7 +78,8 @@ def _casts(seeds: Seeds, seed: Case) -> Cases:
 
 
 def _large_integers(seeds: Seeds) -> Cases:
-    if traits.multiplies_along(seeds.name) or _OUT_OF_DOMAIN(seeds.name):
+    shifts_right = seeds.name == "bitwise_right_shift"
+    if traits.multiplies_along(seeds.name) or (_OUT_OF_DOMAIN(seeds.name) and not shifts_right):
         return
     for seed in seeds.take(2, seeds.data_operands):
         results = seeds.results(seed) or []
@@ -91,5 +92,6 @@ def _large_integers(seeds: Seeds) -> Cases:
             for x in operands
         }
         yield "beyond 32 bits", seed.swap({operands[0]: large[operands[0]]})
-        if len(operands) > 1 and seeds.category not in ("matmul", "convolution") and "mul" not in seeds.name:
+        multiplies = seeds.category in ("matmul", "convolution") or "mul" in seeds.name
+        if len(operands) > 1 and not multiplies and not shifts_right:
             yield "beyond 32 bits", seed.swap(large)

@@ -36,13 +36,13 @@ _SOFTMAX = traits.named(r"(log_)?softmax")
 _ITERATES = traits.named(
     r"special\.(zeta|\w*polynomial\w*|\w*bessel\w*|airy_ai)|igammac?|(special\.)?polygamma|mvlgamma"
 )
-"""Series and recurrences. Outside their usual domain the CPU is itself slow or wrong, so it is no reference."""
+"""Series and recurrences. Their order stays as it is, since it sets their running time, and poles are left out."""
 
 
 def cases(seeds: Seeds) -> Cases:
-    if traits.needs_structured_input(seeds.name) or traits.counts_with_its_values(seeds.name):
+    if traits.needs_structured_input(seeds.name) or seeds.category in ("linalg", "random", "creation"):
         return
-    if seeds.category in ("linalg", "random", "creation") or _ITERATES(seeds.name):
+    if traits.counts_with_its_values(seeds.name) and not _ITERATES(seeds.name):
         return
     for seed in seeds.take(1 if seeds.category == "elementwise" else 2, seeds.data_operands):
         if seeds.category == "elementwise":
@@ -81,8 +81,11 @@ def _special_values(seeds: Seeds) -> Iterator[tuple[str, list[float]]]:
 
 def _grids(seeds: Seeds, seed: Case) -> Cases:
     """Every pair of special values, for the first two operands."""
-    data = seeds.data_operands(seed)
+    series = _ITERATES(seeds.name)
+    data = seeds.data_operands(seed)[: 1 if series else None]
     for kind, special in _special_values(seeds):
+        if series and kind not in ("NaN", "infinity"):
+            special = [value for value in special if value > 0]
         column = torch.tensor(special, dtype=seeds.dtype)
         count = len(column)
         grids = [column.repeat_interleave(count), column.repeat(count)] if len(data) > 1 else [column]
