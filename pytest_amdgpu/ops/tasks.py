@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -25,7 +26,7 @@ from pytest_amdgpu.worker.steps import Context, Step
 
 _TRACED = {("opinfo", ""): 4, ("models", ""): 4, ("forms", "in-place"): 1, ("forms", "out="): 1}
 _TELLING_SIZES = range(1 << 12, 1 << 16)
-_MOST_SHRINKS = 24
+_SHRINK_SECONDS = 5
 
 entries()  # made before the template forks, so that a restart does not pay for it
 
@@ -130,9 +131,8 @@ def _smallest_failure(context: Context, trial: Trial) -> tuple[Trial, Outcome]:
     outcome = trial.run(context.backend)
     resize = trial.case.resize
     passing, failing = 0, resize.length if resize and outcome.status != "pass" else 0
-    for _ in range(_MOST_SHRINKS):
-        if not resize or failing - passing <= 1:
-            break
+    deadline = time.monotonic() + _SHRINK_SECONDS
+    while resize and failing - passing > 1 and time.monotonic() < deadline:
         context.alive()
         length = (passing + failing) // 2
         smaller = Trial(trial.entry, resize.build(length))

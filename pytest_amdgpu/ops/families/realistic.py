@@ -38,6 +38,11 @@ def _product(new: Maker, name: str) -> Iterator[Case]:
             yield new.case(*([new((columns,))] if "add" in name else []), left, right)
 
 
+def _many_products(new: Maker, name: str) -> Iterator[Case]:
+    if not new.backward:  # more than one dimension of a launch grid holds
+        yield new.case(new((2**16 + 1, 1, 2)), new((2**16 + 1, 2, 1)))
+
+
 def _row_norm(new: Maker, name: str) -> Iterator[Case]:
     for rows, width in ((197, 384), (2100, 32), (520, 65), (3, 4100)):
         bias = [new((width,))] if "layer" in name else []
@@ -99,6 +104,7 @@ def _square_matrix(new: Maker, name: str) -> Iterator[Case]:
 _RECIPES: dict[str, Recipe] = {
     r"conv(_transpose)?\dd": _convolution,
     r"b?mm|matmul|addmm|baddbmm|linear": _product,
+    r"bmm": _many_products,
     r"(native_)?layer_norm|rms_norm": _row_norm,
     r"batch_norm|instance_norm|group_norm": _channel_norm,
     r"scaled_dot_product_attention": _attention,

@@ -90,7 +90,7 @@ def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) ->
     for number, group in enumerate(groups):
         thin = _thinnest(resizer, groups, group)
         lengths = list(_SHORT if switching or seeds.depth == "full" else _SHORT[2 + number % 2 :: 3])
-        if long and not _QUADRATIC(seeds.name):
+        if long and not _QUADRATIC(seeds.name) and not _is_batch_of_products(seeds, resizer, group):
             # Kernels choose by size in the same way for every dtype, so most ops go this far in float32 only.
             thorough = seeds.dtype == torch.float32 or seeds.depth == "full"
             if switching:
@@ -114,6 +114,12 @@ def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) ->
         if seeds.dtype == torch.bool and seeds.category == "reduction":  # random data would decide early
             for usual in (0, 1):
                 yield "long", _lone(resizer.build({**thin, group: _LONG[0]}), usual)
+
+
+def _is_batch_of_products(seeds: Seeds, resizer: Resizer, group: Group) -> bool:
+    """Half a million tiny products can take a slow GPU long enough for Windows to reset it. `bmm` has one such case."""
+    owner, axis = group[0]
+    return seeds.category == "matmul" and isinstance(owner, int) and axis < resizer.seed.operands[owner].value.dim() - 2
 
 
 def _at_length(resizer: Resizer, thin: dict[Group, int], group: Group, variant: int, length: int) -> Case:
