@@ -65,6 +65,11 @@ def test_totals_have_their_denominator():
     assert "unknown for 2 passing cells" in text
 
 
+def test_each_suite_is_introduced_with_its_totals():
+    cells = [cell(suite="custom"), cell(suite="memory"), cell("gpt", "leak", suite="memory"), cell()]
+    assert re.search("Ops .* 1 pass Memory Whether .* 1 pass L 1 leak custom ✓ 1 pass", text_of(page_of(*cells)))
+
+
 def test_an_empty_matrix_says_so():
     assert "Nothing was measured" in text_of(page_of())
 

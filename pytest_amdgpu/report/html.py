@@ -10,6 +10,7 @@ import jinja2
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.summary import CAVEATS, count_statuses, findings
 from pytest_amdgpu.report.html_data import STATUS_LOOKS, finding_key, page_data
+from pytest_amdgpu.report.html_suites import summarise_suites
 
 # Joined in this order into one module, so each may use what those before it declare.
 SCRIPTS = (
@@ -20,11 +21,19 @@ SCRIPTS = (
     "filters.js",
     "marks.js",
     "grid.js",
+    "values.js",
+    "charts.js",
+    "cell_table.js",
+    "suite_fallback.js",
+    "suite_fp16.js",
+    "suite_memory.js",
+    "suite_throughput.js",
+    "suite_export.js",
     "suites.js",
     "details.js",
     "main.js",
 )
-STYLESHEETS = ("page.css", "marks.css", "tables.css", "details.css")
+STYLESHEETS = ("page.css", "marks.css", "tables.css", "charts.css", "details.css")
 
 
 def render(matrix: Matrix) -> str:
@@ -32,6 +41,7 @@ def render(matrix: Matrix) -> str:
     script = "\n".join(map(_read_template, SCRIPTS))
     style = "\n".join(map(_read_template, STYLESHEETS))
     found = findings(matrix.cells)
+    suites = summarise_suites(matrix.cells)
     templates = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read_template),
         autoescape=True,
@@ -49,8 +59,9 @@ def render(matrix: Matrix) -> str:
         fallback_count=sum(cell.placement == "fallback" for cell in matrix.cells),
         unknown_placement_count=sum(cell.placement == "unknown" and cell.status == "pass" for cell in matrix.cells),
         findings=found,
+        suites=suites,
         looks=STATUS_LOOKS,
-        data=page_data(matrix, found),
+        data=page_data(matrix, found, suites),
         policy=_content_security_policy(script, style),
         script=script,
         style=style,

@@ -1,5 +1,6 @@
 """What the scripts of matrix.html are given to draw."""
 
+import dataclasses
 import hashlib
 import math
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import msgspec
 
 from pytest_amdgpu.matrix.document import FAILING, Cell, Matrix, Status
 from pytest_amdgpu.matrix.summary import Finding, kind_label, script_path
+from pytest_amdgpu.report.html_suites import SuiteSummary
 
 BASE_FAMILIES = ("opinfo", "models")
 _HARMLESS: frozenset[Status] = frozenset({"pass", "not_applicable"})
@@ -33,11 +35,12 @@ STATUS_LOOKS: dict[Status, StatusLook] = {
 }
 
 
-def page_data(matrix: Matrix, findings: Sequence[Finding]) -> dict[str, Any]:
+def page_data(matrix: Matrix, findings: Sequence[Finding], suites: Sequence[SuiteSummary]) -> dict[str, Any]:
     position = {cell.id: index for index, cell in enumerate(matrix.cells)}
     return {
         "looks": {status: look._asdict() for status, look in STATUS_LOOKS.items()},
         "failing": sorted(FAILING),
+        "suites": [dataclasses.asdict(suite) for suite in suites],
         "cells": [_cell_data(cell) for cell in matrix.cells],
         "findings": [
             {

@@ -2,7 +2,8 @@
 
 import pytest
 
-from pytest_amdgpu.matrix.document import CellKey, Environment, Matrix, Problem
+from pytest_amdgpu.matrix.document import CellKey, Problem
+from tests.browser.pages import button, cell, details_text, matches, matrix_of
 
 ADD = "ops/add/float32/forward"
 ADD_BACKWARD = "ops/add/float32/backward"
@@ -11,18 +12,9 @@ ADDMM = "ops/addmm/float32/forward"
 LERP = "ops/lerp/float32/forward"
 RELU = "ops/nn.functional.relu/float32/forward"
 RELU_HALF = "ops/nn.functional.relu/float16/forward"
-RESNET = "fp16/resnet18/float16/training"
+RESNET = "custom/resnet18/float16/training"
 SCRIPT = "import torch\n\nprint(torch.empty(0) + 1)\n"
 BAD_PARAMETER = Problem("shapes", "empty", "error", "The parameter is incorrect.", 2)
-
-
-def cell(cell_id, status="pass", **fields):
-    return CellKey.parse(cell_id).cell(status, **fields)
-
-
-def matrix_of(*cells, device_name="Radeon"):
-    environment = Environment(backend="sim", device_name=device_name, torch="2.10.0")
-    return Matrix(complete=True, evidence="simulated", environment=environment, cells=list(cells))
 
 
 MATRIX = matrix_of(
@@ -49,21 +41,8 @@ MATRIX = matrix_of(
 )
 
 
-def button(page, cell_id):
-    return page.locator(f'[data-cell="{cell_id}"]')
-
-
-def matches(page):
-    found = page.locator("td:not(.dimmed) > [data-cell]:visible")
-    return set(found.evaluate_all("buttons => buttons.map(button => button.dataset.cell)"))
-
-
 def focused_cell(page):
     return page.locator(":focus").get_attribute("data-cell")
-
-
-def details_text(page):
-    return " ".join(page.inner_text("#details").split())
 
 
 def test_grid_has_only_the_measured_columns_and_their_totals(open_report):
@@ -176,7 +155,7 @@ def test_without_a_clipboard_the_script_is_selected(open_report):
 
 def test_other_suites_get_a_table_with_the_same_details(open_report):
     page = open_report(MATRIX)
-    page.locator("#suite-index button", has_text="fp16").click()
+    page.locator("#suite-index button", has_text="custom").click()
     assert " ".join(page.inner_text(".plain tbody").split()) == "resnet18 float16 training ≠ mismatch loss diverged"
     page.keyboard.press("Enter")
     assert "at step 12" in details_text(page)

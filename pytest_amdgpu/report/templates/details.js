@@ -6,6 +6,8 @@ const PLACEMENTS = {
   unknown: "Whether it ran on the device or the CPU is unknown.",
 };
 
+const LONGEST_UNFOLDED_LIST = 8;
+
 const part = (title, content) => content && element("section", {}, element("h3", {}, title), content);
 const list = (items) => (items.length ? element("ul", {}, ...items.map((item) => element("li", {}, item))) : null);
 const names = (ops) => (ops.length ? element("p", { class: "code" }, ops.join(", ")) : null);
@@ -19,9 +21,7 @@ function pairs(entries) {
 function casesByFamily(cell) {
   const rows = Object.entries(cell.families);
   if (rows.length !== 1 && Object.keys(cell.cases).length) rows.push(["all", cell.cases]);
-  const tally = ([status, count]) =>
-    element("span", { class: "tally" }, statusMark(status), ` ${thousands(count)} ${data.looks[status].label}`);
-  return pairs(rows.map(([family, counts]) => [family, Object.entries(counts).map(tally)]));
+  return pairs(rows.map(([family, counts]) => [family, Object.entries(counts).map(statusTally)]));
 }
 
 function problemItem({ status, label, count, cause }) {
@@ -29,10 +29,28 @@ function problemItem({ status, label, count, cause }) {
   return [statusMark(status), " ", element("b", {}, label), summary, element("div", { class: "code" }, cause)];
 }
 
-function metricText(value) {
+function scalarText(value) {
   if (typeof value === "number") return String(Number.isInteger(value) ? value : Number(value.toPrecision(4)));
-  if (Array.isArray(value)) return `[${value.map(metricText).join(", ")}]`;
-  return typeof value === "string" ? value : JSON.stringify(value);
+  return value === null ? "no value" : String(value);
+}
+
+const isNested = (value) => isRecord(value) || asList(value).some((item) => isRecord(item) || Array.isArray(item));
+
+function metricList(entries) {
+  const items = entries.flatMap(([name, value]) => {
+    const layout = isNested(value) ? { class: "nested" } : {};
+    return [element("dt", layout, name), element("dd", layout, metricContent(value) || "none")];
+  });
+  return items.length ? element("dl", { class: "pairs" }, items) : null;
+}
+
+function metricContent(value) {
+  if (isRecord(value)) return metricList(Object.entries(value));
+  if (!Array.isArray(value)) return scalarText(value);
+  if (isNested(value)) return metricList(value.map((item, index) => [index + 1, item]));
+  const text = value.map(scalarText).join(", ");
+  if (value.length <= LONGEST_UNFOLDED_LIST) return text;
+  return element("details", {}, element("summary", {}, counted(value.length, "value")), text);
 }
 
 function reproduction(cell) {
@@ -65,7 +83,7 @@ function cellDetails(cell) {
     part("Notes", list(cell.notes)),
     part("Ops that fall back to the CPU", names(cell.fallback_ops)),
     part("ATen ops", names(cell.aten_ops)),
-    part("Metrics", pairs(Object.entries(cell.metrics).map(([name, value]) => [name, metricText(value)]))),
+    part("Metrics", metricContent(cell.metrics)),
     part("Reproduce", cell.script && reproduction(cell)),
   ];
 }
@@ -95,5 +113,6 @@ function showDetails(cellId, previousId) {
 
   const button = buttonsByCellId.get(cellId);
   button?.setAttribute("aria-current", "true");
+  button?.closest("details")?.setAttribute("open", "");
   (button?.isConnected ? button : byId("results")).scrollIntoView({ block: "nearest" });
 }

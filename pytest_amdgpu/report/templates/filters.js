@@ -1,6 +1,6 @@
 // The filter controls, and which cells they let through.
 
-const SELECTS = ["status", "category", "dtype"];
+const SELECTS = ["suite", "status", "category", "dtype"];
 
 function hasStatus(cell, status) {
   if (status === "failing") return data.failing.includes(cell.status);
@@ -8,11 +8,12 @@ function hasStatus(cell, status) {
   return cell.status === status;
 }
 
-function matchingCells({ q, status, fallback, category, dtype, finding }) {
+function matchingCells({ q, suite, status, fallback, category, dtype, finding }) {
   const inFinding = new Set(findingsByKey.get(finding)?.positions.map((position) => cells[position]));
   return new Set(
     search(q).filter(
       (cell) =>
+        (!suite || cell.suite === suite) &&
         (!status || hasStatus(cell, status)) &&
         (!fallback || cell.placement === "fallback") &&
         (!category || cell.category === category) &&
@@ -26,6 +27,8 @@ function setUpFilters() {
   const options = (values) => values.filter(Boolean).map((value) => element("option", { value }, value));
   byId("category").append(...options(valuesOf(cells, "category")));
   byId("dtype").append(...options(valuesOf(cells, "dtype", DTYPE_ORDER)));
+  byId("suite").parentElement.hidden = data.suites.length < 2;
+  byId("category").parentElement.hidden = !cells.some((cell) => cell.category);
 
   byId("q").addEventListener("input", ({ target }) =>
     changeState({ q: target.value }, { replace: Boolean(readState().filters.q) }),

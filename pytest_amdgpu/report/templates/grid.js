@@ -72,7 +72,7 @@ function opsGrid(opCells) {
     .map(([name, rowCells]) => gridRow(name, rowCells, columns));
   const head = element("thead");
   const body = element("tbody");
-  const node = element("section", {}, element("table", { id: "grid", "aria-label": "Ops by dtype" }, head, body));
+  const node = element("div", {}, element("table", { id: "grid", "aria-label": "Ops by dtype" }, head, body));
 
   // One tab stop for the whole grid, or Tab would take thousands of presses to get past it.
   let tabStop = null;

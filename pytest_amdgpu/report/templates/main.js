@@ -1,6 +1,6 @@
 // Draws the page from the URL, and turns clicks and keys into changes of the URL.
 
-const sections = suiteSections();
+const sections = data.suites.map(suiteSection);
 let shown = { filters: null, cell: "" };
 
 function showState() {

@@ -17,6 +17,9 @@ function statusMark(status, ...traits) {
 const cellMark = (cell) =>
   statusMark(cell.status, cell.works_except.length && "partial", cell.placement === "fallback" && "fallback");
 
+const statusTally = ([status, count]) =>
+  element("span", { class: "tally" }, statusMark(status), ` ${thousands(count)} ${data.looks[status].label}`);
+
 function cellButton(cell, ...content) {
   const title = `${cell.name} ${cell.dtype} ${cell.phase}: ${statusInWords(cell)}`;
   const button = element("button", { type: "button", "data-cell": cell.id, title, "aria-label": title }, ...content);

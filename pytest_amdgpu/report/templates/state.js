@@ -1,6 +1,6 @@
 // The URL hash is the only store of what is filtered and open, so that every view has a link.
 
-const NO_FILTERS = { q: "", status: "", fallback: "", category: "", dtype: "", finding: "" };
+const NO_FILTERS = { q: "", suite: "", status: "", fallback: "", category: "", dtype: "", finding: "" };
 
 function readState() {
   const parameters = new URLSearchParams(location.hash.slice(1));
