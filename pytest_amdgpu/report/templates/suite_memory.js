@@ -37,7 +37,7 @@ function memoryView(suiteCells) {
       title: "Growth",
       columns: {
         Peak: (metrics) => bytesText(metrics.peak_bytes),
-        Emptied: (metrics) => bytesText(metrics.emptied_bytes),
+        "Freed by emptying the cache": (metrics) => bytesText(metrics.emptied_bytes),
       },
       charts: (shownCells) => shownCells.flatMap((cell) => SHAPE_MODES.map((mode) => growthChart(cell, mode))),
     }),
