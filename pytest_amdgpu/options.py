@@ -9,15 +9,23 @@ _VALUES = {
         "sim, or MODULE:DEVICE",
     ),
     "device": ("INDEX", "which of the backend's devices; by default the best AMD one"),
-    "suite": ("LIST", "run the curated suites: ops, or all"),
+    "suite": ("LIST", "run the curated suites: ops, fallback, fp16, memory, throughput, export, or all"),
     "ops": ("LIST", "only the cells with these names or globs"),
     "dtypes": ("LIST", "only the cells in these dtypes"),
     "cases": ("LIST", "only these case families; opinfo is OpInfo's own samples"),
     "depth": ("DEPTH", "quick, standard (the default: every family) or full (every case)"),
     "timeout": ("SECONDS", "how long a case may make no progress before it counts as hung (default 60)"),
     "report": ("DIR", "the folder for matrix.json and matrix.html (default amd-report)"),
+    "data": ("DIR", "a folder with the real MNIST or CIFAR-10, in place of synthetic data"),
+}
+_REPEATED = {
+    "variant": (
+        "NAME=VALUE",
+        "time each workload again with this environment variable, cudnn.benchmark or matmul_precision; may be repeated",
+    ),
 }
 _SWITCHES = {
+    "max_batch": "also find the largest batch that fits, which exhausts the device's memory on purpose",
     "any_vendor": "let the AMD backends use another vendor's or a software device",
 }
 
@@ -27,6 +35,9 @@ def add_options(parser: pytest.Parser) -> None:
     for name, (metavar, text) in _VALUES.items():
         group.addoption(flag(name), metavar=metavar, help=text)
         parser.addini(f"amd_{name}", text)
+    for name, (metavar, text) in _REPEATED.items():
+        group.addoption(flag(name), metavar=metavar, action="append", help=text)
+        parser.addini(f"amd_{name}", text, type="linelist")
     for name, text in _SWITCHES.items():
         group.addoption(flag(name), action="store_true", help=text)
         parser.addini(f"amd_{name}", text, type="bool", default=False)
@@ -43,6 +54,10 @@ def value(config: pytest.Config, name: str) -> str | None:
         return given
     from_ini = config.getini(f"amd_{name}")
     return (",".join(from_ini) if isinstance(from_ini, list) else str(from_ini)) or None
+
+
+def values(config: pytest.Config, name: str) -> list[str]:
+    return list(config.getoption(f"amd_{name}") or config.getini(f"amd_{name}"))
 
 
 def switch(config: pytest.Config, name: str) -> bool:

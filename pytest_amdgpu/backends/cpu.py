@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Cpu(Backend):
+    onnx_providers = MappingProxyType({"CPUExecutionProvider": "onnxruntime"})
+
     def describe(self) -> list[DeviceInfo]:
         return [DeviceInfo(0, f"CPU ({platform.machine()})", "software", software=True)]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.backends.protocol import AMD, Backend, DeviceInfo, ErrorKind, evidence_for
@@ -18,6 +19,9 @@ _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVI
 
 
 class Cuda(Backend):
+    functions_take_device = True
+    onnx_providers = MappingProxyType({"CUDAExecutionProvider": "onnxruntime-gpu"})
+
     def describe(self) -> list[DeviceInfo]:
         import torch
 
@@ -39,11 +43,8 @@ class Cuda(Backend):
 
         return torch.device("cuda", index)
 
-    def synchronize(self) -> None:
-        self._module_function("synchronize")(self.device)
-
-    def memory_allocated(self) -> int | None:
-        return int(self._module_function("memory_allocated")(self.device))
+    def onnx_options(self) -> dict[str, object]:
+        return {**super().onnx_options(), **({} if self.amd_only else {"use_tf32": 0})}
 
     def classify(self, error: BaseException) -> ErrorKind:
         return "device_lost" if _STICKY_ERROR.search(str(error)) else super().classify(error)
@@ -51,6 +52,9 @@ class Cuda(Backend):
 
 class Rocm(Cuda):
     amd_only = True
+    onnx_providers = MappingProxyType(
+        {"MIGraphXExecutionProvider": "onnxruntime-migraphx", "ROCMExecutionProvider": "onnxruntime-rocm"}
+    )
 
     def _check_build(self) -> None:
         import torch

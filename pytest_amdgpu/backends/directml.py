@@ -6,7 +6,7 @@ import importlib
 import locale
 import re
 import sys
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.backends import dxcore
@@ -36,6 +36,7 @@ _TILE_BYTES = 1_000_000
 class DirectML(Backend):
     amd_only = True
     packages = (("torch_directml", "Run `pip install torch-directml`, on Windows or WSL2 with Python 3.12 or older."),)
+    onnx_providers = MappingProxyType({"DmlExecutionProvider": "onnxruntime-directml"})
     deliberate_abort = r"Invalid or unsupported data type \w*|Check failed: rank <= \w+"
 
     def describe(self) -> list[DeviceInfo]:
@@ -59,6 +60,13 @@ class DirectML(Backend):
         tiles = _load_plugin().gpu_memory(self.device.index, 1)
         # The list is empty on adapters without tiled resources.
         return round(sum(tiles) * _TILE_BYTES) if tiles else None
+
+    def memory_reserved(self) -> int | None:
+        return len(_load_plugin().gpu_memory(self.device.index, 1)) * _TILE_BYTES or None
+
+    def onnx_options(self) -> dict[str, object]:
+        # Its device ids follow DXGI's order, not the plugin's. Both put the high-performance adapter first.
+        return {"performance_preference": "high_performance", "device_filter": "gpu"}
 
     def error_text(self, error: BaseException) -> str:
         # On a non-English Windows the system's message is in the ANSI code page, and torch fails to decode it.

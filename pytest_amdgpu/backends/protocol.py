@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_amdgpu.matrix.document import Evidence
@@ -67,8 +69,11 @@ class Backend(ABC):
     """Whether other vendors' and software devices are refused without --amd-any-vendor."""
     packages: tuple[tuple[str, str], ...] = ()
     """The modules that it needs, each with the way to get it."""
+    functions_take_device = False
     deliberate_abort = ""
     """A pattern for the last words of a backend that ends the process on purpose, which need confirming only once."""
+    onnx_providers: Mapping[str, str] = MappingProxyType({})
+    """ONNX Runtime's execution providers for this backend, the best first, each with the package that has it."""
     device: torch.device
 
     @abstractmethod
@@ -87,15 +92,27 @@ class Backend(ABC):
         """Waits for queued work."""
         import torch
 
-        if wait := self._module_function("synchronize"):
-            wait()
+        if self._module_function("synchronize"):
+            self._call("synchronize")
         else:
             torch.zeros(1).to(self.device).cpu()
 
     def memory_allocated(self) -> int | None:
         """The bytes that live tensors hold, or None if that can't be measured."""
-        count = self._module_function("memory_allocated")
-        return int(count()) if count else None
+        return self._count("memory_allocated")
+
+    def memory_reserved(self) -> int | None:
+        """The bytes that the backend's allocator holds, in use or cached."""
+        return self._count("memory_reserved")
+
+    def peak_memory(self) -> int | None:
+        return self._count("max_memory_allocated")
+
+    def reset_peak_memory(self) -> None:
+        self._call("reset_peak_memory_stats")
+
+    def onnx_options(self) -> dict[str, object]:
+        return {"device_id": self.device.index or 0}
 
     def empty_cache(self) -> None:
         if empty := self._module_function("empty_cache"):
@@ -120,6 +137,15 @@ class Backend(ABC):
             return None
         op = _OP_NAME.search(message)
         return op[0] if op else ""
+
+    def _count(self, name: str) -> int | None:
+        count = self._call(name)
+        return None if count is None else int(count)
+
+    def _call(self, name: str) -> Any:
+        """Calls a function of the backend's torch module, if it has it. Not all of them take a device."""
+        function = self._module_function(name)
+        return function(*[self.device] * self.functions_take_device) if function else None
 
     def _module_function(self, name: str) -> Any:
         import torch

@@ -19,6 +19,7 @@ _INTEGRATED = re.compile(r"\bGraphics\b|Radeon(\(TM\))? \d{3}M\b")
 
 class Vulkan(Backend):
     amd_only = True
+    functions_take_device = True
     packages = (("torchvulkan", "Run `pip install torchvulkan`, with torch 2.10 or newer."),)
 
     def describe(self) -> list[DeviceInfo]:
@@ -34,12 +35,6 @@ class Vulkan(Backend):
         import torch
 
         return torch.device("vulkan", index)
-
-    def synchronize(self) -> None:
-        self._module_function("synchronize")(self.device)
-
-    def memory_allocated(self) -> int | None:
-        return int(self._module_function("memory_allocated")(self.device))
 
 
 def _describe(index: int, properties: Any) -> DeviceInfo:

@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import torch
-from torch._C._autograd import _disable_profiler_legacy, _enable_profiler_legacy
-from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.profiling import Span, profiled
+from pytest_amdgpu.matrix.outcomes import Outcome
 
 _GENERIC_FALLBACK = "aten::_to_cpu"
 _LOG_LIMIT = 1 << 20
@@ -31,8 +31,15 @@ class Fallbacks:
     unnamed: list[str] = field(default_factory=list)
     """Warnings of a fallback that name no op."""
 
-    def __bool__(self) -> bool:
-        return bool(self.ops or self.unnamed)
+    spans: list[Span] = field(default_factory=list)
+    generic: list[Span] = field(default_factory=list)
+    """The calls that went through torch's generic fallback."""
+
+    def add_to(self, outcome: Outcome) -> None:
+        if self.ops or self.unnamed:
+            outcome.placement = "fallback"
+            outcome.fallback_ops = sorted({*outcome.fallback_ops, *self.ops})
+            outcome.notes += sorted(set(self.unnamed))
 
 
 @contextmanager
@@ -42,13 +49,13 @@ def watch_fallbacks(backend: Backend, found: Fallbacks) -> Iterator[None]:
         yield
         return
     messages: list[str] = []
-    profiled: list[str] = []
+    spans: list[Span] = []
     try:
         with ExitStack() as signals:
             signals.enter_context(_python_warnings(messages))
             signals.enter_context(_native_output(messages))
             if backend.device.type != "cuda":  # it has no generic fallback
-                signals.enter_context(_generic_fallbacks(profiled))
+                signals.enter_context(profiled(spans))
             yield
     finally:
         named: Counter[str] = Counter()
@@ -57,13 +64,17 @@ def watch_fallbacks(backend: Backend, found: Fallbacks) -> Iterator[None]:
             if op:
                 named[op] += count
             elif op is not None:
-                found.unnamed.append(message.partition(" (Triggered internally")[0][:300])
-        bases = {_kernel_name(op) for op in named}
+                found.unnamed += [message.partition(" (Triggered internally")[0][:300]] * count
+        bases = {kernel_name(op) for op in named}
         found.ops.update(named)
-        found.ops.update(f"{op}.*" for op in profiled if _kernel_name(op) not in bases)
+        # torch's generic fallback copies its arguments with `_to_cpu`, whether or not the backend warns.
+        generic = dict.fromkeys(span.parent for span in spans if span.name == _GENERIC_FALLBACK and span.parent)
+        found.ops.update(f"{span.name}.*" for span in generic if kernel_name(span.name) not in bases)
+        found.spans += spans
+        found.generic += generic
 
 
-def _kernel_name(op: str) -> str:
+def kernel_name(op: str) -> str:
     # `add_` reaches the backend as `add.out`, and the profiler shows only the former.
     return op.partition(".")[0].removesuffix("_")
 
@@ -98,25 +109,3 @@ def _native_output(messages: list[str]) -> Iterator[None]:
             if size > _LOG_LIMIT:
                 os.ftruncate(2, 0)
                 os.lseek(2, 0, os.SEEK_SET)
-
-
-@contextmanager
-def _generic_fallbacks(ops: list[str]) -> Iterator[None]:
-    """torch's generic fallback copies its arguments with `_to_cpu`, whether or not the backend warns."""
-    # The legacy profiler starts in microseconds, where Kineto takes milliseconds and prints.
-    config = ProfilerConfig(ProfilerState.CPU, False, False, False, False, False, _ExperimentalConfig())
-    _enable_profiler_legacy(config)
-    try:
-        yield
-    finally:
-        for events in _disable_profiler_legacy():
-            stack: list[list[str]] = []
-            for event in events:
-                kind = str(event.kind())
-                if kind == "push":
-                    name = event.name()
-                    if name == _GENERIC_FALLBACK and stack and stack[-1]:
-                        ops.append(stack[-1].pop())  # once a call, though it copies each list of tensors apart
-                    stack.append([name])
-                elif kind == "pop" and stack:
-                    stack.pop()

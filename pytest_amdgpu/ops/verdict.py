@@ -75,9 +75,7 @@ class Trial:
             outcome = Outcome(status="pass", placement="device", metrics=errors)
             if self.mismatch:
                 outcome.status, outcome.cause, outcome.detail = "mismatch", self.mismatch.cause, self.mismatch.detail
-        if fallbacks:
-            outcome.placement, outcome.fallback_ops = "fallback", sorted(fallbacks.ops)
-            outcome.notes = sorted(set(fallbacks.unnamed))
+        fallbacks.add_to(outcome)
         # An empty input is the smallest of all, but says the least about a fault that other inputs show too.
         outcome.size = self.case.size if self.result_size or not self.case.operands else 1 << 40
         return outcome

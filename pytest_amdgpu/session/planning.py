@@ -1,17 +1,17 @@
 """Which cells a run is to measure."""
 
-import importlib
 from fnmatch import fnmatchcase
 
 from pytest_amdgpu.errors import SetupError, unknown_name
 from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.measurements.cells import recipes
+from pytest_amdgpu.ops import suite as ops
 from pytest_amdgpu.session.settings import Settings
-
-_MODULES = {"ops": "pytest_amdgpu.ops.suite"}
+from pytest_amdgpu.workloads.names import ALL as WORKLOADS
 
 
 def plan_cells(suites: tuple[str, ...], settings: Settings) -> list[CellKey]:
-    keys: list[CellKey] = [key for suite in suites for key in importlib.import_module(_MODULES[suite]).cells(settings)]
+    keys = [key for suite in suites for key in (ops.cells(settings) if suite == "ops" else recipes(suite, settings))]
     if settings.names:
         known = list(dict.fromkeys(key.name for key in keys))
         wanted = {name for pattern in settings.names for name in _matching(pattern, known)}
@@ -26,8 +26,8 @@ def plan_cells(suites: tuple[str, ...], settings: Settings) -> list[CellKey]:
 
 
 def _matching(pattern: str, known: list[str]) -> list[str]:
-    """The names that a glob matches. A plain name that is no cell's stands for its variants."""
+    """The names that a glob matches. A plain name that is no cell's, or is a workload's, stands for its variants."""
     for candidate in (pattern, f"{pattern}.*", pattern.removeprefix("torch.")):
         if names := [name for name in known if fnmatchcase(name, candidate)]:
-            return names
+            return names + [name for name in known if pattern in WORKLOADS and name.startswith(f"{pattern}.")]
     raise SetupError(f"--amd-ops: {unknown_name('op', pattern, known)} List them with --collect-only -q.")

@@ -1,6 +1,7 @@
 """The options of one run, checked."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,8 @@ from pytest_amdgpu.dtypes import TESTED, dtype_name
 from pytest_amdgpu.errors import SetupError, unknown_name
 from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES, default_families
 
-SUITES = ("ops",)
+SUITES = ("ops", "fallback", "fp16", "memory", "throughput", "export")
+TORCH_VARIANTS = {"cudnn.benchmark": ("0", "1"), "matmul_precision": ("highest", "high", "medium")}
 _T = TypeVar("_T")
 
 
@@ -30,6 +32,9 @@ class Settings:
     depth: str
     timeout: float
     report: Path
+    data: Path | None
+    max_batch: bool
+    variants: tuple[tuple[str, str], ...]
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -60,6 +65,9 @@ def read_settings(config: pytest.Config) -> Settings:
         depth=depth,
         timeout=read("timeout", _seconds, 60.0),
         report=read("report", lambda text: path("report", text), config.invocation_params.dir / "amd-report"),
+        data=read("data", lambda text: _data_folder(path("data", text)), None),
+        max_batch=_switch(config, "max_batch"),
+        variants=tuple(map(_variant, options.values(config, "variant"))),
     )
 
 
@@ -83,6 +91,28 @@ def _choice(what: str, text: str, known: Sequence[str]) -> str:
 def _choices(what: str, text: str, known: Sequence[str]) -> tuple[str, ...]:
     chosen = {_choice(what, item, [*known, "all"]) for item in _items(text)}
     return tuple(name for name in known if chosen & {name, "all"})
+
+
+def _data_folder(folder: Path) -> Path:
+    from pytest_amdgpu.workloads.datasets import check_folder
+
+    check_folder(folder)
+    return folder
+
+
+def _variant(text: str) -> tuple[str, str]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    name = name.removeprefix("torch.").removeprefix("backends.").removeprefix("float32_")
+    try:
+        if name in TORCH_VARIANTS and equals:
+            value = {"true": "1", "on": "1", "false": "0", "off": "0"}.get(value.lower(), value)
+            return name, _choice(f"value of {name}", value, TORCH_VARIANTS[name])
+        if not equals or not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            choices = ", ".join(TORCH_VARIANTS)
+            raise SetupError(f"{text!r} is not NAME=VALUE, where NAME is {choices} or an environment variable.")
+    except SetupError as error:
+        raise SetupError(f"--amd-variant: {error}") from None
+    return name, value
 
 
 def _index(text: str) -> int:

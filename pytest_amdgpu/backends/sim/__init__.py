@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import psutil
 from packaging.version import Version
 
+from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
 from pytest_amdgpu.errors import SetupError
 
@@ -18,6 +19,8 @@ FAULTS_VARIABLE = "PYTEST_AMDGPU_SIM_FAULTS"
 
 
 class Simulated(Backend):
+    onnx_providers = Cpu.onnx_providers
+
     def describe(self) -> list[DeviceInfo]:
         import torch
 

@@ -8,6 +8,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 from pytest_amdgpu.backends.sim import autocast, kernels
 from pytest_amdgpu.backends.sim.memory import Allocation
+from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 
 _libraries: list[torch.library.Library] = []  # torch drops a library's kernels when it is collected
 
@@ -38,9 +39,10 @@ def _device_module(name: str) -> types.ModuleType:
         current_device=lambda: 0,
         get_device_name=lambda device=None: "Simulated device",
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
-        synchronize=lambda device=None: None,
+        synchronize=WorkQueue.synchronize,
         empty_cache=lambda: None,
         memory_allocated=lambda device=None: Allocation.live_bytes,
+        memory_reserved=lambda device=None: Allocation.live_bytes,
         max_memory_allocated=lambda device=None: Allocation.peak_bytes,
         reset_peak_memory_stats=_reset_peak,
         # The kernels draw from the CPU's generator, which torch itself seeds and restores.

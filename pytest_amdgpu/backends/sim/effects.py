@@ -14,8 +14,11 @@ from torch.utils._pytree import tree_map_only
 
 from pytest_amdgpu.backends.sim import kernels
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
+from pytest_amdgpu.backends.sim.memory import to_device
+from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 
 _compiled: set[str] = set()
+_leaked: list[object] = []
 
 
 def _abort(call: Call) -> NoReturn:
@@ -154,6 +157,55 @@ def _segfault(call: Call) -> None:
     ctypes.string_at(0)
 
 
+def _half_accumulator(call: Call) -> Any:
+    """For sums and matrix products. Rounds the total after each term."""
+    result = call.run()
+    if result.dtype not in (torch.float16, torch.bfloat16) or not result.numel():
+        return result
+    if call.op._opname.endswith("mm"):
+        left, right = (operand.double() for operand in call.args[-2:])
+        terms = (left.unsqueeze(-2) * right.mT.unsqueeze(-3)).reshape(result.numel(), -1)
+    else:
+        dims = [dim % call.args[0].dim() for dim in call.named.get("dim") or range(call.args[0].dim())]
+        terms = call.args[0].double().movedim(dims, list(range(-len(dims), 0))).reshape(result.numel(), -1)
+    total = torch.zeros(len(terms), dtype=result.dtype)
+    for term in terms.unbind(1):
+        total += term.to(result.dtype)
+    return result.add_((total - terms.sum(1)).reshape(result.shape).to(result.dtype))
+
+
+def _leak(make: Callable[[int], object]) -> Callable[..., Any]:
+    def effect(call: Call, size: str) -> Any:
+        """`SIZE/COUNT` stops after COUNT blocks, as a cache does."""
+        size, _, most = size.partition("/")
+        if not most or len(_leaked) < int(most):
+            _leaked.append(make(int(size)))
+        return call.run()
+
+    return effect
+
+
+def _slow(call: Call, factor: str) -> Any:
+    start = time.perf_counter()
+    result = call.run()
+    end = start + float(factor) * (time.perf_counter() - start)
+    while time.perf_counter() < end:
+        pass
+    return result
+
+
+def _queue(call: Call, seconds: str, synchronize_waits: bool = True) -> Any:
+    WorkQueue.seconds += float(seconds)
+    WorkQueue.synchronize_waits = synchronize_waits
+    return call.run()
+
+
+def _limit_memory(call: Call, elements: str) -> Any:
+    if sum(tensor.numel() for tensor in call.inputs) > int(elements):
+        raise torch.OutOfMemoryError("The simulated device is out of memory.")
+    return call.run()
+
+
 EFFECTS: dict[str, Callable[..., Any]] = {
     "abort": _abort,
     "segfault": _segfault,
@@ -181,4 +233,11 @@ EFFECTS: dict[str, Callable[..., Any]] = {
     "ignore": _ignore_argument,
     "fixed_seed": _fixed_seed,
     "unseeded": _unseeded,
+    "half_accumulator": _half_accumulator,
+    "leak_tensor": _leak(lambda size: to_device(torch.ones(size, dtype=torch.uint8))),
+    "leak_host": _leak(lambda size: bytearray(b"x") * size),
+    "slow": _slow,
+    "queue": _queue,
+    "queue_unfinished": lambda call, seconds: _queue(call, seconds, synchronize_waits=False),
+    "out_of_memory": _limit_memory,
 }

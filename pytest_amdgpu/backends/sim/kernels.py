@@ -9,6 +9,7 @@ from torch._ops import OpOverload
 
 from pytest_amdgpu.backends.sim import recurrent
 from pytest_amdgpu.backends.sim.memory import CPU_KEYS, point_at, to_device, to_host
+from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 
 Run = Callable[[Sequence[Any], dict[str, Any]], Any]
 Hook = Callable[[OpOverload, Sequence[Any], dict[str, Any], Run], Any]
@@ -19,6 +20,7 @@ hooks: list[Hook] = []
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
 _VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex")
+_SET_STORAGE = (aten.set_.source_Storage, aten.set_.source_Storage_storage_offset, aten.set_.source_Tensor)
 # Their generic forms only call a kernel that each backend must supply, or refuse unknown devices.
 _GENERIC = (aten.convolution.default, aten.convolution_backward.default, aten.mode.values)
 # As on a real GPU, only these take CPU tensors, other than scalars, beside device tensors.
@@ -31,10 +33,9 @@ def register(library: torch.library.Library) -> None:
     library.impl("_copy_from_and_resize", _resize_and_copy, "PrivateUse1")
     for key in ("Conjugate", "Negative"):  # otherwise resolving the bit copies, and copying resolves the bit
         library.impl("_copy_from", torch.library.fallthrough_kernel, key)
-    for name in _VIEWS:
-        view = getattr(aten, name).default
+    for view in (*(getattr(aten, name).default for name in _VIEWS), *_SET_STORAGE):
         library.impl(view, partial(view.redispatch, CPU_KEYS), "PrivateUse1")
-    for op in {*ops_with_cpu_kernels("aten"), *_GENERIC}:
+    for op in {*ops_with_cpu_kernels("aten"), *_GENERIC} - set(_SET_STORAGE):
         library.impl(op, Kernel(op), "PrivateUse1")
     for op, function in recurrent.KERNELS.items():
         library.impl(op, Kernel(op, function), "PrivateUse1")
@@ -71,6 +72,16 @@ class Kernel:
         ]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        tracing = torch._C._get_tracing_state()
+        if not tracing:
+            return self._on_host(args, kwargs)
+        torch._C._set_tracing_state(None)  # torch.jit.trace must not record a kernel's insides
+        try:
+            return self._on_host(args, kwargs)
+        finally:
+            torch._C._set_tracing_state(tracing)
+
+    def _on_host(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         pairs: list[tuple[torch.Tensor, torch.Tensor]] = []
         host_args = [self._lower(value, pairs) for value in args]
         host_kwargs = {name: self._lower(value, pairs) for name, value in kwargs.items()}
@@ -137,6 +148,8 @@ def _call_hook(hook: Hook, op: OpOverload, run: Run, args: Sequence[Any], kwargs
 
 
 def _copy(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+    if target.is_cpu:
+        WorkQueue.finish()
     hosts = [tensor if tensor.is_cpu else to_host(tensor) for tensor in (target, source)]
     _hooked(aten.copy_.default, hosts, {}, lambda args, _: args[0].copy_(args[1]))
     return target

@@ -1,0 +1,50 @@
+"""The throughput suite's figure against a bare synchronised loop, measured turn and turn about."""
+
+import statistics
+import sys
+import time
+
+from pytest_amdgpu.backends.sim import Simulated
+from pytest_amdgpu.matrix.outcomes import deciding_case
+from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.messages import Open
+from pytest_amdgpu.workloads.definitions import workload
+from pytest_amdgpu.workloads.runner import Runner
+
+TOLERANCE = 0.05
+_TURNS, _STEPS = 7, 400
+
+
+def main() -> int:
+    backend = Simulated()
+    backend.device = backend.open(0)
+    task = workload("mnist", small=False)
+    runner = Runner(task, backend.device)
+    batch = runner.place(task.batch())
+    device = Device.detect(Open("sim", None, False), 60, [])
+    parameters = {"name": "mnist", "small": False, "data": None, "dtype": "float32", "training": True}
+
+    def bare() -> float:
+        start = time.perf_counter()
+        for _ in range(_STEPS):
+            runner.train(batch)
+        backend.synchronize()
+        return task.batch_size * _STEPS / (time.perf_counter() - start)
+
+    def ours() -> float:
+        result = device.supervisor.run("pytest_amdgpu.measurements.throughput:plan_workload", parameters)
+        outcome = deciding_case(result.outcomes)
+        assert outcome
+        return float(outcome.metrics["samples_per_second"])
+
+    try:
+        bare()
+        ratio = statistics.median(ours() / statistics.median(bare() for _ in range(3)) for _ in range(_TURNS))
+    finally:
+        device.close()
+    print(f"the suite reports {ratio:.3f} times a bare loop's samples a second")
+    return int(abs(ratio - 1) > TOLERANCE)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

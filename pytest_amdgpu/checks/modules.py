@@ -1,0 +1,56 @@
+"""Knows which of a model's modules is running, in forward and in backward."""
+
+import bisect
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import torch
+from torch import nn
+
+RANGE_PREFIX = "module::"
+ROOT = "(model)"
+
+
+class ModuleTracker:
+    def __init__(self, model: nn.Module | None) -> None:
+        self._model = model
+        self._stack: list[tuple[str, torch.profiler.record_function | None]] = []
+        # Autograd numbers its nodes in order, so the number at each change of module tells whose a node is.
+        self._numbers: list[int] = [-1]
+        self._owners: list[str] = [""]
+
+    @contextmanager
+    def attached(self, ranges: bool = False) -> Iterator[None]:
+        """With `ranges`, each module's forward also shows in the profiler."""
+        with ExitStack() as hooks:
+            for name, module in self._model.named_modules() if self._model else ():
+                if not isinstance(module, torch.jit.ScriptModule):  # they take no hooks
+                    hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, name or ROOT, ranges)))
+                    hooks.enter_context(module.register_forward_hook(self._leave, always_call=True))
+            yield
+
+    @property
+    def current(self) -> str:
+        node = torch._C._current_autograd_node()
+        return self.owner_of_node(node._sequence_nr()) if node else self._innermost
+
+    def owner_of_node(self, number: int) -> str:
+        return self._owners[bisect.bisect_right(self._numbers, number) - 1]
+
+    @property
+    def _innermost(self) -> str:
+        return self._stack[-1][0] if self._stack else ""
+
+    def _enter(self, name: str, ranges: bool, *_: object) -> None:
+        self._stack.append((name, torch.profiler.record_function(RANGE_PREFIX + name).__enter__() if ranges else None))
+        self._note_change()
+
+    def _leave(self, *_: object) -> None:
+        if self._stack and (profiled := self._stack.pop()[1]):
+            profiled.__exit__(None, None, None)
+        self._note_change()
+
+    def _note_change(self) -> None:
+        self._numbers.append(torch._C._autograd._get_sequence_nr())
+        self._owners.append(self._innermost)

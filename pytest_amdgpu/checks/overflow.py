@@ -1,0 +1,62 @@
+"""Finds the first module that overflows in half precision, even when the model's output is finite."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from pytest_amdgpu.checks.modules import ROOT
+
+# Masks are built from the dtype's own minimum, and such a value is meant to act as an infinity.
+_AS_GOOD_AS_INFINITE = 1e30
+
+
+@dataclass(frozen=True)
+class Extent:
+    peak: float
+    non_finite: int
+
+
+Extents = dict[tuple[str, int], Extent]
+"""By module and call, in order of completion."""
+
+
+@dataclass(frozen=True)
+class Overflow:
+    module: str
+    reference_peak: float
+
+    def __str__(self) -> str:
+        return f"{self.module} gives NaN or infinity where float32 peaks at {self.reference_peak:,.0f}"
+
+
+@contextmanager
+def recording_extents(model: nn.Module, extents: Extents) -> Iterator[None]:
+    calls: Counter[str] = Counter()
+
+    def record(name: str, module: nn.Module, inputs: object, output: object) -> None:
+        tensors = [x for x in tree_leaves(output) if isinstance(x, torch.Tensor) and x.is_floating_point()]
+        sizes = [tensor.detach().cpu().float().abs() for tensor in tensors if tensor.numel()]
+        finite = [size < _AS_GOOD_AS_INFINITE for size in sizes]
+        peak = max((float(size.where(ok, 0).max()) for size, ok in zip(sizes, finite, strict=True)), default=0.0)
+        extents[name, calls[name]] = Extent(peak, sum(int((~ok).sum()) for ok in finite))
+        calls[name] += 1
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_hook(partial(record, name or ROOT)))
+        yield
+
+
+def first_overflow(reference: Extents, half: Extents) -> Overflow | None:
+    """Neither the first op to give an infinity nor a float32 peak above 65504 would do: both blame healthy models."""
+    for call, extent in half.items():
+        if call in reference and extent.non_finite > reference[call].non_finite:
+            return Overflow(call[0], reference[call].peak)
+    return None

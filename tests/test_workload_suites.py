@@ -1,0 +1,250 @@
+"""Each fault that the workload suites are for is caught, and named."""
+
+import dataclasses
+import gzip
+import json
+import pickle
+import struct
+import types
+
+import numpy
+import pytest
+
+from pytest_amdgpu.checks.leaks import window_growth
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.matrix.speeds import compare_speeds
+from pytest_amdgpu.measurements import cells
+from pytest_amdgpu.measurements.export import nodes_on_the_cpu
+from pytest_amdgpu.measurements.half_probes import PROBES
+from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.messages import Open
+from pytest_amdgpu.workloads import datasets
+from pytest_amdgpu.workloads.definitions import workload
+
+SETTINGS = types.SimpleNamespace(depth="quick", data=None, max_batch=True)
+PLANTER = """
+from pytest_amdgpu.backends.sim import open_device
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.worker.steps import Step
+
+def plan(context, faults):
+    open_device(faults)
+    yield Step(lambda: Outcome(status="pass"))
+"""
+
+
+@pytest.fixture(scope="module")
+def device(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planter")
+    (folder / "planter.py").write_text(PLANTER)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        patch.setenv("PYTEST_AMDGPU_SIM_FAULTS", "")
+        patch.setenv("OMP_NUM_THREADS", "1")
+        found = Device.detect(Open("sim", None, False), 60, ["torch._dynamo"])
+    yield found
+    found.close()
+
+
+@pytest.fixture
+def measure(device):
+    def measure(cell_id, faults=""):
+        device.supervisor.worker.discard()
+        device.supervisor.run("planter:plan", {"faults": faults})
+        return cells.measure(CellKey.parse(cell_id), device, SETTINGS)
+
+    return measure
+
+
+@pytest.mark.parametrize("signal", ["silent", "warning", "stderr"])
+def test_a_fallback_is_placed_in_its_phase_and_module(measure, signal):
+    faults = f"fall_back={signal}@native_layer_norm_backward"
+    assert measure("fallback/gpt/float32/forward", faults).placement == "device"
+    cell = measure("fallback/gpt/float32/backward", faults)
+    assert (cell.status, cell.fallback_ops) == ("pass", ["aten::native_layer_norm_backward"])
+    sites = {site["module"]: site["calls"] for site in cell.metrics["fallbacks"]}
+    assert sites == {"blocks.0.norm": 1, "blocks.0.mlp.0": 1, "head.0": 1}
+    assert 0 < cell.metrics["fallback_share"] < 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "faults", "status", "advice"),
+    [
+        ("optim.Adam/float32/optimizer", "fall_back@lerp", "pass", "lerp_"),
+        ("optim.SGD.fused/float32/optimizer", "fall_back@_fused_sgd", "pass", "fused=False"),
+        ("mnist/float32/inference", "raise@relu if inference", "error", None),
+        ("lstm/float32/forward", "fall_back@_thnn_fused_lstm_cell", "pass", "loop of linear"),
+        ("lstm/float32/forward", "fall_back@_thnn_fused_lstm_cell; raise@tanh", "pass", None),
+        ("optim.RMSprop/float32/optimizer", "scale=1.1@addcdiv", "mismatch", None),
+    ],
+)
+def test_a_way_round_is_given_only_if_it_works(measure, cell, faults, status, advice):
+    found = measure(f"fallback/{cell}", faults)
+    assert found.status == status
+    assert advice in found.metrics["workaround"] if advice else "workaround" not in found.metrics
+
+
+@pytest.mark.parametrize(
+    ("cell", "faults", "words"),
+    [
+        ("accumulate.sum/float16/forward", "half_accumulator@sum", ["Accumulates in half precision"]),
+        ("accumulate.matmul/bfloat16/forward", "half_accumulator@mm", ["Accumulates in half precision"]),
+        ("mnist/float16/inference", "half_accumulator@addmm", ["aten::addmm in 1 "]),
+        ("overflow.to_infinity/float16/forward", "clamp_inf@mul", ["does not give infinity"]),
+        ("image.decode/float16/forward", "zeros@native_group_norm", ["It is constant"]),
+        ("gpt/float16/inference", "scale=1.01@gelu", ["aten::gelu in blocks.0.mlp.2"]),
+        ("grad_scaler/float16/forward", "skip_update@_amp_foreach*", ["the weights and the scale"]),
+        ("cifar_cnn/float32/training", "zeros@convolution_backward", ["gets no gradient", "convolution_backward in 4"]),
+        ("vit.autocast/float16/training", "spoil_last@native_layer_norm_backward", ["layer_norm_backward in head.0"]),
+        ("cifar_cnn/float32/training", "skip_update@native_batch_norm", ["the buffer 1.running_mean"]),
+        ("cifar_cnn/float32/training", "scale=1.01@addcdiv", ["the update of 0.weight"]),
+    ],
+)
+def test_wrong_arithmetic_is_named(measure, cell, faults, words):
+    found = measure(f"fp16/{cell}", faults)
+    assert found.status == "mismatch"
+    assert [word for word in words if word not in found.detail] == []
+
+
+def test_flushing_denormals_is_a_property(measure):
+    cell = measure("fp16/denormals/float16/forward", "zeros@mm if dtype=float16")
+    assert (cell.status, cell.metrics["flushes"]) == ("pass", {"copy": False, "elementwise": False, "matmul": True})
+
+
+def test_every_probe_has_a_cell():
+    assert set(cells.HALF_PROBES) == {*PROBES, "denormals", "autocast"}
+
+
+def test_an_overflow_is_blamed_on_its_module_though_the_output_is_finite():
+    import torch
+
+    from pytest_amdgpu.checks.overflow import first_overflow, recording_extents
+
+    def extents(dtype):
+        model, found = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(1, 1), torch.nn.Tanh()).to(dtype), {}
+        torch.nn.init.constant_(model[1].weight, 300)
+        with recording_extents(model, found):
+            assert model(torch.full((1,), 300, dtype=dtype)).isfinite()
+        return found
+
+    assert first_overflow(extents(torch.float32), extents(torch.float16)).module == "1"
+    assert first_overflow(extents(torch.float32), extents(torch.bfloat16)) is None
+
+
+@pytest.mark.parametrize(
+    ("faults", "counter", "rate", "words"),
+    [
+        ("leak_tensor=16384@_log_softmax", "device", 16384, "more of uint8[16384]"),
+        ("leak_host=262144@_log_softmax", "host heap", 262144, "host heap by"),
+    ],
+)
+def test_a_leak_is_found_and_measured(measure, faults, counter, rate, words):
+    cell = measure("memory/mnist/float32/training", faults)
+    assert cell.status == "leak"
+    assert words in cell.detail
+    assert cell.metrics["fixed shapes"]["growth_per_step"][counter] == pytest.approx(rate, rel=0.05)
+
+
+def test_a_cache_that_levels_off_is_no_leak(measure):
+    cell = measure("memory/mnist/float32/training", "leak_tensor=16384/40@_log_softmax")
+    assert cell.status == "pass"
+    assert any("levelled off" in note for note in cell.notes)
+
+
+def test_passing_peaks_are_not_growth():
+    assert window_growth(range(8), [5, 9, 5, 20, 5, 40, 5, 80]) == [0, 0, 0]
+
+
+def test_the_largest_batch_is_found(measure):
+    cell = measure("memory/mnist.max_batch/float32/training", f"out_of_memory={784 * (1000 + 128) + 128}@addmm")
+    assert 940 <= cell.metrics["largest_batch"] <= 1000
+
+
+def test_queued_work_is_timed_and_a_synchronize_that_does_not_wait_is_named(measure):
+    honest = measure("throughput/matmul/float32/inference", "queue=0.02@mm")
+    assert honest.status == "pass"
+    assert honest.metrics["step_seconds"] >= 0.02
+    broken = measure("throughput/matmul/float32/inference", "queue_unfinished=0.2@mm")
+    assert broken.detail.startswith("synchronize() returns before")
+    assert broken.metrics["step_seconds"] >= 0.2
+
+
+def test_wrong_results_are_not_passed_for_their_speed_or_after_export(measure):
+    assert measure("throughput/matmul/float32/inference", "zeros@mm").status == "mismatch"
+    assert measure("export/mnist.torchscript/float32/inference", "scale=1.01@addmm").status == "mismatch"
+
+
+def test_a_difference_counts_only_beyond_the_noise():
+    assert compare_speeds([2.0, 2.1, 2.2], [1.0, 1.05, 1.1]) == (2, "faster")
+    assert compare_speeds([1.0, 1.1], [2.0, 2.2])[1] == "slower"
+    assert compare_speeds([2.0, 2.1, 2.2], [1.0, 1.05, 2.05])[1] == "no difference beyond the noise"
+
+
+def test_nodes_that_the_provider_left_to_the_cpu_are_counted():
+    def event(name, provider):
+        return {"name": f"{name}_kernel_time", "args": {"op_name": name, "provider": f"{provider}ExecutionProvider"}}
+
+    events = [{"name": "model_run", "args": {}}, event("Conv", "Dml"), event("Resize", "CPU"), event("Resize", "CPU")]
+    assert nodes_on_the_cpu(events) == {"Resize": 2}
+
+
+def test_throughput_goes_through_pytest_benchmark(pytester, run_pytest, read_matrix):
+    args = ("--amd-backend=sim", "--amd-suite=throughput", "--amd-ops=matmul", "--amd-dtypes=fp32", "--amd-depth=quick")
+    variant = "--amd-variant=PYTEST_AMDGPU_SIM_FAULTS=queue=0.2@mm"
+    result = run_pytest(
+        *args, "--benchmark-json=times.json", "--benchmark-save=before", variant, faults="queue=0.05@mm"
+    )
+    [cell], [timed] = read_matrix()["cells"], json.loads((pytester.path / "times.json").read_text())["benchmarks"]
+    assert result.ret == 0
+    assert timed["stats"]["median"] == pytest.approx(cell["metrics"]["step_seconds"])
+    assert [found["verdict"] for found in cell["metrics"]["variants"].values()] == ["slower"]
+
+    doubled = run_pytest(*args, "--benchmark-compare", "--benchmark-compare-fail=min:25%", faults="queue=0.1@mm")
+    assert doubled.ret == 1
+    assert (
+        "throughput/matmul/float32/inference] (0001_before) - Field 'min' has failed"
+        in doubled.stderr.str() + doubled.stdout.str()
+    )
+
+    assert run_pytest(*args, "-n1").ret == 1
+    [cell] = read_matrix()["cells"]
+    assert (cell["status"], cell["detail"][:18]) == ("not_run", "Timing is disabled")
+
+
+def test_without_torchvision_only_its_cells_skip(pytester, run_pytest, read_matrix):
+    pytester.makepyfile(torchvision="raise RuntimeError('operator torchvision::nms does not exist')")
+    args = ("--amd-backend=cpu", "--amd-suite=fallback", "--amd-ops=matmul,resnet18", "--amd-depth=quick")
+    run_pytest(*args).assert_outcomes(passed=1, skipped=1)
+    assert "shrunk" in read_matrix()["cells"][0]["notes"][0]
+
+
+def test_real_data_is_read_as_it_is_distributed(tmp_path):
+    pixels = numpy.arange(3 * 3072, dtype=numpy.uint8)
+    raw = tmp_path / "MNIST/raw"
+    raw.mkdir(parents=True)
+    (raw / "train-images-idx3-ubyte.gz").write_bytes(
+        gzip.compress(struct.pack(">4I", 0x803, 2, 28, 28) + b"\xff" * 1568)
+    )
+    (raw / "train-labels-idx1-ubyte.gz").write_bytes(gzip.compress(struct.pack(">2I", 0x801, 2) + b"\7\7"))
+    (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"data": pixels.reshape(3, -1), "labels": [1, 2, 3]}, 4))
+    images, labels = workload("mnist", True, str(tmp_path)).batch()
+    assert (images.unique().tolist(), labels.unique().tolist()) == ([1.0], [7])
+    assert datasets.load(tmp_path, "cifar")[1].tolist() == [1, 2, 3]
+    (tmp_path / "data_batch_1.bin").write_bytes(b"\5" + bytes(3072))
+    assert datasets.load(tmp_path, "cifar")[1].tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("notes.txt", b"", "holds neither MNIST"),
+        ("data_batch_1.bin", bytes(100), "cannot read"),
+        ("data_batch_1", pickle.dumps(dataclasses.field), "refers to dataclasses.field"),
+        ("train-images-idx3-ubyte", b"<html>", "not an IDX file"),
+    ],
+)
+def test_bad_data_is_refused(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(SetupError, match=message):
+        datasets.check_folder(tmp_path)
