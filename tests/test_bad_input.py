@@ -25,6 +25,9 @@ SUITE = ("--amd-backend=sim", "--amd-suite=ops")
         ([*SUITE, "--amd-timeout=nan"], "is not a time limit"),
         ([*SUITE, "--amd-report=taken"], "it is a file. Choose another folder"),
         ([*SUITE, "--amd-report=taken/below"], "cannot write to the folder"),
+        ([*SUITE, "--amd-variant=cudnn.benchmark"], "is not NAME=VALUE"),
+        ([*SUITE, "--amd-variant=matmul_precision=hihg"], "Did you mean 'high'"),
+        ([*SUITE, "--amd-data=taken"], "is not a folder"),
         (["-o", "amd_backend=vulcan"], "ini key amd_backend: unknown backend 'vulcan'"),
     ],
 )

@@ -90,9 +90,9 @@ def test_a_way_round_is_given_only_if_it_works(measure, cell, faults, status, ad
     [
         ("accumulate.sum/float16/forward", "half_accumulator@sum", ["Accumulates in half precision"]),
         ("accumulate.matmul/bfloat16/forward", "half_accumulator@mm", ["Accumulates in half precision"]),
-        ("mnist/float16/inference", "half_accumulator@addmm", ["aten::addmm in 1 "]),
+        ("accumulate.linear/float16/forward", "half_accumulator@addmm", ["Accumulates in half precision"]),
         ("overflow.to_infinity/float16/forward", "clamp_inf@mul", ["does not give infinity"]),
-        ("image.decode/float16/forward", "zeros@native_group_norm", ["It is constant"]),
+        ("image.decode/float16/forward", "zeros@native_group_norm if dtype=float16", ["It is constant"]),
         ("gpt/float16/inference", "scale=1.01@gelu", ["aten::gelu in blocks.0.mlp.2"]),
         ("grad_scaler/float16/forward", "skip_update@_amp_foreach*", ["the weights and the scale"]),
         ("cifar_cnn/float32/training", "zeros@convolution_backward", ["gets no gradient", "convolution_backward in 4"]),
@@ -171,7 +171,7 @@ def test_queued_work_is_timed_and_a_synchronize_that_does_not_wait_is_named(meas
 
 
 def test_wrong_results_are_not_passed_for_their_speed_or_after_export(measure):
-    assert measure("throughput/matmul/float32/inference", "zeros@mm").status == "mismatch"
+    assert measure("throughput/matmul/float32/inference", "zeros@mm if length=9").status == "mismatch"
     assert measure("export/mnist.torchscript/float32/inference", "scale=1.01@addmm").status == "mismatch"
 
 

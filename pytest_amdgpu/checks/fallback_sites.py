@@ -47,7 +47,7 @@ def _module_of(span: Span, tracker: ModuleTracker) -> str:
     for outer in span.ancestors():
         if outer.name.startswith(RANGE_PREFIX):
             return outer.name.removeprefix(RANGE_PREFIX)
-        if outer.name.startswith("autograd::engine::evaluate_function"):
+        if outer.parent and outer.parent.name.startswith("autograd::engine::evaluate_function"):
             return tracker.owner_of_node(outer.start.sequence_nr())
         if outer.name.startswith("Optimizer.step#"):
             return outer.name.partition("#")[2]

@@ -14,6 +14,7 @@ from pytest_amdgpu.checks.errors import in_words, relative_error
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
 from pytest_amdgpu.checks.fallback_sites import fallback_sites
 from pytest_amdgpu.checks.modules import ModuleTracker
+from pytest_amdgpu.matrix.document import Status
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.measurements.steps import on_workload
 from pytest_amdgpu.worker.steps import Context, Step, raised
@@ -36,7 +37,7 @@ class Watch:
 
     def __init__(self, backend: Backend, phase: str, model: torch.nn.Module | None = None) -> None:
         self.backend, self.phase = backend, phase
-        self.found, self.tracker = Fallbacks(), ModuleTracker(model)
+        self.found, self.earlier, self.tracker = Fallbacks(), Fallbacks(), ModuleTracker(model)
         self.seconds = 0.0
 
     def run(self, phase: str, work: Callable[[], Any]) -> Any:
@@ -52,7 +53,6 @@ class Watch:
         self.earlier, self.found, self.seconds = self.found, Fallbacks(), 0.0
 
     def outcome(self, work: Callable[[], Outcome | None], detailed: bool) -> Outcome:
-        self.earlier = Fallbacks()
         try:
             with self.tracker.attached(ranges=True):
                 outcome = work() or Outcome(status="pass")
@@ -61,11 +61,11 @@ class Watch:
             outcome = raised(self.backend, error)
         self.found.add_to(outcome)
         self.earlier.add_to(outcome)
-        if detailed and outcome.status == "pass":
+        if detailed and outcome.status in ("pass", "mismatch"):
             sites = fallback_sites(self.found, self.tracker)
             share = min(sum(site["seconds"] for site in sites) / self.seconds, 1.0)
             outcome.metrics = {"fallbacks": sites, "fallback_share": share}
-            outcome.detail = "\n".join(
+            outcome.detail = outcome.detail or "\n".join(
                 f"{site['op']} ran on the CPU {site['calls']} times a step{site['module'] and ', in '}{site['module']}"
                 for site in sites[:10]
             )
@@ -92,12 +92,13 @@ def plan_workload(context: Context, workload: Workload, phase: str, **_: Any) ->
         return watch.outcome(steps, detailed)
 
     mode = "no_grad" if phase == "inference" else "enable_grad"
-    yield _step(partial(case, (0, 0), mode, True), "shapes", "fixed")
+    statuses: list[Status | None] = []
+    yield _step(partial(case, (0, 0), mode, True), "shapes", "fixed", statuses)
     if phase != "optimizer":
-        yield _step(partial(case, (1, 3), mode, False), "shapes", "changing")
+        yield _step(partial(case, (1, 3), mode, False), "shapes", "changing", statuses)
     if phase == "inference":
-        yield _step(partial(case, (0,), "enable_grad", False), "modes", "grad")
-        yield _step(partial(case, (0,), "inference_mode", False), "modes", "inference_mode")
+        yield _step(partial(case, (0,), "enable_grad", False), "modes", "grad", statuses)
+        yield _step(partial(case, (0,), "inference_mode", False), "modes", "inference_mode", statuses)
 
 
 def _training_step(watch: Watch, runner: Runner, batch: Any) -> None:
@@ -138,7 +139,7 @@ def plan_optimizer(context: Context, name: str, path: str) -> Iterator[Step]:
 
         return watch.outcome(steps, detailed=True)
 
-    yield _step(case)
+    yield _step(case, "", "", [])
 
 
 def _updates(kind: Any, options: dict[str, Any], watch: Watch | None) -> torch.Tensor:
@@ -164,17 +165,19 @@ def _updates(kind: Any, options: dict[str, Any], watch: Watch | None) -> torch.T
     return torch.cat([(weight.detach().cpu() - start).flatten() for weight, start in zip(weights, starts, strict=True)])
 
 
-def _step(case: Callable[[], Outcome], family: str = "", kind: str = "") -> Step:
+def _step(case: Callable[[], Outcome], family: str, kind: str, statuses: list[Status | None]) -> Step:
+    """`statuses` gathers those of the cell's cases. A model that does not run at all is not tried in other ways."""
+
     def run() -> Outcome:
         outcome = case()
-        failed = outcome.status not in ("pass", "mismatch")
-        workaround = workaround_for(outcome.detail if failed else " ".join(outcome.fallback_ops))
+        statuses.append(outcome.status)
+        workaround = workaround_for(" ".join([outcome.detail, *outcome.fallback_ops]))
         if workaround:
             with workaround.applied():
                 again = case()
             cured = not any(workaround.applies_to.search(text) for text in (again.detail, *again.fallback_ops))
-            if cured and (again.status == "pass" or again.cause == outcome.cause):
+            if cured and again.status == "pass":
                 outcome.metrics["workaround"] = f"{workaround.advice} Tried on this device."
         return outcome
 
-    return Step(run, family, kind)
+    return Step(run, family, kind, lambda: None if statuses[:1] == ["unsupported"] else "")

@@ -41,9 +41,11 @@ def _probe(name: str, device: torch.device, dtype: torch.dtype) -> Outcome:
     outcome = Outcome(status="pass", metrics={"error": error})
     if error > OP_LIMITS[dtype]:
         flat = " It is constant." if actual.numel() > 1 and actual.min() == actual.max() else ""
-        outcome.status, outcome.cause = "mismatch", probe.cause
+        in_float32 = probe.function(*(x.float().to(device) for x in inputs)).cpu().to(dtype)
+        half_only = relative_error(in_float32, expected) <= OP_LIMITS[dtype] or name == "overflow.to_infinity"
+        outcome.status, outcome.cause = "mismatch", probe.cause if half_only else "Wrong values, in float32 too"
         outcome.detail = (
-            f"{probe.cause}: the {actual.dtype} result of {name} {in_words(error)}. "
+            f"{outcome.cause}: the {actual.dtype} result of {name} {in_words(error)}. "
             f"Its first value is {actual.flatten()[0]:.6g}, and should be {expected.flatten()[0]:.6g}.{flat}"
         )
     return outcome

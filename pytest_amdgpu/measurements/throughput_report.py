@@ -37,12 +37,14 @@ CLOCK = WorkerClock()
 
 
 def measure(key: CellKey, device: Device, settings: Settings, benchmark: Any) -> Cell:
+    benchmark.skipped = True  # or it warns, besides, about a cell that gives no figures
     if benchmark.disabled:
         return key.cell("not_run", detail=_NO_TIMING)
     cell = cells.measure(key, device, settings)
     rounds = cell.metrics.get("round_seconds")
     if not rounds:
         return cell
+    benchmark.skipped = False
     remaining = iter(rounds)
     benchmark.pedantic(lambda: setattr(CLOCK, "now", CLOCK.now + next(remaining, 0.0)), rounds=len(rounds))
     benchmark.extra_info.update(cell.metrics, device=device.detection.opened.info.name)

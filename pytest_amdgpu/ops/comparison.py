@@ -71,7 +71,8 @@ class Reference:
     def is_near_cpu(self, name: str, other: torch.Tensor) -> bool:
         """Loosely, since it only tells a sound reference from garbage."""
         native, other = as_real(self.native.values[name]).double(), as_real(other).double()
-        return bool(_within(other, native, 0.05 * native.abs().nan_to_num(0, 0, 0).max()).all())
+        share = 0.05 if self.dtype_for(name) in (torch.float16, torch.bfloat16) else 1e-3
+        return bool(_within(other, native, share * native.abs().nan_to_num(0, 0, 0).max()).all())
 
     def _judge(
         self, name: str, dtype: torch.dtype, native: torch.Tensor, actual: torch.Tensor, wrong: torch.Tensor
@@ -79,12 +80,17 @@ class Reference:
         reference = _matching(self._wide.get(name), native)
         largest = torch.finfo(dtype).max
         terms = self._terms(native)
+        name_of_op = self.entry.name
+        atomic = (
+            traits.gradient_adds_atomically(name_of_op) if self.case.backward else traits.adds_atomically(name_of_op)
+        )
+        summation = tolerance.summation_error(dtype, terms, atomic)
         base = tolerance.base_allowance(
             reference,
             (native - reference).abs().nan_to_num(0, 0, 0),
             dtype,
             scale=self._elementwise_scale(native) if terms == 1 else None,
-            terms=terms,
+            summation=summation,
             normwise=self._normwise,
             gradient=self.case.backward,
         )
@@ -104,7 +110,7 @@ class Reference:
             moved = torch.maximum(moved, (draw - reference).abs().nan_to_num(0, 0, 0))
             if number % 2:
                 wrong &= ~tolerance.has_no_digits(moved, reference)
-            allowed = base + tolerance.sensitivity_allowance(moved, dtype, terms)
+            allowed = base + tolerance.sensitivity_allowance(moved, dtype, summation)
         return reference, allowed, wrong
 
     def _integer_difference(

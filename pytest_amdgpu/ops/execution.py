@@ -191,7 +191,7 @@ def _observe_operands(case: Case, placed: Placed, seen: Observation, changed: se
         name = f"x{number} afterwards"
         base = _to_host(placed.bases[operand])
         if changed is None:
-            written = operand in leaves(case.kwargs.get("out")) or (case.form == "inplace" and number == 0)
+            written = operand in leaves((case.kwargs.get("out"), case.args[:1] if case.form == "inplace" else ()))
             is_changed = written or not identical(base, operand.base.to(base.dtype))
         else:
             is_changed = name in changed

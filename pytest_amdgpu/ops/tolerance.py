@@ -80,14 +80,14 @@ def base_allowance(
     dtype: torch.dtype,
     *,
     scale: torch.Tensor | float | None,
-    terms: int,
+    summation: float,
     normwise: bool,
     gradient: bool,
 ) -> torch.Tensor:
     """All but the sensitivity. `scale` is that of an elementwise op's inputs; other ops use their typical result."""
     precision = PRECISIONS[dtype]
     size = reference.abs().nan_to_num(0, 0, 0)
-    allowed = (precision.relative + _summation(dtype, terms)) * size + MARGIN * cpu_error + torch.finfo(dtype).tiny
+    allowed = (precision.relative + summation) * size + MARGIN * cpu_error + torch.finfo(dtype).tiny
     if scale is not None:
         return allowed + precision.floor * scale
     largest = float(size.max())
@@ -98,9 +98,9 @@ def base_allowance(
     return allowed + precision.floor * (NORMWISE * largest if normwise else _typical(size))
 
 
-def sensitivity_allowance(moved: torch.Tensor, dtype: torch.dtype, terms: int) -> torch.Tensor:
+def sensitivity_allowance(moved: torch.Tensor, dtype: torch.dtype, summation: float) -> torch.Tensor:
     """`moved` is how far the reference went when its inputs were jittered."""
-    return moved * (MARGIN + _summation(dtype, terms) / PRECISIONS[dtype].jitter)
+    return moved * (MARGIN + summation / PRECISIONS[dtype].jitter)
 
 
 def has_no_digits(moved: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
@@ -122,8 +122,11 @@ def distribution_slack(dtype: torch.dtype | None) -> float:
     return PRECISIONS[dtype].relative if dtype else 1e-9
 
 
-def _summation(dtype: torch.dtype, terms: int) -> float:
-    return 0.0 if dtype == torch.float64 else _EPS32 * math.sqrt(terms)
+def summation_error(dtype: torch.dtype, terms: int, atomic: bool) -> float:
+    """Sums are kept in float32, except by atomic additions."""
+    if dtype == torch.float64:
+        return 0.0
+    return max(_EPS32, torch.finfo(dtype).eps / 8 if atomic else 0) * math.sqrt(terms)
 
 
 def _typical(sizes: torch.Tensor) -> float:

@@ -117,6 +117,18 @@ fails_on_empty = named(r"pdist|multi_margin_loss")
 hides_its_steps = named(r"linear_cross_entropy\.chunked\w*")
 """A custom op that chains several kernels, whose roundings can't be modelled one by one. It is judged in norm."""
 
+wants_equal_layouts = named(r"_fused_\w+")
+"""The CPU's kernels ignore strides, and CUDA's refuse operands whose strides differ."""
+
+adds_atomically = named(
+    r"""(index|scatter)_(add|reduce)|index_put|put|_unsafe_masked_index_put_accumulate|embedding_bag|_segment_reduce"""
+)
+gradient_adds_atomically = named(
+    r"""index_select|gather|take\w*|__getitem__|_unsafe_masked_index|embedding|repeat_interleave|cum(max|min)|pad
+    |\w*pool\dd|interpolate|_?upsample\w*|grid_sample\w*|unfold\w*|as_strided\w*"""
+)
+"""GPUs scatter these with atomic additions, which round to the tensor's own dtype every time."""
+
 is_for_the_cpu_only = named(r".*_for_cpu")
 
 HOST_ARGUMENTS = {"tensor_split": 1}

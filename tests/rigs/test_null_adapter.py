@@ -79,3 +79,26 @@ def test_without_an_amd_adapter_it_exits_4_or_skips(pytester, run_pytest, monkey
     assert result.ret == 4
     assert message in result.stderr.str()
     run_pytest().assert_outcomes(skipped=1)
+
+
+def test_the_workload_suites_report_directmls_gaps(run_pytest, read_matrix, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    run_pytest(DIRECTML, "--amd-suite=fallback,fp16,memory,throughput,export", "--amd-depth=quick", "-q")
+    matrix = read_matrix()
+    cells = matrix["by_id"]
+    assert matrix["complete"]
+    for adam in ("optim.Adam", "optim.Adam.for_loop", "cifar_cnn"):
+        assert cells[f"fallback/{adam}/float32/optimizer"]["fallback_ops"] == ["aten::lerp.Scalar_out"]
+    assert "lerp_" in cells["fallback/cifar_cnn/float32/optimizer"]["metrics"]["workaround"]
+    assert {cells[f"fallback/{sgd}/float32/optimizer"]["placement"] for sgd in ("optim.SGD", "mnist")} == {"device"}
+    assert {cells[f"fallback/lstm/float32/{phase}"]["status"] for phase in ("forward", "inference")} == {"unsupported"}
+    assert cells["fp16/autocast/float16/forward"]["status"] == "unsupported"
+    assert cells["memory/mnist/float32/training"]["metrics"]["fixed shapes"]["growth_per_step"]["device"] == 0
+
+
+def test_the_largest_batch_ends_at_directmls_out_of_memory_error(run_pytest, read_matrix, monkeypatch):
+    monkeypatch.setenv("NULL_ADAPTER_MB", "1024")
+    run_pytest(DIRECTML, "--amd-suite=memory", "--amd-max-batch", "--amd-ops=cifar_cnn.max_batch")
+    [cell] = read_matrix()["cells"]
+    assert (cell["status"], cell["metrics"]["limited_by"]) == ("pass", "the device's memory")
+    assert 100 < cell["metrics"]["largest_batch"] < 5000

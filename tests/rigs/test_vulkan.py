@@ -32,3 +32,17 @@ def test_its_known_faults_are_found(run_pytest, read_matrix):
         ("tanh", "tiny"),
         ("atan2", "zeros"),
     }
+
+
+def test_the_workload_suites_give_a_whole_report(run_pytest, read_matrix):
+    args = (
+        "--amd-backend=vulkan",
+        "--amd-any-vendor",
+        "--amd-suite=all",
+        "--amd-depth=quick",
+        "--amd-dtypes=fp32,fp16",
+    )
+    result = run_pytest(*args, "--amd-ops=mnist,gpt,accumulate.*,optim.Adam")
+    matrix = read_matrix()
+    assert (result.ret, matrix["complete"]) == (0, True)
+    assert {cell["suite"] for cell in matrix["cells"]} == {"fallback", "fp16", "memory", "throughput", "export"}

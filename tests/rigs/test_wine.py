@@ -124,3 +124,14 @@ def test_an_access_violation_and_a_hang_cost_their_own_cells(windows):
     cells = windows.cells()
     assert [cell["status"] for cell in cells.values()] == ["crash", "timeout", "pass"]
     assert "0xC0000005 (STATUS_ACCESS_VIOLATION)" in cells["cos/float32/forward"]["detail"]
+
+
+def test_the_workload_suites_give_a_whole_report(windows):
+    windows.pytest(
+        *DIRECTML, "--amd-suite=all", "--amd-depth=quick", "--amd-dtypes=fp32,fp16", "--amd-ops=mnist,matmul"
+    )
+    cells = windows.cells()
+    assert cells["fp16/matmul/float16/inference"]["status"] == "pass"
+    assert cells["fp16/mnist.autocast/float16/training"]["status"] == "unsupported"
+    assert cells["memory/matmul/float32/inference"]["metrics"]["fixed shapes"]["bytes"]["device"] is None
+    assert cells["throughput/matmul/float32/inference"]["metrics"]["samples_per_second"] > 0

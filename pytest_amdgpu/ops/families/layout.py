@@ -81,7 +81,7 @@ LAYOUTS: dict[str, Callable[[Operand], Operand | None]] = {
 
 
 def cases(seeds: Seeds) -> Cases:
-    if traits.reads_storage(seeds.name):
+    if traits.reads_storage(seeds.name) or traits.wants_equal_layouts(seeds.name):
         return
     candidates = [*seeds.take(_MOST_OPERANDS * 2), *_with_more_axes(seeds)]
     # A reduction over everything comes out the same in any order, so one sample is not enough for those.

@@ -29,7 +29,9 @@ _QUADRATIC = traits.named(
 """Their work or their intermediates grow faster than their inputs and results."""
 
 
-_COSTLY = traits.named(r"masked\.\w+|(arg|m)?sort|(nan)?quantile|topk|(nan)?median|logcumsumexp|\w+\.with_dtype")
+_COSTLY = traits.named(
+    r"masked\.\w+|(arg|m)?sort|(nan)?quantile|topk|(nan)?median|logcumsumexp|cumprod|\w+\.with_dtype"
+)
 """Slow on the CPU, or built from other ops that are taken to the full length."""
 
 
@@ -101,6 +103,8 @@ def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) ->
                 lengths += _LONG[:1]
             if seeds.depth == "full":
                 lengths += [*_LONG, _LONGEST]
+        if seeds.backward and "cumprod" in seeds.name:  # dozens of scans, which take a slow device minutes
+            lengths = list(_SHORT)
         if seeds.category == "random":  # enough values to tell one distribution from another
             lengths.append(8192)
         if seeds.category == "recurrent":  # a step at a time
