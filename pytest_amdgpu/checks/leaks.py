@@ -15,8 +15,10 @@ import torch
 from pytest_amdgpu.backends.protocol import Backend
 
 WINDOWS = 4
-ROUNDS = 3
-"""Growth has to go on for this many rounds, each twice as long as the last, before it counts as a leak."""
+LEAST_ROUNDS, MOST_ROUNDS = 3, 6
+"""Growth has to go on for several rounds, each twice as long as the last, before it counts as a leak."""
+_STEADY = 0.85
+"""Growth that falls below this share of the last round's is a cache filling up, and gets another round."""
 THRESHOLDS = {
     # Keeping `loss` leaks four bytes of tensor a step, with kilobytes of graph behind them, so any growth counts.
     "device": 0,
@@ -61,7 +63,8 @@ def measure_growth(backend: Backend, step: Callable[[], object], warmup: int, st
         step()
     growth, done = Growth(), 0
     suspects = list(THRESHOLDS)
-    for _ in range(ROUNDS):
+    for number in range(1, MOST_ROUNDS + 1):
+        earlier = dict(growth.growth_per_step)
         stride = cycle * -(-steps // (cycle * _MOST_SAMPLES))
         count = max(steps // stride, WINDOWS)
         tensors = _tensor_census()
@@ -76,6 +79,9 @@ def measure_growth(backend: Backend, step: Callable[[], object], warmup: int, st
         if not suspects:
             return growth
         growth.new_tensors = _tensor_census() - tensors
+        steady = any((growth.growth_per_step[name] or 0) >= _STEADY * (earlier.get(name) or 0) for name in suspects)
+        if steady and number >= LEAST_ROUNDS:
+            break
         steps *= 2
     growth.leaking = suspects
     return growth

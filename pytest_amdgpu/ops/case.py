@@ -102,7 +102,7 @@ def from_tensors(args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool, 
 
 
 def _operand(tensor: torch.Tensor, keep_storage: bool) -> Operand:
-    data = tensor.detach()
+    data = tensor.detach().cpu()
     if data.layout != torch.strided:
         return Operand(data, requires_grad=tensor.requires_grad)
     if keep_storage and data.untyped_storage().nbytes() != data.nbytes:

@@ -15,6 +15,7 @@ from pytest_amdgpu.worker.worker import Incident, Worker, with_log
 PATIENCE_ON_REPLAY = 4
 """A kernel that is compiled on first use looks hung. It gets this many times as long before it counts as hung."""
 _RESTART_TRIES = 3
+_MOST_REPLAYS = 2
 _CHECK_HEALTH = "pytest_amdgpu.worker.probes:plan_nothing"
 
 
@@ -46,21 +47,22 @@ class Supervisor:
         """Runs every step of a task. An incident counts once it has recurred, unless `confirm` is off."""
         result = TaskResult()
         job = m.Job(task, parameters, self.health)
-        first: Incident | None = None
+        unconfirmed: list[Incident] = []
         while self._ensure_worker():
-            job.careful = first is not None
-            attempt = self.worker.run(job, PATIENCE_ON_REPLAY if first and first.kind == "timeout" else 1)
+            job.careful = bool(unconfirmed)
+            looked_hung = any(earlier.kind == "timeout" for earlier in unconfirmed)
+            attempt = self.worker.run(job, PATIENCE_ON_REPLAY if looked_hung else 1)
             incident = attempt.incident
-            if incident and confirm and not self._is_confirmed(incident, first):
-                first = incident
+            if incident and confirm and not self._is_confirmed(incident, unconfirmed):
+                unconfirmed.append(incident)
                 continue
             result.outcomes += attempt.outcomes
             if incident is None:
-                if first:
-                    result.flaky |= first.kind != "timeout"
-                    result.note(_did_not_recur(first))
+                for earlier in unconfirmed:
+                    result.flaky |= earlier.kind != "timeout"
+                    result.note(_did_not_recur(earlier))
                 return result
-            first = None
+            unconfirmed = []
             if not self._record(incident, job, result):
                 return result
         result.outcomes.append(Outcome(status="not_run", detail=self._gave_up))
@@ -87,14 +89,17 @@ class Supervisor:
         )
         return False
 
-    def _is_confirmed(self, incident: Incident, first: Incident | None) -> bool:
+    def _is_confirmed(self, incident: Incident, earlier: list[Incident]) -> bool:
         last_words = self._last_words(incident)
-        if first is None:
-            return last_words in self._confirmed_aborts
-        if last_words:
+        if last_words in self._confirmed_aborts:
+            return True
+        # A careful replay notices a lost device sooner, and a damaged heap gives way at a new place each time.
+        recurs = any(
+            other.kind == incident.kind and (other.kind != "crash" or other.step == incident.step) for other in earlier
+        )
+        if recurs and last_words:
             self._confirmed_aborts.add(last_words)
-        # A replay that got past a slow kernel only to meet something else has seen that only once.
-        return first.kind != "timeout" or incident.kind == "timeout"
+        return recurs or len(earlier) >= _MOST_REPLAYS
 
     def _last_words(self, incident: Incident) -> str:
         match = self._deliberate_abort and re.search(self._deliberate_abort, incident.log)

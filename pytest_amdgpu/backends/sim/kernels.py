@@ -72,14 +72,14 @@ class Kernel:
         ]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        tracing = torch._C._get_tracing_state()
+        tracing = torch._C._get_tracing_state()  # torch.jit.trace must not record a kernel's insides
         if not tracing:
             return self._on_host(args, kwargs)
-        torch._C._set_tracing_state(None)  # torch.jit.trace must not record a kernel's insides
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
         try:
             return self._on_host(args, kwargs)
         finally:
-            torch._C._set_tracing_state(tracing)
+            torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
 
     def _on_host(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         pairs: list[tuple[torch.Tensor, torch.Tensor]] = []

@@ -1,0 +1,34 @@
+"""Runs the memory suite again and again on a healthy device, each time in a fresh process, and counts its alarms."""
+
+import argparse
+import types
+from typing import Any
+
+from pytest_amdgpu.measurements import cells
+from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.messages import Open
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--backend", default="sim")
+    options = parser.parse_args()
+    settings: Any = types.SimpleNamespace(depth="quick", data=None, max_batch=False)
+    device = Device.detect(Open(options.backend, None, True), 60, ["torch._dynamo"])
+    measured = []
+    try:
+        for _ in range(options.runs):
+            device.supervisor.worker.discard()
+            measured += [cells.measure(key, device, settings) for key in cells.recipes("memory", settings)]
+    finally:
+        device.close()
+    alarms = [cell for cell in measured if cell.status != "pass"]
+    for cell in alarms:
+        print(cell.id, cell.status, cell.detail)
+    print(f"{len(alarms)} alarms in {len(measured)} cells of {options.runs} runs")
+    return int(bool(alarms))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
