@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -14,12 +14,14 @@ from pytest_amdgpu.errors import SetupError
 if TYPE_CHECKING:
     import torch
 
-_STICKY_ERROR = re.compile(r"illegal memory access|unspecified launch failure|device-side assert|launch timed out")
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
 class Cuda(Backend):
     functions_take_device = True
+    error_texts: Mapping[ErrorKind, str] = {
+        "device_lost": r"illegal memory access|unspecified launch failure|device-side assert|launch timed out"
+    }
     onnx_providers = MappingProxyType({"CUDAExecutionProvider": "onnxruntime-gpu"})
 
     def describe(self) -> list[DeviceInfo]:
@@ -45,9 +47,6 @@ class Cuda(Backend):
 
     def onnx_options(self) -> dict[str, object]:
         return {**super().onnx_options(), **({} if self.amd_only else {"use_tf32": 0})}
-
-    def classify(self, error: BaseException) -> ErrorKind:
-        return "device_lost" if _STICKY_ERROR.search(str(error)) else super().classify(error)
 
 
 class Rocm(Cuda):

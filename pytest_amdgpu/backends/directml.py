@@ -6,6 +6,7 @@ import importlib
 import locale
 import re
 import sys
+from collections.abc import Mapping
 from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING
 
@@ -24,12 +25,6 @@ from pytest_amdgpu.errors import SetupError
 if TYPE_CHECKING:
     import torch
 
-# On WSL2 a failed HRESULT comes as a signed decimal; on Windows, as the system's own text.
-_DEVICE_LOST = re.compile(
-    r"device instance has been suspended|GetDeviceRemovedReason|not respond to more|-200527052[23]"
-)
-_OUT_OF_MEMORY = re.compile(r"not enough GPU video memory|Not enough memory resources|-2147024882")
-_KERNEL_LIMIT = re.compile(r"input must be 4-dimensional")
 _TILE_BYTES = 1_000_000
 
 
@@ -37,6 +32,12 @@ class DirectML(Backend):
     amd_only = True
     packages = (("torch_directml", "Run `pip install torch-directml`, on Windows or WSL2 with Python 3.12 or older."),)
     onnx_providers = MappingProxyType({"DmlExecutionProvider": "onnxruntime-directml"})
+    # On WSL2 a failed HRESULT comes as a signed decimal; on Windows, as the system's own text.
+    error_texts: Mapping[ErrorKind, str] = {
+        "device_lost": r"device instance has been suspended|GetDeviceRemovedReason|not respond to more|-200527052[23]",
+        "out_of_memory": r"not enough GPU video memory|Not enough memory resources|-2147024882",
+        "unsupported": r"input must be 4-dimensional",
+    }
     deliberate_abort = r"Invalid or unsupported data type \w*|Check failed: rank <= \w+"
 
     def describe(self) -> list[DeviceInfo]:
@@ -75,14 +76,6 @@ class DirectML(Backend):
             message = error.object.decode(encoding, errors="replace").strip()
             return f"RuntimeError: {message} (raised as UnicodeDecodeError)"
         return super().error_text(error)
-
-    def classify(self, error: BaseException) -> ErrorKind:
-        text = self.error_text(error)
-        if _DEVICE_LOST.search(text):
-            return "device_lost"
-        if _OUT_OF_MEMORY.search(text):
-            return "out_of_memory"
-        return "unsupported" if _KERNEL_LIMIT.search(text) else super().classify(error)
 
 
 def _load_plugin() -> ModuleType:

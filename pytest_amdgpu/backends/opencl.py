@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from pytest_amdgpu.backends.protocol import PCI_VENDORS, Backend, DeviceInfo, ErrorKind, evidence_for, package_versions
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 class OpenCL(Backend):
     amd_only = True
     packages = (("pyopencl", "Run `pip install pyopencl`."),)
+    error_texts: Mapping[ErrorKind, str] = {"out_of_memory": r"CL_MEM_OBJECT_ALLOCATION_FAILURE|CL_OUT_OF_RESOURCES"}
 
     def describe(self) -> list[DeviceInfo]:
         import pyopencl
@@ -42,11 +44,6 @@ class OpenCL(Backend):
 
     def source(self) -> tuple[list[str], str]:
         return ["import pytorch_ocl"], f'torch.device("{self.device}")'
-
-    def classify(self, error: BaseException) -> ErrorKind:
-        if re.search(r"CL_MEM_OBJECT_ALLOCATION_FAILURE|CL_OUT_OF_RESOURCES", str(error)):
-            return "out_of_memory"
-        return super().classify(error)
 
 
 def _devices_of(platform: Any) -> list[Any]:

@@ -19,13 +19,14 @@ ErrorKind = Literal["unsupported", "out_of_memory", "device_lost", "error"]
 AMD = "AMD"
 PCI_VENDORS = {0x1002: AMD, 0x1022: AMD, 0x10DE: "NVIDIA", 0x8086: "Intel", 0x1414: "Microsoft"}
 
-_UNSUPPORTED = re.compile(
-    r"not (yet |currently )?(implemented|supported)|(isn't|aren't) supported|unsupported|unimplemented"
-    r"|(does not|doesn't|do not) (yet |currently )?support|only supports?\b|No available kernel",
-    re.IGNORECASE,
-)
-_OUT_OF_MEMORY = re.compile(r"out of (\w+ )?memory|can't allocate memory|OUT_OF_\w*MEMORY", re.IGNORECASE)
-_DEVICE_LOST = re.compile(r"device[ _](was |is |has been )?(lost|removed)", re.IGNORECASE)
+_ERROR_TEXTS: dict[ErrorKind, str] = {
+    "device_lost": r"device[ _](was |is |has been )?(lost|removed)",
+    "out_of_memory": r"out of (\w+ )?memory|can't allocate memory|OUT_OF_\w*MEMORY",
+    "error": r"INTERNAL ASSERT",  # whatever else it says
+    "unsupported": r"^NotImplementedError|not (yet |currently )?(implemented|supported)|(isn't|aren't) supported"
+    r"|unsupported|unimplemented|(does not|doesn't|do not) (yet |currently )?support|only supports?\b"
+    r"|No available kernel",
+}
 _FALLBACK = re.compile(
     r"fall(s|ing)? ?back\b.*\bCPU|CPU fallback|runs? on the CPU|fallback detected"
     r"|is not currently supported on the \w+ backend",
@@ -69,6 +70,8 @@ class Backend(ABC):
     """Whether other vendors' and software devices are refused without --amd-any-vendor."""
     packages: tuple[tuple[str, str], ...] = ()
     """The modules that it needs, each with the way to get it."""
+    error_texts: Mapping[ErrorKind, str] = MappingProxyType({})
+    """Patterns for this backend's own wording, tried before the common ones."""
     functions_take_device = False
     deliberate_abort = ""
     """A pattern for the last words of a backend that ends the process on purpose, which need confirming only once."""
@@ -123,13 +126,8 @@ class Backend(ABC):
 
     def classify(self, error: BaseException) -> ErrorKind:
         text = self.error_text(error)
-        if _DEVICE_LOST.search(text):
-            return "device_lost"
-        if _OUT_OF_MEMORY.search(text):
-            return "out_of_memory"
-        if isinstance(error, NotImplementedError) or ("INTERNAL ASSERT" not in text and _UNSUPPORTED.search(text)):
-            return "unsupported"
-        return "error"
+        patterns = (*self.error_texts.items(), *_ERROR_TEXTS.items())
+        return next((kind for kind, pattern in patterns if re.search(pattern, text, re.IGNORECASE)), "error")
 
     def fallback_in(self, message: str) -> str | None:
         """The op that a warning or log line says ran on the CPU: "" if it names none, None if it is no such line."""

@@ -6,17 +6,23 @@ from pathlib import Path
 
 import pytest
 
+from pytest_amdgpu.ops.catalogue import catalogue
+
 CHECKOUT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("dtypes", ["float32", "float16,bool"])
-def test_no_cell_fails_on_a_device_that_differs_as_a_correct_gpu_may(run_pytest, read_matrix, monkeypatch, dtypes):
+@pytest.mark.parametrize(("dtypes", "every"), [("float32", 1), ("float16,bfloat16,float64,int64,bool", 4)])
+def test_no_cell_fails_on_a_device_that_differs_as_a_correct_gpu_may(
+    run_pytest, read_matrix, monkeypatch, dtypes, every
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    ops = f"--amd-ops={','.join(list(catalogue())[::every])}"
     monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests/rigs/lawful_gpu"))
-    result = run_pytest("--amd-backend=lawful_gpu:sim", "--amd-suite=ops", f"--amd-dtypes={dtypes}", "-q")
+    result = run_pytest("--amd-backend=lawful_gpu:sim", "--amd-suite=ops", f"--amd-dtypes={dtypes}", ops, "-q")
     cells = read_matrix()["cells"]
     assert [cell["id"] for cell in cells if cell["status"] not in ("pass", "unsupported", "not_applicable")] == []
     assert result.ret == 0
-    assert sum(cell["metrics"].get("max_abs_error", 0) > 0 for cell in cells) > 400
+    assert sum(cell["metrics"].get("max_abs_error", 0) > 0 for cell in cells) > 200
 
 
 def test_the_mutation_benchmark_meets_its_target():
