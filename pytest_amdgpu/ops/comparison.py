@@ -39,7 +39,7 @@ class Reference:
         self.max_abs_error = self.max_rel_error = 0.0
         self._draws: list[dict[str, torch.Tensor]] = []
         self._generator = torch.Generator().manual_seed(0)
-        self._normwise = entry.listing.category == "linalg" or traits.hides_its_steps(entry.name)
+        self._normwise = entry.listing.category in ("linalg", "fft") or traits.hides_its_steps(entry.name)
         self._input_dtype = tolerance.coarsest(x.base.dtype for x in case.operands)
 
     def dtype_for(self, name: str) -> torch.dtype | None:
@@ -89,7 +89,7 @@ class Reference:
             reference,
             (native - reference).abs().nan_to_num(0, 0, 0),
             dtype,
-            scale=self._elementwise_scale(native) if terms == 1 else None,
+            scale=self._elementwise_scale(native) if terms == 1 and not self._normwise else None,
             summation=summation,
             normwise=self._normwise,
             gradient=self.case.backward,
@@ -158,9 +158,9 @@ class Reference:
 
     def _terms(self, result: torch.Tensor) -> int:
         """An upper bound on the number of terms that one element of a result adds up."""
-        largest = max([2, *(operand.value.numel() for operand in self.case.operands)])
+        largest = max((operand.value.numel() for operand in self.case.operands), default=1)
         if self.entry.listing.category != "elementwise":
-            return largest
+            return max(largest, 2)
         return 1 if not self.case.backward or result.numel() >= largest else largest
 
     def _elementwise_scale(self, result: torch.Tensor) -> torch.Tensor | float:

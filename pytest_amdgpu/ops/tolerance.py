@@ -22,7 +22,7 @@ MARGIN = 4
 EXACT_ULPS = 4
 """For ops that only move, select or compare. They get no other term."""
 NORMWISE = 8
-"""Factorisations and solvers are stable in norm, not element by element, and GPUs use iterative ones."""
+"""Factorisations, solvers and FFTs are stable in norm, not element by element, and GPUs use iterative ones."""
 INPUT_DRAWS = 8
 """Runs with jittered inputs. They alternate with as many that jitter the result of every aten op instead."""
 _EPS32 = torch.finfo(torch.float32).eps
@@ -132,5 +132,5 @@ def summation_error(dtype: torch.dtype, terms: int, atomic: bool) -> float:
 def _typical(sizes: torch.Tensor) -> float:
     flat = sizes.reshape(-1)
     sample = flat[:: len(flat) // 4096 | 1]
-    sample = sample[sample > 0]
+    sample = sample[sample > 1e-13 * flat.max()]  # below that, it is a zero with float64's rounding on it
     return float(sample.median()) if len(sample) else 0.0

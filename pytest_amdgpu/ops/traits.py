@@ -111,11 +111,14 @@ trusts_its_shapes = named(
 )
 """The CPU does not check that their operands' shapes agree, so trying shapes out would read out of bounds."""
 
-fails_on_empty = named(r"pdist|multi_margin_loss")
-"""The CPU's own kernel crashes, or returns uninitialised memory."""
+fails_on_empty = named(r"pdist|multi_margin_loss|linalg\.lstsq")
+"""The CPU's own kernel crashes, or leaves part of its result uncomputed."""
 
-hides_its_steps = named(r"linear_cross_entropy\.chunked\w*")
-"""A custom op that chains several kernels, whose roundings can't be modelled one by one. It is judged in norm."""
+overflows_in_float64 = named(r"soft_margin_loss")
+"""The CPU takes exp(x * y) as it comes, so far from zero there is no reference."""
+
+hides_its_steps = named(r"linear_cross_entropy|igammac?")
+"""Large terms cancel inside one op, where the roundings can't be modelled one by one. They are judged in norm."""
 
 wants_equal_layouts = named(r"_fused_\w+")
 """The CPU's kernels ignore strides, and CUDA's refuse operands whose strides differ."""

@@ -91,6 +91,8 @@ def _settings(seeds: Seeds, seed: Case) -> Iterator[Setting]:
             # Only topk's results are compared in any order, and in backward the order decides who gets what.
             if name not in _FLAGS_LEFT_ALONE and (name != "sorted" or (seeds.name == "topk" and not seeds.backward)):
                 yield parameter, not current
+        elif seeds.exact and (name in ("p", "ord", "reduce") or seeds.category == "resampling"):
+            continue  # these would turn it into an op that rounds, which has its own cell
         elif name != "reduce" or isinstance(current, str):
             for value in _CHOICES.get(name, ()):
                 # The CPU truncates a fraction for an integer tensor in some ops, and refuses it in others.

@@ -74,8 +74,9 @@ def _degenerate(seeds: Seeds, resizer: Resizer, groups: list[Group]) -> Cases:
     for group in groups:
         # A GPU's libraries take an empty batch, but not empty channels or an empty image.
         only_batch = seeds.category in ("convolution", "normalisation", "attention", "recurrent")
-        if (not only_batch or (0, 0) in group) and not traits.fails_on_empty(seeds.name):
-            yield "empty", resizer.build({group: 0})
+        empty = resizer.build({group: 0})
+        if (not only_batch or (0, 0) in group) and not traits.fails_on_empty(seeds.name) and _is_safe(seeds, empty):
+            yield "empty", empty
         if seeds.category != "linalg":
             yield "length 1", resizer.build({group: 1})
     if seeds.category == "indexing":  # an index can shrink to nothing even where it can't grow
@@ -85,6 +86,12 @@ def _degenerate(seeds: Seeds, resizer: Resizer, groups: list[Group]) -> Cases:
         uneven = dict(zip(groups, (7, 12, 9, 10, 11), strict=False))
         if resizer.elements(uneven) < 2**14:
             yield "non-square", resizer.build(uneven)
+
+
+def _is_safe(seeds: Seeds, empty: Case) -> bool:
+    """With nothing to do the CPU skips its check of indices, and an index into nothing is out of range."""
+    indices = [x for x in empty.operands[1:] if x.base.dtype == torch.int64]
+    return seeds.category != "indexing" or not any(index.value.numel() for index in indices)
 
 
 def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) -> Cases:

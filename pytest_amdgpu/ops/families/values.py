@@ -115,8 +115,9 @@ def _changes(seeds: Seeds) -> Iterator[tuple[str, Change]]:
     narrow = seeds.dtype in (torch.float16, torch.bfloat16)
     # Large inputs saturate a recurrent layer's gates, and its gradients are then nothing but rounding.
     if not traits.multiplies_along(seeds.name) and seeds.category != "recurrent":
-        yield "tiny", lambda x: x * (2**-6 if seeds.dtype == torch.float16 else 2**-24)
-        yield "far from zero", lambda x: x + (96 if narrow else 1000)
+        yield "tiny", lambda x: x * (2**-6 if seeds.dtype == torch.float16 else 2**-18)
+        if not traits.overflows_in_float64(seeds.name):
+            yield "far from zero", lambda x: x + (96 if narrow else 1000)
         yield "all negative", lambda x: -x.abs() - 100 * (seeds.exact or _SOFTMAX(seeds.name))
     if seeds.backward:
         return
