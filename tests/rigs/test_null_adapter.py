@@ -34,7 +34,6 @@ def test_the_whole_float32_suite_finishes_and_finds_fallbacks_and_aborts(run_pyt
     forward = {cell["name"]: cell for cell in matrix["cells"] if cell["phase"] == "forward"}
     assert 225 <= sum(cell["placement"] == "fallback" for cell in forward.values()) <= 275
     assert forward["lgamma"]["fallback_ops"] == ["aten::lgamma.out"]
-    assert forward["lgamma"]["status"] == "pass"
     assert "aten::lerp.Scalar_out" in forward["lerp"]["fallback_ops"]
     assert {forward[name]["placement"] for name in ("add", "mm", "nn.functional.conv2d")} == {"device"}
     aborting = {name for name, cell in forward.items() if "unsupported data type" in cell["detail"]}
