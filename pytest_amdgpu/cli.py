@@ -1,41 +1,69 @@
 """The `pytest-amdgpu` command."""
 
 import argparse
+import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_amdgpu import __version__
+from pytest_amdgpu.errors import SetupError
+
+_USAGE_ERROR, _INTERRUPTED = 4, 2
+_COMMANDS = {
+    "run": "run the curated suites; takes pytest's options",
+    "doctor": "say why the GPU doesn't work, and the fix",
+    "predict": "say what would block a function on DirectML, with no GPU",
+    "report": "build a static site from matrices",
+    "diff": "list what changed between two matrices",
+    "merge": "join the matrices of a sharded run",
+    "lookup": "say whether an op is supported",
+    "schema": "print the JSON Schema of matrix.json",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    if argv[:1] == ["run"]:
+        return _run_suites(argv[1:])
+    for stream in (sys.stdout, sys.stderr):  # a Windows code page can't show every device's name
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        arguments = _parser(argv[0] if argv else "").parse_args(argv)
+    except SystemExit as stop:
+        return _USAGE_ERROR if stop.code else 0
+    try:
+        return int(arguments.run(arguments))
+    except SetupError as error:
+        print(f"ERROR: {error}", file=sys.stderr)
+        return _USAGE_ERROR
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _INTERRUPTED
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pytest-amdgpu", description="Find out what PyTorch does on an AMD GPU.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("run", add_help=False, help="run the curated suites; takes pytest's options")
-    commands.add_parser("schema", help="print the JSON Schema of matrix.json")
-    try:
-        arguments, rest = parser.parse_known_args(argv)
-        if rest and arguments.command != "run":
-            parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    except SystemExit as stop:
-        return 4 if stop.code else 0
-    return _run(rest) if arguments.command == "run" else _schema()
+    for name, text in _COMMANDS.items():
+        command = commands.add_parser(name, help=text, description=text)
+        if name == chosen:  # only this one is imported, so that none pays for, or breaks with, another's imports
+            module = importlib.import_module(f"pytest_amdgpu.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
 
 
-def _run(options: Sequence[str]) -> int:
+def _run_suites(options: Sequence[str]) -> int:
     import pytest
 
     # The folder's conftest and ini files could add fixtures, filters or options that change the results.
     ini = Path(__file__).with_name("shielded.ini")
     shield = ["-c", str(ini), "--rootdir", str(Path.cwd()), "--noconftest", "-p", "no:cacheprovider"]
     return int(pytest.main([*shield, *options]))
-
-
-def _schema() -> int:
-    import json
-
-    from pytest_amdgpu.matrix.document import json_schema
-
-    json.dump(json_schema(), sys.stdout, indent=1)
-    return 0

@@ -58,6 +58,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     aten_ops: list[str] = []
     fallback_ops: list[str] = []
     detail: str = ""
+    hint: str = ""
+    """The known cause of the error in `detail`, and its fix."""
     notes: list[str] = []
     """What did not decide the status, such as a crash that did not recur."""
     flaky: bool = False
@@ -81,6 +83,8 @@ class Environment(msgspec.Struct, frozen=True, kw_only=True):
     python: str = ""
     versions: dict[str, str] = {}
     """The backend's own packages and runtimes."""
+    profile: str = ""
+    """For a prediction, the measurements that it was made from."""
 
 
 class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,6 +95,10 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     depth: str = ""
     families: list[str] = []
+    shard: str = ""
+    """`I/N`, if this is one part of a run."""
+    plan: str = ""
+    """A digest of the cells that all parts together were to measure."""
 
 
 class Matrix(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,17 +1,16 @@
 """Writes the report folder."""
 
 import contextlib
-import os
 import tempfile
 from pathlib import Path
 
-import msgspec
-
 from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.files import write_atomically
 from pytest_amdgpu.matrix.document import Matrix
+from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
 from pytest_amdgpu.matrix.summary import script_path
 
-MATRIX_JSON, MATRIX_HTML = "matrix.json", "matrix.html"
+MATRIX_HTML = "matrix.html"
 SCRIPT_MARK = "# Written by pytest-amdgpu"
 
 
@@ -40,25 +39,6 @@ def write(matrix: Matrix, folder: Path) -> None:
             f"cannot write the report to {folder}: {error.strerror}. Free some space, close any program that has "
             f"the report open, or choose another folder.{_rescue(matrix)}"
         ) from None
-
-
-def encode(matrix: Matrix) -> bytes:
-    """JSON with one cell a line, which suits diff and grep."""
-    head = msgspec.json.encode(msgspec.structs.replace(matrix, cells=[])).removesuffix(b"]}")
-    return head + b"\n" + b",\n".join(map(msgspec.json.encode, matrix.cells)) + b"\n]}\n"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, whole, even after a power cut."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _write_scripts(matrix: Matrix, folder: Path) -> None:

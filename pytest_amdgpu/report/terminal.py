@@ -1,12 +1,13 @@
 """The header and the summary that a run prints."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pytest_amdgpu.matrix.document import Cell, Environment, Evidence, Matrix, Status
+from pytest_amdgpu.matrix.storage import MATRIX_JSON
 from pytest_amdgpu.matrix.summary import CAVEATS, Finding, count_statuses, findings
-from pytest_amdgpu.report.folder import MATRIX_HTML, MATRIX_JSON
+from pytest_amdgpu.report.folder import MATRIX_HTML
+from pytest_amdgpu.report.text import counted, printable
 
 _FINDINGS_SHOWN = 8
 
@@ -23,7 +24,7 @@ def header(environment: Environment, evidence: Evidence, health: Mapping[str, St
         lines.append(CAVEATS[evidence])
     if failed := [f"{probe} ({status})" for probe, status in health.items() if status != "pass"]:
         lines.append(f"The device fails these first checks: {', '.join(failed)}.")
-    return [f"amdgpu: {_printable(line)}" for line in lines]
+    return [f"amdgpu: {printable(line)}" for line in lines]
 
 
 def totals(matrix: Matrix) -> list[str]:
@@ -48,32 +49,23 @@ def summary(matrix: Matrix, folder: Path | None) -> list[str]:
         lines.append(f"Not tested, since the catalogue lacks them: {_some(matrix.uncatalogued_ops)}")
     if folder:
         lines.append(f"Report: {folder / MATRIX_HTML} and {MATRIX_JSON}")
-    return [_printable(line) for line in lines]
+    return [printable(line) for line in lines]
 
 
 def _suite_total(suite: str, cells: Sequence[Cell]) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in count_statuses(cells).items())
     falling_back = sum(cell.placement == "fallback" for cell in cells)
     fallback = f"; {falling_back:,} ran partly on the CPU" if falling_back else ""
-    return f"{suite}: {_count(len(cells), 'cell')}: {counts}{fallback}"
+    return f"{suite}: {counted(len(cells), 'cell')}: {counts}{fallback}"
 
 
 def _finding(finding: Finding) -> list[str]:
     kinds = f" [{_some(finding.kinds, 2)}]" if any(finding.kinds) else ""
     return [
-        f"  {finding.status} in {_count(len(finding.cell_ids), 'cell')}: {finding.cause}{kinds}",
+        f"  {finding.status} in {counted(len(finding.cell_ids), 'cell')}: {finding.cause}{kinds}",
         f"      {_some(finding.cell_ids, 2)}",
     ]
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _some(names: Sequence[str], shown: int = 4) -> str:
     return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
-
-
-def _printable(text: str) -> str:
-    """A driver's text must not move the cursor or start a line of its own."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

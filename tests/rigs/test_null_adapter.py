@@ -1,10 +1,5 @@
 """The real torch-directml plugin. Its routing is real here, and its values are not."""
 
-import importlib.util
-import shutil
-import subprocess
-from pathlib import Path
-
 import pytest
 
 DIRECTML = "--amd-backend=directml"
@@ -13,18 +8,9 @@ USES_THE_DEVICE = (
 )
 
 
-@pytest.fixture(scope="session")
-def libraries(require, tmp_path_factory):
-    require(importlib.util.find_spec("torch_directml"), "torch-directml")
-    require(shutil.which("gcc") and Path("/usr/include/directx").exists(), "gcc and directx-headers-dev")
-    folder = tmp_path_factory.mktemp("null")
-    subprocess.run([Path(__file__).parent / "null_adapter/build.sh", folder], check=True)
-    return folder
-
-
 @pytest.fixture(autouse=True)
-def null_adapter(libraries, monkeypatch):
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(libraries))
+def null_adapter(null_adapter_libraries, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(null_adapter_libraries))
 
 
 def test_the_whole_float32_suite_finishes_and_finds_fallbacks_and_aborts(run_pytest, read_matrix):

@@ -1,0 +1,31 @@
+"""A matrix as a file."""
+
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.files import read_document
+from pytest_amdgpu.matrix.document import FORMAT_VERSION, Matrix
+
+MATRIX_JSON = "matrix.json"
+
+
+def read_matrix(path: Path) -> Matrix:
+    """Takes the file or its report folder."""
+    if path.is_dir():
+        path /= MATRIX_JSON
+    matrix = read_document(path, "matrix", Matrix, FORMAT_VERSION)
+    for cell_id, count in Counter(cell.id for cell in matrix.cells).most_common(1):
+        if count > 1:
+            raise SetupError(f"{path}: the cell {cell_id} is there {count} times. Keep one.")
+    if matrix.complete and any(cell.status == "not_run" for cell in matrix.cells):
+        return msgspec.structs.replace(matrix, complete=False)
+    return matrix
+
+
+def encode(matrix: Matrix) -> bytes:
+    """JSON with one cell a line, which suits diff and grep."""
+    head = msgspec.json.encode(msgspec.structs.replace(matrix, cells=[])).removesuffix(b"]}")
+    return head + b"\n" + b",\n".join(map(msgspec.json.encode, matrix.cells)) + b"\n]}\n"

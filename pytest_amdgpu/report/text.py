@@ -1,0 +1,20 @@
+"""Keeps a driver's or a test's text from being taken for markup or for commands."""
+
+import re
+
+
+def printable(text: str) -> str:
+    """One line that can't move a terminal's cursor."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)
+
+
+def markdown_text(text: str) -> str:
+    """One line, fit for a table's cell, that makes no link, mention, emoji, formula or HTML."""
+    escaped = re.sub(r"[\\`*_\[\]#|!~$]|^[-+=]", r"\\\g<0>", printable(text).strip())
+    escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # GitHub finds addresses and mentions after it has undone the escapes, so they are split by an invisible joiner.
+    return re.sub(r"(?i):(?=//)|@|\bwww(?=\.)", "\\g<0>&#8288;", escaped)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
