@@ -1,0 +1,1 @@
+"""Say why a GPU does not work, and how to fix it."""
