@@ -1,14 +1,15 @@
-"""How matrix.html introduces each suite."""
+"""How the pages introduce each suite."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pytest_amdgpu.matrix.document import Cell, Status
-from pytest_amdgpu.matrix.summary import count_statuses
+from pytest_amdgpu.matrix.document import Matrix
+from pytest_amdgpu.report.looks import count_verdicts, falls_back, verdict
 
 # Title and explanation, in the order of the page.
 _INTRODUCTIONS = {
     "ops": ("Ops", "Each op in each dtype, compared with the CPU."),
+    "models": ("Model tests", "A project's own tests, and the checks that they make."),
     "fallback": ("CPU fallback", "Which models and optimizers hand work to the CPU, and what it costs."),
     "fp16": ("Half precision", "Whether training and inference in reduced precision stay close to the CPU."),
     "memory": ("Memory", "Whether memory keeps growing from step to step, and how much a workload needs."),
@@ -22,18 +23,21 @@ class SuiteSummary:
     name: str
     title: str
     explanation: str
-    totals: dict[Status, int]
+    totals: dict[str, int]
     fallback_count: int
 
 
-def summarise_suites(cells: Sequence[Cell]) -> list[SuiteSummary]:
-    """The suites that have cells: the known ones in their order, then the others alphabetically."""
-    present = {cell.suite for cell in cells}
-    names = [name for name in _INTRODUCTIONS if name in present] + sorted(present - _INTRODUCTIONS.keys())
-    return [_summarise(name, [cell for cell in cells if cell.suite == name]) for name in names]
+def introduce_suites(names: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """The title and explanation of each: the known suites in their order, then the others alphabetically."""
+    present = set(names)
+    known = {name: introduction for name, introduction in _INTRODUCTIONS.items() if name in present}
+    return known | {name: (name, "") for name in sorted(present - known.keys())}
 
 
-def _summarise(name: str, cells: Sequence[Cell]) -> SuiteSummary:
-    title, explanation = _INTRODUCTIONS.get(name, (name, ""))
-    fallback_count = sum(cell.placement == "fallback" for cell in cells)
-    return SuiteSummary(name, title, explanation, count_statuses(cells), fallback_count)
+def summarise_suites(matrix: Matrix) -> list[SuiteSummary]:
+    summaries = []
+    for name, (title, explanation) in introduce_suites(cell.suite for cell in matrix.cells).items():
+        cells = [cell for cell in matrix.cells if cell.suite == name]
+        totals = count_verdicts(verdict(cell, matrix.evidence) for cell in cells)
+        summaries.append(SuiteSummary(name, title, explanation, totals, sum(map(falls_back, cells))))
+    return summaries

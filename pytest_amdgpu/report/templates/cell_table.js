@@ -1,6 +1,5 @@
 // A table of cells with charts under it: what every suite but ops is built from.
 
-const cellTitle = (cell) => `${cell.name} · ${cell.dtype} · ${cell.phase}`;
 const lines = (content) => [content].flat().filter(Boolean).map((line) => element("div", {}, line));
 
 function cellRows(cell, columns, remarks) {
@@ -16,7 +15,7 @@ function cellRows(cell, columns, remarks) {
   const firstLine = cell.detail.trim().split("\n", 1)[0];
   const said = [
     ...(firstLine ? [element("div", { class: "first-line" }, firstLine)] : []),
-    ...lines([...remarks(cell.metrics), ...cell.notes]),
+    ...lines([...remarks(cell.metrics), cell.hint, ...cell.notes]),
   ];
   const remarkRow = element("tr", { class: "remarks muted" }, element("td", { colspan: columns.length + 2 }, said));
   return element("tbody", {}, measures, said.length > 0 && remarkRow);
@@ -55,5 +54,3 @@ function stacked(...views) {
   }
   return { node, show };
 }
-
-const partition = (items, test) => [items.filter(test), items.filter((item) => !test(item))];

@@ -69,7 +69,7 @@ function legendItem({ name, style, points, summary }) {
 }
 
 /** Each series is { name, style, points: [[step, value]], summary }. The summaries are the text alternative. */
-function lineChart({ title, yLabel, series }) {
+function lineChart({ title, xLabel = "step", yLabel, series }) {
   const [left, right, top, bottom] = [52, CHART_WIDTH - 16, 26, 150];
   const legend = element("ul", { class: "key" }, series.map(legendItem));
   const points = series.flatMap((one) => one.points);
@@ -78,8 +78,8 @@ function lineChart({ title, yLabel, series }) {
 
   const xScale = linearScale(points.map(([step]) => step).filter(isDrawable), left, right, 1);
   const yScale = linearScale(values, bottom, top);
-  const description = `${yLabel} by step. ${series.map(({ name, summary }) => `${name}: ${summary}`).join(". ")}`;
-  const axes = [horizontalAxis(xScale, top, bottom, "step"), verticalAxis(yScale, left, right, yLabel)];
+  const description = `${yLabel} by ${xLabel}. ${series.map(({ name, summary }) => `${name}: ${summary}`).join(". ")}`;
+  const axes = [horizontalAxis(xScale, top, bottom, xLabel), verticalAxis(yScale, left, right, yLabel)];
   const lines = series.map((one) => seriesLine(one.points, one.style, xScale, yScale));
   return figure(title, drawing(bottom + 36, description, axes, lines), legend);
 }

@@ -1,4 +1,4 @@
-// The matrix that html_data.py embedded.
+// What the page was given to draw.
 
 const data = JSON.parse(byId("data").textContent);
 
@@ -14,13 +14,14 @@ const EMPTY_FIELDS = {
   detail: "",
   notes: [],
   metrics: {},
-  works_except: [],
+  hint: "",
+  exceptions: "",
 };
 const DTYPE_ORDER = ["float32", "float16", "bfloat16", "float64", "int64", "bool"];
 
-const cells = data.cells.map((cell) => ({ ...EMPTY_FIELDS, ...cell }));
+const withEveryField = (cell) => ({ ...EMPTY_FIELDS, ...cell });
+const cells = data.cells.map(withEveryField);
 const cellsById = new Map(cells.map((cell) => [cell.id, cell]));
-const findingsByKey = new Map(data.findings.map((finding) => [finding.key, finding]));
 
 function groupBy(items, keyOf) {
   const groups = new Map();
@@ -37,3 +38,5 @@ function valuesOf(someCells, field, preferred = []) {
   const present = new Set(someCells.map((cell) => cell[field]));
   return [...new Set([...preferred.filter((value) => present.has(value)), ...[...present].sort()])];
 }
+
+const partition = (items, test) => [items.filter(test), items.filter((item) => !test(item))];

@@ -5,6 +5,7 @@ const PLACEMENTS = {
   fallback: "Falls back to the CPU.",
   unknown: "Whether it ran on the device or the CPU is unknown.",
 };
+const PREDICTED_PLACEMENTS = { fallback: "Predicted to fall back to the CPU." };
 
 const LONGEST_UNFOLDED_LIST = 8;
 
@@ -19,9 +20,10 @@ function pairs(entries) {
 }
 
 function casesByFamily(cell) {
+  const tally = ([status, count]) => statusTally([cell.predicted && status === "pass" ? "no_known_blocker" : status, count]);
   const rows = Object.entries(cell.families);
   if (rows.length !== 1 && Object.keys(cell.cases).length) rows.push(["all", cell.cases]);
-  return pairs(rows.map(([family, counts]) => [family, Object.entries(counts).map(statusTally)]));
+  return pairs(rows.map(([family, counts]) => [family, Object.entries(counts).map(tally)]));
 }
 
 function problemItem({ status, label, count, cause }) {
@@ -70,16 +72,16 @@ function reproduction(cell) {
 }
 
 function cellDetails(cell) {
-  const exceptions = cell.works_except.join(", ");
   return [
     element("p", { class: "muted" }, [cell.suite, cell.category, cell.dtype, cell.phase].filter(Boolean).join(" · ")),
     element("p", {}, cellMark(cell), " ", element("b", {}, statusInWords(cell)), ". ", data.looks[cell.status].meaning),
-    exceptions && element("p", { class: "works-except" }, `works, except: ${exceptions}`),
-    element("p", {}, PLACEMENTS[cell.placement]),
+    cell.exceptions && element("p", { class: "exceptions" }, cell.exceptions),
+    element("p", {}, (cell.predicted ? PREDICTED_PLACEMENTS : PLACEMENTS)[cell.placement]),
     cell.flaky && element("p", {}, "Flaky: the outcome changed when it was run again."),
     part("Cases", casesByFamily(cell)),
     part("Problems", list(cell.problems.map(problemItem))),
     part("Detail", preformatted(cell.detail, "detail")),
+    part("Known cause and fix", cell.hint && element("p", { class: "hint" }, cell.hint)),
     part("Notes", list(cell.notes)),
     part("Ops that fall back to the CPU", names(cell.fallback_ops)),
     part("ATen ops", names(cell.aten_ops)),
@@ -88,31 +90,36 @@ function cellDetails(cell) {
   ];
 }
 
-const closeDetails = () => changeState({ cell: "" });
+const closeDetails = () => changeState({ cell: "", run: "" });
 
-function showDetails(cellId, previousId) {
+let openButton = null;
+
+function markOpen(button) {
+  openButton?.removeAttribute("aria-current");
+  openButton = button;
+  openButton?.setAttribute("aria-current", "true");
+}
+
+function hidePanel() {
+  if (byId("details").contains(document.activeElement)) openButton?.focus();
+  markOpen(null);
+  byId("details").hidden = true;
+}
+
+/** `findButton` gives the button that stands for the cell, if the filters have left it on the page. */
+function showPanel(title, content, findButton) {
   const panel = byId("details");
-  const previousButton = buttonsByCellId.get(previousId);
-  previousButton?.removeAttribute("aria-current");
-  if (!cellId) {
-    if (panel.contains(document.activeElement)) previousButton?.focus();
-    panel.hidden = true;
-    return;
-  }
-
-  const cell = cellsById.get(cellId);
   const close = element("button", { type: "button", id: "close" }, "Close");
   close.addEventListener("click", closeDetails);
-  const heading = element("h2", { class: "code" }, cell?.name ?? cellId);
-  const content = cell ? cellDetails(cell) : element("p", {}, "This run has no such cell.");
+  const heading = element("h2", { class: "code" }, title);
   panel.replaceChildren(element("div", { class: "title spread" }, heading, close), element("div", {}, content));
   panel.hidden = false;
   panel.scrollTop = 0;
   panel.focus({ preventScroll: true });
   panel.scrollIntoView({ block: "nearest" });
 
-  const button = buttonsByCellId.get(cellId);
-  button?.setAttribute("aria-current", "true");
+  const button = findButton();
+  markOpen(button);
   button?.closest("details")?.setAttribute("open", "");
-  (button?.isConnected ? button : byId("results")).scrollIntoView({ block: "nearest" });
+  (button ?? byId("results")).scrollIntoView({ block: "nearest" });
 }

@@ -1,14 +1,5 @@
 // The op × dtype grid. Rows are built once; filtering only chooses among them.
 
-const PHASE_ORDER = ["forward", "backward"];
-const SHORT_PHASES = { forward: "fwd", backward: "bwd" };
-
-const shortDtype = (dtype) => dtype.replace(/float(?=\d)/, "f").replace(/int(?=\d)/, "i");
-const longAndShort = (long, short) => [
-  element("span", { class: "long" }, long),
-  element("span", { class: "short" }, short),
-];
-
 function gridColumns(opCells) {
   const byDtype = groupBy(opCells, (cell) => cell.dtype);
   return valuesOf(opCells, "dtype", DTYPE_ORDER).flatMap((dtype) => {
@@ -53,18 +44,6 @@ function gridRow(name, rowCells, columns) {
   return { name, cells: rowCells, slots, node: element("tr", {}, heading, nodes) };
 }
 
-/** The button that an arrow key leads to, stepping over blank cells. */
-function neighbourInGrid(button, key) {
-  const start = button.parentElement;
-  const sibling = key === "ArrowUp" || key === "ArrowLeft" ? "previousElementSibling" : "nextElementSibling";
-  const isVertical = key === "ArrowUp" || key === "ArrowDown";
-  const step = (slot) => (isVertical ? slot.parentElement[sibling]?.cells[start.cellIndex] : slot[sibling]);
-  for (let slot = step(start); slot; slot = step(slot)) {
-    if (!slot.hidden && slot.querySelector("button")) return slot.querySelector("button");
-  }
-  return null;
-}
-
 function opsGrid(opCells) {
   const columns = gridColumns(opCells);
   const rows = [...groupBy(opCells, (cell) => cell.name)]
@@ -73,20 +52,7 @@ function opsGrid(opCells) {
   const head = element("thead");
   const body = element("tbody");
   const node = element("div", {}, element("table", { id: "grid", "aria-label": "Ops by dtype" }, head, body));
-
-  // One tab stop for the whole grid, or Tab would take thousands of presses to get past it.
-  let tabStop = null;
-  function moveTabStop(button) {
-    if (tabStop) tabStop.tabIndex = -1;
-    tabStop = button;
-    if (tabStop) tabStop.tabIndex = 0;
-  }
-  body.addEventListener("focusin", ({ target }) => moveTabStop(target));
-  body.addEventListener("keydown", (event) => {
-    if (!event.key.startsWith("Arrow") || event.altKey || event.metaKey) return;
-    event.preventDefault();
-    neighbourInGrid(event.target, event.key)?.focus();
-  });
+  const moveTabStop = addGridKeys(body);
 
   function show(matches, filters) {
     const isShown = (column) => !filters.dtype || column.dtype === filters.dtype;

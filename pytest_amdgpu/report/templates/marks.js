@@ -1,10 +1,8 @@
 // How a status is drawn, and the buttons that open a cell.
 
-const buttonsByCellId = new Map();
-
 function statusInWords(cell) {
   const words = [data.looks[cell.status].label];
-  if (cell.works_except.length) words.push("in some cases");
+  if (cell.exceptions) words.push("in some cases");
   if (cell.placement === "fallback") words.push("with CPU fallback");
   return words.join(" ");
 }
@@ -15,14 +13,14 @@ function statusMark(status, ...traits) {
 }
 
 const cellMark = (cell) =>
-  statusMark(cell.status, cell.works_except.length && "partial", cell.placement === "fallback" && "fallback");
+  statusMark(cell.status, cell.exceptions && "partial", cell.placement === "fallback" && "fallback");
 
 const statusTally = ([status, count]) =>
   element("span", { class: "tally" }, statusMark(status), ` ${thousands(count)} ${data.looks[status].label}`);
 
+const cellTitle = (cell) => `${cell.name} · ${cell.dtype} · ${cell.phase}`;
+
 function cellButton(cell, ...content) {
   const title = `${cell.name} ${cell.dtype} ${cell.phase}: ${statusInWords(cell)}`;
-  const button = element("button", { type: "button", "data-cell": cell.id, title, "aria-label": title }, ...content);
-  buttonsByCellId.set(cell.id, button);
-  return button;
+  return element("button", { type: "button", "data-cell": cell.id, title, "aria-label": title }, ...content);
 }

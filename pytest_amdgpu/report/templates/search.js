@@ -1,6 +1,7 @@
 // Finding cells from whatever name the reader has: OpInfo's, torch's, or ATen's inside a warning.
 
-const atenNamesOf = (cell) => [...cell.aten_ops, ...cell.fallback_ops].map((name) => name.toLowerCase());
+const atenNamesOf = (cell) =>
+  (cell.atenNames ??= [...cell.aten_ops, ...cell.fallback_ops].map((name) => name.toLowerCase()));
 const withoutOverload = (name) => name.split(".")[0];
 
 function atenNamesIn(query) {
@@ -20,10 +21,11 @@ function opInfoName(query) {
 /** The closest reading that finds anything: the very overload, then the op, then a name still being typed. */
 function cellsUsing(atenName) {
   const op = withoutOverload(atenName);
+  const isOverload = (name) => name.startsWith(op) && (name[op.length] ?? ".") === ".";
   const readings = [
     (cell) => atenName !== op && atenNamesOf(cell).includes(atenName),
     // A cell that failed early may have recorded no ATen op, so its own name counts too.
-    (cell) => [...atenNamesOf(cell), `aten::${cell.name}`].some((name) => withoutOverload(name) === op),
+    (cell) => isOverload(`aten::${cell.name}`) || atenNamesOf(cell).some(isOverload),
     (cell) => atenNamesOf(cell).some((name) => name.startsWith(atenName)),
   ];
   const reading = readings.find((candidate) => cells.some(candidate));
@@ -32,7 +34,7 @@ function cellsUsing(atenName) {
 
 function search(query) {
   const atenNames = atenNamesIn(query);
-  if (atenNames.length) return [...new Set(atenNames)].flatMap(cellsUsing);
+  if (atenNames.length) return [...new Set([...new Set(atenNames)].flatMap(cellsUsing))];
   const name = opInfoName(query).toLowerCase();
   const named = cells.filter((cell) => cell.name.toLowerCase().includes(name));
   return named.length ? named : cells.filter((cell) => atenNamesOf(cell).some((aten) => aten.includes(name)));

@@ -1,0 +1,108 @@
+"""How results and evidence are worded, so that no rendering claims more than was measured."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix, Status
+from pytest_amdgpu.matrix.summary import kind_label
+
+BASE_FAMILIES = ("opinfo", "models")
+_HARMLESS: frozenset[Status] = frozenset({"pass", "not_applicable"})
+
+
+class StatusLook(NamedTuple):
+    symbol: str
+    label: str
+    meaning: str
+
+
+# Every status, and the four verdicts that stand in for one where no values were compared. In the order of totals.
+STATUS_LOOKS: dict[str, StatusLook] = {
+    "pass": StatusLook("✓", "pass", "Every case passed."),
+    "unchecked": StatusLook("○", "ran, values unchecked", "The backend took the call. Its result was not checked."),
+    "no_known_blocker": StatusLook("◇", "no known blocker", "A prediction: the profile lists nothing in its way."),
+    "crash": StatusLook("✕", "crash", "The process died."),
+    "timeout": StatusLook("T", "timeout", "A case hung."),
+    "mismatch": StatusLook("≠", "mismatch", "A wrong result, with no error."),
+    "leak": StatusLook("L", "leak", "Device memory kept growing."),
+    "error": StatusLook("!", "error", "An exception that does not say the op is unsupported."),
+    "blocked": StatusLook("B", "blocked", "A prediction: it needs something that the profile lacks."),
+    "not_run": StatusLook("?", "not run", "The run did not get to it."),
+    "unsupported": StatusLook("∅", "unsupported", "The backend says that it lacks this."),
+    "unknown": StatusLook("~", "unknown", "This kind of run can't tell."),
+    "not_applicable": StatusLook("·", "not applicable", "No such op, or no reference to compare with."),
+}
+RUNS_THROUGH = frozenset({"pass", "unchecked", "no_known_blocker"})
+SAYS_NOTHING = frozenset({"not_run", "unknown", "not_applicable"})
+FAILING_VERDICTS = frozenset({"crash", "timeout", "mismatch", "leak", "error", "blocked", "not_run"})
+
+EVIDENCE_LABELS: dict[Evidence, str] = {
+    "amd-hardware": "AMD hardware",
+    "other-hardware": "another vendor's GPU, not AMD hardware",
+    "software": "software, not AMD hardware",
+    "simulated": "simulated, not AMD hardware",
+    "predicted": "predicted, not measured on AMD hardware",
+    "unknown": "not known to be AMD hardware",
+}
+ROUTING_CAVEAT = "Routing only: it shows what falls back, is unsupported or aborts, and nothing about values or speed."
+
+_PREDICTIONS = {"blocked": "blocked", "falls back": "no_known_blocker", "no known blocker": "no_known_blocker"}
+
+
+def verdict(cell: Cell, evidence: Evidence) -> str:
+    """A key of `STATUS_LOOKS`: the status, unless that would pass off a prediction or mere routing as a check."""
+    if evidence == "predicted":
+        if "prediction" in cell.metrics:
+            return _PREDICTIONS.get(str(cell.metrics["prediction"]), "unknown")
+        return "no_known_blocker" if cell.status == "pass" else cell.status
+    if cell.status == "not_applicable" and "routing" in cell.metrics:
+        return "unchecked" if cell.metrics["routing"] == "ran" else "unknown"
+    return cell.status
+
+
+def falls_back(cell: Cell) -> bool:
+    return cell.placement == "fallback" or cell.metrics.get("prediction") == "falls back"
+
+
+def is_predicted_speed(cell: Cell, evidence: Evidence) -> bool:
+    """Such a cell has timed the simulation, which says nothing about the device that it imitates."""
+    return evidence == "predicted" and cell.suite == "throughput"
+
+
+def in_words(cell: Cell, evidence: Evidence) -> str:
+    return STATUS_LOOKS[verdict(cell, evidence)].label + (" with CPU fallback" if falls_back(cell) else "")
+
+
+def count_verdicts(verdicts: Iterable[str]) -> dict[str, int]:
+    counts = Counter(verdicts)
+    return {name: counts[name] for name in STATUS_LOOKS if name in counts}
+
+
+def is_routing_only(matrix: Matrix) -> bool:
+    return any("routing" in cell.metrics for cell in matrix.cells)
+
+
+def is_whole(matrix: Matrix) -> bool:
+    return matrix.complete and matrix.run.shard in ("", "1/1")
+
+
+def evidence_label(matrix: Matrix) -> str:
+    remarks = ["routing only"] * is_routing_only(matrix) + ["incomplete"] * (not is_whole(matrix))
+    return "; ".join([EVIDENCE_LABELS[matrix.evidence], *remarks])
+
+
+def works_except(cell: Cell) -> list[str]:
+    """The case kinds that go wrong in a cell whose base family passes; empty for any other cell."""
+    base_statuses = {status for family in BASE_FAMILIES for status in cell.families.get(family, {})}
+    if cell.status in _HARMLESS or "pass" not in base_statuses or not base_statuses <= _HARMLESS:
+        return []
+    kinds = dict.fromkeys(kind_label(problem.family, problem.kind) for problem in cell.problems)
+    explained = {problem.family for problem in cell.problems}
+    others = [name for name, counts in cell.families.items() if name not in explained and counts.keys() - _HARMLESS]
+    return [*kinds, *others]
+
+
+def exceptions(cell: Cell, evidence: Evidence) -> str:
+    kinds = ", ".join(works_except(cell))
+    return kinds and f"{'no known blocker' if evidence == 'predicted' else 'works'}, except: {kinds}"
