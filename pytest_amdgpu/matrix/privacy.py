@@ -1,20 +1,165 @@
-"""Keeps this machine's paths out of a matrix, which people publish."""
+"""Keeps user names, host names and home paths out of a matrix, which people publish."""
 
+import contextlib
+import getpass
 import re
+import socket
 import sys
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+import msgspec
+
+from pytest_amdgpu.dtypes import KNOWN
+from pytest_amdgpu.matrix.document import WORST_FIRST, Cell, Matrix
+from pytest_amdgpu.ops.catalogue import catalogue
+from pytest_amdgpu.workloads import names as workloads
+
+HIDDEN = "<hidden>"
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
+# A folder's name may hold spaces, but where no separator follows, the rest of the sentence is not part of it.
+_FOLDER = r"[^\\/\s\"'<>:;,()\[\]]+(?:(?: [^\\/\s\"'<>:;,()\[\]]+){1,3}(?=[\\/\"']))?"
+_HOME = (
+    r"(?:\\\\+wsl(?:\$|\.localhost)\\+[\w.-]+\\+home|(?:/var|/usr|/export)?/home|(?:/mnt|/cygdrive)?(?:/[a-z])?/Users"
+    rf"|[A-Za-z]:[\\/]+(?i:Users|home))[\\/]+(?P<owner>{_FOLDER})|(?<![\w.+])/root\b"
+)
+# Other places where a name shows: pytest's temporary folder, a Windows share, a prompt or a mail address, and the
+# names that Windows gives to computers. A matrix product, `query@key`, is none of these.
+_NAMED = re.compile(
+    r"(?<=pytest-of-)(?P<user>[\w.-]+)|(?<![\w:\\])\\\\(?P<server>[A-Za-z0-9][\w.-]+)(?=\\+\w)"
+    r"|(?<![\w.-])(?P<login>[\w.-]{3,64})@(?P<host>[A-Za-z][\w-]{1,63})"
+    r"(?:(?:\.[\w-]+)*\.(?:com|org|net|edu|gov|local|lan|internal|corp|[a-z]{2})\b(?![.(]\w)|(?=:[~/ ]|\$| ~))"
+    r"|\b(?P<computer>(?:DESKTOP|LAPTOP|WIN)-[A-Z0-9]{7,11})\b"
+)
+# The parts of a script where a name may stand. Its code and its packed tensors must stay as they are.
+_PROSE = re.compile(r"""\bb'[^']*'|(?P<prose>#.*|"[^"\n]*"|'[^'\n]*')""")
+# These identify nobody, and hiding them would garble messages, as in "square root".
+_COMMON = re.compile(
+    r"(?i).{0,2}|root|users?|admin(istrator)?|runner|tests?|guest|public|default|shared|dev|build|local(host)?|host"
+    r"|ubuntu|debian|linux|windows|docker|python|(py)?torch|aten|tensor|device|models?|error|the|and|not|[cg]pu|amd"
+    r"|radeon|rocm|hip|cuda|directml|dml|opencl|vulkan|sim|gfx\w+|(mi|rx)\d+[a-z]*|\d+"
+)
 
 
 def without_paths(text: str) -> str:
-    """Shortens paths of modules to what follows their import root, and the home folder to `~`."""
-    return _pattern().sub(lambda match: "~" if match["home"] else "", text) if text else text
+    """Shortens paths of modules to what follows their import root and a home to `~`, and hides this machine's names."""
+    return _hider(_own_names())(text) if text else text
+
+
+def anonymous(matrix: Matrix) -> Matrix:
+    """For a matrix from any machine. A name that shows in a path is hidden wherever else it stands, too."""
+    texts = set(_texts([matrix.environment, matrix.run, matrix.uncatalogued_ops, matrix.cells]))
+    scripts = {cell.script for cell in matrix.cells}
+    prose = {match["prose"] or "" for script in scripts for match in _PROSE.finditer(script)}
+    hide = _hider(_own_names() | {name for text in (texts - scripts) | prose for name in _names_in(text)})
+    changes = {text: _hide_in_script(text, hide) if text in scripts else hide(text) for text in texts}
+    changes = {text: hidden for text, hidden in changes.items() if hidden != text}
+    if not changes:
+        return matrix
+    cleaned: Matrix = _replaced(matrix, changes)
+    return msgspec.structs.replace(cleaned, cells=list(_with_distinct_ids(cleaned.cells)))
+
+
+def _hider(names: frozenset[str]) -> Callable[[str], str]:
+    paths, words = _path_pattern(), _name_pattern(names)
+
+    def hide(text: str) -> str:
+        text = paths.sub(lambda match: "~" if match["home"] else "", text)
+        if _may_name(text):
+            text = _NAMED.sub(HIDDEN, text)
+        return words.sub(HIDDEN, text) if words else text
+
+    return hide
+
+
+def _hide_in_script(script: str, hide: Callable[[str], str]) -> str:
+    return _PROSE.sub(lambda match: hide(match[0]) if match["prose"] else match[0], script)
+
+
+def _may_name(text: str) -> bool:
+    """Spares most texts the slow pattern."""
+    return any(sign in text for sign in ("@", "\\\\", "pytest-of-", "TOP-", "WIN-"))
+
+
+def _names_in(text: str) -> Iterator[str]:
+    yield from (match["owner"].rstrip(".") for match in _path_pattern().finditer(text) if match["owner"])
+    for match in _NAMED.finditer(text) if _may_name(text) else ():
+        yield from filter(None, match.groups())
 
 
 @cache
-def _pattern() -> re.Pattern[str]:
+def _own_names() -> frozenset[str]:
+    host = socket.gethostname()
+    names = {host, host.partition(".")[0]}
+    with contextlib.suppress(OSError, KeyError, ImportError):  # a container's user may have no name
+        names.add(getpass.getuser())
+    return frozenset(names)
+
+
+@cache
+def _path_pattern() -> re.Pattern[str]:
     roots = sorted({root for root in (*sys.path, _PACKAGE_PARENT) if len(Path(root).parts) > 1}, key=len, reverse=True)
-    home = r"(?:/home|/Users|[A-Za-z]:[\\/]+Users)[\\/]+[^\\/\n\"']+|(?<![\w.])/root\b"
-    return re.compile(rf"(?:{'|'.join(map(re.escape, roots))})[\\/]|(?P<home>{home})")
+    homes = [_HOME]
+    with contextlib.suppress(RuntimeError):
+        if len(Path.home().parts) > 2:  # on clusters it is often not under /home
+            homes.append(re.escape(str(Path.home())) + r"(?![\w-])")
+    return re.compile(rf"(?:{'|'.join(map(re.escape, roots))})[\\/]|(?P<home>{'|'.join(homes)})")
+
+
+@cache
+def _name_pattern(names: frozenset[str]) -> re.Pattern[str] | None:
+    telling = [name for name in names if not _COMMON.fullmatch(name) and name.lower() not in _our_words()]
+    if not telling:
+        return None
+    alternatives = "|".join(map(re.escape, sorted(telling, key=len, reverse=True)))
+    return re.compile(rf"(?<![^\W_])(?:{alternatives})(?![^\W_])", re.IGNORECASE)
+
+
+@cache
+def _our_words() -> Collection[str]:
+    """A user called max must not rename the op."""
+    fields = ("forward backward optimizer inference training fallback software simulated predicted unknown hardware",)
+    names = (*catalogue(), *KNOWN, *WORST_FIRST, *workloads.ALL, *workloads.OPTIMIZERS, *fields)
+    suites = ("ops", "fp16", "memory", "throughput", "export", "other")
+    return {*suites, *re.findall(r"[a-z0-9]+", " ".join(names).lower())}
+
+
+def _texts(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, list):
+            pending += item
+        elif isinstance(item, dict):
+            pending += (*item, *item.values())
+        elif isinstance(item, msgspec.Struct):
+            pending += msgspec.structs.astuple(item)
+
+
+def _replaced(value: Any, changes: dict[str, str]) -> Any:
+    if isinstance(value, str):
+        return changes.get(value, value)
+    if isinstance(value, list):
+        return [_replaced(item, changes) for item in value]
+    if isinstance(value, dict):
+        return {changes.get(key, key): _replaced(item, changes) for key, item in value.items()}
+    if isinstance(value, msgspec.Struct):
+        return type(value)(**{name: _replaced(item, changes) for name, item in msgspec.structs.asdict(value).items()})
+    return value
+
+
+def _with_distinct_ids(cells: list[Cell]) -> Iterator[Cell]:
+    """Two tests may have differed only in a name that is now hidden."""
+    taken: set[str] = set()
+    for cell in cells:
+        name, number = cell.name, 1
+        while cell.id in taken:
+            number += 1
+            numbered = f"{name} ({number})"
+            cell = msgspec.structs.replace(cell, name=numbered, id=f"{cell.suite}/{numbered}/{cell.dtype}/{cell.phase}")
+        taken.add(cell.id)
+        yield cell

@@ -33,6 +33,10 @@ STATUS_LOOKS: dict[str, StatusLook] = {
     "unknown": StatusLook("~", "unknown", "This kind of run can't tell."),
     "not_applicable": StatusLook("·", "not applicable", "No such op, or no reference to compare with."),
 }
+WORST_FIRST = (
+    *("crash", "timeout", "mismatch", "leak", "error", "blocked", "unsupported", "not_run", "unknown"),
+    *("no_known_blocker", "unchecked", "pass", "not_applicable"),
+)
 RUNS_THROUGH = frozenset({"pass", "unchecked", "no_known_blocker"})
 SAYS_NOTHING = frozenset({"not_run", "unknown", "not_applicable"})
 FAILING_VERDICTS = frozenset({"crash", "timeout", "mismatch", "leak", "error", "blocked", "not_run"})
@@ -87,9 +91,12 @@ def is_whole(matrix: Matrix) -> bool:
     return matrix.complete and matrix.run.shard in ("", "1/1")
 
 
+def label(evidence: Evidence, routing_only: bool, whole: bool) -> str:
+    return "; ".join([EVIDENCE_LABELS[evidence], *["routing only"] * routing_only, *["incomplete"] * (not whole)])
+
+
 def evidence_label(matrix: Matrix) -> str:
-    remarks = ["routing only"] * is_routing_only(matrix) + ["incomplete"] * (not is_whole(matrix))
-    return "; ".join([EVIDENCE_LABELS[matrix.evidence], *remarks])
+    return label(matrix.evidence, is_routing_only(matrix), is_whole(matrix))
 
 
 def works_except(cell: Cell) -> list[str]:

@@ -1,0 +1,38 @@
+"""Lists what changed between two matrices."""
+
+import argparse
+import json
+from pathlib import Path
+
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.matrix.diff import compare
+from pytest_amdgpu.matrix.privacy import anonymous
+from pytest_amdgpu.report.console import show
+from pytest_amdgpu.report.diff_text import DiffText
+from pytest_amdgpu.report.inputs import add_incomplete_option, load
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It exits 1 if a cell got worse or began to fall back to the CPU."
+    parser.add_argument("old", metavar="OLD", type=Path, help="the earlier matrix.json, or its folder")
+    parser.add_argument("new", metavar="NEW", type=Path, help="the later one")
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
+    formats.add_argument("--json", action="store_true", help="print JSON")
+    add_incomplete_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    old, new = (anonymous(load(path, arguments.allow_incomplete)) for path in (arguments.old, arguments.new))
+    difference = compare(old.cells, new.cells)
+    text = DiffText(old, new, difference)
+    if arguments.json:
+        print(json.dumps(text.data(), indent=1).replace("##", "#\\u0023"))  # a CI runner would obey `##[`
+    else:
+        show(text.markdown() if arguments.markdown else text.plain())
+    if not difference.compared:
+        raise SetupError(
+            f"{arguments.old} and {arguments.new} have no cell in common, so nothing was compared. "
+            "Give two runs of the same suites."
+        )
+    return 1 if difference.regressions else 0

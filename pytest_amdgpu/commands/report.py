@@ -1,0 +1,28 @@
+"""Builds a static site from matrices."""
+
+import argparse
+from pathlib import Path
+
+from pytest_amdgpu.report.console import show
+from pytest_amdgpu.report.inputs import add_incomplete_option, expand, load
+from pytest_amdgpu.report.site.build import DEFAULT_TITLE, build
+from pytest_amdgpu.report.text import counted
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("matrices", metavar="MATRIX", type=Path, nargs="+", help="matrix.json files, or their folders")
+    parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder for the site")
+    parser.add_argument("--title", default=DEFAULT_TITLE, help="the site's heading (default: %(default)s)")
+    add_incomplete_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    matrices = (load(path, arguments.allow_incomplete) for path in expand(arguments.matrices))
+    columns = build(matrices, arguments.out, arguments.title)
+    lines = [
+        f"- {column.environment.backend} on {column.environment.device_name} [{column.label}]: "
+        f"{counted(len(column.results), 'cell')} from {counted(len(column.runs), 'run')}"
+        for column in columns
+    ]
+    show([*lines, f"Open {arguments.out / 'index.html'}. Beside it are matrix.md, matrix.csv, badges/ and index.json."])
+    return 0

@@ -1,0 +1,15 @@
+"""Prints lines that hold a driver's or a test's text."""
+
+import re
+from collections.abc import Iterable
+
+from pytest_amdgpu.report.text import printable
+
+
+def without_commands(line: str) -> str:
+    """GitHub's runner obeys `::` at the start of a line, and it and Azure's obey `##[` or `##vso[` anywhere."""
+    return re.sub(r"^(\s*:)(?=:)|(#)(?=#\w*\[)", r"\g<0> ", printable(line))
+
+
+def show(lines: Iterable[str]) -> None:
+    print("\n".join(map(without_commands, lines)))

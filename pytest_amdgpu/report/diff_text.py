@@ -1,0 +1,95 @@
+"""The difference between two matrices, for a terminal, for Markdown and as JSON."""
+
+from typing import Any, NamedTuple
+
+from pytest_amdgpu.matrix.diff import Change, Difference
+from pytest_amdgpu.matrix.document import FAILING, Cell, Evidence, Matrix
+from pytest_amdgpu.report.looks import evidence_label, in_words
+from pytest_amdgpu.report.terminal import describe
+from pytest_amdgpu.report.text import counted, markdown_text
+
+_LONGEST_REASON = 200
+
+
+class Entry(NamedTuple):
+    id: str
+    old: str
+    new: str
+    reason: str
+
+
+class DiffText:
+    def __init__(self, old: Matrix, new: Matrix, difference: Difference) -> None:
+        self.old, self.new, self.difference = old, new, difference
+        self.sections = {
+            "Regressions": [self._entry(change) for change in difference.regressions],
+            "Fixes": [self._entry(change) for change in difference.fixes],
+            "Other changes": [self._entry(change) for change in difference.other_changes],
+            "New cells": [Entry(cell.id, "", _words(cell, new.evidence), _reason(cell)) for cell in difference.added],
+            "Removed cells": [Entry(cell.id, _words(cell, old.evidence), "", "") for cell in difference.removed],
+        }
+
+    def plain(self) -> list[str]:
+        lines = self._preamble()
+        for title, entries in self.sections.items():
+            lines += ["", f"{title} ({len(entries):,}):"] if entries else []
+            for entry in entries:
+                change = " -> ".join(filter(None, [entry.old, entry.new]))
+                lines.append(f"  - {entry.id}: {change}" + (f" ({entry.reason})" if entry.reason else ""))
+        return [*lines, "", self._conclusion()]
+
+    def markdown(self) -> list[str]:
+        lines = [f"**{self._conclusion()}**", "", *(f"- {markdown_text(line)}" for line in self._preamble())]
+        for title, entries in self.sections.items():
+            if entries:
+                lines += ["", f"### {title} ({len(entries):,})", "", "| Cell | Old | New | Why |", "|---|---|---|---|"]
+                lines += [f"| {' | '.join(map(markdown_text, entry))} |" for entry in entries]
+        return lines
+
+    def data(self) -> dict[str, Any]:
+        names = ("regressions", "fixes", "other_changes", "added", "removed")
+        return {
+            "old": _heading(self.old),
+            "new": _heading(self.new),
+            **{
+                name: [entry._asdict() for entry in entries]
+                for name, entries in zip(names, self.sections.values(), strict=True)
+            },
+            "unchanged": self.difference.unchanged,
+        }
+
+    def _preamble(self) -> list[str]:
+        lines = [f"Old: {_heading(self.old)}", f"New: {_heading(self.new)}"]
+        if (self.old.run.depth, self.old.run.families) != (self.new.run.depth, self.new.run.families):
+            lines.append("The runs differ in depth or case families, so a change may come from the cases alone.")
+        return lines
+
+    def _conclusion(self) -> str:
+        found = self.difference
+        fixes = "1 fix" if len(found.fixes) == 1 else f"{len(found.fixes):,} fixes"
+        failing = sum(cell.status in FAILING for cell in found.added)
+        added = f"{len(found.added):,} new" + (f" ({failing:,} failing)" if failing else "")
+        changes = f"{counted(len(found.regressions), 'regression')} and {fixes}"
+        return f"{changes} in {counted(found.compared, 'cell')} compared; {added}, {len(found.removed):,} removed."
+
+    def _entry(self, change: Change) -> Entry:
+        reasons = [
+            f"now on the CPU: {', '.join(change.new_fallbacks)}" if change.new_fallbacks else "",
+            f"no longer on the CPU: {', '.join(change.ended_fallbacks)}" if change.ended_fallbacks else "",
+            _reason(change.new),
+        ]
+        old, new = _words(change.old, self.old.evidence), _words(change.new, self.new.evidence)
+        return Entry(change.new.id, old, new, "; ".join(filter(None, reasons)))
+
+
+def _heading(matrix: Matrix) -> str:
+    facts = [describe(matrix.environment), matrix.run.started[:10], f"[{evidence_label(matrix)}]"]
+    return " ".join(filter(None, facts))
+
+
+def _words(cell: Cell, evidence: Evidence) -> str:
+    return in_words(cell, evidence) + (", flaky" if cell.flaky else "")
+
+
+def _reason(cell: Cell) -> str:
+    return "" if cell.status == "pass" else cell.detail.strip().partition("\n")[0][:_LONGEST_REASON]

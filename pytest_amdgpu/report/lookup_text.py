@@ -1,0 +1,70 @@
+"""What `lookup` says about one op in one matrix."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix
+from pytest_amdgpu.matrix.lookup import falling_back, find
+from pytest_amdgpu.report import looks
+from pytest_amdgpu.report.terminal import describe
+from pytest_amdgpu.report.text import counted
+
+_BACKENDS = {"directml": "DirectML", "rocm": "ROCm", "opencl": "OpenCL", "vulkan": "Vulkan", "cuda": "CUDA"}
+_NAMES_SHOWN = 6
+_LONGEST_REASON = 200
+
+
+def answer(name: str, matrix: Matrix, everything: bool) -> list[str]:
+    cells = find(name, matrix.cells)
+    backend = _BACKENDS.get(matrix.environment.backend, matrix.environment.backend)
+    lines = [
+        f"- {name}: {_headline(name, cells)} on {backend} [{looks.evidence_label(matrix)}]",
+        f"  From {describe(matrix.environment)} {matrix.run.started[:10]}".rstrip(),
+    ]
+    is_overload = name.startswith("aten::") and "." in name
+    if cells and is_overload and not any(name in (*cell.aten_ops, *cell.fallback_ops) for cell in cells):
+        lines[0] = lines[0].replace(_headline(name, cells), "this overload was not seen", 1)
+        lines.append("  These are the op's other overloads.")
+    rows: dict[tuple[str, str], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        rows[cell.suite, cell.name].append(cell)
+    shown = list(rows.items())[: None if everything else _NAMES_SHOWN]
+    for (suite, row_name), row in shown:
+        lines += [f"  - {suite}/{row_name}", *_results(row, matrix.evidence)]
+    if len(rows) > len(shown):
+        lines.append(f"  ... and {len(rows) - len(shown):,} more; --all lists them.")
+    return lines
+
+
+def _headline(name: str, cells: Sequence[Cell]) -> str:
+    if not cells:
+        return "not tested"
+    if falling_back(name, cells):
+        return "CPU fallback"
+    failing = sum(cell.status not in ("pass", "not_applicable", "not_run") for cell in cells)
+    # Cells that merely reach an ATen op may fall back for the sake of another.
+    falling = 0 if name.startswith("aten::") else sum(map(looks.falls_back, cells))
+    facts = [f"{failing:,} failing or unsupported"] + [f"{falling:,} with CPU fallback"] * bool(falling)
+    return f"{counted(len(cells), 'cell')}, {', '.join(facts)}"
+
+
+def _results(cells: Sequence[Cell], evidence: Evidence) -> list[str]:
+    alike: dict[str, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        exceptions = looks.exceptions(cell, evidence)
+        alike[looks.in_words(cell, evidence) + (f" ({exceptions})" if exceptions else "")].append(cell)
+    lines = []
+    for words, group in alike.items():
+        phases: dict[str, list[str]] = defaultdict(list)
+        for cell in group:
+            phases[cell.phase].append(cell.dtype)
+        places = "; ".join(f"{phase} in {', '.join(dtypes)}" for phase, dtypes in phases.items())
+        first = group[0]
+        is_explained = looks.verdict(first, evidence) not in looks.RUNS_THROUGH
+        remarks = {
+            "On the CPU": ", ".join(sorted({op for cell in group for op in cell.fallback_ops})),
+            "Why": first.detail.strip().partition("\n")[0][:_LONGEST_REASON] if is_explained else "",
+            "Fix": first.hint or first.metrics.get("workaround"),
+        }
+        lines += [f"      {words}: {places}", *(f"        {label}: {text}" for label, text in remarks.items() if text)]
+    return lines

@@ -1,0 +1,1 @@
+"""The static site that `pytest-amdgpu report` writes from several matrices."""

@@ -1,0 +1,79 @@
+"""Builds the site, one matrix at a time."""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from pytest_amdgpu.matrix.document import Matrix, json_schema
+from pytest_amdgpu.matrix.privacy import anonymous
+from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
+from pytest_amdgpu.report import html
+from pytest_amdgpu.report.folder import MATRIX_HTML
+from pytest_amdgpu.report.site import badge, index, markdown, spreadsheet
+from pytest_amdgpu.report.site.columns import Column, columns_of
+from pytest_amdgpu.report.site.details import detail_files
+from pytest_amdgpu.report.site.output import drafting
+from pytest_amdgpu.report.site.runs import Run, summarise
+
+DEFAULT_TITLE = "PyTorch op support"
+_SCHEMA = "matrix.schema.json"
+
+
+def build(matrices: Iterable[Matrix], folder: Path, title: str = DEFAULT_TITLE) -> list[Column]:
+    """Pass a generator, so that each matrix is freed before the next is read. There must be at least one."""
+    runs: dict[str, Run] = {}
+    reached: dict[str, set[str]] = defaultdict(set)
+    with drafting(folder) as draft:
+        with (draft / "matrix.csv").open("wb") as table:
+            table.write(spreadsheet.heading())
+            for matrix in map(anonymous, matrices):
+                encoded = encode(matrix)
+                run = summarise(matrix, encoded)
+                if runs.setdefault(run.key, run) is run:  # a file given twice is still one run
+                    table.write(spreadsheet.rows(run, matrix))
+                    _write_run(matrix, encoded, draft / "runs" / run.key)
+                    for cell in matrix.cells:
+                        reached[cell.id].update(map(sys.intern, (*cell.aten_ops, *cell.fallback_ops)))
+        columns = columns_of(runs.values())
+        files = {
+            "index.html": index.render(columns, reached, title),
+            "index.json": _listing(columns),
+            "matrix.md": markdown.render(columns, title),
+            _SCHEMA: json.dumps(json_schema(), indent=1),
+            "badge.svg": badge.render(columns[0]),
+            **{f"badges/{column.key}.svg": badge.render(column) for column in columns},
+        }
+        (draft / "badges").mkdir()
+        for name, text in files.items():
+            (draft / name).write_bytes(text.encode(errors="replace"))
+    return columns
+
+
+def _write_run(matrix: Matrix, encoded: bytes, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    (folder / MATRIX_JSON).write_bytes(encoded)
+    for name, text in ((MATRIX_HTML, html.render(matrix)), *detail_files(matrix)):
+        (folder / name).write_bytes(text.encode())
+
+
+def _listing(columns: Sequence[Column]) -> str:
+    environments = [
+        {
+            "key": column.key,
+            "environment": msgspec.to_builtins(column.environment),
+            "evidence": column.runs[-1].evidence,
+            "label": column.label,
+            "complete": column.is_whole,
+            "cells": len(column.results),
+            "totals": column.totals,
+            "fallbacks": column.fallback_count,
+            "badge": f"badges/{column.key}.svg",
+            "runs": [{"started": run.info.started, "matrix": f"runs/{run.key}/{MATRIX_JSON}"} for run in column.runs],
+        }
+        for column in columns
+    ]
+    return json.dumps({"format_version": 1, "kind": "site index", "schema": _SCHEMA, "columns": environments}, indent=1)

@@ -1,0 +1,27 @@
+"""The files from which the site loads a cell's details. They are scripts, since a page in a folder can't fetch."""
+
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_amdgpu.matrix.document import Cell, Matrix
+from pytest_amdgpu.report.html_data import cell_data
+
+_CHUNKS = 16
+
+
+def chunk_of(cell: Cell) -> int:
+    """By name, so that the cells of one row come together."""
+    return zlib.crc32(cell.name.encode()) % _CHUNKS
+
+
+def detail_files(matrix: Matrix) -> Iterator[tuple[str, str]]:
+    chunks: dict[int, list[dict[str, Any]]] = defaultdict(list)
+    for cell in matrix.cells:
+        chunks[chunk_of(cell)].append(cell_data(cell, matrix.evidence))
+    for number, cells in chunks.items():
+        # As a string, since in a script's own syntax a key `__proto__` would not be data.
+        literal = json.dumps(json.dumps(cells, separators=(",", ":"), allow_nan=False)).replace("<", "\\u003c")
+        yield f"cells-{number}.js", f"document.currentScript.cellsJson = {literal};\n"

@@ -1,0 +1,55 @@
+"""Every cell of every run as CSV. Each row names its evidence, since rows get sorted and copied on their own."""
+
+import csv
+import io
+from collections.abc import Iterable
+
+from pytest_amdgpu.matrix.document import Matrix
+from pytest_amdgpu.report import looks
+from pytest_amdgpu.report.site.runs import Run
+from pytest_amdgpu.report.text import printable
+
+_RUN_HEADINGS = ("run", "backend", "device_name", "driver", "torch", "evidence", "complete", "date")
+_CELL_HEADINGS = ("id", "suite", "name", "dtype", "phase", "status", "placement", "fallback_ops", "category", "detail")
+
+
+def heading() -> bytes:
+    return _encode([(*_RUN_HEADINGS, *_CELL_HEADINGS)])
+
+
+def rows(run: Run, matrix: Matrix) -> bytes:
+    found = run.environment
+    about = (run.key, found.backend, found.device_name, found.driver, found.torch, run.evidence)
+    shared = [*map(_as_text, about), str(run.is_whole).lower(), run.date]
+
+    def row(texts: Iterable[str]) -> list[str]:
+        return [*shared, *map(_as_text, texts)]
+
+    return _encode(
+        row(
+            [
+                *(cell.id, cell.suite, cell.name, cell.dtype, cell.phase),
+                looks.verdict(cell, run.evidence),
+                "fallback" if looks.falls_back(cell) else cell.placement,
+                " ".join(cell.fallback_ops),
+                cell.category,
+                cell.detail.strip().partition("\n")[0],
+            ]
+        )
+        for cell in matrix.cells
+    )
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet runs what starts like a formula, and in some languages it splits at semicolons."""
+    if not text.isprintable():
+        text = printable(text)
+    if ";" in text:
+        return ";".join(map(_as_text, text.split(";")))
+    return f"'{text}" if text.lstrip(' "').startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) else text
+
+
+def _encode(table: Iterable[Iterable[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(table)
+    return text.getvalue().encode()

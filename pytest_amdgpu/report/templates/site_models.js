@@ -1,0 +1,99 @@
+// Which models run, what blocks each, and the gaps that affect the most.
+
+const GAPS_IN_A_SLOT = 3;
+const GAPS_UNFOLDED = 6;
+
+function gapLabel(number) {
+  const [verdict, text] = data.gaps[number];
+  if (verdict !== "fallback") return [statusMark(verdict), element("span", {}, `${data.looks[verdict].label}: ${text}`)];
+  return [element("span", { class: "mark not_applicable fallback" }, "\u00a0"), element("span", {}, `${text} on the CPU`)];
+}
+
+function matchingWorkloads(filters, columns) {
+  const query = filters.q.trim().toLowerCase();
+  const found = new Set(query ? search(filters.q).map((cell) => cell.index) : []);
+  const isSought = ([gap, hits]) => data.gaps[gap][1].toLowerCase().includes(query) || hits.some((hit) => found.has(hit));
+  return data.workloads.filter(({ name, dtype, standings }) => {
+    const present = columns.map((column) => standings[column.index]).filter(Boolean);
+    return (
+      !filters.category &&
+      (!filters.dtype || dtype === filters.dtype) &&
+      kindsMatch(present.map(({ kind }) => kinds[kind]), filters) &&
+      (name.toLowerCase().includes(query) || present.some(({ gaps }) => gaps.some(isSought)))
+    );
+  });
+}
+
+function standingSlot(standing, column) {
+  if (!standing) return notTested();
+  const button = (index, content) => resultButton(cells[index], runShown(column, cells[index]), content);
+  const gapLine = ([gap, hits]) => {
+    const phases = valuesOf(hits.map((hit) => cells[hit]), "phase", PHASE_ORDER).join(", ");
+    const [verdict, text] = data.gaps[gap];
+    const words = element("span", { class: "clipped" }, `${phases}: ${text}${verdict === "fallback" ? " on the CPU" : ""}`);
+    return fill(button(hits[0], words), { class: "gap", title: words.textContent, "aria-label": words.textContent });
+  };
+  const rest = standing.gaps.slice(GAPS_IN_A_SLOT);
+  return element(
+    "td",
+    { class: "edge" },
+    button(standing.cell, markAndWords(kinds[standing.kind])),
+    standing.gaps.slice(0, GAPS_IN_A_SLOT).map(gapLine),
+    rest.length > 0 && element("details", {}, element("summary", {}, `${rest.length} more`), rest.map(gapLine)),
+  );
+}
+
+/** Each gap with the workloads that it affects in each column. Columns are never added up: their evidence differs. */
+function rankedGaps(workloads, columns) {
+  const affected = new Map();
+  for (const { name, standings } of workloads) {
+    for (const column of columns) {
+      for (const [gap, hits] of standings[column.index]?.gaps ?? []) {
+        if (!affected.has(gap)) affected.set(gap, new Map());
+        const byColumn = affected.get(gap);
+        if (!byColumn.has(column)) byColumn.set(column, { names: new Set(), cell: cells[hits[0]] });
+        byColumn.get(column).names.add(name);
+      }
+    }
+  }
+  const widest = (byColumn) => Math.max(...[...byColumn.values()].map(({ names }) => names.size));
+  const onlySlows = (gap) => data.gaps[gap][0] === "fallback";
+  return [...affected].sort(([a, hitsA], [b, hitsB]) => widest(hitsB) - widest(hitsA) || onlySlows(a) - onlySlows(b));
+}
+
+function gapsTable(workloads, { columns, chosen }) {
+  const tested = (column) => new Set(workloads.filter((one) => one.standings[column.index]).map((one) => one.name)).size;
+  const totals = columns.map(tested);
+  const rows = rankedGaps(workloads, chosen).map(([gap, byColumn]) => {
+    const slots = columns.map((column, place) => {
+      if (!totals[place]) return notTested();
+      const { names, cell } = byColumn.get(column) ?? {};
+      if (!names) return element("td", { class: "edge muted" }, "none");
+      const count = `${names.size} of ${counted(totals[place], "workload")}`;
+      const button = fill(resultButton(cell, runShown(column, cell), count), { "aria-label": count });
+      return element("td", { class: "edge" }, button, element("div", { class: "clipped muted" }, [...names].join(", ")));
+    });
+    return element("tr", { class: "first" }, element("th", { scope: "row" }, element("div", { class: "gap-name" }, gapLabel(gap))), slots);
+  });
+  if (!rows.length) return element("p", {}, "Nothing was seen to block or slow these workloads.");
+
+  const body = element("tbody", {}, rows.slice(0, GAPS_UNFOLDED));
+  const more = element("button", { type: "button", class: "more" }, `Show all ${rows.length} gaps`);
+  more.hidden = rows.length <= GAPS_UNFOLDED;
+  more.addEventListener("click", () => {
+    body.append(...rows.slice(GAPS_UNFOLDED));
+    more.hidden = true;
+  });
+  const attributes = { id: "gaps", class: "compared worded", "data-columns": columns.length };
+  return [element("table", attributes, element("thead", {}, headingRow("Gap", columns)), body), more];
+}
+
+function modelsView(context) {
+  const { columns, workloads } = context;
+  const row = ({ name, dtype, standings }) =>
+    element("tr", { class: "first" }, rowHeading(name, dtype), columns.map((one) => standingSlot(standings[one.index], one)));
+  const attributes = { id: "workloads", class: "compared worded" };
+  const table = lazyTable(attributes, headingRow("Workload", columns), workloads, row, { columnCount: columns.length });
+  const gaps = gapsTable(workloads, context);
+  return element("div", {}, element("h2", {}, "Gaps, the widest first"), gaps, element("h2", {}, "Workloads"), table.node);
+}

@@ -1,0 +1,34 @@
+// Every suite but ops, side by side: a row for each cell, with its status and its main figure.
+
+const FIGURE_TEXTS = {
+  fallback_share: (share) => share > 0 && `${shareText(share)} of the time on the CPU`,
+  max_gradient_error: (error) => `gradient error ${amountText(error)}`,
+  output_error: (error) => `output error ${amountText(error)}`,
+  error: (error) => `error ${amountText(error)}`,
+  largest_batch: (size) => `batch of ${amountText(size)}`,
+  peak_bytes: (bytes) => `peak ${bytesText(bytes)}`,
+  samples_per_second: (speed) => `${amountText(speed)} samples/s`,
+};
+
+function figureText(run, cell) {
+  const [metric, value] = run.figures[cell.index] ?? [];
+  return (metric && FIGURE_TEXTS[metric](value)) || "";
+}
+
+const rowHeading = (name, variant) =>
+  element("th", { scope: "row" }, element("div", { class: "code" }, name), element("div", { class: "muted" }, variant));
+const notTested = () => element("td", { class: "edge muted" }, "not tested");
+
+function suiteView({ cells: shownCells, columns, open }) {
+  function row(cell) {
+    const slots = columns.map((column) => {
+      const run = runShown(column, cell);
+      const kind = kindIn(run, cell);
+      if (!kind) return notTested();
+      return element("td", { class: "edge" }, resultButton(cell, run, markAndWords(kind)), figureText(run, cell));
+    });
+    return element("tr", { class: "first" }, rowHeading(cell.name, `${cell.dtype} ${cell.phase}`), slots);
+  }
+  const options = { columnCount: columns.length, start: Math.max(0, shownCells.indexOf(open)) };
+  return lazyTable({ class: "compared worded" }, headingRow("Cell", columns), shownCells, row, options).node;
+}
