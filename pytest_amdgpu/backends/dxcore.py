@@ -26,6 +26,7 @@ class Adapter:
     integrated: bool
     driver: str
     memory_bytes: int
+    device_id: int = 0
 
 
 def adapters() -> list[Adapter]:
@@ -62,13 +63,15 @@ def _describe(listing: ctypes.c_void_p, index: int) -> Adapter:
     name_size = ctypes.c_size_t()
     _call(adapter, _GET_PROPERTY_SIZE, ctypes.c_uint32(_DESCRIPTION), ctypes.byref(name_size))
     driver = struct.unpack("<4H", read(_DRIVER_VERSION, 8))
+    vendor_id, device_id, _, _ = struct.unpack("<4I", read(_HARDWARE_ID, 16))
     return Adapter(
         name=read(_DESCRIPTION, name_size.value).decode(errors="replace").strip("\0 "),
-        vendor_id=struct.unpack("<4I", read(_HARDWARE_ID, 16))[0],
+        vendor_id=vendor_id,
         hardware=any(read(_IS_HARDWARE, 1)),
         integrated=any(read(_IS_INTEGRATED, 1)),
         driver=".".join(map(str, reversed(driver))) if any(driver) else "",
         memory_bytes=struct.unpack("<Q", read(_DEDICATED_MEMORY, 8))[0],
+        device_id=device_id,
     )
 
 

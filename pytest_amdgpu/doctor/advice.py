@@ -1,0 +1,110 @@
+"""Which backend suits the card and the system, and how to install it."""
+
+import msgspec
+
+from pytest_amdgpu.doctor import shell
+from pytest_amdgpu.doctor.facts import EXTENSIONS, Facts, Gpu
+from pytest_amdgpu.doctor.findings import with_commands
+from pytest_amdgpu.doctor.tables import RELEASES, TARGETS, numbers
+
+_REPLACED = ("torch", "torchvision", "torchaudio", "torch-directml", "pytorch-directml")
+
+
+class Recommendation(msgspec.Struct, frozen=True):
+    backend: str
+    reason: str
+    installed: bool
+    commands: list[str]
+    """Those that install it, whether or not it is installed."""
+
+
+def recommend(facts: Facts) -> Recommendation | None:
+    """None without an AMD GPU, or on a system that has no backend."""
+    gpu = facts.best_gpu
+    if not gpu or facts.system.os not in ("Linux", "Windows", "WSL2", "WSL1"):
+        return None
+    system = "WSL2" if facts.system.os == "WSL1" else facts.system.os
+    if "rocm" in facts.usable:
+        reason = "it works here, and it has the most of PyTorch"
+        return Recommendation("rocm", reason, True, rocm_commands(facts, gpu) if gpu.target in TARGETS else [])
+    if has_rocm_wheel(facts, gpu):
+        reason = f"AMD publishes torch for {gpu.target} on {system}, and ROCm has the most of PyTorch"
+        installed = facts.is_rocm and has_kernels(facts, gpu.target)
+        return Recommendation("rocm", reason, installed, rocm_commands(facts, gpu))
+    lack = f"no ROCm build of torch is listed for {gpu.target or 'this card'} on {system}"
+    if system != "Linux":
+        backend, reason = "directml", f"{lack}, and DirectML runs on any DirectX 12 card"
+        commands = directml_commands(facts)
+    else:
+        backend, reason = "vulkan", f"{lack}, and torchvulkan needs only Mesa's Vulkan 1.3 driver"
+        commands = [*_own_environment(facts, backend), shell.install(facts.system, "torchvulkan")]
+    return Recommendation(
+        backend, reason, EXTENSIONS[backend] in facts.packages and "torch" in facts.packages, commands
+    )
+
+
+def install_fix(facts: Facts) -> str:
+    """The fix for any finding that comes down to not having the right backend."""
+    if best := recommend(facts):
+        if best.backend in facts.usable:
+            return f"Use the {best.backend} backend, which works here."
+        return with_commands(f"Install the {best.backend} backend, which suits this card:", *best.commands)
+    return "On a machine with an AMD GPU, `pytest-amdgpu doctor` prints the install command for its card."
+
+
+def has_rocm_wheel(facts: Facts, gpu: Gpu) -> bool:
+    system = "WSL2" if facts.system.os == "WSL1" else facts.system.os
+    return gpu.target in TARGETS and system in TARGETS[gpu.target].wheels
+
+
+def built_targets(facts: Facts) -> list[str] | None:
+    """The targets whose kernels are installed, or None if torch does not say."""
+    prefix = "amd-torch-device-"
+    packs = [name.removeprefix(prefix) for name in facts.packages if name.startswith(prefix)]
+    if packs or ("torch" in facts.packages and facts.packages["torch"].device_extras):
+        return [name for name in packs if not name.endswith("x")]  # gfx110x holds only what a family shares
+    return facts.torch.targets or None if facts.torch else None
+
+
+def has_kernels(facts: Facts, target: str) -> bool:
+    """True unless the build is known to lack them."""
+    built = built_targets(facts)
+    if built is None or not target:
+        return True
+    generic = tuple(name.removesuffix("-generic").replace("-", "") for name in built if name.endswith("-generic"))
+    return target in built or target.startswith(generic)
+
+
+def rocm_commands(facts: Facts, gpu: Gpu) -> list[str]:
+    """Kernels for every card that has some, since an integrated GPU without them can crash the runtime."""
+    targets = dict.fromkeys([gpu.target, *(other.target for other in facts.amd_gpus if has_rocm_wheel(facts, other))])
+    extras = ",".join(f"device-{target}" for target in targets)
+    wheels = ("--index-url", RELEASES.rocm_index, f"torch[{extras}]", f"torchvision[{extras}]")
+    return [*(_own_environment(facts, "rocm") or _removal(facts)), shell.install(facts.system, *wheels)]
+
+
+def directml_commands(facts: Facts) -> list[str]:
+    if python_too_new_for_directml(facts):
+        start = shell.new_environment(facts.system, ".venv-directml", RELEASES.directml_newest_python)
+    else:
+        start = _own_environment(facts, "directml") or _removal(facts)
+    return [*start, shell.install(facts.system, "torch-directml")]
+
+
+def python_too_new_for_directml(facts: Facts) -> bool:
+    too_new = numbers(facts.system.python)[:2] > numbers(RELEASES.directml_newest_python)
+    return too_new and "torch-directml" not in facts.packages
+
+
+def _own_environment(facts: Facts, backend: str) -> list[str]:
+    """Never replaces a torch that works on some GPU."""
+    working = [
+        name for name, probe in facts.probes.items() if probe.works and probe.device and not probe.device.software
+    ]
+    return shell.new_environment(facts.system, f".venv-{backend}") if working and backend not in working else []
+
+
+def _removal(facts: Facts) -> list[str]:
+    """pip would otherwise keep the torch that is there."""
+    present = [name for name in _REPLACED if name in facts.packages]
+    return [shell.uninstall(facts.system, *present)] if present else []

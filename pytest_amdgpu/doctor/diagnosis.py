@@ -1,0 +1,108 @@
+"""From facts to findings, as a pure function, so that saved facts get the same diagnosis anywhere."""
+
+from pathlib import Path
+
+import msgspec
+
+from pytest_amdgpu.doctor import (
+    overrides,
+    rules_cuda,
+    rules_extensions,
+    rules_machine,
+    rules_packages,
+    rules_probes,
+    rules_rocm,
+    rules_variables,
+    visibility,
+)
+from pytest_amdgpu.doctor.advice import Recommendation, install_fix, recommend
+from pytest_amdgpu.doctor.facts import EXTENSIONS, Facts
+from pytest_amdgpu.doctor.findings import Finding, Rule, importance
+from pytest_amdgpu.files import read_document
+
+FORMAT_VERSION, KIND = 1, "diagnosis"
+
+_MACHINE: list[Rule] = [
+    rules_machine.no_gpu,
+    rules_machine.driver,
+    rules_machine.wsl_device,
+    rules_machine.linux_devices,
+]
+_GENERAL: list[Rule] = [
+    rules_packages.absent_torch,
+    rules_packages.failed_import,
+    rules_packages.wrong_build,
+    rules_packages.mismatches,
+    rules_packages.outside_the_tables,
+    rules_variables.invented,
+    rules_variables.leftovers,
+]
+_BY_BACKEND: dict[str, list[Rule]] = {
+    "rocm": [
+        overrides.bad_values,
+        overrides.effects,
+        visibility.hidden_gpus,
+        visibility.conflicts,
+        rules_rocm.wsl_runtime,
+        rules_rocm.integrated_gpu,
+        rules_rocm.missing_target,
+    ],
+    "directml": [rules_extensions.directml],
+    "opencl": [rules_extensions.opencl],
+    "vulkan": [],
+    "cuda": [rules_cuda.driver, rules_cuda.kernels],
+}
+
+
+class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    kind: str = KIND
+    usable: list[str]
+    findings: list[Finding]
+    recommendation: Recommendation | None
+    facts: Facts
+
+
+class _Saved(msgspec.Struct):
+    """The saved findings are ignored: this release may know better."""
+
+    facts: Facts
+
+
+def read_facts(path: Path) -> Facts:
+    return read_document(path, KIND, _Saved, FORMAT_VERSION).facts
+
+
+def diagnose(facts: Facts) -> Diagnosis:
+    machine = _apply(_MACHINE, facts)
+    findings = machine + _apply(_GENERAL, facts)
+    for backend, rules in _BY_BACKEND.items():
+        causes = _apply(rules, facts)
+        findings += causes
+        if not (probe := facts.probes.get(backend)):
+            continue
+        # The table of probes shows a symptom whose cause is known; a finding for it would offer a second fix.
+        no_way_in = backend != "cuda" and probe.failure and probe.failure.status == "error" and probe.found_no_device
+        if not _has_error(causes) and not (no_way_in and _has_error(machine)):
+            findings += rules_probes.failure(facts, backend)
+        findings += rules_probes.remarks(facts, backend)
+        if backend in EXTENSIONS:
+            findings += rules_extensions.foreign_devices(facts, backend, probe.devices, "error")
+    if facts.usable:
+        findings = [_no_longer_blocking(finding) for finding in findings]
+    elif not _has_error(findings):
+        findings.append(Finding("no-amd-backend", "error", "No backend computes on an AMD GPU.", install_fix(facts)))
+    ordered = sorted(dict.fromkeys(findings), key=importance)
+    return Diagnosis(usable=facts.usable, findings=ordered, recommendation=recommend(facts), facts=facts)
+
+
+def _apply(rules: list[Rule], facts: Facts) -> list[Finding]:
+    return [finding for rule in rules for finding in rule(facts)]
+
+
+def _has_error(findings: list[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def _no_longer_blocking(finding: Finding) -> Finding:
+    return msgspec.structs.replace(finding, severity="warning") if finding.severity == "error" else finding

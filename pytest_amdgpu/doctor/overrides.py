@@ -1,0 +1,110 @@
+"""HSA_OVERRIDE_GFX_VERSION, which makes ROCm take a card for another."""
+
+import re
+from collections.abc import Iterator
+
+from pytest_amdgpu.doctor import shell
+from pytest_amdgpu.doctor.advice import built_targets, has_kernels, has_rocm_wheel, install_fix
+from pytest_amdgpu.doctor.facts import Facts, Gpu
+from pytest_amdgpu.doctor.findings import Finding, severity_for, with_commands
+from pytest_amdgpu.doctor.tables import TARGETS, target_name
+from pytest_amdgpu.doctor.visibility import settings, unset, visible_gpus
+
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+
+
+def target_for(value: str) -> str:
+    """The target that a value names, or "" if the runtime rejects it."""
+    match = re.fullmatch(r"([0-9]{1,3})\.([0-9]{1,3})\.([0-9]{1,3})", value)
+    major, minor, stepping = map(int, match.groups()) if match else (64, 0, 0)
+    return target_name(major, minor, stepping) if major <= 63 and max(minor, stepping) <= 255 else ""
+
+
+def pretended_target(facts: Facts, gpu: Gpu) -> str:
+    """What an override makes of the card, or "" if none applies."""
+    return "" if facts.system.os == "Windows" else target_for(facts.variables.get(_variable_for(facts, gpu), ""))
+
+
+def working_gpus(facts: Facts) -> list[Gpu]:
+    """The visible cards that work would go to."""
+    visible = visible_gpus(facts)
+    return [gpu for gpu in visible if not gpu.integrated] or visible
+
+
+def endangers_the_gpu(facts: Facts) -> bool:
+    """Kernels of another family have reset GPUs and hung machines, so none may be launched."""
+    return any(_crosses_families(gpu.target, pretended_target(facts, gpu)) for gpu in working_gpus(facts))
+
+
+def bad_values(facts: Facts) -> Iterator[Finding]:
+    for name in (name for name in facts.variables if re.fullmatch(rf"{OVERRIDE}(_[0-9]+)?", name)):
+        if facts.system.os == "Windows":
+            message = f"{settings(facts, name)} does nothing on Windows, where ROCm has no HSA layer."
+            yield Finding("override-on-windows", "warning", message, unset(facts, "Remove it:", name))
+        elif facts.is_rocm and not target_for(facts.variables[name]):
+            message = f"{settings(facts, name)} is not three decimal numbers, so the ROCm runtime does not start."
+            fix = unset(facts, "Remove it:", name)
+            if facts.best_gpu and (value := useful_override(facts, facts.best_gpu)):
+                fix = with_commands("For this card and build, write:", shell.set_variable(facts.system, name, value))
+            yield Finding("override-malformed", severity_for(facts, "rocm"), message, fix)
+
+
+def effects(facts: Facts) -> Iterator[Finding]:
+    if not facts.is_rocm:
+        return
+    overridden = [gpu for gpu in working_gpus(facts) if gpu.target and pretended_target(facts, gpu)]
+    needed = {
+        _variable_for(facts, gpu)
+        for gpu in overridden
+        if gpu.target != pretended_target(facts, gpu) and gpu.target not in (built_targets(facts) or [])
+    }
+    for gpu in overridden:
+        name, pretended = _variable_for(facts, gpu), pretended_target(facts, gpu)
+        effect = f"{settings(facts, name)} runs {pretended} kernels on {gpu.name}, which is {gpu.target}"
+        known = TARGETS[gpu.target].override if gpu.target in TARGETS else None
+        if _crosses_families(gpu.target, pretended):
+            message = f"{effect}. Across families that gives faults, GPU resets and hangs, so no kernel was launched."
+            fix = unset(facts, "Remove it:", name)
+            if name in needed:
+                fix += f"\n{install_fix(facts)}"
+            yield Finding("override-harmful", "error", message, fix)
+        elif name not in needed:
+            message = f"{settings(facts, name)} is needless: {gpu.name} is {gpu.target}"
+            message += " already." if gpu.target == pretended else ", and this build has kernels for that."
+            yield Finding("override-needless", "warning", message, unset(facts, "Remove it:", name))
+        elif known and known.verdict != "usual" and target_for(known.value) == pretended:
+            message = f"{effect}: {known.note or 'that has failed with PyTorch'}."
+            fix = f"{unset(facts, 'Remove it:', name)}\n{install_fix(facts)}"
+            yield Finding("override-risky", severity_for(facts, "rocm"), message, fix)
+        elif gpu.target != pretended and has_kernels(facts, pretended):
+            native = f"AMD also publishes torch for {gpu.target}." if has_rocm_wheel(facts, gpu) else ""
+            fix = f"`pytest-amdgpu run --amd-backend=rocm` checks the results op by op. {native}".strip()
+            yield Finding("override-in-use", "info", f"{effect}. AMD does not support that.", fix)
+
+
+def useful_override(facts: Facts, gpu: Gpu) -> str:
+    """The value that would let this build run on the card, if one is known to be safe."""
+    known = TARGETS[gpu.target].override if gpu.target in TARGETS else None
+    if facts.system.os != "Linux" or not known or known.verdict != "usual" or has_kernels(facts, gpu.target):
+        return ""
+    return known.value if has_kernels(facts, target_for(known.value)) else ""
+
+
+def override_command(facts: Facts, gpu: Gpu, value: str) -> str:
+    """The plain variable applies to every card, so beside one of another family it names the card's node."""
+    alone = not any(_crosses_families(other.target, target_for(value)) for other in visible_gpus(facts))
+    return shell.set_variable(facts.system, OVERRIDE if alone or gpu.kfd_node is None else _own(gpu), value)
+
+
+def _own(gpu: Gpu) -> str:
+    return f"{OVERRIDE}_{gpu.kfd_node}"
+
+
+def _variable_for(facts: Facts, gpu: Gpu) -> str:
+    return _own(gpu) if _own(gpu) in facts.variables else OVERRIDE
+
+
+def _crosses_families(real: str, pretended: str) -> bool:
+    if real in TARGETS and pretended in TARGETS:
+        return TARGETS[real].family != TARGETS[pretended].family
+    return bool(real and pretended) and real[:-2] != pretended[:-2]  # unlisted targets go by their major version

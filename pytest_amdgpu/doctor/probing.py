@@ -1,0 +1,92 @@
+"""The parent's side of a probe: starts the child, and records how far it got."""
+
+import contextlib
+import os
+import re
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from pytest_amdgpu.doctor.facts import IMPORT_TORCH, Build, Gpu, Probe, Step
+from pytest_amdgpu.doctor.process import Program
+from pytest_amdgpu.doctor.reports import MARK, Report
+from pytest_amdgpu.worker.lifetime import describe_exit
+
+# The child sees the modules that we see, and not whatever lies in the current folder.
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[4:]; from pytest_amdgpu.doctor.child import main; main()"
+# A cold disk slows the import, and MIOpen compiles its kernels on first use.
+_SLOW_STEPS, _PATIENCE = (IMPORT_TORCH, "convolution", "batchnorm", "backward"), 4
+_LEAST_START_SECONDS = 20
+_LOG_LINES, _LINE_LENGTH = 12, 400
+_PYTHON_STACK = re.compile(r'Extension modules: |  File "|(Current thread|Thread|Stack) .*most recent call first')
+
+
+@dataclass
+class Result:
+    probe: Probe = field(default_factory=Probe)
+    build: Build | None = None
+    adapters: list[Gpu] = field(default_factory=list)
+
+
+def run_child(
+    task: str, seconds: float, spare_rocm: bool = False, variables: Mapping[str, str] | None = None
+) -> Result:
+    """`seconds` is the limit for each step. With `spare_rocm`, the child launches no ROCm kernel."""
+    command = [sys.executable, "-c", _BOOTSTRAP, str(os.getpid()), task, str(spare_rocm), *sys.path]
+    try:
+        program = Program(command, {"PYTHONIOENCODING": "utf-8:backslashreplace", **(variables or {})})
+    except OSError as error:
+        return Result(Probe([Step("start Python", "error", str(error))]))
+    with program:
+        return _follow(program, seconds)
+
+
+def _follow(program: Program, seconds: float) -> Result:
+    result = Result()
+    log: deque[str] = deque(maxlen=_LOG_LINES)
+    step, limit = "start Python", max(seconds, _LEAST_START_SECONDS)
+    deadline = time.monotonic() + limit
+    while line := program.line(deadline):
+        if not (report := _report_in(line)):
+            text = line.decode(errors="replace").replace("\0", "").rstrip()
+            log += [text[:_LINE_LENGTH]] if text and not _PYTHON_STACK.match(text) else []
+        elif report.done:
+            return result
+        elif report.starting:
+            step, limit = report.starting, seconds * (_PATIENCE if report.starting in _SLOW_STEPS else 1)
+            deadline = time.monotonic() + limit
+            log.clear()
+        else:
+            _record(report, result, log)
+    status = program.exit_status(deadline)
+    if status is None:
+        last = Step(step, "timeout", f"no answer in {limit:g} s")
+    else:
+        last = Step(step, "crash", f"the process died with {describe_exit(status)}")
+    result.probe.steps.append(_with_log(last, log))
+    return result
+
+
+def _report_in(line: bytes) -> Report | None:
+    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return msgspec.json.decode(line.partition(MARK)[2], type=Report)
+    return None
+
+
+def _record(report: Report, result: Result, log: Iterable[str]) -> None:
+    if report.finished:
+        result.probe.steps.append(_with_log(report.finished, log))
+    if report.chosen is not None:
+        result.probe.chosen = report.chosen
+    result.build = report.build or result.build
+    result.adapters += report.adapters
+    result.probe.devices += report.devices
+    result.probe.cudnn.update(report.cudnn)
+
+
+def _with_log(step: Step, log: Iterable[str]) -> Step:
+    return step if step.status == "pass" else Step(step.name, step.status, "\n".join([step.detail, *log]))

@@ -1,0 +1,128 @@
+"""Findings about a ROCm build and the cards that it meets."""
+
+from collections.abc import Iterator
+
+from pytest_amdgpu.doctor import shell
+from pytest_amdgpu.doctor.advice import built_targets, has_kernels, has_rocm_wheel, install_fix
+from pytest_amdgpu.doctor.explain import explanations
+from pytest_amdgpu.doctor.facts import CORE_STAGES, Facts, Gpu, Probe
+from pytest_amdgpu.doctor.findings import Finding, first_line, severity_for, with_commands
+from pytest_amdgpu.doctor.overrides import (
+    endangers_the_gpu,
+    override_command,
+    pretended_target,
+    useful_override,
+    working_gpus,
+)
+from pytest_amdgpu.doctor.tables import numbers
+from pytest_amdgpu.doctor.visibility import HIP, masks, runtime_order, settings, unset, visible_gpus
+
+_DXG_DETECTION = "HSA_ENABLE_DXG_DETECTION"
+_MISSING_KERNELS = {"gfx-target-missing", "rocblas-target-missing", "hip-runtime-crash", "hipblaslt-unsupported"}
+
+
+def missing_target(facts: Facts) -> Iterator[Finding]:
+    probe = facts.probes.get("rocm")
+    if not (facts.torch and probe) or endangers_the_gpu(facts):
+        return
+    computes = probe.passed(*CORE_STAGES)
+    for gpu, target in _cards_in_use(facts, probe):
+        if has_kernels(facts, target) or (computes and (not probe.device or probe.device.arch in ("", target))):
+            continue
+        posing = f"poses as {target}" if target != gpu.target else f"is {target}"
+        built = ", ".join(built_targets(facts) or ["no target"])
+        message = f"{gpu.name} {posing}, and torch {facts.torch.version} has kernels for {built}."
+        if probe.failure:
+            message += f" `{probe.failure.name}` failed: {first_line(probe.failure)}."
+        yield Finding("gfx-target-missing", severity_for(facts, "rocm"), message, install_fix(facts))
+        if value := useful_override(facts, gpu):
+            message = f"This build can run on {gpu.target} only through an override, which AMD does not support."
+            fix = with_commands("If you must keep the build:", override_command(facts, gpu, value))
+            yield Finding("override-needed", "warning", message, fix)
+        return
+
+
+def integrated_gpu(facts: Facts) -> Iterator[Finding]:
+    probe = facts.probes.get("rocm")
+    discrete = next((gpu for gpu in runtime_order(facts) if not gpu.integrated), None)
+    integrated = next((gpu for gpu in runtime_order(facts) if gpu.integrated), None)
+    if not (probe and discrete and integrated):
+        return
+    kinds = _kinds_by_index(facts, probe)
+    if kinds and all(kinds):
+        if masks(facts):
+            message = f"{settings(facts, *masks(facts))} leaves only the integrated GPU, and hides {discrete.name}."
+            fix = unset(facts, "Remove it, and run the doctor again for the right index:", *masks(facts))
+            yield Finding("igpu-selected", severity_for(facts, "rocm"), message, fix)
+        return
+    if not any(kinds):
+        return
+    lacks_kernels = not has_kernels(facts, pretended_target(facts, integrated) or integrated.target)
+    if lacks_kernels and _failed_for_kernels(probe):
+        message = (
+            f"The integrated {integrated.name} is {integrated.target}, for which this build has no kernels. While it "
+            f"is visible, work on {discrete.name} can fail too, as it did here."
+        )
+        yield Finding("igpu-in-the-way", "error", message, _hide_integrated(facts, kinds))
+    elif kinds[0]:
+        outcome = "where this build has no kernels" if lacks_kernels else f"not on {discrete.name}"
+        message = f'The integrated {integrated.name} is cuda:0, so code that says "cuda" runs there, {outcome}.'
+        yield Finding("igpu-in-the-way", "warning", message, _hide_integrated(facts, kinds))
+
+
+def wsl_runtime(facts: Facts) -> Iterator[Finding]:
+    probe, gpu, system = facts.probes.get("rocm"), facts.best_gpu, facts.system
+    if not (facts.torch and probe and probe.found_no_device and system.os == "WSL2"):
+        return
+    if system.nodes.get("/dev/dxg") != "ok" or (masks(facts) and not visible_gpus(facts)):
+        return
+    rocm = numbers(facts.torch.rocm or facts.torch.hip)[:2]
+    detection = facts.variables.get(_DXG_DETECTION, "1" if rocm >= (7, 13) else "0")
+    if gpu and gpu.target and not has_rocm_wheel(facts, gpu):
+        cause, fix = f"{gpu.name} ({gpu.target}) is not listed for ROCm on WSL2", install_fix(facts)
+    elif rocm < (7, 1):
+        cause = "this build's own libhsa-runtime64.so looks for /dev/kfd, which WSL2 does not have"
+        fix = "Replace torch/lib/libhsa-runtime64.so with the one from AMD's ROCm for WSL, in /opt/rocm/lib. "
+        fix += "Builds for ROCm 7.1 and newer need librocdxg instead."
+    elif not system.has_rocdxg:
+        cause = "librocdxg.so, through which ROCm reaches the GPU there, was not found"
+        fix = "Install it from https://github.com/ROCm/librocdxg."
+        if system.container:
+            fix = with_commands("Start the container with:", "-v /opt/rocm/lib/librocdxg.so:/usr/lib/librocdxg.so")
+    elif detection != "1":
+        cause = f"librocdxg.so is installed, but {_DXG_DETECTION} is not 1"
+        fix = with_commands("Set it:", shell.set_variable(system, _DXG_DETECTION, "1"))
+    else:
+        return
+    yield Finding("wsl-runtime", "error", f"torch sees no GPU on WSL2: {cause}.", fix)
+
+
+def _cards_in_use(facts: Facts, probe: Probe) -> list[tuple[Gpu, str]]:
+    """Each with the target whose kernels it will ask for."""
+    cards = [(gpu, pretended_target(facts, gpu) or gpu.target) for gpu in working_gpus(facts)]
+    if probe.device and probe.device.arch and probe.device.arch not in (target for _, target in cards):
+        # The runtime knows better than a table of names, and than a guess at Windows' order.
+        return [(Gpu(probe.device.name, probe.device.vendor, target=probe.device.arch), probe.device.arch)]
+    return cards
+
+
+def _kinds_by_index(facts: Facts, probe: Probe) -> list[bool]:
+    """Whether each of torch's devices is integrated. An override hides that from torch, but not from the kernel."""
+    visible = visible_gpus(facts)
+    if probe.devices and (facts.system.os != "Linux" or len(visible) != len(probe.devices)):
+        return [device.integrated for device in probe.devices]
+    return [gpu.integrated for gpu in visible]
+
+
+def _failed_for_kernels(probe: Probe) -> bool:
+    if not probe.failure:
+        return False
+    known = {explanation.id for explanation in explanations(probe.failure.detail)}
+    return bool(known & _MISSING_KERNELS) or (probe.failure.status == "crash" and not known)
+
+
+def _hide_integrated(facts: Facts, kinds: list[bool]) -> str:
+    if masks(facts):
+        return f"Take the integrated GPU out of {' and '.join(masks(facts))}, or disable it in the firmware."
+    indices = ",".join(str(index) for index, integrated in enumerate(kinds) if not integrated)
+    return with_commands("Hide it, or else disable it in the firmware:", shell.set_variable(facts.system, HIP, indices))

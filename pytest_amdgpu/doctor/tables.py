@@ -1,0 +1,92 @@
+"""What is known about cards, releases and variables. Each data file names its sources."""
+
+import re
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+_T = TypeVar("_T")
+
+
+class Override(msgspec.Struct, frozen=True):
+    """The value of HSA_OVERRIDE_GFX_VERSION that people try on a card, and how that went."""
+
+    value: str
+    verdict: Literal["usual", "risky", "failed"]
+    note: str = ""
+
+
+class Target(msgspec.Struct, frozen=True):
+    name: str
+    family: str
+    """The kernels of one target may run on another only within a family."""
+    products: str
+    pci_ids: list[str]
+    pattern: str = ""
+    """Matches the names of its products, where these are unambiguous."""
+    integrated: bool = False
+    wheels: list[str] = []
+    """The systems for which AMD publishes torch with this target."""
+    override: Override | None = None
+
+
+class Release(msgspec.Struct, frozen=True):
+    torchvision: str
+    python: tuple[str, str]
+    """The oldest and the newest."""
+    cuda: list[str]
+    rocm: list[str]
+
+
+class _Releases(msgspec.Struct, frozen=True):
+    rocm_index: str
+    torch: dict[str, Release]
+    directml: dict[str, str]
+    """The torch that each release pins."""
+    directml_newest_python: str
+    nvidia_drivers: dict[int, int]
+    """The oldest driver for each major version of CUDA."""
+
+
+class _Targets(msgspec.Struct, frozen=True):
+    targets: list[Target]
+
+
+class _Variables(msgspec.Struct, frozen=True):
+    collected: list[str]
+    invented: list[str]
+
+
+def _load(name: str, type: type[_T]) -> _T:
+    return msgspec.json.decode(Path(__file__).with_name(name).read_bytes(), type=type)
+
+
+TARGETS = {target.name: target for target in _load("targets.json", _Targets).targets}
+RELEASES = _load("releases.json", _Releases)
+VARIABLES = _load("variables.json", _Variables)
+
+
+def target_of(pci_id: str, name: str) -> str:
+    """An AMD card's gfx target, or "". Names are the weaker evidence: "Vega 8" is two targets."""
+    by_id = (target for target in TARGETS.values() if pci_id.removeprefix("1002:") in target.pci_ids)
+    by_name = (target for target in TARGETS.values() if target.pattern and re.search(target.pattern, name, re.I))
+    return next((target.name for target in (*by_id, *by_name)), "")
+
+
+def is_integrated(target: str) -> bool:
+    return target in TARGETS and TARGETS[target].integrated
+
+
+def target_name(major: int, minor: int, stepping: int) -> str:
+    return f"gfx{major}{minor:x}{stepping:x}"
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """The leading numbers of any version, such as HIP's 6.2.41134-65d174c3e, which is no Python version."""
+    match = re.match(r"[0-9]{1,9}(\.[0-9]{1,9})*", version)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def series(version: str) -> str:
+    return ".".join(map(str, numbers(version)[:2]))
