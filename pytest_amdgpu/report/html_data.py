@@ -38,7 +38,7 @@ def finding_key(finding: Finding) -> str:
 
 
 def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
-    fields = msgspec.structs.asdict(cell) | {
+    fields: dict[str, Any] = msgspec.structs.asdict(cell) | {
         "status": verdict(cell, evidence),
         "placement": "fallback" if falls_back(cell) else cell.placement,
         "predicted": evidence == "predicted",

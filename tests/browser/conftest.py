@@ -1,4 +1,4 @@
-"""A real Chromium for the tests of matrix.html."""
+"""A real Chromium for the tests of matrix.html and of the site."""
 
 import importlib.util
 import os
@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from pytest_amdgpu.report.html import render
+from pytest_amdgpu.report.site.build import build
 
 
 # Not for the whole session: Playwright keeps an event loop running, which unrelated tests would meet.
@@ -24,28 +25,49 @@ def chromium():
 
 
 @pytest.fixture
-def open_report(chromium, tmp_path):
-    """Opens a matrix's page, and fails the test if the page logs anything or asks for another resource."""
-    path = tmp_path / "matrix.html"
+def complaints():
+    """Fails the test if a page logged anything, or asked for a resource that is not its own."""
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def open_url(chromium, complaints):
     contexts = []
-    complaints = []
 
-    def note_request(request):
-        if request.url.split("#")[0] != path.as_uri():
-            complaints.append(f"requested {request.url}")
-
-    def open_page(matrix, fragment="", **options):
-        path.write_text(render(matrix), encoding="utf-8")
-        contexts.append(chromium.new_context(offline=True, **options))
+    def open_page(url, own, **options):
+        contexts.append(chromium.new_context(offline=url.startswith("file:"), **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(15_000)
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("request", note_request)
-        page.goto(path.as_uri() + fragment)
+        page.on("request", lambda request: request.url.startswith(own) or complaints.append(f"requested {request.url}"))
+        page.goto(url)
         return page
 
     yield open_page
     for context in contexts:
         context.close()
-    assert complaints == []
+
+
+@pytest.fixture
+def open_report(open_url, tmp_path):
+    path = tmp_path / "matrix.html"
+
+    def open_page(matrix, fragment="", **options):
+        path.write_text(render(matrix), encoding="utf-8")
+        return open_url(path.as_uri() + fragment, path.as_uri(), **options)
+
+    return open_page
+
+
+@pytest.fixture
+def open_site(open_url, tmp_path):
+    folder = tmp_path / "site"
+
+    def open_page(matrices, fragment="", **options):
+        build(matrices, folder)
+        return open_url((folder / "index.html").as_uri() + fragment, f"{folder.as_uri()}/", **options)
+
+    return open_page

@@ -1,0 +1,89 @@
+"""`pytest-amdgpu lookup`."""
+
+import subprocess
+import sys
+
+import pytest
+
+from pytest_amdgpu.cli import main
+from pytest_amdgpu.matrix.lookup import find, names_in
+from tests.browser.pages import cell, matrix_of, saved
+
+WARNING = "UserWarning: The operator 'aten::lerp.Scalar_out' is not currently supported on the DML backend"
+MATRIX = matrix_of(
+    cell("ops/T/float32/forward"),
+    cell("ops/t/float32/forward"),
+    cell("ops/add/float32/forward", aten_ops=["aten::add.Tensor"]),
+    cell("ops/add/bfloat16/forward", "crash", detail="It aborted.\nStack", hint="Use float16."),
+    cell("ops/addmm/float32/forward"),
+    cell("ops/div.floor_rounding/float32/forward"),
+    cell("ops/lerp/float32/forward", placement="fallback", fallback_ops=["aten::lerp.Scalar_out"]),
+    cell("ops/nn.functional.relu/float32/forward", aten_ops=["aten::clamp_min"]),
+    cell("fallback/optim.Adam/float32/optimizer", placement="fallback", fallback_ops=["aten::lerp.Scalar_out"]),
+    backend="directml",
+    evidence="software",
+)
+
+
+@pytest.fixture
+def lookup(tmp_path, capsys):
+    def run(query, *matrices):
+        status = main(["lookup", query, *saved(tmp_path, *matrices)])
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("T", ["T"]),
+        (" torch.add ", ["add", "add"]),
+        ("aten::add.Tensor", ["add"]),
+        ("aten::add.out", ["add", "add"]),
+        ("torch.Tensor.div", ["div.floor_rounding"]),
+        ("F.relu(x)", ["nn.functional.relu"]),
+        ("ReLU", ["nn.functional.relu"]),
+        ("torch.ops.aten.clamp_min.default", ["nn.functional.relu"]),
+        ("torch.optim.Adam", ["optim.Adam"]),
+        ("lerp.Scalar_out", ["lerp", "optim.Adam"]),
+        (WARNING, ["lerp", "optim.Adam"]),
+        ("ad", []),
+    ],
+)
+def test_it_takes_any_name_of_an_op(query, names):
+    assert [found.name for name in names_in(query) for found in find(name, MATRIX.cells)] == names
+
+
+def test_each_matrix_answers_with_its_evidence(lookup):
+    status, output = lookup(WARNING, MATRIX, matrix_of(cell("ops/add/float32/forward"), backend="rocm"))
+    assert status == 0
+    assert "aten::lerp.Scalar_out: CPU fallback on DirectML [software, not AMD hardware]" in output
+    assert "aten::lerp.Scalar_out: not tested on ROCm [simulated, not AMD hardware]" in output
+
+
+def test_a_failure_comes_with_its_dtype_cause_and_fix(lookup):
+    assert "crash: forward in bfloat16\n        Why: It aborted.\n        Fix: Use float16." in lookup("add", MATRIX)[1]
+
+
+def test_another_overloads_result_is_not_given_as_this_ones(lookup):
+    assert "aten::lerp.Tensor: this overload was not seen on DirectML" in lookup("aten::lerp.Tensor", MATRIX)[1]
+
+
+def test_a_prediction_is_not_a_pass(lookup):
+    output = lookup("add", matrix_of(cell("ops/add/float32/forward"), evidence="predicted"))[1]
+    assert "no known blocker" in output
+    assert "pass" not in output
+
+
+@pytest.mark.parametrize("matrices", [(), (MATRIX,)])
+def test_an_unknown_name_gets_the_nearest(lookup, matrices):
+    status, output = lookup("adddmm", *matrices)
+    assert status == 4
+    assert "Did you mean 'addmm'" in output
+
+
+def test_the_shipped_profile_answers_where_torch_cannot_be_imported():
+    program = "import sys; sys.modules['torch'] = None; from pytest_amdgpu.cli import main; sys.exit(main())"
+    output = subprocess.check_output([sys.executable, "-c", program, "lookup", "aten::lerp.Scalar_out"], text=True)
+    assert "CPU fallback on DirectML" in output

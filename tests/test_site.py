@@ -1,0 +1,58 @@
+"""The project's own site shows only what each rig can show."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from pytest_amdgpu.matrix.document import Problem
+from pytest_amdgpu.report.html import render
+from pytest_amdgpu.report.looks import ROUTING_CAVEAT, evidence_label, verdict
+from tests.browser.pages import cell, matrix_of, saved
+
+SITE = Path(__file__).parents[1] / "site"
+routing_only = runpy.run_path(str(SITE / "routing.py"))["routing_only"]
+contributed_matrices = runpy.run_path(str(SITE / "build.py"))["contributed_matrices"]
+
+ADD = "ops/add/float32/forward"
+WRONG = Problem("opinfo", "", "mismatch", "Wrong values", 1)
+MISSING = Problem("opinfo", "", "unsupported", "Could not run …", 1)
+ABORT = Problem("opinfo", "", "crash", "SIGABRT: Invalid or unsupported data type BFloat16", 1)
+SEGFAULT = Problem("opinfo", "", "crash", "The process died with SIGSEGV", 1)
+
+
+@pytest.mark.parametrize(
+    ("status", "problems", "expected"),
+    [
+        ("pass", [], "unchecked"),
+        ("mismatch", [WRONG], "unchecked"),
+        ("mismatch", [WRONG, MISSING], "unsupported"),
+        ("mismatch", [WRONG, Problem("opinfo", "", "error", "The matrix is singular", 1)], "unknown"),
+        ("crash", [SEGFAULT], "unknown"),
+        ("crash", [SEGFAULT, ABORT], "crash"),
+    ],
+)
+def test_the_null_adapter_shows_routing_and_no_values(status, problems, expected):
+    values = {"detail": "got 12345", "script": "12345", "metrics": {"max_abs_error": 12345}, "cases": {"pass": 12345}}
+    measured = cell(ADD, status, problems=problems, placement="fallback", fallback_ops=["aten::add"], **values)
+    matrix = routing_only(matrix_of(measured, cell("throughput/gpt/float32/training"), device_name="Null AMD Radeon"))
+    [reduced] = matrix.cells
+    assert (verdict(reduced, matrix.evidence), reduced.fallback_ops) == (expected, ["aten::add"])
+    assert reduced.status not in ("pass", "mismatch")
+    assert "12345" not in repr(reduced)
+    assert "Radeon" not in repr(matrix)
+    assert evidence_label(matrix) == "software, not AMD hardware; routing only"
+    assert ROUTING_CAVEAT in render(matrix)
+
+
+def test_a_deliberate_abort_keeps_its_script():
+    [reduced] = routing_only(matrix_of(cell(ADD, "crash", problems=[ABORT], script="import torch"))).cells
+    assert reduced.script == "import torch"
+
+
+def test_only_runs_on_a_gpu_can_be_contributed(tmp_path):
+    paths = saved(tmp_path, matrix_of(evidence="amd-hardware"))
+    assert contributed_matrices(tmp_path) == list(map(Path, paths))
+    saved(tmp_path, matrix_of(evidence="software"))
+    with pytest.raises(SystemExit, match="Only runs on a GPU"):
+        contributed_matrices(tmp_path)
