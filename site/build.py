@@ -35,7 +35,7 @@ def main() -> None:
     directml = arguments.directml_python or environment(work / "directml-venv", "directml")
     vulkan = arguments.vulkan_python or environment(work / "vulkan-venv", "torch,vulkan")
 
-    null_options = ["--amd-backend=directml", "--amd-suite=ops,fallback", *options]
+    null_options = ["--amd-backend=directml", "--amd-suite=ops,fallback,fp16", *options]
     raw = measure(directml, work / "directml", null_options, LD_LIBRARY_PATH=str(work / "null"), NULL_ADAPTERS="amd")
     call([directml, HERE / "routing.py", raw, work / "routing.json"])
     matrices = [

@@ -15,7 +15,7 @@ from pytest_amdgpu.files import write_atomically
 from pytest_amdgpu.matrix.document import Cell, CellKey, Matrix, Problem, worst
 from pytest_amdgpu.matrix.storage import encode, read_matrix
 
-_SUITES = ("ops", "fallback")
+_SUITES = ("ops", "fallback", "fp16")
 _RAN = "The values were not checked: this adapter computes nothing."
 _UNKNOWN = "It did not finish, but that may be the doing of this adapter, which computes nothing."
 
@@ -31,7 +31,9 @@ def routing_only(matrix: Matrix) -> Matrix:
 
 def _is_routing(problem: Problem) -> bool:
     is_deliberate = problem.status == "crash" and re.search(DirectML.deliberate_abort, problem.cause)
-    return problem.status == "unsupported" or bool(is_deliberate)
+    # Autograd raises this for the plugin's views, before any kernel runs.
+    is_refused = problem.status == "error" and "Cannot set version_counter for inference tensor" in problem.cause
+    return problem.status == "unsupported" or bool(is_deliberate) or is_refused
 
 
 def _reduce(cell: Cell) -> Cell:

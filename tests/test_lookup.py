@@ -58,7 +58,7 @@ def test_it_takes_any_name_of_an_op(query, names):
 def test_each_matrix_answers_with_its_evidence(lookup):
     status, output = lookup(WARNING, MATRIX, matrix_of(cell("ops/add/float32/forward"), backend="rocm"))
     assert status == 0
-    assert "aten::lerp.Scalar_out: CPU fallback on DirectML [software, not AMD hardware]" in output
+    assert "aten::lerp.Scalar_out: CPU fallback on DirectML, in float32 [software, not AMD hardware]" in output
     assert "aten::lerp.Scalar_out: not tested on ROCm [simulated, not AMD hardware]" in output
 
 

@@ -64,6 +64,17 @@ def test_every_format_has_the_results(report, out):
     assert badge_texts(out) == ["sim on Radeon", "pass: 1 of 2 applicable cells; 1 with CPU fallback"]
 
 
+def test_a_gap_is_named_once_and_for_what_is_missing(report, out):
+    refused = "Could not run 'aten::conv2d' with arguments from the '{}' backend."
+    lacking = {"detail": refused.format("CPU"), "placement": "fallback", "fallback_ops": ["aten::conv2d"]}
+    autocast = cell("fp16/gpt.autocast/float16/training", "unsupported", detail=refused.format("AutocastPrivateUse1"))
+    report(matrix_of(cell(GPT, "unsupported", **lacking), autocast, cell("export/gpt.onnx/float32/inference", "crash")))
+    assert text(out / "matrix.md").splitlines()[-2:] == [
+        "| gpt | float32 | ∅ unsupported: aten::conv2d |",
+        "| gpt | float16 | ∅ unsupported: autocast |",
+    ]
+
+
 @pytest.mark.parametrize("evidence", CAVEATS)
 def test_other_evidence_is_labelled_everywhere_and_has_its_own_column(report, out, evidence):
     other = matrix_of(cell(ADD), evidence=evidence, device_name="AMD Radeon RX 7900 XTX")

@@ -28,6 +28,7 @@ SEGFAULT = Problem("opinfo", "", "crash", "The process died with SIGSEGV", 1)
         ("mismatch", [WRONG], "unchecked"),
         ("mismatch", [WRONG, MISSING], "unsupported"),
         ("mismatch", [WRONG, Problem("opinfo", "", "error", "The matrix is singular", 1)], "unknown"),
+        ("error", [Problem("modes", "", "error", "Cannot set version_counter for inference tensor", 1)], "error"),
         ("crash", [SEGFAULT], "unknown"),
         ("crash", [SEGFAULT, ABORT], "crash"),
     ],

@@ -21,20 +21,19 @@ def without_overload(name: str) -> str:
     return name.partition(".")[0]
 
 
-def falling_back(name: str, cells: Sequence[Cell]) -> list[str]:
-    """The overloads that `name` stands for, and that ran on the CPU in any of the cells."""
-    wanted = name.lower()
-    ops = {op for cell in cells for op in cell.fallback_ops}
-    return sorted(op for op in ops if wanted in (op.lower(), without_overload(op).lower()))
+def reached(cell: Cell) -> list[str]:
+    return [op.lower() for op in (*cell.aten_ops, *cell.fallback_ops)]
+
+
+def falls_back_in(name: str, cell: Cell) -> bool:
+    """Whether this very ATen overload, or any overload of this ATen op, ran on the CPU."""
+    return any(name.lower() in (op.lower(), without_overload(op).lower()) for op in cell.fallback_ops)
 
 
 def find(name: str, cells: Sequence[Cell]) -> list[Cell]:
     """The closest reading of one of `names_in` that finds anything. The op's own cells come first."""
     wanted = name.lower()
     op = without_overload(wanted).removeprefix("aten::")
-
-    def reached(cell: Cell) -> list[str]:
-        return [aten.lower() for aten in (*cell.aten_ops, *cell.fallback_ops)]
 
     def is_own(cell: Cell) -> bool:
         return without_overload(cell.name.lower().removeprefix("nn.functional.")) == op

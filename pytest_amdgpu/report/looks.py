@@ -20,7 +20,7 @@ class StatusLook(NamedTuple):
 # Every status, and the four verdicts that stand in for one where no values were compared. In the order of totals.
 STATUS_LOOKS: dict[str, StatusLook] = {
     "pass": StatusLook("✓", "pass", "Every case passed."),
-    "unchecked": StatusLook("○", "ran, values unchecked", "The backend took the call. Its result was not checked."),
+    "unchecked": StatusLook("○", "ran (values unchecked)", "The backend took the call. Its result was not checked."),
     "no_known_blocker": StatusLook("◇", "no known blocker", "A prediction: the profile lists nothing in its way."),
     "crash": StatusLook("✕", "crash", "The process died."),
     "timeout": StatusLook("T", "timeout", "A case hung."),
@@ -49,7 +49,7 @@ EVIDENCE_LABELS: dict[Evidence, str] = {
     "predicted": "predicted, not measured on AMD hardware",
     "unknown": "not known to be AMD hardware",
 }
-ROUTING_CAVEAT = "Routing only: it shows what falls back, is unsupported or aborts, and nothing about values or speed."
+ROUTING_CAVEAT = "Routing only: it shows what falls back, is refused or aborts, and nothing about values or speed."
 
 _PREDICTIONS = {"blocked": "blocked", "falls back": "no_known_blocker", "no known blocker": "no_known_blocker"}
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix
-from pytest_amdgpu.matrix.lookup import falling_back, find
+from pytest_amdgpu.matrix.lookup import falls_back_in, find, reached
 from pytest_amdgpu.report import looks
 from pytest_amdgpu.report.terminal import describe
 from pytest_amdgpu.report.text import counted
@@ -16,15 +16,10 @@ _LONGEST_REASON = 200
 
 def answer(name: str, matrix: Matrix, everything: bool) -> list[str]:
     cells = find(name, matrix.cells)
-    backend = _BACKENDS.get(matrix.environment.backend, matrix.environment.backend)
     lines = [
-        f"- {name}: {_headline(name, cells)} on {backend} [{looks.evidence_label(matrix)}]",
+        f"- {name}: {_headline(name, cells, matrix.environment.backend)} [{looks.evidence_label(matrix)}]",
         f"  From {describe(matrix.environment)} {matrix.run.started[:10]}".rstrip(),
     ]
-    is_overload = name.startswith("aten::") and "." in name
-    if cells and is_overload and not any(name in (*cell.aten_ops, *cell.fallback_ops) for cell in cells):
-        lines[0] = lines[0].replace(_headline(name, cells), "this overload was not seen", 1)
-        lines.append("  These are the op's other overloads.")
     rows: dict[tuple[str, str], list[Cell]] = defaultdict(list)
     for cell in cells:
         rows[cell.suite, cell.name].append(cell)
@@ -36,16 +31,20 @@ def answer(name: str, matrix: Matrix, everything: bool) -> list[str]:
     return lines
 
 
-def _headline(name: str, cells: Sequence[Cell]) -> str:
+def _headline(name: str, cells: Sequence[Cell], backend: str) -> str:
+    place = f"on {_BACKENDS.get(backend, backend)}"
     if not cells:
-        return "not tested"
-    if falling_back(name, cells):
-        return "CPU fallback"
+        return f"not tested {place}"
+    if dtypes := sorted({cell.dtype for cell in cells if falls_back_in(name, cell)}):
+        return f"CPU fallback {place}, in {', '.join(dtypes)}"
+    is_aten = name.startswith("aten::")
+    if is_aten and "." in name and not any(name.lower() in reached(cell) for cell in cells):
+        return f"this overload was not seen {place}; the op's others follow"
     failing = sum(cell.status not in ("pass", "not_applicable", "not_run") for cell in cells)
     # Cells that merely reach an ATen op may fall back for the sake of another.
-    falling = 0 if name.startswith("aten::") else sum(map(looks.falls_back, cells))
-    facts = [f"{failing:,} failing or unsupported"] + [f"{falling:,} with CPU fallback"] * bool(falling)
-    return f"{counted(len(cells), 'cell')}, {', '.join(facts)}"
+    falling = 0 if is_aten else sum(map(looks.falls_back, cells))
+    fallbacks = f", {falling:,} with CPU fallback" if falling else ""
+    return f"{failing:,} of {counted(len(cells), 'cell')} failing or unsupported {place}{fallbacks}"
 
 
 def _results(cells: Sequence[Cell], evidence: Evidence) -> list[str]:

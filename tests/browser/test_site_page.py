@@ -107,8 +107,8 @@ def test_models_gaps_and_suites_side_by_side(open_site):
     page = open_site(BOTH)
     page.locator("#views button", has_text="Which models run").click()
     assert rows(page, "#gaps") == [
-        "aten::lerp.Scalar_out on the CPU 2 of 3 workloads gpt, vit none",
-        "∅ unsupported: aten::_thnn_fused_lstm_cell 1 of 3 workloads lstm none",
+        "CPU fallback: aten::lerp.Scalar_out 2 of 3 workloads gpt, vit not seen",
+        "∅ unsupported: aten::_thnn_fused_lstm_cell 1 of 3 workloads lstm not seen",
     ]
     assert "lstm float32 ∅ unsupported forward: aten::_thnn_fused_lstm_cell ✓ pass" in rows(page, "#workloads")
     page.click("#workloads .gap:has-text('lstm_cell')")
@@ -157,6 +157,7 @@ def test_a_link_reaches_a_late_row_and_column_on_a_phone(open_site, tmp_path):
     )
     assert head["y"] + head["height"] <= opened["y"] <= sheet["y"] - opened["height"]
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.locator("#grid tbody th").first.bounding_box()["width"] > 90
     page.click("#close")
     page.click("#previous-columns")
     assert page.locator("#grid .environment b").all_inner_texts() == ["card 1", "card 2"]

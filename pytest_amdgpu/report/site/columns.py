@@ -53,7 +53,7 @@ class Column:
     @property
     def facts(self) -> list[str]:
         found = self.environment
-        named = {"torch": found.torch, **found.versions, "driver": found.driver, "from the profile": found.profile}
+        named = {"torch": found.torch, "driver": found.driver, **found.versions, "from the profile": found.profile}
         return [*(f"{name} {value}" for name, value in named.items() if value), *filter(None, [found.arch, found.os])]
 
     @cached_property

@@ -31,28 +31,31 @@ def workload_of(cell: Cell) -> str:
 
 def gaps_of(cell: Cell, evidence: Evidence) -> tuple[Gap, ...]:
     verdict = looks.verdict(cell, evidence)
-    gaps: list[Gap] = []
-    if verdict not in looks.RUNS_THROUGH | looks.SAYS_NOTHING:
-        first_line = cell.detail.strip().partition("\n")[0]
-        # A cause leaves out the op's name, and two missing ops are two gaps.
-        missing = aten_names(first_line) if verdict in ("unsupported", "blocked") else []
-        gaps += [Gap(verdict, op) for op in missing]
-        gaps += [
-            Gap(
-                problem.status, _without_exception_type(problem.cause) + (f" ({problem.kind})" * _is_mode(problem.kind))
-            )
-            for problem in cell.problems
-            if not (missing and problem.status == cell.status)
-        ]
-        gaps = gaps or [Gap(verdict, _without_exception_type(general_cause(first_line)) or "no reason was recorded")]
-    if looks.falls_back(cell):
-        gaps += [Gap(FALLBACK, op) for op in cell.fallback_ops or ["an op that the backend does not name"]]
-    return tuple(dict.fromkeys(gaps))
+    blockers = [] if verdict in looks.RUNS_THROUGH | looks.SAYS_NOTHING else _blockers(cell, verdict)
+    unnamed = ["an op that the backend does not name"] if looks.falls_back(cell) and not blockers else []
+    # An op that the CPU lacks too is first handed to it, and is still only one gap.
+    fallbacks = [op for op in cell.fallback_ops or unnamed if op not in (gap.text for gap in blockers)]
+    return tuple(dict.fromkeys([*blockers, *(Gap(FALLBACK, op) for op in fallbacks)]))
 
 
-def _is_mode(kind: str) -> bool:
-    """A model that fails only in this mode has a way round, which the reader should see."""
-    return kind == "inference_mode"
+def _blockers(cell: Cell, verdict: str) -> list[Gap]:
+    first_line = cell.detail.strip().partition("\n")[0]
+    missing = _missing(first_line) if verdict in ("unsupported", "blocked") else []
+    gaps = [Gap(verdict, name) for name in missing]
+    for problem in cell.problems:
+        if not missing or problem.status != cell.status:
+            # A model that fails only in this mode has a way round, which the reader should see.
+            mode = " (inference_mode)" if problem.kind == "inference_mode" else ""
+            gaps.append(Gap(problem.status, _without_exception_type(problem.cause) + mode))
+    return gaps or [Gap(verdict, _without_exception_type(general_cause(first_line)) or "no reason was recorded")]
+
+
+def _missing(message: str) -> list[str]:
+    """A cause leaves out the op's name, but two missing ops are two gaps."""
+    # With no autocast or sparse tensors, torch blames whichever op came first.
+    if feature := re.search(r"from the '(Autocast|Sparse|Quantized|Nested)\w*' backend", message):
+        return ["autocast" if feature[1] == "Autocast" else f"{feature[1].lower()} tensors"]
+    return aten_names(message)
 
 
 def _without_exception_type(cause: str) -> str:

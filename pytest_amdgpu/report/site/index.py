@@ -37,7 +37,7 @@ def render(columns: Sequence[Column], reached: Mapping[str, set[str]], title: st
     """`reached` has the ATen ops of each cell, in any run."""
     runs = [run for column in columns for run in column.runs]
     cells = {result.cell.id: result.cell for run in runs for result in run.results.values()}
-    ids = sorted(cells, key=lambda cell_id: (cells[cell_id].suite, cells[cell_id].name.lower(), cell_id))
+    ids = sorted(cells, key=lambda cell_id: _reading_order(cells[cell_id]))
     position = {cell_id: index for index, cell_id in enumerate(ids)}
     kinds, ops, gaps = _Numbering[Kind](), _Numbering[str](), _Numbering[Gap]()
     suites = introduce_suites(cell.suite for cell in cells.values())
@@ -72,6 +72,11 @@ def render(columns: Sequence[Column], reached: Mapping[str, set[str]], title: st
         op_count=max(column.op_count for column in columns),
         routing_caveat=looks.ROUTING_CAVEAT,
     )
+
+
+def _reading_order(cell: Cell) -> tuple[str, bool, str, str]:
+    """Private ops and dunder methods come last, or they would be all that the first screen shows."""
+    return cell.suite, cell.name.startswith("_"), cell.name.lower(), cell.id
 
 
 def _cell_data(cell: Cell, ops: list[int]) -> dict[str, Any]:

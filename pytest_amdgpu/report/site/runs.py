@@ -83,8 +83,8 @@ def _column_key(matrix: Matrix) -> str:
     found = matrix.environment
     identity = (found.backend, found.device_name, found.arch, found.driver, found.torch, found.os, found.profile)
     everything = (*identity, sorted(found.versions.items()), matrix.evidence, looks.is_routing_only(matrix))
-    words = re.findall(r"[a-z0-9]+", f"{found.backend} {found.device_name}".lower())
-    return "-".join([*"-".join(words)[:32].split("-"), hashlib.sha256(ascii(everything).encode()).hexdigest()[:8]])
+    words = "-".join(re.findall(r"[a-z0-9]+", f"{found.backend} {found.device_name}".lower()))[:32].rstrip("-")
+    return f"{words or 'device'}-{hashlib.sha256(ascii(everything).encode()).hexdigest()[:8]}"
 
 
 def _moment(text: str) -> datetime | None:

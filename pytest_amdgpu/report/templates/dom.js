@@ -3,9 +3,16 @@
 const byId = (id) => document.getElementById(id);
 
 function fill(node, attributes = {}, ...children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat().filter((child) => child || child === 0));
+  for (const name in attributes) node.setAttribute(name, attributes[name]);
+  appendAll(node, children);
   return node;
+}
+
+function appendAll(node, children) {
+  for (const child of children) {
+    if (Array.isArray(child)) appendAll(node, child);
+    else if (child || child === 0) node.append(child);
+  }
 }
 
 const element = (tag, ...content) => fill(document.createElement(tag), ...content);

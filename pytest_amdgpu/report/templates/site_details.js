@@ -38,7 +38,7 @@ async function detailsOf(cell, run, columns) {
   return [
     element("p", {}, element("b", {}, columnTitle(column)), " ", evidenceTag(run.label, column.trusted && run.whole)),
     element("p", { class: "muted" }, [...column.facts, run.date].join(" · ")),
-    ...[content].flat(),
+    content,
     part("Runs of this environment", elsewhere(cell, column.runs.filter(hasIt).reverse(), (one) => one.date)),
     part("Across environments", elsewhere(cell, others, (one) => `${columnTitle(one.column)} (${one.label})`)),
     element("p", {}, element("a", { href: page }, "This run's own page, with its charts")),

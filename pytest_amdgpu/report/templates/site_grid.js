@@ -26,11 +26,11 @@ function opRowNodes(name, dtypes, { columns, filters, matches }) {
 }
 
 function opsView(context) {
-  const { columns, filters, open } = context;
+  const { columns, filters, anchor } = context;
   const dtypes = filters.dtype ? [filters.dtype] : opDtypes;
   const sought = opInfoName(filters.q).replace(/^[^]*?aten::(\w+)[^]*$/, "$1");
   const found = new Set(context.cells.map((cell) => cell.name));
-  const names = [...partition([...found], (name) => name === sought || name === `nn.functional.${sought}`)].flat();
+  const names = partition([...found], (name) => name === sought || name === `nn.functional.${sought}`).flat();
   const dtypeHeadings = columns.flatMap(() =>
     dtypes.map((dtype, place) => element("th", { scope: "col", class: place ? "" : "edge", title: dtype }, shortDtype(dtype))),
   );
@@ -43,7 +43,7 @@ function opsView(context) {
     head,
     names,
     (name) => opRowNodes(name, dtypes, context),
-    { columnCount: columns.length, start: Math.max(0, names.indexOf(open?.name)) },
+    { columnCount: columns.length, start: Math.max(0, names.indexOf(anchor?.name)) },
   );
   addGridKeys(body)(body.querySelector("td:not(.dimmed) button"));
   return node;

@@ -4,7 +4,7 @@ const ENVIRONMENT_WIDTH = 165;
 const pickers = [...byId("overview").querySelectorAll("input")];
 
 const suiteViews = data.suites.map(({ name, title, explanation }) => ({
-  name: `suite:${name}`.replace(/^suite:(?=[a-z\d]+$)(?!workloads$|trend$)/, ""),
+  name: ["workloads", "trend", ""].includes(name) ? `suite-${name}` : name,
   suite: name,
   title,
   explanation,
@@ -30,7 +30,8 @@ const views = [
   ...(data.columns.some((column) => column.trend.length) ? [historyView] : []),
 ];
 
-let shown = {};
+let shown = { cell: "", run: "" };
+let viewShown;
 let firstColumn = 0;
 
 /** As many environments as fit side by side, moved along so that the open cell's is among them. */
@@ -49,7 +50,8 @@ function columnsThatFit(chosen, openColumn) {
   return columns;
 }
 
-function showView(state, compared, open, columns) {
+/** `anchor` is a cell that should be on the page. With no view named, it chooses one; failing that, the matches do. */
+function showView(state, compared, columns, anchor) {
   const { filters } = state;
   const matching = matchingCells(filters, compared);
   const bySuite = groupBy(matching, (cell) => cell.suite);
@@ -57,9 +59,11 @@ function showView(state, compared, open, columns) {
   const countOf = (view) => (view === workloadsView ? workloads : (bySuite.get(view.suite) ?? [])).length;
   const view =
     views.find(({ name }) => name === state.view) ??
-    views.find(({ suite }) => open && suite === open.suite) ??
+    (anchor && (viewShown === workloadsView ? viewShown : views.find(({ suite }) => suite === anchor.suite))) ??
     views.find(countOf) ??
     views[0];
+  const isNewView = view !== viewShown;
+  viewShown = view;
 
   showControls(filters, matching.length, compared.cellCount);
   for (const other of views) {
@@ -67,9 +71,10 @@ function showView(state, compared, open, columns) {
     other.tab.lastChild.textContent = other === historyView ? "" : ` ${thousands(countOf(other))}`;
   }
   if (!view) return;
+  if (isNewView) byId("views").scrollLeft = view.tab.offsetLeft - 60;
   const isEmpty = view !== historyView && !countOf(view);
-  const context = { filters, columns, chosen: compared.columns, open, workloads, matches: new Set(matching) };
-  const elsewhere = element("p", { class: "empty" }, "Nothing matches in this view. The counts above show where it does.");
+  const context = { filters, columns, chosen: compared.columns, anchor, workloads, matches: new Set(matching) };
+  const elsewhere = element("p", { class: "empty" }, "Nothing matches in this view. The counts above show what does.");
   byId("explanation").textContent = view.explanation;
   byId("no-match").hidden = !isEmpty || matching.length > 0;
   byId("view").replaceChildren(
@@ -80,30 +85,32 @@ function showView(state, compared, open, columns) {
 function showState() {
   const state = readState();
   const compared = compareColumns(state.columns);
-  const open = cellsById.get(state.cell);
-  const run = open && runOfLink(open, state.run, compared.columns);
-  const isNewCell = state.cell !== (shown.cell ?? "") || state.run !== (shown.run ?? "");
+  const cell = cellsById.get(state.cell);
+  const run = cell && runOfLink(cell, state.run, compared.columns);
+  const isNewCell = state.cell !== shown.cell || state.run !== shown.run;
+  const selection = JSON.stringify([state.filters, state.view, state.columns]);
+  const isSameSelection = selection === (shown.selection ?? selection);
+
+  // The panel takes room from the table, which is then redrawn. The cell that opened it should not move meanwhile.
+  const open = run && { cell, run };
+  const anchor = isSameSelection ? (open ?? shown.open) : undefined;
+  const anchorTop = () => anchor && buttonFor(anchor.cell, anchor.run)?.getBoundingClientRect().top;
+  const topBefore = anchorTop();
   byId("results").classList.toggle("with-details", Boolean(state.cell));
   const columns = columnsThatFit(compared.columns, isNewCell && run?.column);
-
-  const drawing = JSON.stringify([state.filters, state.view, state.columns, columns.map(({ index }) => index)]);
-  const isOutOfSight = isNewCell && run && !buttonFor(open, run);
-  if (drawing !== shown.drawing || isOutOfSight) {
-    showView(state, compared, open ?? anchorCell(), columns);
-    if (!isNewCell && run) markOpen(buttonFor(open, run));
+  const drawing = `${selection} ${columns.map(({ index }) => index)}`;
+  if (drawing !== shown.drawing || (isNewCell && open && !buttonFor(cell, run))) {
+    showView(state, compared, columns, anchor?.cell ?? (isNewCell ? cell : undefined));
+    const marked = open ?? anchor;
+    markOpen(marked && buttonFor(marked.cell, marked.run));
   }
+  const shift = anchorTop() - topBefore;
+  if (shift) scrollBy(0, shift);
+
   for (const picker of pickers) picker.checked = compared.columns.some(({ key }) => key === picker.value);
   byId("all-columns").hidden = compared.columns.length === data.columns.length;
-  if (isNewCell) {
-    // Closing the panel can widen the table, which redraws it.
-    if (!state.cell && shown.open) markOpen(buttonFor(shown.open, shown.openRun));
-    showDetails(state.cell, run, compared.columns);
-  }
-  shown = { ...state, drawing, open: run && open, openRun: run };
-
-  function anchorCell() {
-    return isNewCell ? shown.open : null;
-  }
+  if (isNewCell) showDetails(state.cell, run, compared.columns);
+  shown = { ...state, selection, drawing, open };
 }
 
 function turnColumns(direction) {
@@ -126,6 +133,8 @@ byId("previous-columns").addEventListener("click", () => turnColumns(-1));
 byId("next-columns").addEventListener("click", () => turnColumns(1));
 addEventListener("resize", showState);
 addEventListener("hashchange", showState);
+// On a phone the totals would push the search off the first screens.
+if (innerWidth < 700 && data.columns.length > 1) byId("overview").open = false;
 setUpControls();
 showState();
 if (!shown.cell && (shown.view || Object.values(shown.filters).some(Boolean))) goToResults();

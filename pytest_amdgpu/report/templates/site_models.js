@@ -6,7 +6,7 @@ const GAPS_UNFOLDED = 6;
 function gapLabel(number) {
   const [verdict, text] = data.gaps[number];
   if (verdict !== "fallback") return [statusMark(verdict), element("span", {}, `${data.looks[verdict].label}: ${text}`)];
-  return [element("span", { class: "mark not_applicable fallback" }, "\u00a0"), element("span", {}, `${text} on the CPU`)];
+  return [element("span", { class: "mark not_applicable fallback" }, "\u00a0"), element("span", {}, `CPU fallback: ${text}`)];
 }
 
 function matchingWorkloads(filters, columns) {
@@ -68,7 +68,7 @@ function gapsTable(workloads, { columns, chosen }) {
     const slots = columns.map((column, place) => {
       if (!totals[place]) return notTested();
       const { names, cell } = byColumn.get(column) ?? {};
-      if (!names) return element("td", { class: "edge muted" }, "none");
+      if (!names) return element("td", { class: "edge muted" }, "not seen");
       const count = `${names.size} of ${counted(totals[place], "workload")}`;
       const button = fill(resultButton(cell, runShown(column, cell), count), { "aria-label": count });
       return element("td", { class: "edge" }, button, element("div", { class: "clipped muted" }, [...names].join(", ")));

@@ -19,7 +19,7 @@ const rowHeading = (name, variant) =>
   element("th", { scope: "row" }, element("div", { class: "code" }, name), element("div", { class: "muted" }, variant));
 const notTested = () => element("td", { class: "edge muted" }, "not tested");
 
-function suiteView({ cells: shownCells, columns, open }) {
+function suiteView({ cells: shownCells, columns, anchor }) {
   function row(cell) {
     const slots = columns.map((column) => {
       const run = runShown(column, cell);
@@ -29,6 +29,6 @@ function suiteView({ cells: shownCells, columns, open }) {
     });
     return element("tr", { class: "first" }, rowHeading(cell.name, `${cell.dtype} ${cell.phase}`), slots);
   }
-  const options = { columnCount: columns.length, start: Math.max(0, shownCells.indexOf(open)) };
+  const options = { columnCount: columns.length, start: Math.max(0, shownCells.indexOf(anchor)) };
   return lazyTable({ class: "compared worded" }, headingRow("Cell", columns), shownCells, row, options).node;
 }

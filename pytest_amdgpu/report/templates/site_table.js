@@ -25,10 +25,9 @@ const headingRow = (title, columns, span) =>
 const linkKey = (run, cell) => (run === runShown(run.column, cell) ? run.column.key : run.key);
 
 function resultButton(cell, run, ...content) {
-  const { column } = run;
-  const button = cellButton({ ...cell, ...kindIn(run, cell) }, ...content);
-  const title = `${button.title}, on ${column.name} (${run.label})`;
-  return fill(button, { "data-run": linkKey(run, cell), title, "aria-label": title });
+  const title = `${cellTitle(cell)}: ${statusInWords(kindIn(run, cell))}, on ${run.column.name} (${run.label})`;
+  const attributes = { type: "button", "data-cell": cell.id, "data-run": linkKey(run, cell), title, "aria-label": title };
+  return element("button", attributes, ...content);
 }
 
 const markAndWords = (kind) => [cellMark(kind), element("span", {}, statusInWords(kind))];
