@@ -28,7 +28,6 @@ SEGFAULT = Problem("opinfo", "", "crash", "The process died with SIGSEGV", 1)
         ("mismatch", [WRONG], "unchecked"),
         ("mismatch", [WRONG, MISSING], "unsupported"),
         ("mismatch", [WRONG, Problem("opinfo", "", "error", "The matrix is singular", 1)], "unknown"),
-        ("error", [Problem("modes", "", "error", "Cannot set version_counter for inference tensor", 1)], "error"),
         ("crash", [SEGFAULT], "unknown"),
         ("crash", [SEGFAULT, ABORT], "crash"),
     ],
@@ -46,9 +45,12 @@ def test_the_null_adapter_shows_routing_and_no_values(status, problems, expected
     assert ROUTING_CAVEAT in render(matrix)
 
 
-def test_a_deliberate_abort_keeps_its_script():
-    [reduced] = routing_only(matrix_of(cell(ADD, "crash", problems=[ABORT], script="import torch"))).cells
-    assert reduced.script == "import torch"
+@pytest.mark.parametrize(
+    "problem", [ABORT, Problem("", "", "error", "Cannot set version_counter for inference tensor", 1)]
+)
+def test_the_plugins_own_refusal_keeps_its_status_and_script(problem):
+    [reduced] = routing_only(matrix_of(cell(ADD, problem.status, problems=[problem], script="import torch"))).cells
+    assert (reduced.status, reduced.script) == (problem.status, "import torch")
 
 
 def test_only_runs_on_a_gpu_can_be_contributed(tmp_path):

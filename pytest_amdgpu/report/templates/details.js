@@ -20,7 +20,8 @@ function pairs(entries) {
 }
 
 function casesByFamily(cell) {
-  const tally = ([status, count]) => statusTally([cell.predicted && status === "pass" ? "no_known_blocker" : status, count]);
+  const tally = ([status, count]) =>
+    statusTally([cell.predicted && status === "pass" ? "no_known_blocker" : status, count]);
   const rows = Object.entries(cell.families);
   if (rows.length !== 1 && Object.keys(cell.cases).length) rows.push(["all", cell.cases]);
   return pairs(rows.map(([family, counts]) => [family, Object.entries(counts).map(tally)]));

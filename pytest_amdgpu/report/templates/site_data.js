@@ -39,7 +39,11 @@ function compareColumns(keys) {
   const patternOf = cells.map((cell) => {
     const present = new Set(columns.map((column) => kindShown(column, cell)));
     const name = kinds.reduce((text, kind) => text + Number(present.has(kind)), "");
-    if (!patterns.has(name)) patterns.set(name, kinds.filter((kind) => present.has(kind)));
+    if (!patterns.has(name))
+      patterns.set(
+        name,
+        kinds.filter((kind) => present.has(kind)),
+      );
     return patterns.get(name);
   });
   const cellCount = patternOf.filter((pattern) => pattern.length).length;

@@ -39,8 +39,14 @@ async function detailsOf(cell, run, columns) {
     element("p", {}, element("b", {}, columnTitle(column)), " ", evidenceTag(run.label, column.trusted && run.whole)),
     element("p", { class: "muted" }, [...column.facts, run.date].join(" · ")),
     content,
-    part("Runs of this environment", elsewhere(cell, column.runs.filter(hasIt).reverse(), (one) => one.date)),
-    part("Across environments", elsewhere(cell, others, (one) => `${columnTitle(one.column)} (${one.label})`)),
+    part(
+      "Runs of this environment",
+      elsewhere(cell, column.runs.filter(hasIt).reverse(), (one) => one.date),
+    ),
+    part(
+      "Across environments",
+      elsewhere(cell, others, (one) => `${columnTitle(one.column)} (${one.label})`),
+    ),
     element("p", {}, element("a", { href: page }, "This run's own page, with its charts")),
   ];
 }
@@ -54,7 +60,8 @@ async function showDetails(cellId, run, columns) {
   const isThere = run && kindIn(run, cell);
   const content = isThere ? await detailsOf(cell, run, columns) : element("p", {}, "This site has no such result.");
   // The reader may have moved on while it loaded.
-  if (request === latestRequest) showPanel(cell?.name ?? cellId, content, () => isThere ? buttonFor(cell, run) : null);
+  if (request === latestRequest)
+    showPanel(cell?.name ?? cellId, content, () => (isThere ? buttonFor(cell, run) : null));
 }
 
 function buttonFor(cell, run) {

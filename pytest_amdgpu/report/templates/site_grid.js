@@ -20,7 +20,11 @@ function opRowNodes(name, dtypes, { columns, filters, matches }) {
       element("span", { class: "code" }, line ? "" : name),
       element("span", { class: "phase muted" }, SHORT_PHASES[phase] ?? phase),
     ];
-    const heading = element("th", { scope: "row", class: "name", "aria-label": `${name} ${phase}` }, element("div", {}, label));
+    const heading = element(
+      "th",
+      { scope: "row", class: "name", "aria-label": `${name} ${phase}` },
+      element("div", {}, label),
+    );
     return element("tr", { class: line ? "" : "first" }, heading, slots);
   });
 }
@@ -32,7 +36,9 @@ function opsView(context) {
   const found = new Set(context.cells.map((cell) => cell.name));
   const names = partition([...found], (name) => name === sought || name === `nn.functional.${sought}`).flat();
   const dtypeHeadings = columns.flatMap(() =>
-    dtypes.map((dtype, place) => element("th", { scope: "col", class: place ? "" : "edge", title: dtype }, shortDtype(dtype))),
+    dtypes.map((dtype, place) =>
+      element("th", { scope: "col", class: place ? "" : "edge", title: dtype }, shortDtype(dtype)),
+    ),
   );
   const head = [
     headingRow("Op", columns, dtypes.length),

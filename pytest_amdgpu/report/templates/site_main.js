@@ -44,7 +44,8 @@ function columnsThatFit(chosen, openColumn) {
   const columns = chosen.slice(firstColumn, firstColumn + count);
 
   byId("pager").hidden = columns.length === chosen.length;
-  byId("column-range").textContent = `Environments ${firstColumn + 1}–${firstColumn + columns.length} of ${chosen.length}`;
+  byId("column-range").textContent =
+    `Environments ${firstColumn + 1}–${firstColumn + columns.length} of ${chosen.length}`;
   byId("previous-columns").setAttribute("aria-disabled", firstColumn === 0);
   byId("next-columns").setAttribute("aria-disabled", columns.at(-1) === chosen.at(-1));
   return columns;

@@ -5,20 +5,28 @@ const GAPS_UNFOLDED = 6;
 
 function gapLabel(number) {
   const [verdict, text] = data.gaps[number];
-  if (verdict !== "fallback") return [statusMark(verdict), element("span", {}, `${data.looks[verdict].label}: ${text}`)];
-  return [element("span", { class: "mark not_applicable fallback" }, "\u00a0"), element("span", {}, `CPU fallback: ${text}`)];
+  if (verdict !== "fallback")
+    return [statusMark(verdict), element("span", {}, `${data.looks[verdict].label}: ${text}`)];
+  return [
+    element("span", { class: "mark not_applicable fallback" }, "\u00a0"),
+    element("span", {}, `CPU fallback: ${text}`),
+  ];
 }
 
 function matchingWorkloads(filters, columns) {
   const query = filters.q.trim().toLowerCase();
   const found = new Set(query ? search(filters.q).map((cell) => cell.index) : []);
-  const isSought = ([gap, hits]) => data.gaps[gap][1].toLowerCase().includes(query) || hits.some((hit) => found.has(hit));
+  const isSought = ([gap, hits]) =>
+    data.gaps[gap][1].toLowerCase().includes(query) || hits.some((hit) => found.has(hit));
   return data.workloads.filter(({ name, dtype, standings }) => {
     const present = columns.map((column) => standings[column.index]).filter(Boolean);
     return (
       !filters.category &&
       (!filters.dtype || dtype === filters.dtype) &&
-      kindsMatch(present.map(({ kind }) => kinds[kind]), filters) &&
+      kindsMatch(
+        present.map(({ kind }) => kinds[kind]),
+        filters,
+      ) &&
       (name.toLowerCase().includes(query) || present.some(({ gaps }) => gaps.some(isSought)))
     );
   });
@@ -28,9 +36,17 @@ function standingSlot(standing, column) {
   if (!standing) return notTested();
   const button = (index, content) => resultButton(cells[index], runShown(column, cells[index]), content);
   const gapLine = ([gap, hits]) => {
-    const phases = valuesOf(hits.map((hit) => cells[hit]), "phase", PHASE_ORDER).join(", ");
+    const phases = valuesOf(
+      hits.map((hit) => cells[hit]),
+      "phase",
+      PHASE_ORDER,
+    ).join(", ");
     const [verdict, text] = data.gaps[gap];
-    const words = element("span", { class: "clipped" }, `${phases}: ${text}${verdict === "fallback" ? " on the CPU" : ""}`);
+    const words = element(
+      "span",
+      { class: "clipped" },
+      `${phases}: ${text}${verdict === "fallback" ? " on the CPU" : ""}`,
+    );
     return fill(button(hits[0], words), { class: "gap", title: words.textContent, "aria-label": words.textContent });
   };
   const rest = standing.gaps.slice(GAPS_IN_A_SLOT);
@@ -62,7 +78,8 @@ function rankedGaps(workloads, columns) {
 }
 
 function gapsTable(workloads, { columns, chosen }) {
-  const tested = (column) => new Set(workloads.filter((one) => one.standings[column.index]).map((one) => one.name)).size;
+  const tested = (column) =>
+    new Set(workloads.filter((one) => one.standings[column.index]).map((one) => one.name)).size;
   const totals = columns.map(tested);
   const rows = rankedGaps(workloads, chosen).map(([gap, byColumn]) => {
     const slots = columns.map((column, place) => {
@@ -71,9 +88,19 @@ function gapsTable(workloads, { columns, chosen }) {
       if (!names) return element("td", { class: "edge muted" }, "not seen");
       const count = `${names.size} of ${counted(totals[place], "workload")}`;
       const button = fill(resultButton(cell, runShown(column, cell), count), { "aria-label": count });
-      return element("td", { class: "edge" }, button, element("div", { class: "clipped muted" }, [...names].join(", ")));
+      return element(
+        "td",
+        { class: "edge" },
+        button,
+        element("div", { class: "clipped muted" }, [...names].join(", ")),
+      );
     });
-    return element("tr", { class: "first" }, element("th", { scope: "row" }, element("div", { class: "gap-name" }, gapLabel(gap))), slots);
+    return element(
+      "tr",
+      { class: "first" },
+      element("th", { scope: "row" }, element("div", { class: "gap-name" }, gapLabel(gap))),
+      slots,
+    );
   });
   if (!rows.length) return element("p", {}, "Nothing was seen to block or slow these workloads.");
 
@@ -91,9 +118,21 @@ function gapsTable(workloads, { columns, chosen }) {
 function modelsView(context) {
   const { columns, workloads } = context;
   const row = ({ name, dtype, standings }) =>
-    element("tr", { class: "first" }, rowHeading(name, dtype), columns.map((one) => standingSlot(standings[one.index], one)));
+    element(
+      "tr",
+      { class: "first" },
+      rowHeading(name, dtype),
+      columns.map((one) => standingSlot(standings[one.index], one)),
+    );
   const attributes = { id: "workloads", class: "compared worded" };
   const table = lazyTable(attributes, headingRow("Workload", columns), workloads, row, { columnCount: columns.length });
   const gaps = gapsTable(workloads, context);
-  return element("div", {}, element("h2", {}, "Gaps, the widest first"), gaps, element("h2", {}, "Workloads"), table.node);
+  return element(
+    "div",
+    {},
+    element("h2", {}, "Gaps, the widest first"),
+    gaps,
+    element("h2", {}, "Workloads"),
+    table.node,
+  );
 }

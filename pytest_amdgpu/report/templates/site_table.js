@@ -10,7 +10,12 @@ function columnHeading(column, span = 1) {
   const facts = column.facts.join(" · ");
   return element(
     "th",
-    { scope: span > 1 ? "colgroup" : "col", colspan: span, class: "edge environment", title: `${columnTitle(column)} · ${facts}` },
+    {
+      scope: span > 1 ? "colgroup" : "col",
+      colspan: span,
+      class: "edge environment",
+      title: `${columnTitle(column)} · ${facts}`,
+    },
     element("b", { class: "clipped" }, column.name),
     element("div", { class: "clipped muted" }, `${column.backend} · ${facts}`),
     evidenceTag(column.label, column.trusted),
@@ -19,14 +24,25 @@ function columnHeading(column, span = 1) {
 }
 
 const headingRow = (title, columns, span) =>
-  element("tr", {}, element("th", { scope: "col", class: "name" }, title), columns.map((one) => columnHeading(one, span)));
+  element(
+    "tr",
+    {},
+    element("th", { scope: "col", class: "name" }, title),
+    columns.map((one) => columnHeading(one, span)),
+  );
 
 /** A link names the column where it can, so that it still leads to the newest result after the next run. */
 const linkKey = (run, cell) => (run === runShown(run.column, cell) ? run.column.key : run.key);
 
 function resultButton(cell, run, ...content) {
   const title = `${cellTitle(cell)}: ${statusInWords(kindIn(run, cell))}, on ${run.column.name} (${run.label})`;
-  const attributes = { type: "button", "data-cell": cell.id, "data-run": linkKey(run, cell), title, "aria-label": title };
+  const attributes = {
+    type: "button",
+    "data-cell": cell.id,
+    "data-run": linkKey(run, cell),
+    title,
+    "aria-label": title,
+  };
   return element("button", attributes, ...content);
 }
 

@@ -16,7 +16,12 @@ function trendChart(column) {
     ]);
     return { name, style, points, summary: `${thousands(points[0][1])} to ${thousands(points.at(-1)[1])}` };
   });
-  return lineChart({ title: "Cells by status", xLabel: "run", yLabel: "cells", series: series.filter((one) => one.name) });
+  return lineChart({
+    title: "Cells by status",
+    xLabel: "run",
+    yLabel: "cells",
+    series: series.filter((one) => one.name),
+  });
 }
 
 function changeList(title, positions, run, matches) {
@@ -34,7 +39,11 @@ function changeList(title, positions, run, matches) {
 function trendRow(run, index, matches) {
   const { totals, fallbacks, changes } = run.column.trend[index];
   const cellCount = totals.reduce((sum, [, count]) => sum + count, 0);
-  const facts = [counted(cellCount, "cell"), run.depth && `${run.depth} depth`, `${thousands(fallbacks)} with CPU fallback`];
+  const facts = [
+    counted(cellCount, "cell"),
+    run.depth && `${run.depth} depth`,
+    `${thousands(fallbacks)} with CPU fallback`,
+  ];
   const link = element("a", { href: `runs/${run.key}/matrix.html` }, `Run ${index + 1}, ${run.date}`);
   return element(
     "li",
@@ -47,15 +56,17 @@ function trendRow(run, index, matches) {
 
 function trendView({ chosen, filters }) {
   const matches = new Set(searchWithin(filters));
-  const sections = chosen.filter((column) => column.trend.length).map((column) => {
-    const runs = column.runs.map((run, index) => trendRow(run, index, matches)).reverse();
-    return element(
-      "section",
-      { class: "trend" },
-      element("h2", {}, columnTitle(column)),
-      element("p", { class: "muted" }, evidenceTag(column.label, column.trusted), ` ${column.facts.join(" · ")}`),
-      element("div", { class: "beside" }, trendChart(column), element("ul", {}, runs)),
-    );
-  });
+  const sections = chosen
+    .filter((column) => column.trend.length)
+    .map((column) => {
+      const runs = column.runs.map((run, index) => trendRow(run, index, matches)).reverse();
+      return element(
+        "section",
+        { class: "trend" },
+        element("h2", {}, columnTitle(column)),
+        element("p", { class: "muted" }, evidenceTag(column.label, column.trusted), ` ${column.facts.join(" · ")}`),
+        element("div", { class: "beside" }, trendChart(column), element("ul", {}, runs)),
+      );
+    });
   return element("div", {}, sections);
 }
