@@ -61,7 +61,7 @@ class Rocm(Cuda):
         if not torch.version.hip:
             raise SetupError(
                 f"torch {torch.__version__} is a {'CUDA' if torch.version.cuda else 'CPU'} build "
-                "(torch.version.hip is None). Install a ROCm build of torch."
+                "(torch.version.hip is None). Install a ROCm build of torch: `pytest-amdgpu doctor` prints the command."
             )
 
 
@@ -100,4 +100,4 @@ def _why_no_gpu() -> str:
             return "/dev/kfd is missing: load the amdgpu driver, or give Docker --device /dev/kfd --device /dev/dri."
         if not os.access("/dev/kfd", os.R_OK | os.W_OK):
             return "You may not open /dev/kfd: run `sudo usermod -a -G render,video $LOGNAME` and log in again."
-    return "Check that the GPU's driver is installed and suits this build."
+    return "`pytest-amdgpu doctor` checks the driver, the build and the variables."

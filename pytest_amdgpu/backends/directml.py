@@ -20,6 +20,7 @@ from pytest_amdgpu.backends.protocol import (
     evidence_for,
     package_versions,
 )
+from pytest_amdgpu.doctor.explain import hint
 from pytest_amdgpu.errors import SetupError
 
 if TYPE_CHECKING:
@@ -82,11 +83,8 @@ def _load_plugin() -> ModuleType:
     try:
         return importlib.import_module("torch_directml")
     except (ImportError, OSError, RuntimeError) as error:
-        if "libd3d12" in str(error) or "libdxcore" in str(error):
-            fix = "DirectML needs Windows or WSL2; on plain Linux use --amd-backend=rocm."
-        else:
-            fix = "It needs the exact torch that it pins: run `pip install --force-reinstall torch-directml`."
-        raise SetupError(f"torch_directml does not load ({error}). {fix}") from error
+        fix = "It needs the exact torch that it pins: run `pip install --force-reinstall torch-directml`."
+        raise SetupError(f"torch_directml does not load ({error}). {hint(str(error)) or fix}") from error
 
 
 def _describe(index: int, name: str, adapter: dxcore.Adapter | None) -> DeviceInfo:

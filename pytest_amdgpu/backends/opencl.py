@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from pytest_amdgpu.backends.protocol import PCI_VENDORS, Backend, DeviceInfo, ErrorKind, evidence_for, package_versions
+from pytest_amdgpu.doctor.explain import hint
 from pytest_amdgpu.errors import SetupError
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ class OpenCL(Backend):
         try:
             platforms = pyopencl.get_platforms()
         except pyopencl.Error as error:
-            raise SetupError(f"there is no OpenCL platform ({error}). Install the GPU's OpenCL driver.") from error
+            fix = hint(str(error)) or "Install the GPU's OpenCL driver."
+            raise SetupError(f"there is no OpenCL platform ({error}). {fix}") from error
         # pytorch_ocl numbers the devices of all platforms in order, CPUs included.
         devices = [device for platform in platforms for device in _devices_of(platform)]
         return [_describe(index, device) for index, device in enumerate(devices)]

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -69,6 +70,8 @@ def _explain(arguments: argparse.Namespace) -> int:
 def _log(given: str) -> str:
     """A log may mix encodings, so unlike our own files it is read however it can be."""
     if given != _STANDARD_INPUT and not os.path.isfile(given):
+        if re.fullmatch(r"\S+\.(log|txt|out|err)", given):
+            raise SetupError(f"cannot read the log {given}: there is no such file. Check the path.")
         return given
     if given == _STANDARD_INPUT and (not sys.stdin or sys.stdin.isatty()):
         raise SetupError('give the error, as in --explain "TEXT", or pipe a log to standard input.')

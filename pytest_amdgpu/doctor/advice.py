@@ -24,20 +24,20 @@ def recommend(facts: Facts) -> Recommendation | None:
     if not gpu or facts.system.os not in ("Linux", "Windows", "WSL2", "WSL1"):
         return None
     system = "WSL2" if facts.system.os == "WSL1" else facts.system.os
-    if "rocm" in facts.usable:
-        reason = "it works here, and it has the most of PyTorch"
-        return Recommendation("rocm", reason, True, rocm_commands(facts, gpu) if gpu.target in TARGETS else [])
     if has_rocm_wheel(facts, gpu):
         reason = f"AMD publishes torch for {gpu.target} on {system}, and ROCm has the most of PyTorch"
         installed = facts.is_rocm and has_kernels(facts, gpu.target)
-        return Recommendation("rocm", reason, installed, rocm_commands(facts, gpu))
+        return Recommendation("rocm", reason, installed or "rocm" in facts.usable, rocm_commands(facts, gpu))
+    if "rocm" in facts.usable or (system == "Linux" and gpu.target in (built_targets(facts) or [])):
+        return Recommendation("rocm", "this build can run on the card, and ROCm has the most of PyTorch", True, [])
     lack = f"no ROCm build of torch is listed for {gpu.target or 'this card'} on {system}"
     if system != "Linux":
         backend, reason = "directml", f"{lack}, and DirectML runs on any DirectX 12 card"
         commands = directml_commands(facts)
     else:
         backend, reason = "vulkan", f"{lack}, and torchvulkan needs only Mesa's Vulkan 1.3 driver"
-        commands = [*_own_environment(facts, backend), shell.install(facts.system, "torchvulkan")]
+        pins_torch = _removal(facts) if "torch-directml" in facts.packages else []
+        commands = [*(_own_environment(facts, backend) or pins_torch), shell.install(facts.system, "torchvulkan")]
     return Recommendation(
         backend, reason, EXTENSIONS[backend] in facts.packages and "torch" in facts.packages, commands
     )
@@ -45,11 +45,15 @@ def recommend(facts: Facts) -> Recommendation | None:
 
 def install_fix(facts: Facts) -> str:
     """The fix for any finding that comes down to not having the right backend."""
-    if best := recommend(facts):
-        if best.backend in facts.usable:
-            return f"Use the {best.backend} backend, which works here."
-        return with_commands(f"Install the {best.backend} backend, which suits this card:", *best.commands)
-    return "On a machine with an AMD GPU, `pytest-amdgpu doctor` prints the install command for its card."
+    if not (best := recommend(facts)):
+        return "On a machine with an AMD GPU, `pytest-amdgpu doctor` prints the install command for its card."
+    if best.backend == "rocm" and not best.commands:
+        return "Install the newest ROCm build of torch from where this one came."
+    if best.backend == "rocm":
+        return with_commands("Install AMD's build of torch for this card:", *best.commands)
+    if best.backend in facts.usable:
+        return f"Use the {best.backend} backend, which works here."
+    return with_commands(f"Install {EXTENSIONS[best.backend]}, which suits this card and system:", *best.commands)
 
 
 def has_rocm_wheel(facts: Facts, gpu: Gpu) -> bool:

@@ -74,8 +74,8 @@ def read_facts(path: Path) -> Facts:
 
 
 def diagnose(facts: Facts) -> Diagnosis:
-    machine = _apply(_MACHINE, facts)
-    findings = machine + _apply(_GENERAL, facts)
+    machine, general = _apply(_MACHINE, facts), _apply(_GENERAL, facts)
+    findings = machine + general
     for backend, rules in _BY_BACKEND.items():
         causes = _apply(rules, facts)
         findings += causes
@@ -83,7 +83,8 @@ def diagnose(facts: Facts) -> Diagnosis:
             continue
         # The table of probes shows a symptom whose cause is known; a finding for it would offer a second fix.
         no_way_in = backend != "cuda" and probe.failure and probe.failure.status == "error" and probe.found_no_device
-        if not _has_error(causes) and not (no_way_in and _has_error(machine)):
+        mismatched = any(found.id.startswith(f"{backend}-") for found in general if found.severity == "error")
+        if not (mismatched or _has_error(causes)) and not (no_way_in and _has_error(machine)):
             findings += rules_probes.failure(facts, backend)
         findings += rules_probes.remarks(facts, backend)
         if backend in EXTENSIONS:

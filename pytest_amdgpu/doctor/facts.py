@@ -141,7 +141,7 @@ class Facts(msgspec.Struct, frozen=True):
             for device in listed
             if device.is_amd
         ]
-        return min(gpus, key=lambda gpu: (gpu.integrated, bool(gpu.problem)), default=None)
+        return min(gpus, key=lambda gpu: (gpu.integrated, bool(gpu.problem), gpu.kfd_node is None), default=None)
 
     @property
     def usable(self) -> list[str]:

@@ -16,7 +16,7 @@ ORDER = (
     *("container-no-devices", "wsl-no-gpu", "directml-no-adapter"),
     *("cuda-driver-broken", "cuda-driver-too-old", "cuda-target-missing", "cudnn-mismatch", "cuda-runtime-mismatch"),
     *("no-amd-gpu", "torch-wrong-build", "kfd-missing", "kfd-no-access", "override-malformed", "override-harmful"),
-    *("visibility-conflict", "leftover-cuda-variable", "gpu-hidden", "wsl-runtime"),
+    *("leftover-cuda-variable", "gpu-hidden", "visibility-conflict", "wsl-runtime"),
     *("igpu-selected", "gfx-target-missing", "igpu-in-the-way"),
     *("package-mismatch", "pyopencl-missing", "opencl-no-platform", "software-device-only", "no-amd-device"),
     *("backend-does-not-load", "no-device", "probe-crashed", "probe-hung", "probe-failed", "wrong-results"),
@@ -50,8 +50,8 @@ def with_commands(sentence: str, *commands: str) -> str:
 
 def severity_for(facts: Facts, backend: str) -> Severity:
     """What the probes show outweighs what the tables expect."""
-    return "warning" if backend in facts.probes and facts.probes[backend].works else "error"
+    return "error" if backend in facts.probes and not facts.probes[backend].works else "warning"
 
 
 def first_line(step: Step) -> str:
-    return step.detail.partition("\n")[0][:300].rstrip(". ")
+    return step.detail.partition("\n")[0][:300].rstrip(". ") or step.status

@@ -41,16 +41,16 @@ def bad_values(facts: Facts) -> Iterator[Finding]:
         if facts.system.os == "Windows":
             message = f"{settings(facts, name)} does nothing on Windows, where ROCm has no HSA layer."
             yield Finding("override-on-windows", "warning", message, unset(facts, "Remove it:", name))
-        elif facts.is_rocm and not target_for(facts.variables[name]):
+        elif not target_for(facts.variables[name]):
             message = f"{settings(facts, name)} is not three decimal numbers, so the ROCm runtime does not start."
             fix = unset(facts, "Remove it:", name)
-            if facts.best_gpu and (value := useful_override(facts, facts.best_gpu)):
+            if facts.is_rocm and facts.best_gpu and (value := useful_override(facts, facts.best_gpu)):
                 fix = with_commands("For this card and build, write:", shell.set_variable(facts.system, name, value))
             yield Finding("override-malformed", severity_for(facts, "rocm"), message, fix)
 
 
 def effects(facts: Facts) -> Iterator[Finding]:
-    if not facts.is_rocm:
+    if "rocm" not in facts.probes:
         return
     overridden = [gpu for gpu in working_gpus(facts) if gpu.target and pretended_target(facts, gpu)]
     needed = {
@@ -64,22 +64,23 @@ def effects(facts: Facts) -> Iterator[Finding]:
         known = TARGETS[gpu.target].override if gpu.target in TARGETS else None
         if _crosses_families(gpu.target, pretended):
             message = f"{effect}. Across families that gives faults, GPU resets and hangs, so no kernel was launched."
-            fix = unset(facts, "Remove it:", name)
-            if name in needed:
-                fix += f"\n{install_fix(facts)}"
-            yield Finding("override-harmful", "error", message, fix)
+            yield Finding("override-harmful", "error", message, remove_override(facts, gpu))
         elif name not in needed:
             message = f"{settings(facts, name)} is needless: {gpu.name} is {gpu.target}"
             message += " already." if gpu.target == pretended else ", and this build has kernels for that."
             yield Finding("override-needless", "warning", message, unset(facts, "Remove it:", name))
         elif known and known.verdict != "usual" and target_for(known.value) == pretended:
             message = f"{effect}: {known.note or 'that has failed with PyTorch'}."
-            fix = f"{unset(facts, 'Remove it:', name)}\n{install_fix(facts)}"
-            yield Finding("override-risky", severity_for(facts, "rocm"), message, fix)
-        elif gpu.target != pretended and has_kernels(facts, pretended):
+            yield Finding("override-risky", severity_for(facts, "rocm"), message, remove_override(facts, gpu))
+        elif gpu.target != pretended and has_kernels(facts, pretended) and facts.probes["rocm"].device:
             native = f"AMD also publishes torch for {gpu.target}." if has_rocm_wheel(facts, gpu) else ""
             fix = f"`pytest-amdgpu run --amd-backend=rocm` checks the results op by op. {native}".strip()
             yield Finding("override-in-use", "info", f"{effect}. AMD does not support that.", fix)
+
+
+def remove_override(facts: Facts, gpu: Gpu) -> str:
+    fix = unset(facts, "Remove the override:", _variable_for(facts, gpu))
+    return fix if has_kernels(facts, gpu.target) else f"{fix}\n{install_fix(facts)}"
 
 
 def useful_override(facts: Facts, gpu: Gpu) -> str:

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from tempfile import TemporaryDirectory
 
 import msgspec
 
@@ -37,11 +38,14 @@ def run_child(
 ) -> Result:
     """`seconds` is the limit for each step. With `spare_rocm`, the child launches no ROCm kernel."""
     command = [sys.executable, "-c", _BOOTSTRAP, str(os.getpid()), task, str(spare_rocm), *sys.path]
-    try:
-        program = Program(command, {"PYTHONIOENCODING": "utf-8:backslashreplace", **(variables or {})})
-    except OSError as error:
-        return Result(Probe([Step("start Python", "error", str(error))]))
-    with program:
+    with contextlib.ExitStack() as cleanup:
+        settings = {"PYTHONIOENCODING": "utf-8:backslashreplace", "CUDA_CACHE_DISABLE": "1", **(variables or {})}
+        with contextlib.suppress(OSError):  # Mesa and PoCL would leave their caches in the home folder
+            settings["XDG_CACHE_HOME"] = cleanup.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+        try:
+            program = cleanup.enter_context(Program(command, settings))
+        except OSError as error:
+            return Result(Probe([Step("start Python", "error", str(error))]))
         return _follow(program, seconds)
 
 

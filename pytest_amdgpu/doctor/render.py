@@ -67,7 +67,8 @@ def findings_as_markdown(findings: list[Finding]) -> str:
 def _verdict(diagnosis: Diagnosis) -> str:
     if not diagnosis.usable:
         return "No AMD backend is usable."
-    return f"Usable: {', '.join(map(printable, diagnosis.usable))}."
+    stand_in = any(finding.id == "not-amd-hardware" for finding in diagnosis.findings)
+    return f"Usable: {', '.join(map(printable, diagnosis.usable))}{', on a stand-in for AMD hardware' * stand_in}."
 
 
 def _advice(diagnosis: Diagnosis) -> str:
@@ -76,7 +77,9 @@ def _advice(diagnosis: Diagnosis) -> str:
     sentence = f"Recommended: {best.backend}, because {best.reason}."
     if best.backend in diagnosis.usable:
         return with_commands(f"{sentence} To test it:", f"pytest-amdgpu run --amd-backend={best.backend}")
-    if any(all(command in finding.fix for command in best.commands) for finding in diagnosis.findings):
+    if best.commands and any(
+        all(command in finding.fix for command in best.commands) for finding in diagnosis.findings
+    ):
         return f"{sentence} The commands are above."
     return f"{sentence} It is installed." if best.installed else with_commands(sentence, *best.commands)
 

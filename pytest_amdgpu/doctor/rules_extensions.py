@@ -33,8 +33,10 @@ def directml(facts: Facts) -> Iterator[Finding]:
         yield Finding("directml-no-adapter", "error", message, driver_fix(facts, "directml"))
     elif system.os == "Linux":
         message = f"torch-directml needs Windows or WSL2, and this is plain Linux: {first_line(probe.failure)}."
-        fix = with_commands("Remove it:", shell.uninstall(system, "torch-directml"))
-        yield Finding("directml-on-linux", "error", message, f"{fix}\n{install_fix(facts)}")
+        fix = with_commands("Use ROCm or Vulkan here, and remove it:", shell.uninstall(system, "torch-directml"))
+        if facts.best_gpu and not facts.usable:
+            fix = install_fix(facts)
+        yield Finding("directml-on-linux", "error", message, fix)
     elif system.nodes.get("/dev/dxg") == "ok" and ("libd3d12" in detail or "libdxcore" in detail):
         message = f"torch-directml does not find WSL2's DirectX libraries: {first_line(probe.failure)}."
         mount = " (start the container with -v /usr/lib/wsl:/usr/lib/wsl)" if system.container else ""

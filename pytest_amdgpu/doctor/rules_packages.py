@@ -68,14 +68,16 @@ def failed_import(facts: Facts) -> Iterator[Finding]:
 
 def wrong_build(facts: Facts) -> Iterator[Finding]:
     build, cuda = facts.torch, facts.probes.get("cuda")
-    if not build or build.hip or facts.has_extension:
+    if not build or build.hip or facts.usable or "torch-directml" in facts.packages:
         return
     if not facts.best_gpu and any(gpu.vendor == "NVIDIA" for gpu in facts.gpus) and build.cuda:
         return
     message = f"torch {build.version} is a {build.kind} build, which can't use an AMD GPU: torch.version.hip is None."
-    if cuda and cuda.device and cuda.device.name.endswith("[ZLUDA]"):
+    if facts.has_extension:  # which runs on any build
+        message = f"torch {build.version} is a {build.kind} build, so the rocm backend was not tried."
+    elif cuda and cuda.device and cuda.device.name.endswith("[ZLUDA]"):
         message = f"torch {build.version} is a CUDA build on ZLUDA, which hides the real card and is no AMD backend."
-    yield Finding("torch-wrong-build", "error", message, install_fix(facts))
+    yield Finding("torch-wrong-build", "info" if facts.has_extension else "error", message, install_fix(facts))
 
 
 def mismatches(facts: Facts) -> Iterator[Finding]:
@@ -111,7 +113,10 @@ def outside_the_tables(facts: Facts) -> Iterator[Finding]:
         return
     if numbers(build.version) < _OLDEST_TORCH:
         message = f"torch {build.version} is older than the {'.'.join(map(str, _OLDEST_TORCH))} that the suites need."
-        yield Finding("torch-too-old", "warning", message, install_fix(facts))
+        fix = install_fix(facts)
+        if "torch-directml" in facts.packages:
+            fix = with_commands("Install the last torch-directml:", *directml_commands(facts))
+        yield Finding("torch-too-old", "warning", message, fix)
     unlisted = [gpu.target for gpu in facts.amd_gpus if gpu.target and gpu.target not in TARGETS]
     torch, python, rocm = f"torch {series(build.version)}", series(facts.system.python), build.rocm or build.hip
     if release := RELEASES.torch.get(series(build.version)):

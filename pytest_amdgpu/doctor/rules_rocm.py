@@ -11,6 +11,7 @@ from pytest_amdgpu.doctor.overrides import (
     endangers_the_gpu,
     override_command,
     pretended_target,
+    remove_override,
     useful_override,
     working_gpus,
 )
@@ -32,10 +33,13 @@ def missing_target(facts: Facts) -> Iterator[Finding]:
         posing = f"poses as {target}" if target != gpu.target else f"is {target}"
         built = ", ".join(built_targets(facts) or ["no target"])
         message = f"{gpu.name} {posing}, and torch {facts.torch.version} has kernels for {built}."
-        if probe.failure:
+        if probe.failure and (probe.failure.status == "crash" or probe.device):
             message += f" `{probe.failure.name}` failed: {first_line(probe.failure)}."
-        yield Finding("gfx-target-missing", severity_for(facts, "rocm"), message, install_fix(facts))
-        if value := useful_override(facts, gpu):
+        fix = install_fix(facts)
+        if pretended_target(facts, gpu):
+            fix = remove_override(facts, gpu)
+        yield Finding("gfx-target-missing", severity_for(facts, "rocm"), message, fix)
+        if not computes and (value := useful_override(facts, gpu)):
             message = f"This build can run on {gpu.target} only through an override, which AMD does not support."
             fix = with_commands("If you must keep the build:", override_command(facts, gpu, value))
             yield Finding("override-needed", "warning", message, fix)
@@ -64,7 +68,7 @@ def integrated_gpu(facts: Facts) -> Iterator[Finding]:
             f"is visible, work on {discrete.name} can fail too, as it did here."
         )
         yield Finding("igpu-in-the-way", "error", message, _hide_integrated(facts, kinds))
-    elif kinds[0]:
+    elif kinds[0] and probe.devices:
         outcome = "where this build has no kernels" if lacks_kernels else f"not on {discrete.name}"
         message = f'The integrated {integrated.name} is cuda:0, so code that says "cuda" runs there, {outcome}.'
         yield Finding("igpu-in-the-way", "warning", message, _hide_integrated(facts, kinds))
@@ -103,7 +107,8 @@ def _cards_in_use(facts: Facts, probe: Probe) -> list[tuple[Gpu, str]]:
     if probe.device and probe.device.arch and probe.device.arch not in (target for _, target in cards):
         # The runtime knows better than a table of names, and than a guess at Windows' order.
         return [(Gpu(probe.device.name, probe.device.vendor, target=probe.device.arch), probe.device.arch)]
-    return cards
+    listed = {device.arch for device in probe.devices} - {""}
+    return [(gpu, target) for gpu, target in cards if target in listed or not listed]
 
 
 def _kinds_by_index(facts: Facts, probe: Probe) -> list[bool]:

@@ -33,15 +33,18 @@ def names_in(folder: Path) -> list[str]:
 
 
 def linux_gpus(root: Path) -> list[Gpu]:
-    """Those that ROCm knows come first, in its order."""
+    """Those with a `kfd_node` are the ones that ROCm can use, in its order."""
     gpus, seen = [], set()
+    render_nodes = [path.name for path in amd_render_nodes(root)]
     nodes = root / "sys/class/kfd/kfd/topology/nodes"
     for node in names_in(nodes):
         properties = parse_properties(read(nodes / node / "properties"))
         if node.isdecimal() and properties.get("simd_count"):
             device = root / f"sys/class/drm/renderD{properties.get('drm_render_minor')}/device"
             seen.add(os.path.realpath(device))
-            gpus.append(_kfd_gpu(root, device, int(node), properties))
+            # A container that is given some render nodes still sees every card in sysfs, but ROCm skips the others.
+            given = not render_nodes or f"renderD{properties.get('drm_render_minor')}" in render_nodes
+            gpus.append(_kfd_gpu(root, device, int(node) if given else None, properties))
     drm, pci = root / "sys/class/drm", root / "sys/bus/pci/devices"
     others = [drm / name / "device" for name in names_in(drm) if re.fullmatch(r"(card|renderD)\d+", name)]
     others += [pci / name for name in names_in(pci)]
@@ -67,7 +70,7 @@ def parse_properties(text: str) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"(?m)^(\w+) +([0-9]{1,20})\s*$", text)}
 
 
-def _kfd_gpu(root: Path, device: Path, node: int, properties: dict[str, int]) -> Gpu:
+def _kfd_gpu(root: Path, device: Path, node: int | None, properties: dict[str, int]) -> Gpu:
     version = properties.get("gfx_target_version")  # old kernels lack it
     target = tables.target_name(version // 10000, version // 100 % 100, version % 100) if version else ""
     gpu = _pci_gpu(root, device, _ATI, properties.get("device_id", 0), target)

@@ -57,19 +57,22 @@ def hidden_gpus(facts: Facts) -> Iterator[Finding]:
             fix = unset(facts, "Remove it:", name)
             yield Finding("leftover-cuda-variable" if leftover else "gpu-hidden", "error", message, fix)
             return
-    if len(names) == 2 and not visible_gpus(facts):
-        message = f"{settings(facts, *names)} leave no GPU: the second counts among the GPUs that the first leaves."
-        yield Finding("visibility-conflict", "error", message, unset(facts, "Keep only the first:", names[1]))
 
 
 def conflicts(facts: Facts) -> Iterator[Finding]:
-    if not facts.is_rocm or HIP not in facts.variables:
+    if facts.usable and not facts.is_rocm:
         return
-    values = {name: _tokens(value) for name, value in facts.variables.items()}
-    if ROCR in values and len(values[HIP]) > len(values[ROCR]):
-        message = f"{settings(facts, ROCR, HIP)} conflict: torch refuses the second if it names more GPUs."
-        fix = unset(facts, "Keep only one:", ROCR)
+    values, names = {name: _tokens(value) for name, value in facts.variables.items()}, masks(facts)
+    left = [str(index) for index in range(len(values.get(ROCR, [])))]
+    if len(names) == 2 and left and any(token.isdecimal() and token not in left for token in values[names[1]]):
+        message = (
+            f"{settings(facts, *names)} conflict: the second counts from 0 among the GPUs that the first leaves, "
+            "so it names one that is not there."
+        )
+        fix = unset(facts, "Keep only the first:", names[1])
         yield Finding("visibility-conflict", severity_for(facts, "rocm"), message, fix)
+    elif HIP not in values:
+        return
     elif _ORDINAL in values and values[_ORDINAL] != values[HIP]:
         message = f"{settings(facts, HIP, _ORDINAL)} differ, and newer HIP runtimes abort on that."
         fix = unset(facts, "Keep only the first:", _ORDINAL)

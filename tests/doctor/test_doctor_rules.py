@@ -1,0 +1,105 @@
+import re
+import sys
+from pathlib import Path
+
+import machines as m
+import pytest
+from setups import BROKEN, FLAWED, HEALTHY, Setup, first_kernel_fails
+
+from pytest_amdgpu.doctor import render
+from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
+from pytest_amdgpu.doctor.findings import ORDER
+from pytest_amdgpu.doctor.overrides import endangers_the_gpu, target_for
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds Linux's sysfs")
+
+
+@pytest.mark.parametrize(("first", "fix", "setup"), [pytest.param(*case[1:], id=case[0]) for case in BROKEN])
+def test_a_broken_set_up_gets_its_cause_first(tmp_path, first, fix, setup):
+    facts = setup.facts(tmp_path)
+    diagnosis = diagnose(facts)
+    print(render.as_text(diagnosis))
+    assert (diagnosis.findings[0].id, diagnosis.findings[0].severity, diagnosis.usable) == (first, "error", [])
+    assert fix in diagnosis.findings[0].fix
+    assert endangers_the_gpu(facts) == (first == "override-harmful")
+    (tmp_path / "saved.json").write_text(render.as_json(diagnosis))
+    assert read_facts(tmp_path / "saved.json") == facts
+
+
+@pytest.mark.parametrize(("warning", "setup"), FLAWED, ids=[warning for warning, _ in FLAWED])
+def test_a_set_up_that_works_but_is_flawed_gets_one_warning(tmp_path, warning, setup):
+    diagnosis = diagnose(setup.facts(tmp_path))
+    print(render.as_text(diagnosis))
+    assert [(found.id, found.severity) for found in diagnosis.findings if found.severity != "info"] == [
+        (warning, "warning")
+    ]
+    assert diagnosis.usable
+
+
+@pytest.mark.parametrize("setup", HEALTHY.values(), ids=HEALTHY)
+def test_a_healthy_set_up_gets_no_warning(tmp_path, setup):
+    diagnosis = diagnose(setup.facts(tmp_path))
+    print(render.as_text(diagnosis))
+    assert [finding for finding in diagnosis.findings if finding.severity != "info"] == []
+    assert diagnosis.usable == list(setup.probes)
+
+
+def test_what_the_tables_lack_is_only_not_listed(tmp_path):
+    [finding] = diagnose(HEALTHY["a card, a torch and a Python newer than the tables"].facts(tmp_path)).findings
+    assert (finding.id, finding.severity) == ("not-listed", "info")
+    assert "gfx1300, torch 3.1" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("os", "cards", "command"),
+    [
+        ("Linux", [m.RX_6600], "export HSA_OVERRIDE_GFX_VERSION=10.3.0"),
+        ("Linux", [m.RX_6750_XT, m.VEGA_8_CEZANNE], "export HSA_OVERRIDE_GFX_VERSION_1=10.3.0"),
+        ("Linux", [m.RX_5700], None),
+        ("Linux", [m.RX_7600], None),
+        ("Windows", [m.RX_6600], None),
+    ],
+)
+def test_an_override_is_offered_second_and_only_where_it_is_safe(tmp_path, os, cards, command):
+    findings = diagnose(Setup(os, cards, m.ROCM_62, first_kernel_fails(m.device(cards[0]))).facts(tmp_path)).findings
+    assert findings[0].id == "gfx-target-missing"
+    assert "HSA_OVERRIDE" not in findings[0].fix
+    assert [found.fix.splitlines()[-1].strip() for found in findings if found.id == "override-needed"] == [
+        command
+    ] * bool(command)
+
+
+@pytest.mark.parametrize(
+    "value", ["", "10.3", "gfx1030", "10.3.0 ", "10.3.0.0", '"10.3.0"', "64.0.0", "10.256.0", "9.0.a"]
+)
+def test_values_that_the_runtime_rejects(value):
+    assert (target_for(value), target_for("9.0.10")) == ("", "gfx90a")
+
+
+@pytest.mark.parametrize(
+    ("os", "cards", "backend", "last_word"),
+    [
+        ("Linux", [m.RAPHAEL, m.RX_7900_XT], "rocm", '"torchvision[device-gfx1100,device-gfx1036]"'),
+        ("Docker", [m.MI300X] * 2, "rocm", '"torchvision[device-gfx942]"'),
+        ("Windows", [m.RX_6600], "rocm", '"torchvision[device-gfx1032]"'),
+        ("WSL2", [m.RX_7900_XT, m.RAPHAEL], "rocm", '"torchvision[device-gfx1100]"'),
+        ("WSL2", [m.RX_6600], "directml", "torch-directml"),
+        ("Windows", [m.VEGA_8_CEZANNE], "directml", "torch-directml"),
+        ("Windows", [m.FUTURE], "directml", "torch-directml"),
+        ("Linux", [m.VEGA_8_PICASSO], "vulkan", "torchvulkan"),
+    ],
+)
+def test_the_recommendation_suits_the_card_and_the_system(tmp_path, os, cards, backend, last_word):
+    best = diagnose(Setup(os, cards, None).facts(tmp_path)).recommendation
+    assert (best.backend, best.installed, best.commands[-1].split()[-1]) == (backend, False, last_word)
+
+
+def test_a_better_backend_goes_beside_one_that_works(tmp_path):
+    best = diagnose(HEALTHY["RX 6750 XT on DirectML"].facts(tmp_path)).recommendation
+    assert best.commands[:2] == ["python -m venv .venv-rocm", "./.venv-rocm/Scripts/Activate.ps1"]
+    assert not any("uninstall" in command for command in best.commands)
+
+
+def test_every_finding_is_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs/doctor.md").read_text(encoding="utf-8")
+    assert set(ORDER) - set(re.findall(r"`([\w-]+)`", manual)) == set()
