@@ -65,5 +65,5 @@ def _run_suites(options: Sequence[str]) -> int:
 
     # The folder's conftest and ini files could add fixtures, filters or options that change the results.
     ini = Path(__file__).with_name("shielded.ini")
-    shield = ["-c", str(ini), "--rootdir", str(Path.cwd()), "--noconftest", "-p", "no:cacheprovider"]
+    shield = [f"--config-file={ini}", f"--rootdir={Path.cwd()}", "--noconftest", "-p", "no:cacheprovider"]
     return int(pytest.main([*shield, *options]))

@@ -6,7 +6,8 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -156,13 +157,24 @@ def _structure_problems(text: str) -> Iterator[tuple[int, str]]:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, whole, even after a power cut."""
-    path = Path(os.path.realpath(path))  # a link stays a link
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Replaces all of the files or, if the disk is full or one is open in another program, none."""
+    contents = {Path(os.path.realpath(path)): content for path, content in files.items()}  # a link stays a link
+    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in contents}
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        for path, draft in drafts.items():
+            with draft.open("wb") as file:
+                file.write(contents[path])
+                file.flush()
+                os.fsync(file.fileno())
+        for path in drafts if sys.platform == "win32" else ():
+            if path.exists():
+                path.replace(path)  # Windows refuses this too while the file is open
+        for path, draft in drafts.items():
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

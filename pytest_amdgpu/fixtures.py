@@ -1,4 +1,4 @@
-"""The device fixtures."""
+"""The fixtures."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ import pytest
 if TYPE_CHECKING:
     import torch
 
+    from pytest_amdgpu.models.amd import Amd
     from pytest_amdgpu.session.run import Run
 
 BACKEND_OF_FIXTURE = {"dml_device": "directml", "rocm_device": "rocm", "opencl_device": "opencl"}
-DEVICE_FIXTURES = frozenset({*BACKEND_OF_FIXTURE, "amd_device"})
+DEVICE_FIXTURES = frozenset({*BACKEND_OF_FIXTURE, "amd_device", "amd"})
 
 _RUN: pytest.StashKey[Run] = pytest.StashKey()
+running: list[pytest.Config] = []
+"""The pytest runs in this process, innermost last, which the plain functions belong to."""
 
 
 def active_run(config: pytest.Config) -> Run:
@@ -24,6 +27,16 @@ def active_run(config: pytest.Config) -> Run:
 
         config.stash[_RUN] = Run(config)
     return config.stash[_RUN]
+
+
+@pytest.fixture
+def amd(request: pytest.FixtureRequest) -> Amd:
+    """The checks, such as assert_matches_cpu and no_cpu_fallback, on amd_device. Skips if there is none."""
+
+    def benchmark() -> object:
+        return request.getfixturevalue("benchmark") if request.config.pluginmanager.has_plugin("benchmark") else None
+
+    return active_run(request.config).amd(None, benchmark)
 
 
 @pytest.fixture(scope="session")

@@ -11,4 +11,6 @@ MARKERS = {
     "amd_skip": f"({_CONDITIONS}, reason=''): skip if the device meets every condition.",
     "amd_xfail": f"({_CONDITIONS}, reason='', strict=True, raises=None, run=True): expect a failure if the device "
     "meets every condition.",
+    "amd_no_cpu_fallback": "(allow=()): fail if an op that is not allowed runs on the CPU instead of the device.",
+    "amd_isolate": ": run in a second process, so that a crash or a hang costs only this test.",
 }

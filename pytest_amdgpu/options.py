@@ -6,7 +6,7 @@ _VALUES = {
     "backend": (
         "NAME",
         "use this backend, and exit 4 if its device is missing: directml, rocm, opencl, vulkan, auto, cuda, cpu, "
-        "sim, or MODULE:DEVICE",
+        "sim, sim-directml, or MODULE:DEVICE",
     ),
     "device": ("INDEX", "which of the backend's devices; by default the best AMD one"),
     "suite": ("LIST", "run the curated suites: ops, fallback, fp16, memory, throughput, export, or all"),
@@ -14,9 +14,17 @@ _VALUES = {
     "dtypes": ("LIST", "only the cells in these dtypes"),
     "cases": ("LIST", "only these case families; opinfo is OpInfo's own samples"),
     "depth": ("DEPTH", "quick, standard (the default: every family) or full (every case)"),
-    "timeout": ("SECONDS", "how long a case may make no progress before it counts as hung (default 60)"),
+    "timeout": (
+        "SECONDS",
+        "how long a case may make no progress before it counts as hung (default 60; 600 for an isolated test)",
+    ),
     "report": ("DIR", "the folder for matrix.json and matrix.html (default amd-report)"),
     "data": ("DIR", "a folder with the real MNIST or CIFAR-10, in place of synthetic data"),
+    "baseline": ("FILE", "the tolerated results; with it, only regressions fail"),
+    "throughput_baseline": ("MATRIX", "fail what is slower, beyond the noise, than in this run on the same device"),
+    "allow_fallback": ("LIST", "the ops that --amd-no-cpu-fallback lets run on the CPU"),
+    "shard": ("I/N", "run one part of N, counted from 1; join the parts with `pytest-amdgpu merge`"),
+    "profile": ("MATRIX", "a measured matrix.json for the simulated device to imitate"),
 }
 _REPEATED = {
     "variant": (
@@ -27,6 +35,11 @@ _REPEATED = {
 _SWITCHES = {
     "max_batch": "also find the largest batch that fits, which exhausts the device's memory on purpose",
     "any_vendor": "let the AMD backends use another vendor's or a software device",
+    "update_baseline": "write this run's results into the baseline (default amd-baseline.json)",
+    "skip_known_crashes": "leave out the cells that the baseline has as crashes or hangs",
+    "no_cpu_fallback": "fail each of your tests in which an op runs on the CPU",
+    "isolate": "run your tests in a second process, so that one that kills it costs only that test",
+    "resume": "carry on the run that was cut off in the report folder",
 }
 
 
@@ -65,4 +78,9 @@ def switch(config: pytest.Config, name: str) -> bool:
 
 
 def any_given(config: pytest.Config) -> bool:
-    return any(value(config, name) is not None for name in _VALUES)
+    try:
+        return any(value(config, name) is not None for name in _VALUES) or any(
+            switch(config, name) for name in _SWITCHES
+        )
+    except (ValueError, TypeError):  # reading the settings will word it
+        return True

@@ -5,10 +5,10 @@ from typing import Any
 import pytest
 
 from pytest_amdgpu import options
-from pytest_amdgpu.fixtures import active_run, amd_device, dml_device, opencl_device, rocm_device
+from pytest_amdgpu.fixtures import active_run, amd, amd_device, dml_device, opencl_device, rocm_device, running
 from pytest_amdgpu.markers import MARKERS
 
-__all__ = ["amd_device", "dml_device", "opencl_device", "rocm_device"]
+__all__ = ["amd", "amd_device", "dml_device", "opencl_device", "rocm_device"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -18,8 +18,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     for name, text in MARKERS.items():
         config.addinivalue_line("markers", f"{name}{text}")
+    running.append(config)
+    config.add_cleanup(running.pop)  # type: ignore[arg-type]
     if options.any_given(config) and not config.getoption("help"):
         active_run(config)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if item.get_closest_marker("amd_isolate"):  # it has to be acted on before the test's set-up
+        active_run(item.config)
 
 
 @pytest.hookimpl(tryfirst=True)  # the xfail mark has to be there before pytest's own hook looks for it

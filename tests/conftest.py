@@ -3,6 +3,12 @@ import json
 import pytest
 
 
+@pytest.fixture(autouse=True)
+def outside_github(monkeypatch):
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 def run_pytest(pytester, monkeypatch):
     """Runs pytest in a process of its own, in an empty folder, perhaps with faults planted in `sim`."""

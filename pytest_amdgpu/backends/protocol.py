@@ -27,11 +27,11 @@ _ERROR_TEXTS: dict[ErrorKind, str] = {
     r"|unsupported|unimplemented|(does not|doesn't|do not) (yet |currently )?support|only supports?\b"
     r"|No available kernel",
 }
-_FALLBACK = re.compile(
+FALLBACK_TEXT = (
     r"fall(s|ing)? ?back\b.*\bCPU|CPU fallback|runs? on the CPU|fallback detected"
-    r"|is not currently supported on the \w+ backend",
-    re.IGNORECASE,
+    r"|is not currently supported on the \w+ backend"
 )
+_FALLBACK = re.compile(FALLBACK_TEXT, re.IGNORECASE)
 _OP_NAME = re.compile(r"\b(?:aten|torchvision)::[\w.]*\w")
 
 
@@ -49,6 +49,9 @@ class DeviceInfo:
     driver: str = ""
     memory_bytes: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    imitates: str = ""
+    """For a prediction, the backend that it is about."""
+    profile: str = ""
 
     @property
     def is_amd(self) -> bool:
@@ -73,6 +76,8 @@ class Backend(ABC):
     error_texts: Mapping[ErrorKind, str] = MappingProxyType({})
     """Patterns for this backend's own wording, tried before the common ones."""
     functions_take_device = False
+    predicts = False
+    """Whether it only imitates another device."""
     deliberate_abort = ""
     """A pattern for the last words of a backend that ends the process on purpose, which need confirming only once."""
     onnx_providers: Mapping[str, str] = MappingProxyType({})
@@ -107,6 +112,11 @@ class Backend(ABC):
     def memory_reserved(self) -> int | None:
         """The bytes that the backend's allocator holds, in use or cached."""
         return self._count("memory_reserved")
+
+    def allocations(self) -> int | None:
+        """How many there have been so far, where the backend counts them."""
+        count: int | None = (self._call("memory_stats") or {}).get("allocation.all.allocated")
+        return count
 
     def peak_memory(self) -> int | None:
         return self._count("max_memory_allocated")

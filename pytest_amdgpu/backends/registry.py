@@ -43,7 +43,11 @@ def backend_name(given: str) -> str:
     return given
 
 
-def create(name: str) -> Backend:
+def create(name: str, profile: str = "") -> Backend:
+    if profile:
+        from pytest_amdgpu.backends.imitation import Imitation
+
+        return Imitation(profile)
     if ":" in name:
         from pytest_amdgpu.backends.module import ModuleDevice
 

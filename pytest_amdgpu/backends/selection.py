@@ -26,3 +26,12 @@ def _listing(devices: list[DeviceInfo]) -> str:
         f"{device.index}: {device.name} ({'software' if device.software else device.vendor or 'unknown vendor'})"
         for device in devices
     )
+
+
+def identical_devices(devices: list[DeviceInfo], chosen: DeviceInfo) -> list[DeviceInfo]:
+    """The chosen one first. Other models would make one matrix of two environments."""
+
+    def model(device: DeviceInfo) -> tuple[object, ...]:
+        return device.name, device.vendor, device.arch, device.driver, round((device.memory_bytes or 0) / 2**30)
+
+    return [chosen, *(device for device in devices if device is not chosen and model(device) == model(chosen))]

@@ -13,7 +13,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.profiling import Span, profiled
 from pytest_amdgpu.matrix.outcomes import Outcome
 
-_GENERIC_FALLBACK = "aten::_to_cpu"
+GENERIC_FALLBACK = "aten::_to_cpu"
 _LOG_LIMIT = 1 << 20
 _stderr_is_ours = False
 
@@ -68,7 +68,7 @@ def watch_fallbacks(backend: Backend, found: Fallbacks) -> Iterator[None]:
         bases = {kernel_name(op) for op in named}
         found.ops.update(named)
         # torch's generic fallback copies its arguments with `_to_cpu`, whether or not the backend warns.
-        generic = dict.fromkeys(span.parent for span in spans if span.name == _GENERIC_FALLBACK and span.parent)
+        generic = dict.fromkeys(span.parent for span in spans if span.name == GENERIC_FALLBACK and span.parent)
         found.ops.update(f"{span.name}.*" for span in generic if kernel_name(span.name) not in bases)
         found.spans += spans
         found.generic += generic

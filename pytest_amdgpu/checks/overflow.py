@@ -8,9 +8,9 @@ from functools import partial
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from pytest_amdgpu.checks.modules import ROOT
+from pytest_amdgpu.checks.trees import tensors_in
 
 # Masks are built from the dtype's own minimum, and such a value is meant to act as an infinity.
 _AS_GOOD_AS_INFINITE = 1e30
@@ -40,7 +40,7 @@ def recording_extents(model: nn.Module, extents: Extents) -> Iterator[None]:
     calls: Counter[str] = Counter()
 
     def record(name: str, module: nn.Module, inputs: object, output: object) -> None:
-        tensors = [x for x in tree_leaves(output) if isinstance(x, torch.Tensor) and x.is_floating_point()]
+        tensors = [x for x in tensors_in(output) if x.is_floating_point()]
         sizes = [tensor.detach().cpu().float().abs() for tensor in tensors if tensor.numel()]
         finite = [size < _AS_GOOD_AS_INFINITE for size in sizes]
         peak = max((float(size.where(ok, 0).max()) for size, ok in zip(sizes, finite, strict=True)), default=0.0)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch._C._autograd import _disable_profiler_legacy, _enable_profiler_legacy
+from torch._C._autograd import _disable_profiler_legacy, _enable_profiler_legacy, _profiler_enabled
 from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
 
 
@@ -43,3 +43,7 @@ def profiled(spans: list[Span]) -> Iterator[None]:
                     spans.append(current)
                 elif kind == "pop" and current:
                     current.end, current = event, current.parent
+
+
+def is_profiling() -> bool:
+    return bool(_profiler_enabled())

@@ -27,7 +27,7 @@ class Timing:
         return statistics.median(self.step_seconds)
 
 
-def _read_back(result: object) -> None:
+def read_back(result: object) -> None:
     if isinstance(result, torch.Tensor) and result.numel():
         result.detach()[(-1,) * result.dim()].cpu()
 
@@ -39,9 +39,9 @@ def _timed_round(backend: Backend, step: Callable[[], object], steps: int) -> tu
         result = step()
     backend.synchronize()
     synchronized = time.perf_counter()
-    _read_back(result)
+    read_back(result)
     end = time.perf_counter()
-    _read_back(result)
+    read_back(result)
     return end - start, (end - synchronized) - (time.perf_counter() - end)
 
 

@@ -10,7 +10,7 @@ FORMAT_VERSION = 1
 Status = Literal["pass", "mismatch", "leak", "unsupported", "error", "crash", "timeout", "not_applicable", "not_run"]
 Placement = Literal["device", "fallback", "unknown"]
 Evidence = Literal["amd-hardware", "other-hardware", "software", "simulated", "predicted", "unknown"]
-Phase = Literal["forward", "backward", "optimizer", "inference", "training"]
+Phase = Literal["forward", "backward", "optimizer", "inference", "training", "test"]
 
 WORST_FIRST: tuple[Status, ...] = (
     "crash",

@@ -60,6 +60,7 @@ def plan_onnx(context: Context, workload: Workload, **_: Any) -> Iterator[Step]:
     model, traced_with, inputs, expected = _example(workload)
     exported = io.BytesIO()
     options = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+    model = torch.nn.Sequential(model)  # or the exporter makes inputs of forward's optional arguments
     try:
         torch.onnx.export(model, (traced_with,), exported, input_names=["input"], opset_version=17, **options)  # type: ignore[arg-type]
     except Exception as error:

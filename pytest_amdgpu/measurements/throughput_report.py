@@ -38,6 +38,8 @@ CLOCK = WorkerClock()
 
 def measure(key: CellKey, device: Device, settings: Settings, benchmark: Any) -> Cell:
     benchmark.skipped = True  # or it warns, besides, about a cell that gives no figures
+    if device.detection.opened.info.evidence == "predicted":
+        return key.cell("not_applicable", detail="A prediction has no throughput.")
     if benchmark.disabled:
         return key.cell("not_run", detail=_NO_TIMING)
     cell = cells.measure(key, device, settings)
@@ -65,7 +67,7 @@ def _try(key: CellKey, device: Device, settings: Settings, name: str, value: str
         recipe = cells.workload_recipe(
             "throughput:plan_rounds", key.name, settings, training=key.phase == "training", flag=flag
         )
-        supervisor = Supervisor(Worker(device.detection.request, settings.timeout, variables=variables))
+        supervisor = Supervisor(Worker(device.detection.request, device.supervisor.worker.timeout, variables=variables))
         try:
             outcome = deciding_case(supervisor.run(recipe.task, recipe.parameters).outcomes)
         finally:

@@ -1,29 +1,52 @@
 """Writes the report folder."""
 
 import contextlib
+import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+import filelock
+
 from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.files import write_atomically
+from pytest_amdgpu.files import write_together
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
 from pytest_amdgpu.matrix.summary import script_path
 
 MATRIX_HTML = "matrix.html"
+_LOCK = ".lock"
 SCRIPT_MARK = "# Written by pytest-amdgpu"
 
 
-def check_writable(folder: Path) -> None:
+def claim(folder: Path) -> Callable[[], None]:
+    """Keeps other runs out of a folder that can be written. Returns the function that lets go of it."""
+    is_new = not os.path.exists(folder)
+    lock = filelock.FileLock(folder / _LOCK, timeout=0)  # the system lets go of it if this process is killed
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
+        with contextlib.suppress(NotImplementedError):  # some network drives have no locks
+            lock.acquire()
+    except filelock.Timeout:
+        raise SetupError(f"another run is writing to {folder}. Wait for it, or give this one another folder.") from None
     except (OSError, ValueError) as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else getattr(error, "strerror", error)
         raise SetupError(f"cannot write to the folder {folder}: {cause}. Choose another folder.") from None
+
+    def release() -> None:
+        with contextlib.suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        if is_new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # only if it is empty
+
     for name in (MATRIX_JSON, MATRIX_HTML):
         if (folder / name).is_dir():
+            release()
             raise SetupError(f"cannot write {folder / name}: it is a folder. Move it, or choose another folder.")
+    return release
 
 
 def write(matrix: Matrix, folder: Path) -> None:
@@ -31,8 +54,7 @@ def write(matrix: Matrix, folder: Path) -> None:
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / MATRIX_JSON, encode(matrix))
-        write_atomically(folder / MATRIX_HTML, render(matrix).encode())
+        write_together({folder / MATRIX_HTML: render(matrix).encode(), folder / MATRIX_JSON: encode(matrix)})
         _write_scripts(matrix, folder)
     except OSError as error:
         raise SetupError(

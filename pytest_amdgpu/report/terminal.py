@@ -6,9 +6,11 @@ from pathlib import Path
 from pytest_amdgpu.matrix.document import Cell, Environment, Evidence, Matrix, Status
 from pytest_amdgpu.matrix.storage import MATRIX_JSON
 from pytest_amdgpu.matrix.summary import CAVEATS, Finding, count_statuses, findings
+from pytest_amdgpu.report import predictions
 from pytest_amdgpu.report.folder import MATRIX_HTML
 from pytest_amdgpu.report.text import counted, printable
 
+INCOMPLETE = "INCOMPLETE: some planned cells did not run."
 _FINDINGS_SHOWN = 8
 
 
@@ -33,12 +35,15 @@ def totals(matrix: Matrix) -> list[str]:
     return [_suite_total(suite, [cell for cell in matrix.cells if cell.suite == suite]) for suite in suites]
 
 
-def summary(matrix: Matrix, folder: Path | None) -> list[str]:
+def summary(matrix: Matrix, folder: Path | None, gate: Sequence[str] = ()) -> list[str]:
     lines = [describe(matrix.environment), *filter(None, [CAVEATS.get(matrix.evidence)])]
     if not matrix.complete:
-        lines.append("INCOMPLETE: some planned cells did not run.")
+        lines.append(INCOMPLETE)
     lines += totals(matrix)
-    found = sorted(findings(matrix.cells), key=lambda finding: finding.status == "unsupported")
+    if predicted := predictions.verdicts(matrix):
+        lines += predictions.lines(predicted, matrix.environment.profile)
+    unexplained = [cell for cell in matrix.cells if cell.metrics.get("prediction") != predictions.BLOCKED]
+    found = sorted(findings(unexplained), key=lambda finding: finding.status == "unsupported")
     for finding in found[:_FINDINGS_SHOWN]:
         lines += _finding(finding)
     if len(found) > _FINDINGS_SHOWN:
@@ -47,6 +52,7 @@ def summary(matrix: Matrix, folder: Path | None) -> list[str]:
         lines.append(f"Flaky, since a failure did not recur in a fresh process: {_some(flaky)}")
     if matrix.uncatalogued_ops:
         lines.append(f"Not tested, since the catalogue lacks them: {_some(matrix.uncatalogued_ops)}")
+    lines += gate
     if folder:
         lines.append(f"Report: {folder / MATRIX_HTML} and {MATRIX_JSON}")
     return [printable(line) for line in lines]

@@ -2,17 +2,20 @@
 
 import re
 
+import msgspec
 import pytest
 
+from pytest_amdgpu.doctor.explain import hint
 from pytest_amdgpu.fixtures import active_run
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
 from pytest_amdgpu.matrix.summary import script_path
-from pytest_amdgpu.session.payload import attach_cell
-from pytest_amdgpu.session.run import as_usage_error
+from pytest_amdgpu.session.payload import Payload, attach
+from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.worker.device import Device
 
 _NODE_ID = re.compile(r"suites/test_(\w+)\.py::\w+\[(\1/.+/\w+/\w+)\]")
+MODELS = "models"
 
 
 def parametrize(metafunc: pytest.Metafunc, suite: str) -> None:
@@ -21,10 +24,14 @@ def parametrize(metafunc: pytest.Metafunc, suite: str) -> None:
     metafunc.parametrize("key", keys, ids=[key.id for key in keys])
 
 
-def key_of(node_id: str) -> CellKey | None:
+def key_of(node_id: str) -> CellKey:
     """The cell that a test measures. An xdist controller sees nothing of a test but its id."""
     match = _NODE_ID.match(node_id)
-    return CellKey.parse(match[2]) if match else None
+    return CellKey.parse(match[2]) if match else CellKey(MODELS, node_id, "any", "test")
+
+
+def is_curated(node_id: str) -> bool:
+    return bool(_NODE_ID.match(node_id))
 
 
 def device_for_suites(request: pytest.FixtureRequest) -> tuple[Device, Settings]:
@@ -32,15 +39,46 @@ def device_for_suites(request: pytest.FixtureRequest) -> tuple[Device, Settings]
     return run.device_or_skip(None), run.settings
 
 
+def with_hint(cell: Cell) -> Cell:
+    known = hint(cell.detail) if cell.status in ("unsupported", "error", "crash") else ""
+    return msgspec.structs.replace(cell, hint=known) if known else cell
+
+
+def regression_of(cell: Cell, run: Run) -> str:
+    gate = run.briefing.gate
+    slowdown = gate.slowdown(cell)
+    if slowdown and gate.why_speed_is_not_gated(run.device().detection.environment(), run.settings.depth):
+        slowdown = ""
+    return gate.regression(cell) or slowdown
+
+
+def tolerance_note(cell: Cell, run: Run) -> str:
+    gate = run.briefing.gate
+    reason = gate.entries[cell.id].reason if cell.id in gate.entries else ""
+    return f"{cell.status}, tolerated by {gate.name}: {reason or cell.detail.partition(chr(10))[0]}"
+
+
 def report(request: pytest.FixtureRequest, cell: Cell) -> None:
-    """Records a cell, and ends the test as its status demands."""
-    attach_cell(request.node, cell)
-    headline = cell.detail.partition("\n")[0]
+    conclude(request.node, cell)
+
+
+def conclude(item: pytest.Item, cell: Cell) -> None:
+    """Records a cell, and ends the test as its status and the baseline demand."""
+    run = active_run(item.config)
+    cell = with_hint(cell)
+    regression = regression_of(cell, run)
+    attach(item, Payload(cell, ran=cell.status not in ("not_applicable", "not_run"), regression=regression))
+    if not regression and cell.status in FAILING and run.briefing.gate.tolerates(cell):
+        pytest.xfail(tolerance_note(cell, run))
+    if regression or cell.status in FAILING:
+        lines = [
+            f"Regression: {regression}." if regression else "",
+            f"{cell.status}: {cell.detail}" if cell.status != "pass" else "",
+            cell.hint,
+            f"To reproduce: python {run.settings.report / script_path(cell)}" if cell.script else "",
+        ]
+        pytest.fail("\n".join(filter(None, lines)), pytrace=False)
     if cell.status == "not_applicable":
-        pytest.skip(headline)
+        pytest.skip(cell.detail.partition("\n")[0])
     if cell.status == "unsupported":
-        pytest.xfail(headline)
-    if cell.status in FAILING:
-        folder = active_run(request.config).settings.report
-        script = f"\nTo reproduce: python {folder / script_path(cell)}" if cell.script else ""
-        pytest.fail(f"{cell.status}: {cell.detail}{script}", pytrace=False)
+        pytest.xfail(cell.detail.partition("\n")[0])

@@ -46,7 +46,7 @@ class Conditions:
         """The first condition that the device does not meet, with what it has instead; "" if it meets all."""
         opened = device.detection.opened
         info = opened.info
-        if self.backends and device.backend not in self.backends:
+        if self.backends and set(device.names).isdisjoint(self.backends):
             return f"needs {' or '.join(self.backends)}, and the backend is {device.backend}"
         if self.archs and not (info.arch and any(fnmatchcase(info.arch, pattern) for pattern in self.archs)):
             found = f"is {info.arch}" if info.arch else "does not say which it is"

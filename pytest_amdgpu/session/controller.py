@@ -1,28 +1,34 @@
-"""The part of a run that happens once, also under xdist: requiring the device, gathering cells, reporting."""
+"""The part of a run that happens once, also under xdist: requiring the device, keeping results, the exit status."""
 
 import signal
 import threading
-import time
-from collections.abc import Generator, Sequence
-from datetime import datetime, timezone
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 import pytest
 
-from pytest_amdgpu import __version__
 from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.matrix.document import Cell, CellKey, Matrix, RunInfo
+from pytest_amdgpu.matrix.baseline import Origin, updated, write_baseline
+from pytest_amdgpu.matrix.document import Matrix
+from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.ops.suite import uncatalogued_ops
-from pytest_amdgpu.report import folder, pytest_html, terminal
-from pytest_amdgpu.session.cells import key_of
-from pytest_amdgpu.session.payload import cells_on, ran_on_device
-from pytest_amdgpu.session.run import DETECTION_KEY, Run, as_usage_error
+from pytest_amdgpu.report import folder
+from pytest_amdgpu.session import journal
+from pytest_amdgpu.session.briefing import load_baseline
+from pytest_amdgpu.session.cells import is_curated, key_of
+from pytest_amdgpu.session.distribution import Distribution, is_distributed, runs_tests_here
+from pytest_amdgpu.session.payload import Payload, Sighted, put_on, take_from
+from pytest_amdgpu.session.reporter import Reporter
+from pytest_amdgpu.session.results import Results
+from pytest_amdgpu.session.run import Run, as_usage_error
+from pytest_amdgpu.session.selection import PLAN_KEY, Plan
+from pytest_amdgpu.session.user_tests import apply_gate
+from pytest_amdgpu.worker.trail import TRAIL
 
-_MOST_FAILURES_SHOWN = 10
 _NOTHING_RAN = (
-    "no test ran on the device. Tests count if they use a device fixture, such as amd_device, or a marker such as "
+    "no test ran on the device. Tests count if they use a fixture such as amd or amd_device, or a marker such as "
     "amd_requires, and are not skipped. For the curated suites, add --amd-suite=all."
 )
 
@@ -30,116 +36,146 @@ _NOTHING_RAN = (
 class Controller:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._started = datetime.now(timezone.utc)
-        self._clock = time.monotonic()
-        self._planned: dict[str, CellKey] = {}
-        self._cells: dict[str, Cell] = {}
-        self._uncatalogued: list[str] = []
-        self._ran_on_device = False
-        self._matrix: Matrix | None = None
-        self._errors: list[str] = []
+        self._results = Results(run.settings)
+        self._reporter = Reporter(run, self._results)
+        self._has_strayed = False
+        run.config.pluginmanager.register(self._reporter, "amdgpu-reporter")
+        run.config.pluginmanager.register(Distribution(run), "amdgpu-distribution")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        settings = self._run.settings
-        if settings.suites:
-            with as_usage_error("--amd-report: "):
-                folder.check_writable(settings.report)
-            _treat_sigterm_as_interrupt(session.config)
-        with as_usage_error(f"--amd-backend={settings.backend}: "):
-            device = self._run.device()
-        if "ops" in settings.suites:
-            self._uncatalogued = uncatalogued_ops(device)
-        if session.config.pluginmanager.has_plugin("dsession"):  # each xdist worker starts its own
+        settings, config = self._run.settings, session.config
+        with as_usage_error("--amd-report: "):
+            config.add_cleanup(folder.claim(settings.report))
+        _treat_sigterm_as_interrupt(config)
+        if runs_tests_here(config):
+            with as_usage_error(f"--amd-backend={settings.backend}: "):
+                device = self._run.device()
+            self._results.device = Sighted(device.detection.environment(), device.detection.opened.info.evidence)
+            if "ops" in settings.suites:
+                self._results.uncatalogued = uncatalogued_ops(device)
+        if is_distributed(config):  # each xdist worker starts its own
             self._run.hardware.close()
+        self._journal = journal.Journal(settings.report)
+        with as_usage_error("--amd-resume: "):
+            if settings.resume:
+                self._run.briefing.resumed = self._journal.resume()
+            self._check_conditions()
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[DETECTION_KEY] = msgspec.json.encode(self._run.device().detection).decode()
-
-    def pytest_report_header(self) -> list[str]:
-        detection = self._run.device().detection
-        return terminal.header(detection.environment(), detection.opened.info.evidence, detection.health)
+    def _check_conditions(self) -> None:
+        then, now = self._journal.conditions, self._results.conditions()
+        if changes := [
+            f"{name} was {then[name]}, and is now {now[name]}" for name in now if then.get(name, now[name]) != now[name]
+        ]:
+            raise SetupError(
+                f"the environment has changed since the run in {self._run.settings.report}: {'; '.join(changes)}. "
+                "Put that back, or leave --amd-resume out to start again."
+            )
+        self._journal.note_conditions(now)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._plan([item.nodeid for item in session.items])
+        self._results.expect(item.nodeid for item in session.items)
+        self._results.plan = self._run.selection.plan
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self._plan(ids)
+        self._results.expect(ids)
 
-    def _plan(self, node_ids: Sequence[str]) -> None:
-        self._planned.update({key.id: key for key in map(key_of, node_ids) if key})
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if plan := getattr(node, "workeroutput", {}).get(PLAN_KEY):
+            self._results.plan = msgspec.json.decode(plan, type=Plan)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
+        if not is_curated(crashitem):
+            cause = "The test killed its pytest process"
+            outcome = Outcome(status="crash", cause=cause, detail=f"{cause}. --amd-isolate shows its last output.")
+            report.when = "call"
+            put_on(report, apply_gate(report, to_cell(key_of(crashitem), [outcome]), True, self._run))
+        self.pytest_runtest_logfinish(crashitem)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if (cell_id := key_of(nodeid).id) not in self._run.briefing.resumed:
+            self._journal.write(journal.Running(cell_id))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._ran_on_device |= ran_on_device(report)
-        self._cells.update({cell.id: cell for cell in cells_on(report)})
+        payload = take_from(report)
+        if payload.remote_device:
+            with self._stopping_on_error():
+                self._results.meet(payload.remote_device, getattr(report, "worker_id", ""))
+                self._check_conditions()
+        if self._has_strayed:
+            return
+        self._results.add(payload)
+        cell = payload.cell
+        # The user's own tests run again on resuming, since their code may have changed.
+        if (
+            cell
+            and is_curated(report.nodeid)
+            and cell.status != "not_run"
+            and cell.id not in self._run.briefing.resumed
+        ):
+            self._journal.write(journal.Ran(cell.id, cell))
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self._results.unfinished.discard(nodeid)
+        cell = self._results.cells.get(cell_id := key_of(nodeid).id)
+        if not is_curated(nodeid) or cell is None or cell.status == "not_run":
+            self._journal.write(journal.Ran(cell_id))
+
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except SetupError as error:
+            self._reporter.errors.append(str(error))
+            self._has_strayed = True
+            vars(self._run.config.pluginmanager.get_plugin("dsession"))["shouldstop"] = "a worker's device won't do"
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        results, errors = self._results, self._reporter.errors
         self._run.hardware.close()
-        if self._planned or self._cells:
-            self._matrix = self._build_matrix()
-        if self._matrix and self._cells:  # a run that measured nothing leaves the last report alone
-            try:
-                folder.write(self._matrix, self._run.settings.report)
-            except SetupError as error:
-                self._errors.append(str(error))
+        self._add_skipped_files()
+        matrix = self._reporter.matrix = None if self._has_strayed else results.matrix()
+        # A run that measured nothing leaves the last report alone.
+        if matrix and any(cell.status != "not_run" for cell in results.cells.values()) and self._is_worth_saving():
+            self._save(matrix)
+        TRAIL.close()
+        self._journal.close(finished=self._reporter.saved and not results.unfinished and not results.lost)
+        self._reporter.warnings += filter(None, [self._journal.trouble])
         green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        if green and not self._ran_on_device:
-            self._errors.append(f"--amd-backend={self._run.settings.backend}: {_NOTHING_RAN}")
-        if self._errors:
+        if green and not results.ran_on_device:
+            shard = " With --amd-shard, there may be more shards than tests." * bool(self._run.settings.shard)
+            errors.append(f"--amd-backend={self._run.settings.backend}: {_NOTHING_RAN}{shard}")
+        if errors:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
-        elif green and self._matrix and not self._matrix.complete:
+        elif green and (results.lost or results.regressions):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def _build_matrix(self) -> Matrix:
-        settings, detection = self._run.settings, self._run.device().detection
-        unreached = "The run ended before this cell was measured."
-        cells = {key.id: key.cell("not_run", detail=unreached) for key in self._planned.values()} | self._cells
-        return Matrix(
-            complete=all(cell.status != "not_run" for cell in cells.values()),
-            evidence=detection.opened.info.evidence,
-            environment=detection.environment(),
-            run=RunInfo(
-                tool_version=__version__,
-                started=self._started.isoformat(timespec="seconds"),
-                seconds=round(time.monotonic() - self._clock, 1),
-                depth=settings.depth,
-                families=list(settings.families),
-            ),
-            uncatalogued_ops=self._uncatalogued,
-            cells=[cells[cell_id] for cell_id in sorted(cells)],
-        )
+    def _is_worth_saving(self) -> bool:
+        """Tests that all skipped say nothing of the device."""
+        cells = self._results.cells.values()
+        return any(cell.suite != "models" or cell.status != "not_applicable" for cell in cells)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
-        _hide_long_failure_lists(terminalreporter)
-        yield
-        if self._matrix:
-            terminalreporter.write_sep("=", "amdgpu")
-            saved = self._run.settings.report if self._cells and not self._errors else None
-            for line in terminal.summary(self._matrix, saved):
-                terminalreporter.write_line(line)
-        for error in self._errors:
-            terminalreporter.write_line(f"ERROR: {error}", red=True)
+    def _add_skipped_files(self) -> None:
+        for node_id, reason in self._results.plan.skipped_whole.items():
+            cell = to_cell(key_of(node_id), [Outcome(status="not_applicable", detail=reason)])
+            regression = self._run.briefing.gate.regression(cell)
+            self._results.add(Payload(cell, regression=regression and f"{regression}: {reason}"))
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_html_results_summary(self, prefix: list[str], session: pytest.Session) -> None:
-        if self._matrix and self._cells:
-            config = session.config
-            page = config.invocation_params.dir / Path(config.getoption("htmlpath")).expanduser()
-            prefix.append(pytest_html.summary(self._matrix, self._run.settings.report, page))
-
-
-def _hide_long_failure_lists(reporter: Any) -> None:
-    """Hundreds of failing cells would bury the summary, which groups them. --tb and -r bring them back."""
-    failed = reporter.stats.get("failed", [])
-    if len(failed) > _MOST_FAILURES_SHOWN and all(key_of(report.nodeid) for report in failed):
-        if reporter.config.option.tbstyle == "auto" and not reporter.stats.get("error"):
-            reporter.config.option.tbstyle = "no"
-        if reporter.config.option.reportchars == "fE":
-            reporter.reportchars = reporter.reportchars.replace("f", "")
+    def _save(self, matrix: Matrix) -> None:
+        settings = self._run.settings
+        try:
+            folder.write(matrix, settings.report)
+            self._reporter.saved = True
+            if settings.update_baseline and settings.baseline and self._results.ran_on_device:
+                # Read again, since another shard, or a person, may have written to it meanwhile.
+                write_baseline(updated(load_baseline(settings), Origin.of(matrix), matrix.cells), settings.baseline)
+                self._reporter.updated_baseline = True
+        except SetupError as error:
+            self._reporter.errors.append(str(error))
 
 
 def _treat_sigterm_as_interrupt(config: pytest.Config) -> None:

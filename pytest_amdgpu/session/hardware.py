@@ -5,18 +5,26 @@ from collections.abc import Sequence
 import msgspec
 
 from pytest_amdgpu.backends.registry import AMD_BACKENDS, AUTO
+from pytest_amdgpu.doctor.explain import hint
 from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.session.sharing import SharedAnswers
 from pytest_amdgpu.worker.device import Detection, Device
 from pytest_amdgpu.worker.messages import Open
+from pytest_amdgpu.worker.worker import DEFAULT_TIMEOUT
 
 
 class Hardware:
-    def __init__(self, settings: Settings, preload: Sequence[str], shared: SharedAnswers) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        wanted: Open | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        preload: Sequence[str] = (),
+        shared: SharedAnswers | None = None,
+    ) -> None:
+        self._wanted = wanted or Open(AUTO, None, any_vendor=False)
+        self._timeout = timeout
         self._preload = preload
-        self._shared = shared
+        self._shared = shared or SharedAnswers(None)
         self._found: dict[str, Device | str] = {}
 
     def find(self, backend: str) -> Device:
@@ -29,10 +37,10 @@ class Hardware:
         return found
 
     def adopt(self, detection: Detection) -> Device:
-        device = Device.adopt(detection, self._settings.timeout, self._preload)
+        device = Device.adopt(detection, self._timeout, self._preload)
         self._found[device.backend] = device
-        if self._settings.backend == AUTO:
-            self._found[AUTO] = device
+        if self._wanted.backend == AUTO:
+            self._found.setdefault(AUTO, device)
         return device
 
     def close(self) -> None:
@@ -55,15 +63,21 @@ class Hardware:
         return others[0] if others else f"no backend has a usable AMD GPU.{''.join(reasons)}"
 
     def _look_for(self, backend: str) -> Device | str:
-        with self._shared.answer(backend) as answer:
+        request = msgspec.structs.replace(self._wanted, backend=backend)
+        with self._shared.answer(f"{backend} {request.slot}") as answer:
             if answer.known:
                 known: Detection | str = msgspec.json.decode(answer.known, type=Detection | str)
-                return known if isinstance(known, str) else self.adopt(known)
-            request = Open(backend, self._settings.device, self._settings.any_vendor)
+                return known if isinstance(known, str) else Device.adopt(known, self._timeout, self._preload)
             try:
-                device = Device.detect(request, self._settings.timeout, self._preload)
+                device = Device.detect(request, self._timeout, self._preload)
             except SetupError as error:
-                answer.known = msgspec.json.encode(str(error))
-                return str(error)
+                reason = _with_hint(str(error))
+                answer.known = msgspec.json.encode(reason)
+                return reason
             answer.known = msgspec.json.encode(device.detection)
             return device
+
+
+def _with_hint(reason: str) -> str:
+    known = hint(reason)
+    return f"{reason} {known}" if known and known not in reason else reason

@@ -30,6 +30,7 @@ class _Rule:
 def apply_markers(item: pytest.Item, run: Run) -> None:
     # All are parsed first: a typo must be an error on machines where the test would be skipped, too.
     rules = [rule for mark in item.iter_markers() if (rule := _parse(mark))]
+    fallback_allowance(item, run)
     if item.get_closest_marker("skip"):
         return
     named = [BACKEND_OF_FIXTURE[name] for name in getattr(item, "fixturenames", ()) if name in BACKEND_OF_FIXTURE]
@@ -45,6 +46,25 @@ def apply_markers(item: pytest.Item, run: Run) -> None:
                 _skip_or_xfail(item, rule, _find(run, backends)[0])
     finally:
         run.release_workers()
+
+
+def fallback_allowance(item: pytest.Item, run: Run) -> list[str] | None:
+    """The ops that a test may run on the CPU; None if nothing limits them."""
+    marks = list(item.iter_markers("amd_no_cpu_fallback"))
+    if not marks and not (run.settings.no_cpu_fallback and run.settings.backend):
+        return None
+    allowed = list(run.settings.allowed_fallbacks)
+    for mark in marks:
+        given = [*mark.args, *mark.kwargs.values()]
+        names = given[0].replace(",", " ").split() if given and isinstance(given[0], str) else given[0] if given else ()
+        listed = isinstance(names, list | tuple | set | frozenset) and all(isinstance(name, str) for name in names)
+        if len(given) > 1 or mark.kwargs.keys() - {"allow"} or not listed:
+            example = "allow=['aten::lerp.Scalar_out']"
+            pytest.fail(
+                f"@pytest.mark.{mark.name}: its one argument is a list of ops, such as {example}.", pytrace=False
+            )
+        allowed += names
+    return allowed
 
 
 def _skip_or_xfail(item: pytest.Item, rule: _Rule, device: Device | None) -> None:
@@ -78,6 +98,8 @@ def _parse(mark: pytest.Mark) -> _Rule | None:
             if mark.args or mark.kwargs:
                 raise SetupError("it takes no arguments. Put conditions in amd_requires.")
             return _Rule("amd_requires", Conditions(backends=(BACKEND_OF_MARKER[mark.name],)), {})
+        if mark.name == "amd_isolate" and (mark.args or mark.kwargs):
+            raise SetupError("it takes no arguments. --amd-timeout sets the time limit.")
         if mark.name not in _OWN_ARGUMENTS:
             return None
         own = _OWN_ARGUMENTS[mark.name]

@@ -10,8 +10,12 @@ from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.workloads.names import ALL as WORKLOADS
 
 
+def suite_cells(suite: str, settings: Settings) -> list[CellKey]:
+    return list(ops.cells(settings) if suite == "ops" else recipes(suite, settings))
+
+
 def plan_cells(suites: tuple[str, ...], settings: Settings) -> list[CellKey]:
-    keys = [key for suite in suites for key in (ops.cells(settings) if suite == "ops" else recipes(suite, settings))]
+    keys = [key for suite in suites for key in suite_cells(suite, settings)]
     if settings.names:
         known = list(dict.fromkeys(key.name for key in keys))
         wanted = {name for pattern in settings.names for name in _matching(pattern, known)}

@@ -1,9 +1,11 @@
 """The plugin's state for one run."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pytest
@@ -11,14 +13,23 @@ import pytest
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.matrix.baseline import Baseline
 from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.session.briefing import BRIEFING_KEY, Briefing, load_baseline, read_briefing
 from pytest_amdgpu.session.hardware import Hardware
 from pytest_amdgpu.session.planning import plan_cells
 from pytest_amdgpu.session.settings import SUITES, read_settings
 from pytest_amdgpu.session.sharing import SharedAnswers
-from pytest_amdgpu.worker.device import Detection, Device
+from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.messages import Open
+from pytest_amdgpu.worker.worker import DEFAULT_TIMEOUT
 
-DETECTION_KEY = "amd_detection"
+if TYPE_CHECKING:
+    import torch
+
+    from pytest_amdgpu.models.amd import Amd
+
+ISOLATED_PLUGIN = "amdgpu-isolated"
 
 
 @contextmanager
@@ -32,30 +43,56 @@ def as_usage_error(prefix: str = "") -> Iterator[None]:
 class Run:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.worker_input: dict[str, Any] | None = getattr(config, "workerinput", None)
+        isolated = config.pluginmanager.get_plugin(ISOLATED_PLUGIN)
+        self.is_isolated = isolated is not None
+        self.worker_input: dict[str, Any] | None = getattr(isolated or config, "workerinput", None)
+        self.baseline, self.briefing = Baseline(), Briefing()
         with as_usage_error():
-            self.settings = read_settings(config)
-            if self.settings.suites:
+            self.settings = settings = read_settings(config)
+            if settings.suites:
                 self.planned  # noqa: B018 (a bad name is refused before any work)
-        preload = ["pytest_amdgpu.ops.tasks"] if "ops" in self.settings.suites else []
-        self.hardware = Hardware(self.settings, preload, SharedAnswers((self.worker_input or {}).get("testrunuid")))
+            if self.worker_input and BRIEFING_KEY in self.worker_input:
+                self.briefing = msgspec.json.decode(self.worker_input[BRIEFING_KEY], type=Briefing)
+            elif settings.backend:
+                self.baseline = load_baseline(settings)
+                self.briefing = read_briefing(settings, self.baseline)
+        briefing = self.briefing
+        self.hardware = Hardware(
+            Open(settings.backend or "", settings.device, settings.any_vendor, briefing.slot, briefing.profile),
+            settings.timeout or DEFAULT_TIMEOUT,
+            ["pytest_amdgpu.ops.tasks"] if "ops" in settings.suites else [],
+            SharedAnswers(None if briefing.remote else (self.worker_input or {}).get("testrunuid")),
+        )
         self._opened: dict[str, Backend] = {}
         config.add_cleanup(self.hardware.close)
-        if self.worker_input and DETECTION_KEY in self.worker_input:
-            self.hardware.adopt(msgspec.json.decode(self.worker_input[DETECTION_KEY], type=Detection))
-        if self.settings.backend:
-            self._register_plugins()
+        if briefing.detection:
+            self.hardware.adopt(briefing.detection)
+        self._register_plugins()
 
     def _register_plugins(self) -> None:
         from pytest_amdgpu.session.collection import SuiteCollector
-        from pytest_amdgpu.session.controller import Controller
+        from pytest_amdgpu.session.isolation import Isolation
         from pytest_amdgpu.session.payload import PayloadWriter
+        from pytest_amdgpu.session.selection import Selection
+        from pytest_amdgpu.session.shortcuts import Shortcuts
+        from pytest_amdgpu.session.user_tests import UserTests
 
         plugins = self.config.pluginmanager
-        plugins.register(PayloadWriter(), "amdgpu-payload")
+        self.user_tests = UserTests(self)
+        plugins.register(self.user_tests, "amdgpu-user-tests")
+        if not self.is_isolated:
+            plugins.register(Isolation(self), "amdgpu-isolation")
+        if not self.settings.backend:
+            return
+        self.selection = Selection(self)
+        plugins.register(self.selection, "amdgpu-selection")
+        plugins.register(PayloadWriter(self), "amdgpu-payload")
+        plugins.register(Shortcuts(self), "amdgpu-shortcuts")
         if self.settings.suites:
             plugins.register(SuiteCollector(self.config, self.planned), "amdgpu-suites")
         if self.worker_input is None and not self.config.getoption("collectonly"):
+            from pytest_amdgpu.session.controller import Controller
+
             plugins.register(Controller(self), "amdgpu-controller")
 
     @cached_property
@@ -69,7 +106,7 @@ class Run:
         if selected is None:
             return self.hardware.find(backend or registry.AUTO)
         device = self.hardware.find(selected)
-        if backend not in (None, device.backend):
+        if backend and backend not in device.names:
             raise SetupError(f"--amd-backend selects {device.backend}.")
         return device
 
@@ -78,7 +115,7 @@ class Run:
             return self.device(backend)
         except SetupError as error:
             reason = f"needs {backend or 'an AMD GPU'}: {error}"
-        raise pytest.skip.Exception(reason, _use_item_location=True)
+        raise pytest.skip.Exception(reason, allow_module_level=True, _use_item_location=True)
 
     def release_workers(self) -> None:
         """Gives the workers' memory back before the user's own tests need it. They restart on demand."""
@@ -90,12 +127,23 @@ class Run:
         device = self.device_or_skip(backend)
         self.release_workers()
         if device.backend not in self._opened:
-            adapter = registry.create(device.backend)
             self._check_one_extension(device)
-            adapter.describe()
-            adapter.device = adapter.open(device.detection.opened.info.index)
-            self._opened[device.backend] = adapter
+            self._opened[device.backend] = device.open_here()
         return self._opened[device.backend]
+
+    def adapter_on(self, device: torch.device) -> Backend | None:
+        return next((adapter for adapter in self._opened.values() if adapter.device == device), None)
+
+    def adapter_in_use(self) -> Backend:
+        """The one that can best read a test's errors."""
+        return next(iter(self._opened.values()), None) or registry.create("cpu")
+
+    def amd(self, backend: str | None, benchmark_fixture: Callable[[], Any] = lambda: None) -> Amd:
+        adapter, device = self.open_or_skip(backend), self.device(backend)
+        from pytest_amdgpu.models.amd import Amd
+        from pytest_amdgpu.models.info import Info
+
+        return Amd(adapter, lambda: Info.of(device), self.user_tests.record, benchmark_fixture)
 
     def _check_one_extension(self, device: Device) -> None:
         built_in = ("cuda", "cpu")

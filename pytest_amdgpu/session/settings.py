@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES, default_families
 
 SUITES = ("ops", "fallback", "fp16", "memory", "throughput", "export")
 TORCH_VARIANTS = {"cudnn.benchmark": ("0", "1"), "matmul_precision": ("highest", "high", "medium")}
+_NEED_A_DEVICE = ("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "shard", "resume")
 _T = TypeVar("_T")
 
 
@@ -30,11 +32,21 @@ class Settings:
     dtypes: tuple[str, ...]
     families: tuple[str, ...]
     depth: str
-    timeout: float
+    timeout: float | None
     report: Path
     data: Path | None
     max_batch: bool
     variants: tuple[tuple[str, str], ...]
+    baseline: Path | None
+    update_baseline: bool
+    skip_known_crashes: bool
+    throughput_baseline: Path | None
+    no_cpu_fallback: bool
+    allowed_fallbacks: tuple[str, ...]
+    isolate: bool
+    shard: tuple[int, int] | None
+    resume: bool
+    profile: Path | None
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -54,8 +66,13 @@ def read_settings(config: pytest.Config) -> Settings:
 
     suites: tuple[str, ...] = read("suite", lambda text: _choices("suite", text, SUITES), ())
     depth = read("depth", lambda text: _choice("depth", text, DEPTHS), "standard")
-    return Settings(
-        backend=read("backend", backend_name, AUTO if suites else None),
+    update = _switch(config, "update_baseline")
+    profile = read("profile", partial(path, "profile"), None)
+    # In an ini file they wait for a backend, so that a plain `pytest` still passes on a machine with no GPU.
+    needs_device = suites or any(config.getoption(f"amd_{name}") for name in _NEED_A_DEVICE)
+    default_backend = "sim" if config.getoption("amd_profile") else AUTO if needs_device else None
+    settings = Settings(
+        backend=read("backend", backend_name, default_backend),
         device=read("device", _index, None),
         any_vendor=_switch(config, "any_vendor"),
         suites=suites,
@@ -63,12 +80,31 @@ def read_settings(config: pytest.Config) -> Settings:
         dtypes=read("dtypes", lambda text: tuple(dtype_name(item, TESTED) for item in _items(text)), TESTED),
         families=read("cases", lambda text: _choices("case family", text, FAMILIES), default_families(depth)),
         depth=depth,
-        timeout=read("timeout", _seconds, 60.0),
+        timeout=read("timeout", _seconds, None),
         report=read("report", lambda text: path("report", text), config.invocation_params.dir / "amd-report"),
         data=read("data", lambda text: _data_folder(path("data", text)), None),
         max_batch=_switch(config, "max_batch"),
         variants=tuple(map(_variant, options.values(config, "variant"))),
+        baseline=read("baseline", partial(path, "baseline"), config.rootpath / "amd-baseline.json" if update else None),
+        update_baseline=update,
+        skip_known_crashes=_switch(config, "skip_known_crashes"),
+        throughput_baseline=read("throughput_baseline", partial(path, "throughput_baseline"), None),
+        no_cpu_fallback=_switch(config, "no_cpu_fallback"),
+        allowed_fallbacks=read("allow_fallback", _items, ()),
+        isolate=_switch(config, "isolate"),
+        shard=read("shard", _shard, None),
+        resume=_switch(config, "resume"),
+        profile=profile,
     )
+    if settings.backend and settings.skip_known_crashes and not settings.baseline:
+        raise SetupError("--amd-skip-known-crashes learns them from a baseline. Add --amd-baseline=FILE.")
+    if profile and settings.backend != "sim":
+        if config.getoption("amd_profile"):
+            raise SetupError(
+                f"--amd-profile is for the simulated device, not {settings.backend}. Use --amd-backend=sim."
+            )
+        return replace(settings, profile=None)
+    return settings
 
 
 def _switch(config: pytest.Config, name: str) -> bool:
@@ -119,6 +155,13 @@ def _index(text: str) -> int:
     if not text.isdecimal():
         raise SetupError(f"{text!r} is not a device index. Give a whole number, counted from 0.")
     return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"([0-9]{1,4}) */ *([0-9]{1,4})", text)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise SetupError(f"{text!r} is not I/N with I from 1 to N. The first of three shards is 1/3.")
+    return int(parts[1]), int(parts[2])
 
 
 def _seconds(text: str) -> float:

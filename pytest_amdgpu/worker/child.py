@@ -14,43 +14,19 @@ from packaging.version import Version
 
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.backends.selection import choose_device
+from pytest_amdgpu.backends.selection import choose_device, identical_devices
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.worker import lifetime
 from pytest_amdgpu.worker import messages as m
+from pytest_amdgpu.worker.channel import Channel
 
 NO_FORK_VARIABLE = "PYTEST_AMDGPU_NO_FORK"
-
-
-class Channel:
-    """Takes the standard streams for itself, so that nothing that a driver prints can pass for a message."""
-
-    def __init__(self) -> None:
-        self._input, self._output = os.dup(0), os.dup(1)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
-        self._decoder: msgspec.json.Decoder[m.Request] = msgspec.json.Decoder(m.Request)
-        self._lines = open(self._input, "rb")  # noqa: SIM115
-
-    def send(self, event: m.Event) -> None:
-        self.write(event.line())
-
-    def write(self, data: bytes) -> None:
-        while data:
-            data = data[os.write(self._output, data) :]
-
-    def receive(self) -> m.Request:
-        line = self._lines.readline()
-        if not line:
-            os._exit(0)  # some backends crash or hang in their exit handlers
-        return self._decoder.decode(line)
 
 
 def main() -> NoReturn:
     parent, preload = int(sys.argv[1]), [name for name in sys.argv[2].split(",") if name]
     del sys.argv[1:]
     channel = Channel()
-    channel.write(b"\n")  # ends whatever was printed at start-up
     lifetime.become_disposable(parent)
     faulthandler.enable(all_threads=False)
     warnings.simplefilter("ignore")
@@ -131,12 +107,15 @@ def _serve(channel: Channel, threads: int, forked: bool) -> NoReturn:
 def _open(request: m.Open) -> tuple[Backend, m.Opened]:
     import torch
 
-    backend = registry.create(request.backend)
-    info = choose_device(backend.describe(), request.index, backend.amd_only and not request.any_vendor)
+    backend = registry.create(request.backend, request.profile)
+    devices = backend.describe()
+    info = choose_device(devices, request.index, backend.amd_only and not request.any_vendor)
+    peers = identical_devices(devices, info) if request.index is None else [info]
+    info = peers[request.slot % len(peers)]
     backend.device = backend.open(info.index)
     if backend.device.type == "cuda":
         torch.cuda.set_device(backend.device)
-    return backend, m.Opened(str(backend.device), info, str(torch.__version__), backend.deliberate_abort)
+    return backend, m.Opened(str(backend.device), info, str(torch.__version__), backend.deliberate_abort, peers)
 
 
 def _reason(error: Exception, what: str, fix: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from pytest_amdgpu.backends import registry
+from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.matrix.document import Environment, Status
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case
@@ -15,6 +16,7 @@ from pytest_amdgpu.worker.supervisor import Supervisor
 from pytest_amdgpu.worker.worker import Worker
 
 _PROBES = "pytest_amdgpu.worker.probes"
+CAPABILITIES = ("float16", "bfloat16", "float64", "autocast", "inference_mode", "flash_attention")
 _COMPUTE_PROBES = ("elementwise", "reduction", "matmul")
 
 
@@ -40,7 +42,14 @@ class Detection(msgspec.Struct, frozen=True):
             os="WSL2" if wsl else platform.system(),
             python=platform.python_version(),
             versions=info.versions,
+            profile=info.profile,
         )
+
+    def for_slot(self, slot: int) -> "Detection":
+        """The same, for another of several identical GPUs."""
+        info = self.opened.peers[slot % len(self.opened.peers)]
+        request = msgspec.structs.replace(self.request, index=info.index)
+        return Detection(request, msgspec.structs.replace(self.opened, info=info), self.health)
 
 
 class Device:
@@ -70,6 +79,27 @@ class Device:
     @property
     def backend(self) -> str:
         return self.detection.request.backend
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """The backends that fixtures and markers may ask for: its own, and the one that it imitates."""
+        return self.backend, self.detection.opened.info.imitates
+
+    def open_here(self) -> Backend:
+        """Opens the device in this process, now that a worker has shown that to be safe."""
+        adapter = registry.create(self.backend, self.detection.request.profile)
+        adapter.describe()
+        adapter.device = adapter.open(self.detection.opened.info.index)
+        return adapter
+
+    def capabilities(self) -> dict[str, bool]:
+        was_running = self.supervisor.worker.running
+        found = {
+            name: _outcome(self.supervisor, "plan_capability", name=name).status == "pass" for name in CAPABILITIES
+        }
+        if not was_running:
+            self.close()
+        return found
 
     def dtype_outcome(self, dtype: str) -> Outcome:
         """How a copy of a tensor of this dtype goes. Found out once."""

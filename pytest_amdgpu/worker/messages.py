@@ -18,6 +18,9 @@ class Open(Message):
     backend: str
     index: int | None
     any_vendor: bool
+    slot: int = 0
+    """Which of several identical devices to take, if no index is given."""
+    profile: str = ""
 
 
 class Job(Message):
@@ -38,6 +41,24 @@ class Fork(Message):
     """Asks the template process for a new worker."""
 
 
+class Collect(Message):
+    """Starts pytest in an isolated process."""
+
+    arguments: list[str]
+    folder: str
+    worker_input: dict[str, str]
+
+
+class RunTest(Message):
+    node_id: str
+    following: str
+    """The next test, whose fixtures may stay set up."""
+
+
+class Reported(Message):
+    report: dict[str, Any]
+
+
 class Started(Message):
     pid: int
     forked: bool
@@ -48,6 +69,8 @@ class Opened(Message):
     info: DeviceInfo
     torch: str
     deliberate_abort: str
+    peers: list[DeviceInfo] = []
+    """The identical devices that a run may spread over."""
 
 
 class Refused(Message):
@@ -102,5 +125,19 @@ class Garbled(Message):
     text: str
 
 
-Request = Open | Job | Fork
-Event = Started | Opened | Refused | Planning | Preparing | Running | Alive | Finished | Lost | Done | Died | Garbled
+Request = Open | Job | Fork | Collect | RunTest
+Event = (
+    Started
+    | Opened
+    | Refused
+    | Planning
+    | Preparing
+    | Running
+    | Alive
+    | Finished
+    | Lost
+    | Done
+    | Died
+    | Garbled
+    | Reported
+)

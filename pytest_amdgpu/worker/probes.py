@@ -1,9 +1,11 @@
 """Small computations with known answers, which tell whether a device works, and whether it still does."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.matrix.document import Status
@@ -50,6 +52,36 @@ def plan_dtype(context: Context, dtype: str) -> Iterator[Step]:
         return Outcome(status="pass")
 
     yield Step(round_trip, prepare=lambda: f"a copy of a {dtype} tensor")
+
+
+def plan_capability(context: Context, name: str) -> Iterator[Step]:
+    """Whether a small computation runs at all. The suites say whether it is right."""
+
+    def attempt() -> Outcome:
+        device, functional = context.backend.device, torch.nn.functional
+        dtype = torch.float16 if name == "flash_attention" else getattr(torch, name)
+        x = torch.ones(1, 2, 8, 64, dtype=dtype if isinstance(dtype, torch.dtype) else None).to(device)
+        with _mode(name, device):
+            result = (
+                functional.linear(x, x[0, 0])
+                if name != "flash_attention"
+                else functional.scaled_dot_product_attention(x, x, x)
+            )
+        works = result.cpu().dtype == (torch.float16 if name == "autocast" else x.dtype)
+        # Other backends ignore the choice of kernel.
+        return Outcome(
+            status="pass" if works and (name != "flash_attention" or device.type == "cuda") else "unsupported"
+        )
+
+    yield Step(attempt, prepare=lambda: f"the {name} probe")
+
+
+def _mode(name: str, device: torch.device) -> AbstractContextManager[object]:
+    if name == "flash_attention":
+        return sdpa_kernel(SDPBackend.FLASH_ATTENTION)
+    if name == "autocast":
+        return torch.autocast(device.type, torch.float16)
+    return torch.inference_mode(name == "inference_mode")
 
 
 def plan_nothing(context: Context) -> Iterator[Step]:

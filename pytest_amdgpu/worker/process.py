@@ -17,26 +17,29 @@ from pytest_amdgpu.worker import lifetime
 from pytest_amdgpu.worker.messages import Died, Event, Garbled, Request
 
 # The child sees the modules that pytest sees, and not whatever lies in the current folder.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from pytest_amdgpu.worker.child import main; main()"
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from {} import main; main()"
 _POLL_SECONDS = 0.2
 _LOG_LIMIT = 64 << 20
 _TAIL_BYTES, _TAIL_LINES = 16_000, 30
-_OUR_OWN_FRAMES = re.compile(r'^Extension modules: |^  File "(<string>|.*pytest_amdgpu.(worker|ops))')
+_OUR_OWN_FRAMES = re.compile(
+    r'^Extension modules: |^  File "(<string>|.*(pytest_amdgpu.(worker|ops|session)|_pytest|pluggy).)'
+)
 KILL_SECONDS = 10
 """A process that is stuck in a driver may never die, so nothing waits for it for longer."""
 
 
 class ChildProcess:
-    def __init__(self, preload: Sequence[str], variables: Mapping[str, str]) -> None:
+    def __init__(self, module: str, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None) -> None:
+        """Runs the `main` of a module."""
         # A file, since a pipe would need draining for the child to read its own native output.
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP, str(os.getpid()), ",".join(preload), *sys.path],
+            [sys.executable, "-c", _BOOTSTRAP.format(module), str(os.getpid()), ",".join(preload), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             bufsize=0,
-            env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **variables},
+            env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **(variables or {})},
             # Ctrl-C is for pytest, which then ends the child. Otherwise it would look like a crash.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.errors import PredictedFault
 from pytest_amdgpu.matrix.outcomes import Outcome, general_cause
 
 _DETAIL_LIMIT = 2000
@@ -31,9 +32,11 @@ class Step:
     """It only gathers facts, so a death in it is no verdict."""
 
 
-def raised(backend: Backend, error: Exception) -> Outcome:
+def raised(backend: Backend, error: BaseException) -> Outcome:
     """The outcome of a step in which the device raised."""
     text = backend.error_text(error)
+    if isinstance(error, PredictedFault):
+        return Outcome(status=error.status, cause=error.cause, detail=str(error))
     kind = backend.classify(error)
     if kind == "unsupported":  # torch follows this with a table of every backend's kernels
         text = text.partition(" This could be because")[0]

@@ -9,7 +9,9 @@ from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker import lifetime
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.process import KILL_SECONDS, ChildProcess
+from pytest_amdgpu.worker.trail import STALL_SECONDS, TRAIL
 
+DEFAULT_TIMEOUT = 60.0
 _IMPORT_SECONDS = 600
 _LEAST_OPEN_SECONDS = 20
 _LEAST_HOST_SECONDS = 120
@@ -76,12 +78,12 @@ class Worker:
         if isinstance(event, m.Refused):
             raise SetupError(event.reason)
         raise SetupError(
-            f"the process {_what_happened(event)} while {doing}. Check that the driver, torch and the backend's "
+            f"the process {what_happened(event)} while {doing}. Check that the driver, torch and the backend's "
             f"package suit one another.{with_log(log)}"
         )
 
     def _spawn(self) -> ChildProcess:
-        return ChildProcess(self._preload, self._variables)
+        return ChildProcess("pytest_amdgpu.worker.child", self._preload, self._variables)
 
     def run(self, job: m.Job, patience: float = 1) -> Attempt:
         """Runs a job until it ends or the worker does. `patience` multiplies the time limit."""
@@ -95,7 +97,7 @@ class Worker:
             limit = self.timeout * patience
             if not isinstance(step, m.Running):
                 limit = max(limit, _LEAST_HOST_SECONDS)
-            event = self._process.receive(limit)
+            event = _receive(self._process, step, limit)
             if isinstance(event, m.Done):
                 return attempt
             if isinstance(event, m.Running | m.Preparing):
@@ -113,7 +115,7 @@ class Worker:
         elif event is None:
             attempt.incident = Incident("timeout", f"made no progress for {limit:g} s", log, step)
         else:
-            attempt.incident = Incident("crash", _what_happened(event), log, step)
+            attempt.incident = Incident("crash", what_happened(event), log, step)
         self.discard(dead=isinstance(event, m.Died))
         return attempt
 
@@ -138,7 +140,20 @@ class Worker:
         self._process = self._spare = self._started = None
 
 
-def _what_happened(event: m.Event | None) -> str:
+def _receive(process: ChildProcess, step: m.Event | None, limit: float) -> m.Event | None:
+    if not isinstance(step, m.Running):
+        return process.receive(limit)
+    case = f"case {step.index}, {step.label}"
+    TRAIL.mark(case)
+    event = process.receive(min(limit, STALL_SECONDS))
+    if event is None and limit > STALL_SECONDS:
+        TRAIL.mark(case, stalled=True)
+        event = process.receive(limit - STALL_SECONDS)
+        TRAIL.mark(case)
+    return event
+
+
+def what_happened(event: m.Event | None) -> str:
     if event is None:
         return "hung"
     if isinstance(event, m.Died):

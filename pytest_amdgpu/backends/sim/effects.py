@@ -66,7 +66,7 @@ def _fall_back(call: Call, signal: str = "warning") -> Any:
     elif signal == "stderr":
         os.write(2, f"{message}\n".encode())
     else:
-        torch.ops.aten._to_cpu(call.inputs)  # the only trace that torch's generic fallback leaves
+        torch.ops.aten._to_cpu([to_device(torch.ones(1))])  # the only trace that torch's generic fallback leaves
     return call.run()
 
 

@@ -22,7 +22,7 @@ _CPU = torch.device("cpu")
 _VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex")
 _SET_STORAGE = (aten.set_.source_Storage, aten.set_.source_Storage_storage_offset, aten.set_.source_Tensor)
 # Their generic forms only call a kernel that each backend must supply, or refuse unknown devices.
-_GENERIC = (aten.convolution.default, aten.convolution_backward.default, aten.mode.values)
+_GENERIC = (aten.convolution_backward.default, aten.mode.values)
 # As on a real GPU, only these take CPU tensors, other than scalars, beside device tensors.
 _TAKE_CPU_TENSORS = ("index", "_index_put_impl_", "_ctc_loss", "_ctc_loss_backward")
 
@@ -37,6 +37,8 @@ def register(library: torch.library.Library) -> None:
         library.impl(view, partial(view.redispatch, CPU_KEYS), "PrivateUse1")
     for op in {*ops_with_cpu_kernels("aten"), *_GENERIC} - set(_SET_STORAGE):
         library.impl(op, Kernel(op), "PrivateUse1")
+    # torch.jit.trace records a convolution only on its way to this.
+    library.impl(aten.convolution_overrideable.default, Kernel(aten.convolution.default), "PrivateUse1")
     for op, function in recurrent.KERNELS.items():
         library.impl(op, Kernel(op, function), "PrivateUse1")
 

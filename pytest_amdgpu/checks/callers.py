@@ -1,0 +1,54 @@
+"""The line of the user's own code that led to a call."""
+
+import contextlib
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from pytest_amdgpu.matrix.privacy import without_paths
+
+_OURS = (str(Path(__file__).parents[1]) + os.sep, str(Path(torch.__file__).parent) + os.sep, "<frozen")
+_INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
+
+
+def user_line() -> str:
+    """Such as `AdamW.step (train.py:41)`: what the user's code called, and where."""
+    # Backward runs on a thread with no frames of the user's, while the main thread waits in `backward()`.
+    for innermost in (sys._getframe(), sys._current_frames().get(threading.main_thread().ident or 0)):
+        called = ""
+        for frame in _outwards(innermost):
+            if path := _user_path(frame.f_code.co_filename):
+                place = f"{path}:{frame.f_lineno}"
+                return f"{called} ({place})" if called else place
+            called = _method(frame) or called
+    return "an unknown place"
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _method(frame: FrameType) -> str:
+    name = frame.f_code.co_name
+    if name not in ("step", "forward", "backward", "generate"):
+        return ""
+    owner = frame.f_locals.get("self")
+    return name if owner is None else f"{type(owner).__name__}.{name}"
+
+
+@cache
+def _user_path(file: str) -> str:
+    if file.startswith(_OURS + _INSTALLED) or {"site-packages", "dist-packages"} & set(Path(file).parts):
+        return ""
+    with contextlib.suppress(ValueError, OSError):
+        return Path(file).relative_to(Path.cwd()).as_posix()
+    return without_paths(file)

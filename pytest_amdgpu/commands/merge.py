@@ -1,0 +1,30 @@
+"""Joins the matrices of a sharded run."""
+
+import argparse
+from pathlib import Path
+
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.files import write_atomically
+from pytest_amdgpu.matrix.merge import merge
+from pytest_amdgpu.matrix.storage import encode, read_matrix
+from pytest_amdgpu.report.inputs import expand
+from pytest_amdgpu.report.text import counted
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("shards", metavar="SHARD", nargs="+", type=Path, help="a matrix.json, or its report folder")
+    parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="where to write the whole matrix")
+    parser.add_argument("--allow-incomplete", action="store_true", help="accept gaps, and mark the result incomplete")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    paths, out = expand(arguments.shards), arguments.out
+    whole = merge([(str(path), read_matrix(path)) for path in paths], arguments.allow_incomplete)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(out, encode(whole))
+    except OSError as error:
+        raise SetupError(f"cannot write {out}: {error.strerror}. Give --out a file that can be written.") from None
+    mark = "" if whole.complete else ", INCOMPLETE"
+    print(f"{out}: {counted(len(whole.cells), 'cell')} from {counted(len(paths), 'file')}{mark}")
+    return 0

@@ -1,0 +1,25 @@
+"""What the checks in one test have found."""
+
+from dataclasses import dataclass, field
+
+from pytest_amdgpu.matrix.outcomes import Outcome
+
+
+class CheckFailed(AssertionError):
+    """A check's verdict, which is already in the record."""
+
+
+@dataclass
+class Record:
+    allowed_fallbacks: list[str] = field(default_factory=list)
+    """Those that the baseline has for this test."""
+    outcomes: list[Outcome] = field(default_factory=list)
+    used_device: bool = False
+
+    def add(self, check: str, outcome: Outcome, predicted: bool) -> None:
+        """Raises CheckFailed unless the check passed."""
+        __tracebackhide__ = True
+        outcome.family = check
+        self.outcomes.append(outcome)
+        if outcome.status != "pass":
+            raise CheckFailed(f"{'Predicted: ' * predicted}{outcome.detail}")

@@ -1,0 +1,20 @@
+"""Leaves the random number generators as the user had them."""
+
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy
+import torch
+
+
+@contextmanager
+def keeping_generators(device: torch.device) -> Iterator[None]:
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(numpy.random.set_state, numpy.random.get_state())
+        restore.callback(torch.set_rng_state, torch.get_rng_state())
+        module = getattr(torch, device.type, None)
+        if hasattr(module, "get_rng_state"):  # DirectML draws from the CPU's generator
+            restore.callback(module.set_rng_state, module.get_rng_state(device), device)  # type: ignore[union-attr]
+        yield

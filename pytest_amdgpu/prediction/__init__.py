@@ -1,0 +1,1 @@
+"""Predicts, on a CPU, what a measured device would do."""

@@ -1,0 +1,78 @@
+"""The features of one call of an overload, in which rules are written. They are words, so that rules read as they are."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from pytest_amdgpu.ops.case import leaves, short_name
+
+_RANKS = (2, 3, 4, 5, 8)
+# These read a tensor's values, so they are worked out only for the rules that ask.
+HAS_NAN = "an input has a NaN"
+
+
+def features(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> frozenset[str]:
+    found = {"in inference_mode"} if torch.is_inference_mode_enabled() else set()
+    inputs: list[torch.Tensor] = []
+    for position, argument in enumerate(op._schema.arguments):
+        default = argument.default_value if argument.has_default_value() else None
+        value = args[position] if position < len(args) else kwargs.get(argument.name, default)
+        if argument.name not in ("device", "layout", "pin_memory", "generator"):
+            found.update(_of_argument(argument.name, value))
+        if not argument.is_out:
+            inputs += [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+    for tensor in inputs:
+        found.update(_of_tensor("an input", tensor))
+    if len({tensor.dtype for tensor in inputs}) > 1:
+        found.add("the inputs' dtypes differ")
+    if len({tensor.shape for tensor in inputs}) > 1:
+        found.add("the inputs' shapes differ")
+    return frozenset(found)
+
+
+def has_nan(args: Sequence[Any]) -> bool:
+    tensors = (leaf for leaf in leaves(tuple(args)) if isinstance(leaf, torch.Tensor) and leaf.is_floating_point())
+    return any(bool(tensor.cpu().isnan().any()) for tensor in tensors)
+
+
+def _of_argument(name: str, value: Any) -> Iterator[str]:
+    if isinstance(value, torch.Tensor):
+        yield f"{name} is given"
+        yield from _of_tensor(name, value)
+    elif isinstance(value, list | tuple):
+        yield f"{name} is given"
+        yield f"{name} has {min(len(value), 9)} items"
+        for item in value:
+            yield from _of_tensor(f"one of {name}", item) if isinstance(item, torch.Tensor) else _of_item(name, item)
+    elif value is None or isinstance(value, bool | str | torch.dtype | torch.memory_format):
+        yield f"{name} is {value}".replace("torch.", "")
+        yield from [f"{name} is given"] * (value is not None)
+    elif isinstance(value, int | float):
+        yield f"{name} is given"
+        yield f"{name} is {'an int' if isinstance(value, int) else 'a float'}"
+        yield f"{name} is {value:g}" if value in (0, 1, 2) else f"{name} is {'negative' if value < 0 else 'positive'}"
+        yield from [f"{name} is not {usual}" for usual in (0, 1, 2) if value != usual]
+        yield from [f"{name} is beyond float16"] * (not abs(value) <= 65504)
+
+
+def _of_item(name: str, item: Any) -> Iterator[str]:
+    if item is None:
+        yield f"one of {name} is None"
+    elif isinstance(item, int):
+        yield f"one of {name} is {'negative' if item < 0 else item if item < 2 else 'above 1'}"
+
+
+def _of_tensor(name: str, tensor: torch.Tensor) -> Iterator[str]:
+    yield f"{name} is {short_name(tensor.dtype)}"
+    yield f"{name} is {'floating' if tensor.is_floating_point() else 'not floating'}"
+    yield f"{name} has rank {tensor.dim()}"
+    yield from (f"{name} has rank above {rank}" for rank in _RANKS if tensor.dim() > rank)
+    yield f"{name} is {'not empty' if tensor.numel() else 'empty'}"
+    if tensor.layout != torch.strided:
+        yield f"{name} is sparse"
+    elif not tensor.is_contiguous():
+        yield f"{name} is not contiguous"
+    if torch.is_inference_mode_enabled():
+        yield f"{name} was made {'in' if tensor.is_inference() else 'outside'} inference_mode"

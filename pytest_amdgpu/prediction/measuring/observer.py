@@ -1,0 +1,153 @@
+"""Notes what each call of an overload does on the real plugin, whose values may be garbage."""
+
+import contextlib
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import torch
+from torch._ops import OpOverload
+
+from pytest_amdgpu.backends.directml import DirectML
+from pytest_amdgpu.checks.tracing import PlainDispatchMode
+from pytest_amdgpu.ops.case import leaves, map_leaves, short_name
+from pytest_amdgpu.prediction.composites import run_composite
+from pytest_amdgpu.prediction.features import features
+from pytest_amdgpu.prediction.profile import Profile, Rule
+
+Call = tuple[str, frozenset[str]]
+_COMPARISONS_OF_A_CALL = 2
+
+
+class Calling(msgspec.Struct, tag=True):
+    op: str
+    features: frozenset[str]
+    within: list[str]
+    """The composites that led to it."""
+
+
+class Returned(msgspec.Struct, tag=True):
+    """Ends the innermost open call."""
+
+    counts: bool
+    """False if the call was invalid, or if a call within it has taken the blame."""
+    rule: Rule | None = None
+    """What went wrong, as yet with no condition."""
+
+
+class Explained(Exception):
+    """Ends a case whose failure has been noted, or is the CPU's too."""
+
+
+class Observer(PlainDispatchMode):
+    def __init__(self, table: Profile, report: Callable[[Calling | Returned], None], deadly: set[Call]) -> None:
+        super().__init__()
+        self._report, self._deadly = report, deadly
+        self._fatal = {getattr(torch, name) for name in table.fatal_dtypes}
+        self._kernels, self._composites, self._missing = set(table.kernels), set(table.composites), set(table.missing)
+        self._within: list[str] = []
+        self._compared: Counter[Call] = Counter()
+
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.name()
+        given = list(leaves((args, kwargs)))
+        if all(device.type == "cpu" for device in _facts(given, "device", torch.device)):
+            return func(*args, **kwargs)
+        call = name, features(func, args, kwargs)
+        if call in self._deadly or name in self._missing or self._fatal & _facts(given, "dtype", torch.dtype):
+            raise Explained
+        self._compared[call] += 1
+        comparable = name in self._kernels and torch.Tag.dynamic_output_shape not in func.tags
+        twin = (
+            map_leaves(_stand_in, (tuple(args), kwargs))
+            if comparable and self._compared[call] <= _COMPARISONS_OF_A_CALL
+            else None
+        )
+        self._report(Calling(*call, self._within))
+        try:
+            result, fallbacks = _with_warnings(lambda: self._run(func, args, kwargs))
+        except Explained:
+            self._report(Returned(False))
+            raise
+        except Exception as error:
+            self._report(Returned(not _cpu_raises(func, args, kwargs), rule_for(name, error)))
+            raise Explained from None
+        if twin and (wrong := _wrong_form(func, (args, kwargs), result, twin)):
+            self._report(Returned(True, Rule(name, (), "mismatch", wrong)))
+            raise Explained
+        if inner := tuple(sorted(fallbacks - {name})):
+            self._report(Returned(True, Rule(name, (), "fallback", fallback_ops=inner)))
+        else:
+            self._report(Returned(bool(twin) or not comparable))
+        return result
+
+    def _run(self, func: OpOverload, args: Any, kwargs: Any) -> Any:
+        if func.name() not in self._composites or func.is_view:
+            return func(*args, **kwargs)
+        self._within.append(func.name())
+        try:
+            with self:  # so that the overloads that a composite calls are seen
+                return run_composite(func, *args, **kwargs)
+        finally:
+            self._within.pop()
+
+
+def rule_for(op: str, error: Exception) -> Rule:
+    effect = "unsupported" if DirectML().classify(error) == "unsupported" else "raises"
+    text = re.sub(r' at "[^"]*":\d+.*| This could be because.*', "", str(error).strip().partition("\n")[0])
+    return Rule(op, (), effect, re.sub(r"\[[-\d, ]*\]|(?<![\w.-])\d+(?![\w-])", "N", text), type(error).__name__)
+
+
+def _facts(values: list[Any], name: str, kind: type) -> set[Any]:
+    found = (getattr(value, name) if isinstance(value, torch.Tensor) else value for value in values)
+    return {value for value in found if isinstance(value, kind)}
+
+
+def _with_warnings(run: Callable[[], Any]) -> tuple[Any, set[str]]:
+    """torch holds warnings back until an ordinary call returns, and `apply_` is one that runs our code."""
+    results = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.zeros(1).apply_(lambda _: results.append(run()) or 0)  # type: ignore[func-returns-value]
+    return results[0], {op for warning in caught if (op := DirectML().fallback_in(str(warning.message)))}
+
+
+def _stand_in(value: Any) -> Any:
+    """Zero is an index that is always valid."""
+    if isinstance(value, torch.Tensor):
+        return torch.full(value.shape, value.is_floating_point(), dtype=value.dtype)
+    return torch.device("cpu") if isinstance(value, torch.device) else value
+
+
+def _cpu_raises(func: OpOverload, args: Any, kwargs: Any) -> bool:
+    """On garbage, a fallback's CPU kernel may find an index out of range, or a matrix singular."""
+    try:
+        args, kwargs = map_leaves(
+            lambda x: x.cpu() if isinstance(x, torch.Tensor) else _stand_in(x), (tuple(args), kwargs)
+        )
+    except Exception:
+        return False
+    try:
+        func(*args, **kwargs)
+    except Exception:
+        return "overrideable" not in func.name()
+    return False
+
+
+def _wrong_form(func: OpOverload, given: Any, result: Any, twin: Any) -> str:
+    with contextlib.suppress(Exception):  # the CPU lacks some ops, and refuses some stand-ins
+        expected = func(*twin[0], **twin[1])
+        # A forward op's further results are a backend's own notes.
+        count = None if "backward" in func.name() else 1
+        pairs = [("the result", *pair) for pair in zip(list(leaves(result))[:count], leaves(expected), strict=False)]
+        pairs += [("an input", *pair) for pair in zip(leaves(tuple(given[0])), leaves(twin[0]), strict=True)]
+        for what, found, wanted in pairs:
+            if isinstance(found, torch.Tensor) and isinstance(wanted, torch.Tensor):
+                if found.dtype != wanted.dtype:
+                    return f"{what} becomes {short_name(found.dtype)} where it should be {short_name(wanted.dtype)}"
+                if found.shape != wanted.shape:
+                    return f"{what} gets the wrong shape"
+    return ""

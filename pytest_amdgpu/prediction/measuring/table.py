@@ -1,0 +1,72 @@
+"""What the plugin's dispatcher table and a few single calls tell."""
+
+import warnings
+from collections.abc import Callable
+from importlib import metadata
+from typing import IO
+
+import msgspec
+import torch
+
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.prediction.composites import composite_key
+from pytest_amdgpu.prediction.measuring.observer import rule_for
+from pytest_amdgpu.prediction.measuring.sweep import death, in_a_child, open_device
+from pytest_amdgpu.prediction.profile import Profile, Rule
+
+_DTYPES = """
+    bfloat16 bool complex32 complex64 complex128 float8_e4m3fn float8_e5m2 float16 float32 float64 int8 int16 int32 int64
+    uint8 uint16 uint32 uint64
+"""
+
+
+def read_table() -> Profile:
+    status, written, last_words = in_a_child(_write_table)
+    if status:
+        raise SetupError(f"the real torch-directml does not start here: {last_words.strip()}")
+    dtypes = {
+        name: _fault(lambda device, name=name: torch.zeros(2, dtype=getattr(torch, name)).to(device))
+        for name in _DTYPES.split()
+    }  # type: ignore[misc]
+    return msgspec.structs.replace(
+        msgspec.json.decode(written, type=Profile),
+        fatal_dtypes={name: rule for name, rule in dtypes.items() if rule},
+        autocast=_fault(_under_autocast),
+    )
+
+
+def _write_table(log: IO[bytes]) -> None:
+    device = open_device()
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    table: dict[str, list[str]] = {"kernels": [], "composites": [], "fallbacks": [], "missing": []}
+    for op in sorted(torch._C._dispatch_get_all_op_names()):
+        if op.startswith(("aten::", "torchvision::")):
+            kind = "composites" if composite_key(op) else "fallbacks" if has(op, "CPU") else "missing"
+            table["kernels" if has(op, "PrivateUse1") else kind].append(op)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.ones(2).to(device).lgamma()
+    warning = str(caught[0].message).partition(" (Triggered")[0].replace("aten::lgamma.out", "{op}")
+    version = torch.__version__.partition("+")[0]
+    name = f"torch-directml {metadata.version('torch-directml')} with torch {version}"
+    log.write(msgspec.json.encode({"name": name, "backend": "directml", "torch": version, "warning": warning, **table}))
+
+
+def _under_autocast(device: torch.device) -> None:
+    x = torch.ones(2, 2).to(device)
+    with torch.autocast(device.type):
+        x @ x
+
+
+def _fault(attempt: Callable[[torch.device], object]) -> Rule | None:
+    def work(log: IO[bytes]) -> None:
+        try:
+            attempt(open_device())
+        except Exception as error:
+            rule = rule_for("*", error)
+            log.write(
+                msgspec.json.encode(msgspec.structs.replace(rule, message=rule.message.replace("aten::matmul", "{op}")))
+            )
+
+    status, written, last_words = in_a_child(work)
+    return death("*", status, last_words) if status else msgspec.json.decode(written, type=Rule) if written else None

@@ -1,0 +1,34 @@
+"""Wrong values that the ops suite found with the real DirectML.dll. The null adapter can't show them.
+
+Each has a witness: code that gives `result`, on `device`. CI runs them under Wine, and fails if one comes out right.
+"""
+
+from typing import NamedTuple
+
+from pytest_amdgpu.prediction.features import HAS_NAN
+from pytest_amdgpu.prediction.profile import Rule
+
+
+class Witness(NamedTuple):
+    rule: Rule
+    code: str
+
+
+WRONG_VALUES = (
+    Witness(
+        Rule("aten::amax.out", (HAS_NAN,), "mismatch", "the NaN is dropped"),
+        "result = torch.tensor([1.0, float('nan'), 2.0]).to(device).amax(0)",
+    ),
+    Witness(
+        Rule("aten::sum.IntList_out", ("self is empty", "out is not empty"), "mismatch", "the result is uninitialised"),
+        "[torch.full((5,), 7.0).to(device) for _ in range(9)]; result = torch.ones(0, 5).to(device).sum(0)",
+    ),
+    Witness(
+        Rule("aten::_cdist_forward", (), "mismatch", "an input is overwritten"),
+        "result = torch.rand(5, 3).to(device); torch.cdist(result, torch.rand(5, 3).to(device))",
+    ),
+    Witness(
+        Rule("aten::constant_pad_nd", ("one of pad is negative",), "mismatch", "the values are wrong"),
+        "result = torch.nn.functional.pad(torch.arange(15.0).reshape(3, 5).to(device), (-1, -2))",
+    ),
+)

@@ -1,0 +1,74 @@
+"""What is known of a device's routing, in a form that the simulated device can follow."""
+
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+DIRECTML = Path(__file__).with_name("directml.json")
+Effect = Literal["raises", "unsupported", "crash", "timeout", "mismatch", "fallback", "unknown"]
+
+
+class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What an overload does for the inputs that have all of some features."""
+
+    op: str
+    when: tuple[str, ...]
+    effect: Effect
+    message: str = ""
+    error: str = "RuntimeError"
+    """The class of the exception."""
+    fallback_ops: tuple[str, ...] = ()
+
+    @property
+    def condition(self) -> str:
+        return f" when {' and '.join(self.when)}" if self.when else ""
+
+
+class Profile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    backend: str
+    torch: str
+    arch: str = ""
+    memory_bytes: int | None = None
+    warning: str
+    """The text of a fallback's warning, with `{op}` for the overload."""
+    fatal_dtypes: dict[str, Rule] = {}
+    """What merely having a tensor of a dtype does."""
+    autocast: Rule | None = None
+    inference_mode: Rule | None = None
+    """For a profile that does not know it op by op."""
+    rules: list[Rule] = []
+    kernels: list[str] = []
+    """The overloads that the backend has a kernel for. This and the next four are from its dispatcher."""
+    fallbacks: list[str] = []
+    missing: list[str] = []
+    """Those that fall back, and have no CPU kernel either."""
+    composites: list[str] = []
+    composite_fallbacks: dict[str, list[str]] = {}
+    """The fallbacks that a composite overload was seen to reach."""
+    measured: dict[str, list[str]] = {}
+    """For a profile made from a matrix: the dtypes in which each overload ran."""
+
+
+@cache
+def directml() -> Profile:
+    return msgspec.json.decode(DIRECTML.read_bytes(), type=Profile)
+
+
+def encode(profile: Profile) -> bytes:
+    """One rule or op a line, so that a change reads well in a diff."""
+
+    def line(value: object) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(value), indent=0)
+
+    def block(value: object) -> bytes:
+        if isinstance(value, list):
+            return b"[\n%s\n]" % b",\n".join(map(line, value))
+        if isinstance(value, dict) and "effect" not in value:
+            return b"{\n%s\n}" % b",\n".join(b"%s: %s" % (line(key), line(part)) for key, part in value.items())
+        return line(value)
+
+    fields = msgspec.to_builtins(profile).items()
+    return b"{%s}\n" % b",\n".join(b"%s: %s" % (line(name), block(value)) for name, value in fields)

@@ -1,0 +1,62 @@
+"""Words what a run means for its baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_amdgpu.matrix.document import FAILING, Cell
+from pytest_amdgpu.matrix.gate import Gate
+from pytest_amdgpu.report.text import counted
+
+_MOST_LISTED = 15
+
+
+@dataclass(frozen=True)
+class GateReport:
+    gate: Gate
+    cells: Sequence[Cell]
+    regressions: dict[str, str]
+    stale: list[str]
+    changes_of_environment: list[str]
+    why_speed_is_not_gated: str
+    was_updated: bool
+
+    def notices(self) -> list[str]:
+        gate, notices = self.gate, []
+        if gate.name:
+            new = sum(cell.id not in gate.entries and cell.status != "not_run" for cell in self.cells)
+            tolerated = sum(cell.status in FAILING - {"not_run"} and gate.tolerates(cell) for cell in self.cells)
+            uncovered = gate.entries.keys() - {cell.id for cell in self.cells} - set(self.stale)
+            counts = [
+                counted(len(self.regressions), "regression"),
+                f"{counted(tolerated, 'failure')} tolerated",
+                f"{counted(new, 'cell')} {'added' if self.was_updated else 'not in it'}" if new else "",
+                f"{len(uncovered):,} of its cells not in this run" if uncovered else "",
+            ]
+            notices.append(f"Baseline {gate.name}{', updated' * self.was_updated}: {', '.join(filter(None, counts))}.")
+        if self.changes_of_environment:
+            notices.append(f"The baseline is from another environment: {'; '.join(self.changes_of_environment)}.")
+        if self.why_speed_is_not_gated:
+            notices.append(f"Throughput was NOT gated: {self.why_speed_is_not_gated}.")
+        elif gate.speeds:
+            compared = sum("round_seconds" in cell.metrics and cell.id in gate.speeds.rounds for cell in self.cells)
+            notices.append(f"Throughput was compared with the earlier run's in {counted(compared, 'cell')}.")
+        return notices
+
+    def lists(self) -> dict[str, list[tuple[str, str]]]:
+        """Under each heading, cells with what there is to say of them."""
+        if not self.gate.name and not self.gate.speeds:
+            return {}
+        improved = [(cell.id, how) for cell in self.cells if (how := self.gate.improvement(cell))]
+        lists = {
+            "Regressions": sorted(self.regressions.items()),
+            "Improved" + "; keep that with --amd-update-baseline" * (not self.was_updated): improved,
+            "Stale; delete these lines": [(cell_id, "no such cell exists") for cell_id in self.stale],
+        }
+        return {heading: rows for heading, rows in lists.items() if rows}
+
+    def lines(self) -> list[str]:
+        lines = self.notices()
+        for heading, rows in self.lists().items():
+            lines += [f"{heading}:", *(f"  {cell_id}: {what}" for cell_id, what in rows[:_MOST_LISTED])]
+            lines += [f"  ... and {len(rows) - _MOST_LISTED:,} more."] * (len(rows) > _MOST_LISTED)
+        return lines

@@ -1,0 +1,47 @@
+"""Under xdist, gives each worker its GPU and its briefing."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+import pytest
+
+from pytest_amdgpu.session.briefing import BRIEFING_KEY
+from pytest_amdgpu.session.run import Run
+
+
+def is_distributed(config: pytest.Config) -> bool:
+    return config.pluginmanager.has_plugin("dsession")
+
+
+def runs_tests_here(config: pytest.Config) -> bool:
+    """False if every worker is on another host, in which case this one needs no GPU."""
+    if not is_distributed(config):
+        return True
+    from xdist.workermanage import parse_tx_spec_config
+
+    return any(_is_local(spec) for spec in parse_tx_spec_config(config))
+
+
+def _is_local(spec: object) -> bool:
+    """Another interpreter, folder or environment may see another torch or GPU, so it counts as another host."""
+    keys = {part.partition("=")[0] for part in str(spec).split("//")}
+    return "popen" in keys and keys <= {"popen", "id", "nice", "execmodel"}
+
+
+class Distribution:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._slots_taken: Counter[str] = Counter()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        spec = node.gateway.spec
+        if spec.amd_slot is None:  # a worker's replacement gets the same spec, though a new name
+            host = str(spec.socket or "").rpartition(":")[0] or str(spec.ssh or spec.via or "")
+            spec.amd_slot = self._slots_taken[host]
+            self._slots_taken[host] += 1
+        briefing = msgspec.structs.replace(self._run.briefing, slot=spec.amd_slot, remote=not _is_local(spec))
+        if not briefing.remote:
+            briefing.detection = self._run.device().detection.for_slot(spec.amd_slot)
+        node.workerinput[BRIEFING_KEY] = msgspec.json.encode(briefing).decode()

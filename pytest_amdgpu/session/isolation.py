@@ -1,0 +1,124 @@
+"""Runs the user's tests in a second pytest process, so that one that kills it costs only that test.
+
+pytest-forked and pytest-isolate need fork, which Windows lacks and GPU runtimes don't survive. xdist has no time limit,
+and gives up after a few crashes.
+"""
+
+import contextlib
+import time
+from typing import Literal
+
+import msgspec
+import pytest
+
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
+from pytest_amdgpu.session.briefing import BRIEFING_KEY
+from pytest_amdgpu.session.cells import is_curated, key_of, with_hint
+from pytest_amdgpu.session.payload import junit_properties, put_on
+from pytest_amdgpu.session.run import Run
+from pytest_amdgpu.session.user_tests import apply_gate
+from pytest_amdgpu.worker import messages as m
+from pytest_amdgpu.worker.process import ChildProcess
+from pytest_amdgpu.worker.worker import what_happened, with_log
+
+_CHILD = "pytest_amdgpu.session.isolated"
+_COLLECTION_SECONDS = 600
+_TEST_SECONDS = 600
+
+
+class Isolation:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._child: ChildProcess | None = None
+        run.config.add_cleanup(self._end_child)
+
+    def _applies(self, item: pytest.Item | None) -> bool:
+        if item is None or is_curated(item.nodeid):
+            return False
+        return self._run.settings.isolate or item.get_closest_marker("amd_isolate") is not None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        if not self._applies(item):
+            return None
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        following = nextitem.nodeid if nextitem and self._applies(nextitem) else ""
+        reports = self._run_in_child(item, following)
+        if any(report.failed or hasattr(report, "wasxfail") for report in reports):
+            self._end_child()  # the failure may have left the device unusable
+        # The tests before this one may have left their module's fixtures set up for it.
+        teardown = pytest.CallInfo.from_call(lambda: item.session._setupstate.teardown_exact(nextitem), "teardown")
+        if teardown.excinfo:
+            reports.append(pytest.TestReport.from_item_and_call(item, teardown))
+        for report in reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def _run_in_child(self, item: pytest.Item, following: str) -> list[pytest.TestReport]:
+        config, reports = self._run.config, []
+        try:
+            child = self._child or self._start_child()
+        except SetupError as error:
+            return self._death(item, [], Outcome(status="not_run", detail=str(error)), 0)
+        child.clear_log()
+        child.send(m.RunTest(item.nodeid, following))
+        start, limit = time.monotonic(), self._run.settings.timeout or _TEST_SECONDS
+        while isinstance(event := child.receive(limit), m.Reported):
+            report = config.hook.pytest_report_from_serializable(config=config, data=event.report)
+            if isinstance(report.longrepr, list):  # a skip's location and reason, which JSON made a list of
+                report.longrepr = tuple(report.longrepr)
+            report.location, report.user_properties = item.location, [tuple(x) for x in report.user_properties]
+            reports.append(report)
+        if isinstance(event, m.Done):
+            return reports
+        if isinstance(event, m.Refused):
+            outcome = Outcome(status="not_run", detail=event.reason)
+        else:
+            cause = f"The process {what_happened(event) if event else f'did not finish the test in {limit:g} s'}"
+            detail = f"{cause}.{with_log(child.log_tail())}"
+            outcome = Outcome(status="crash" if event else "timeout", cause=cause, detail=detail)
+        self._end_child()
+        return self._death(item, reports, outcome, time.monotonic() - start)
+
+    def _start_child(self) -> ChildProcess:
+        briefing = msgspec.structs.replace(self._run.briefing)
+        if self._run.settings.backend:
+            with contextlib.suppress(SetupError):
+                briefing.detection = self._run.device().detection
+        self._run.release_workers()
+        invocation = self._run.config.invocation_params
+        self._child = child = ChildProcess(_CHILD)
+        worker_input = {BRIEFING_KEY: msgspec.json.encode(briefing).decode()}
+        child.send(m.Collect(list(invocation.args), str(invocation.dir), worker_input))
+        while isinstance(event := child.receive(_COLLECTION_SECONDS), m.Garbled):
+            pass
+        if isinstance(event, m.Done):
+            return child
+        log = child.log_tail()
+        self._end_child()
+        raise SetupError(f"The isolated process {what_happened(event)} while it collected the tests.{with_log(log)}")
+
+    def _death(
+        self, item: pytest.Item, earlier: list[pytest.TestReport], outcome: Outcome, seconds: float
+    ) -> list[pytest.TestReport]:
+        cell = with_hint(to_cell(key_of(item.nodeid), [outcome]))
+        keywords: dict[str, Literal[1]] = dict.fromkeys(item.keywords, 1)
+        report = pytest.TestReport(
+            item.nodeid, item.location, keywords, "failed", cell.detail, "call", duration=seconds
+        )
+        expected = next((found for found in earlier if hasattr(found, "amd_xfail_reason")), None)
+        if expected and outcome.status != "not_run":
+            report.outcome, report.wasxfail = "skipped", vars(expected)["amd_xfail_reason"]
+        put_on(report, apply_gate(report, cell, outcome.status != "not_run", self._run))
+        properties = junit_properties(cell)
+        end = pytest.TestReport(
+            item.nodeid, item.location, keywords, "passed", None, "teardown", (), 0, 0, 0, properties
+        )
+        return [*(found for found in earlier if found.when == "setup"), report, end]
+
+    def _end_child(self) -> None:
+        if self._child:
+            self._child.end()
+        self._child = None

@@ -1,0 +1,163 @@
+"""Puts each result on the disk as it arrives, so that --amd-resume can finish a run that was cut off."""
+
+import contextlib
+import os
+from collections import Counter
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import psutil
+
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.matrix.document import Cell, CellKey
+from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
+from pytest_amdgpu.worker.trail import STALL_SECONDS, Position, take_positions
+
+JOURNAL = "journal.jsonl"
+
+
+class _Record(msgspec.Struct, tag=True):
+    pass
+
+
+class Began(_Record):
+    """A pytest process has started work. Any cell that was running before it was cut off."""
+
+    conditions: dict[str, str]
+    boot: str
+    positions: list[Position] = []
+    """Where the last process's workers were."""
+
+
+class Learnt(_Record):
+    conditions: dict[str, str]
+
+
+class Running(_Record):
+    id: str
+
+
+class Ran(_Record):
+    id: str
+    cell: Cell | None = None
+
+
+class Stopped(_Record):
+    """The process ended in good order, so no cell is to blame."""
+
+
+Record = Began | Learnt | Running | Ran | Stopped
+_DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+
+
+def _boot() -> str:
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return str(round(psutil.boot_time()))
+
+
+def _has_rebooted(then: str, now: str) -> bool:
+    # Windows works its boot time out from the clock, which is adjusted now and then.
+    return abs(int(then) - int(now)) > 30 if then.isdecimal() and now.isdecimal() else then != now
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / JOURNAL
+        self.conditions: dict[str, str] = {}
+        """What the results depend on."""
+        self.trouble = ""
+        self._file: BinaryIO | None = None
+        self._positions = take_positions(folder)
+        self._is_resuming = False
+
+    def resume(self) -> dict[str, Cell]:
+        """The cells that need not, or must not, run again. Sets `conditions` to those of the earlier run."""
+        records = self._read()
+        self._is_resuming = bool(records)
+        cells: dict[str, Cell] = {}
+        running: set[str] = set()
+        cuts: Counter[tuple[str, str]] = Counter()
+        boot = ""
+        for record in [*records, Began({}, _boot(), self._positions)]:
+            if isinstance(record, Began):
+                for cell_id in running:
+                    if frozen := _blame(cell_id, record, _has_rebooted(boot, record.boot), cuts):
+                        cells[cell_id] = frozen
+                boot = record.boot
+            if isinstance(record, Began | Learnt):
+                self.conditions |= record.conditions
+            if isinstance(record, Running):
+                running.add(record.id)
+            elif isinstance(record, Ran):
+                running.discard(record.id)
+                cells.update({record.id: record.cell} if record.cell else {})
+            elif not isinstance(record, Learnt):
+                running.clear()
+        return cells
+
+    def _read(self) -> list[Record]:
+        records = []
+        try:
+            with self.path.open("rb") as lines:
+                for line in lines:
+                    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                        records.append(_DECODER.decode(line))  # a line that was cut short is measured again
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise SetupError(
+                f"cannot read {self.path}: {error.strerror}. Leave --amd-resume out to start again."
+            ) from None
+        return records if records and isinstance(records[0], Began) else []
+
+    def note_conditions(self, conditions: dict[str, str]) -> None:
+        """Those of another host are known only once work has begun."""
+        if self._file and conditions != self.conditions:
+            self.write(Learnt(conditions))
+        self.conditions = self.conditions | conditions
+
+    def write(self, record: Record) -> None:
+        if self.trouble:
+            return
+        try:
+            if self._file is None:
+                self._file = self.path.open("ab" if self._is_resuming else "wb", buffering=0)
+                self._file.write(b"\n" + msgspec.json.encode(Began(self.conditions, _boot(), self._positions)) + b"\n")
+            self._file.write(msgspec.json.encode(record) + b"\n")
+            if isinstance(record, Running):  # it has to outlast a frozen machine, and takes the last result with it
+                os.fsync(self._file.fileno())
+        except OSError as error:
+            self.trouble = (
+                f"cannot write {self.path}: {error.strerror}. The run went on, but could not have been resumed."
+            )
+
+    def close(self, finished: bool) -> None:
+        if self._file:
+            self.write(Stopped())
+            self._file.close()
+        take_positions(self.path.parent)
+        if finished:
+            with contextlib.suppress(OSError):
+                self.path.unlink()
+
+
+def _blame(cell_id: str, next_start: Began, rebooted: bool, cuts: Counter[tuple[str, str]]) -> Cell | None:
+    """A process that is killed takes an innocent cell with it, so it needs more than that to be blamed."""
+    key = CellKey.parse(cell_id)
+    position = next((found for found in next_start.positions if found.cell_id == cell_id), Position(cell_id))
+    cuts[cell_id, position.case] += 1
+    during = f"during {position.case}" if position.case else "while this ran"
+    if rebooted:
+        outcome = Outcome(status="crash", cause="The machine froze or went down")
+    elif position.stalled and key.suite == "ops":  # a workload's step may rightly take that long
+        outcome = Outcome(
+            status="timeout", cause=f"The run was killed, over {STALL_SECONDS} s after its last progress,"
+        )
+    elif cuts[cell_id, position.case] > 1 and (position.case or key.suite == "models"):
+        outcome = Outcome(status="crash", cause="The run was cut off twice")
+    else:
+        return None
+    outcome.detail = f"{outcome.cause} {during}, so it was not tried again. To try it, run it without --amd-resume."
+    return to_cell(key, [outcome])

@@ -1,0 +1,59 @@
+"""Notes on the disk which case is running, for the run that resumes this one if it is cut off."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import msgspec
+
+STALL_SECONDS = 3
+_PREFIX = ".running-"
+_RECORD_BYTES = 1024
+
+
+class Position(msgspec.Struct):
+    cell_id: str
+    case: str = ""
+    stalled: bool = False
+
+
+class Trail:
+    """One for each process that runs cells. Its file is small, and is overwritten in place."""
+
+    def __init__(self) -> None:
+        self._descriptor: int | None = None
+        self._cell_id = ""
+
+    def follow(self, folder: Path, cell_id: str) -> None:
+        self._cell_id = cell_id
+        if self._descriptor is None:
+            with contextlib.suppress(OSError):
+                self._descriptor = os.open(folder / f"{_PREFIX}{os.getpid()}", os.O_WRONLY | os.O_CREAT, 0o666)
+        self.mark("")
+
+    def mark(self, case: str, stalled: bool = False) -> None:
+        if self._descriptor is not None:
+            try:
+                os.lseek(self._descriptor, 0, os.SEEK_SET)
+                record = msgspec.json.encode(Position(self._cell_id, case[:200], stalled))
+                os.write(self._descriptor, record.ljust(_RECORD_BYTES))
+            except OSError:
+                self.close()
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = None
+
+
+TRAIL = Trail()
+
+
+def take_positions(folder: Path) -> list[Position]:
+    positions = []
+    for path in folder.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
+            positions.append(msgspec.json.decode(path.read_bytes(), type=Position))
+        with contextlib.suppress(OSError):
+            path.unlink()
+    return positions
