@@ -105,6 +105,13 @@ def test_a_fallback_that_a_failure_no_longer_reaches_is_no_fix(status):
     assert compare([old], [cell(LERP, status, placement="device")]).fixes == []
 
 
+def test_hiding_a_name_does_not_hide_a_regression(diff):
+    test = "models/test_zelda.py::test_a/float32/forward"
+    status, output = diff(matrix_of(cell(test)), matrix_of(cell(test, "error", detail="no /home/zelda/weights")))
+    assert status == 1
+    assert "zelda" not in output
+
+
 def test_comparing_nothing_is_not_green(diff):
     status, output = diff(matrix_of(cell(ADD)), matrix_of(cell(MUL)))
     assert status == 4

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.matrix.diff import compare
-from pytest_amdgpu.matrix.privacy import anonymous
 from pytest_amdgpu.report.console import show
 from pytest_amdgpu.report.diff_text import DiffText
 from pytest_amdgpu.report.inputs import add_incomplete_option, load
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    old, new = (anonymous(load(path, arguments.allow_incomplete)) for path in (arguments.old, arguments.new))
+    old, new = (load(path, arguments.allow_incomplete) for path in (arguments.old, arguments.new))
     difference = compare(old.cells, new.cells)
     text = DiffText(old, new, difference)
     if arguments.json:

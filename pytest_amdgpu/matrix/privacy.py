@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from pytest_amdgpu.dtypes import KNOWN
-from pytest_amdgpu.matrix.document import WORST_FIRST, Cell, Matrix
+from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix, Phase, Placement, Status
 from pytest_amdgpu.ops.catalogue import catalogue
 from pytest_amdgpu.workloads import names as workloads
 
@@ -39,6 +39,7 @@ _PROSE = re.compile(r"""\bb'[^']*'|(?P<prose>#.*|"[^"\n]*"|'[^'\n]*')""")
 _COMMON = re.compile(
     r"(?i).{0,2}|root|users?|admin(istrator)?|runner|tests?|guest|public|default|shared|dev|build|local(host)?|host"
     r"|ubuntu|debian|linux|windows|docker|python|(py)?torch|aten|tensor|device|models?|error|the|and|not|[cg]pu|amd"
+    r"|data|work(space|er)?|project|app|code|main|node|server"
     r"|radeon|rocm|hip|cuda|directml|dml|opencl|vulkan|sim|gfx\w+|(mi|rx)\d+[a-z]*|\d+"
 )
 
@@ -48,12 +49,16 @@ def without_paths(text: str) -> str:
     return _hider(_own_names())(text) if text else text
 
 
-def anonymous(matrix: Matrix) -> Matrix:
-    """For a matrix from any machine. A name that shows in a path is hidden wherever else it stands, too."""
-    texts = set(_texts([matrix.environment, matrix.run, matrix.uncatalogued_ops, matrix.cells]))
-    scripts = {cell.script for cell in matrix.cells}
+def hider_for(*matrices: Matrix) -> Callable[[str], str]:
+    """For matrices from any machine. A name that shows in one of their paths is hidden wherever else it stands, too."""
+    scripts = {cell.script for matrix in matrices for cell in matrix.cells}
     prose = {match["prose"] or "" for script in scripts for match in _PROSE.finditer(script)}
-    hide = _hider(_own_names() | {name for text in (texts - scripts) | prose for name in _names_in(text)})
+    texts = (set(_texts(list(matrices))) - scripts) | prose
+    return _hider(_own_names() | {name for text in texts for name in _names_in(text)})
+
+
+def anonymous(matrix: Matrix) -> Matrix:
+    hide, texts, scripts = hider_for(matrix), set(_texts(matrix)), {cell.script for cell in matrix.cells}
     changes = {text: _hide_in_script(text, hide) if text in scripts else hide(text) for text in texts}
     changes = {text: hidden for text, hidden in changes.items() if hidden != text}
     if not changes:
@@ -120,10 +125,10 @@ def _name_pattern(names: frozenset[str]) -> re.Pattern[str] | None:
 @cache
 def _our_words() -> Collection[str]:
     """A user called max must not rename the op."""
-    fields = ("forward backward optimizer inference training fallback software simulated predicted unknown hardware",)
-    names = (*catalogue(), *KNOWN, *WORST_FIRST, *workloads.ALL, *workloads.OPTIMIZERS, *fields)
-    suites = ("ops", "fp16", "memory", "throughput", "export", "other")
-    return {*suites, *re.findall(r"[a-z0-9]+", " ".join(names).lower())}
+    values = (value for field in (Status, Phase, Placement, Evidence) for value in get_args(field))
+    suites = ("ops", "fp16", "memory", "throughput", "export")
+    names = (*catalogue(), *KNOWN, *workloads.ALL, *workloads.OPTIMIZERS, *values, *suites)
+    return set(re.findall(r"[a-z0-9]+", " ".join(names).lower()))
 
 
 def _texts(value: Any) -> Iterator[str]:

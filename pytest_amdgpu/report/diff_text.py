@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from pytest_amdgpu.matrix.diff import Change, Difference
 from pytest_amdgpu.matrix.document import FAILING, Cell, Evidence, Matrix
+from pytest_amdgpu.matrix.privacy import hider_for
 from pytest_amdgpu.report.looks import evidence_label, in_words
 from pytest_amdgpu.report.terminal import describe
 from pytest_amdgpu.report.text import counted, markdown_text
@@ -21,13 +22,17 @@ class Entry(NamedTuple):
 class DiffText:
     def __init__(self, old: Matrix, new: Matrix, difference: Difference) -> None:
         self.old, self.new, self.difference = old, new, difference
-        self.sections = {
+        sections = {
             "Regressions": [self._entry(change) for change in difference.regressions],
             "Fixes": [self._entry(change) for change in difference.fixes],
             "Other changes": [self._entry(change) for change in difference.other_changes],
             "New cells": [Entry(cell.id, "", _words(cell, new.evidence), _reason(cell)) for cell in difference.added],
             "Removed cells": [Entry(cell.id, _words(cell, old.evidence), "", "") for cell in difference.removed],
         }
+        # Names are hidden only now: done before comparing, that could give one cell two ids.
+        hide = hider_for(old, new)
+        self.sections = {title: [Entry(*map(hide, entry)) for entry in found] for title, found in sections.items()}
+        self.headings = {"old": hide(_heading(old)), "new": hide(_heading(new))}
 
     def plain(self) -> list[str]:
         lines = self._preamble()
@@ -49,8 +54,7 @@ class DiffText:
     def data(self) -> dict[str, Any]:
         names = ("regressions", "fixes", "other_changes", "added", "removed")
         return {
-            "old": _heading(self.old),
-            "new": _heading(self.new),
+            **self.headings,
             **{
                 name: [entry._asdict() for entry in entries]
                 for name, entries in zip(names, self.sections.values(), strict=True)
@@ -59,7 +63,7 @@ class DiffText:
         }
 
     def _preamble(self) -> list[str]:
-        lines = [f"Old: {_heading(self.old)}", f"New: {_heading(self.new)}"]
+        lines = [f"{side.title()}: {heading}" for side, heading in self.headings.items()]
         if (self.old.run.depth, self.old.run.families) != (self.new.run.depth, self.new.run.families):
             lines.append("The runs differ in depth or case families, so a change may come from the cases alone.")
         return lines

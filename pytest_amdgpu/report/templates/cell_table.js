@@ -4,7 +4,7 @@ const lines = (content) => [content].flat().filter(Boolean).map((line) => elemen
 
 function cellRows(cell, columns, remarks) {
   const name = element("div", { class: "code" }, cell.name);
-  const variant = element("div", { class: "muted" }, `${cell.dtype} ${cell.phase}`);
+  const variant = element("div", { class: "muted" }, variantOf(cell));
   const measures = element(
     "tr",
     {},

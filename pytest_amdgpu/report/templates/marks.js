@@ -18,6 +18,8 @@ const cellMark = (cell) =>
 const statusTally = ([status, count]) =>
   element("span", { class: "tally" }, statusMark(status), ` ${thousands(count)} ${data.looks[status].label}`);
 
+// A project's own test has the dtype "any" and the phase "test", which tell a reader nothing.
+const variantOf = ({ dtype, phase }) => [dtype !== "any" && dtype, phase !== "test" && phase].filter(Boolean).join(" ");
 const cellTitle = (cell) => `${cell.name} · ${cell.dtype} · ${cell.phase}`;
 
 function cellButton(cell, ...content) {

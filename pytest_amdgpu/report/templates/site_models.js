@@ -36,17 +36,10 @@ function standingSlot(standing, column) {
   if (!standing) return notTested();
   const button = (index, content) => resultButton(cells[index], runShown(column, cells[index]), content);
   const gapLine = ([gap, hits]) => {
-    const phases = valuesOf(
-      hits.map((hit) => cells[hit]),
-      "phase",
-      PHASE_ORDER,
-    ).join(", ");
+    const phases = [...new Set(hits.map((hit) => variantOf({ phase: cells[hit].phase })))].join(", ");
     const [verdict, text] = data.gaps[gap];
-    const words = element(
-      "span",
-      { class: "clipped" },
-      `${phases}: ${text}${verdict === "fallback" ? " on the CPU" : ""}`,
-    );
+    const line = [phases, verdict === "fallback" ? `${text} on the CPU` : text].filter(Boolean).join(": ");
+    const words = element("span", { class: "clipped" }, line);
     return fill(button(hits[0], words), { class: "gap", title: words.textContent, "aria-label": words.textContent });
   };
   const rest = standing.gaps.slice(GAPS_IN_A_SLOT);
@@ -121,7 +114,7 @@ function modelsView(context) {
     element(
       "tr",
       { class: "first" },
-      rowHeading(name, dtype),
+      rowHeading(name, variantOf({ dtype })),
       columns.map((one) => standingSlot(standings[one.index], one)),
     );
   const attributes = { id: "workloads", class: "compared worded" };

@@ -27,7 +27,7 @@ function suiteView({ cells: shownCells, columns, anchor }) {
       if (!kind) return notTested();
       return element("td", { class: "edge" }, resultButton(cell, run, markAndWords(kind)), figureText(run, cell));
     });
-    return element("tr", { class: "first" }, rowHeading(cell.name, `${cell.dtype} ${cell.phase}`), slots);
+    return element("tr", { class: "first" }, rowHeading(cell.name, variantOf(cell)), slots);
   }
   const options = { columnCount: columns.length, start: Math.max(0, shownCells.indexOf(anchor)) };
   return lazyTable({ class: "compared worded" }, headingRow("Cell", columns), shownCells, row, options).node;
