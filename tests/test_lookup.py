@@ -83,6 +83,20 @@ def test_an_unknown_name_gets_the_nearest(lookup, matrices):
     assert "Did you mean 'addmm'" in output
 
 
+@pytest.mark.parametrize(
+    ("query", "start"),
+    [
+        (WARNING, "aten::lerp.Scalar_out: CPU fallback"),
+        ("lerp.Scalar_out", "aten::lerp.Scalar_out: CPU fallback"),
+        ("torch.linalg.norm", "aten::linalg_norm"),
+        ("F.gelu(x)", "aten::gelu"),
+        ("div.floor_rounding", "aten::div"),
+    ],
+)
+def test_the_shipped_profile_takes_any_name_too(lookup, query, start):
+    assert lookup(query)[1].startswith(start)
+
+
 def test_the_shipped_profile_answers_where_torch_cannot_be_imported():
     program = "import sys; sys.modules['torch'] = None; from pytest_amdgpu.cli import main; sys.exit(main())"
     output = subprocess.check_output([sys.executable, "-c", program, "lookup", "aten::lerp.Scalar_out"], text=True)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from pytest_amdgpu.errors import SetupError, unknown_name
-from pytest_amdgpu.matrix.lookup import find, names_in
+from pytest_amdgpu.matrix.lookup import aten_spellings, find, names_in
 from pytest_amdgpu.ops.catalogue import catalogue
 from pytest_amdgpu.report.console import show
 from pytest_amdgpu.report.inputs import add_incomplete_option, expand, load
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.matrices:
         show(_from_matrices(names, arguments))
     else:
-        show(_from_profile(names, arguments.op))
+        show(_from_profile(names))
     return 0
 
 
@@ -50,11 +50,17 @@ def _from_matrices(names: list[str], arguments: argparse.Namespace) -> list[str]
     return lines[1:]
 
 
-def _from_profile(names: list[str], query: str) -> list[str]:
+def _from_profile(names: list[str]) -> list[str]:
     from pytest_amdgpu.prediction.answers import describe
 
-    lines: list[str] = describe(query) or [line for name in names for line in describe(name)]
-    if not lines:
-        known = [*catalogue(), *(f"aten::{name}" for name in catalogue() if "." not in name)]
-        raise SetupError(f"{unknown_name('op', names[0], known)} The shipped DirectML profile does not list it.")
-    return lines
+    answers = {name: next(filter(None, map(describe, aten_spellings(name))), []) for name in names}
+    if any(answers.values()):
+        return [line for name, lines in answers.items() for line in lines or [f"{name}: not in the DirectML profile"]]
+    name = names[0]
+    if any(f".{name}." in f".{listed}." for listed in catalogue()):
+        raise SetupError(
+            f"the shipped DirectML profile lists ATen ops, and {name} has none of its own. Give the aten:: name "
+            "from your warning or error, or a matrix to look in."
+        )
+    known = [f"aten::{listed}" for listed in catalogue() if "." not in listed] if "::" in name else catalogue()
+    raise SetupError(f"{unknown_name('op', name, known)} The shipped DirectML profile does not list it.")

@@ -17,6 +17,16 @@ def names_in(query: str) -> list[str]:
     return aten_names(query) or [re.sub(r"^F\.", "nn.functional.", name)]
 
 
+def aten_spellings(name: str) -> list[str]:
+    """What ATen may call one of `names_in`, the closest first: `linalg.norm` is `aten::linalg_norm`, not `norm`."""
+    if name.startswith("aten::"):
+        return [name]
+    name = re.sub(r"^(nn\.functional|nn)\.", "", name)
+    parts = name.lower().split(".")
+    # The last parts of an OpInfo name may be its variant.
+    return [f"aten::{name}", *(f"aten::{'_'.join(parts[:count])}" for count in range(len(parts), 0, -1))]
+
+
 def without_overload(name: str) -> str:
     return name.partition(".")[0]
 
