@@ -28,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TEXT",
         help="explain an error text, a log file, or with no TEXT the log on standard input",
     )
-    source.add_argument("--from", dest="saved", type=Path, metavar="FILE", help="diagnose facts saved with --json")
+    source.add_argument(
+        "--from", dest="saved", type=Path, metavar="FILE", help="diagnose facts saved with --json or --markdown"
+    )
     form.add_argument("--json", action="store_true", help="print the facts and the findings as JSON")
     form.add_argument("--markdown", action="store_true", help="print them ready for a bug report")
     parser.add_argument(

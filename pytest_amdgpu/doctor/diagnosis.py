@@ -1,5 +1,7 @@
 """From facts to findings, as a pure function, so that saved facts get the same diagnosis anywhere."""
 
+import os
+import re
 from pathlib import Path
 
 import msgspec
@@ -18,7 +20,8 @@ from pytest_amdgpu.doctor import (
 from pytest_amdgpu.doctor.advice import Recommendation, install_fix, recommend
 from pytest_amdgpu.doctor.facts import EXTENSIONS, Facts
 from pytest_amdgpu.doctor.findings import Finding, Rule, importance
-from pytest_amdgpu.files import read_document
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.files import read_document, read_text
 
 FORMAT_VERSION, KIND = 1, "diagnosis"
 
@@ -66,10 +69,21 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
 class _Saved(msgspec.Struct):
     """The saved findings are ignored: this release may know better."""
 
+    format_version: int
     facts: Facts
 
 
 def read_facts(path: Path) -> Facts:
+    """From what `--json` prints, or from the block of JSON in what `--markdown` prints."""
+    report = read_text(path, KIND) if os.path.isfile(path) else ""  # a pipe can be read only once
+    if block := re.search(r"(?ms)^`{3,}json\r?\n(.*?)(?:^`{3}|\Z)", report):
+        try:
+            saved = msgspec.json.decode(block[1], type=_Saved)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise SetupError(f"{path}: its JSON block is not a valid {KIND}: {error}. Copy the whole report.") from None
+        if saved.format_version > FORMAT_VERSION:
+            raise SetupError(f"{path} has format_version {saved.format_version}. Upgrade pytest-amdgpu.")
+        return saved.facts
     return read_document(path, KIND, _Saved, FORMAT_VERSION).facts
 
 

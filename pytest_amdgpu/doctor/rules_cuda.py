@@ -7,6 +7,7 @@ from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.facts import CORE_STAGES, Facts
 from pytest_amdgpu.doctor.findings import Finding, severity_for, with_commands
 from pytest_amdgpu.doctor.tables import RELEASES, numbers, series
+from pytest_amdgpu.report.text import printable
 
 
 def driver(facts: Facts) -> Iterator[Finding]:
@@ -45,7 +46,7 @@ def kernels(facts: Facts) -> Iterator[Finding]:
         message = f"torch was built with cuDNN {probe.cudnn['built']}, and loads {probe.cudnn['loaded']}."
         fix = "Take the other cuDNN's folder out of PATH." if facts.system.os == "Windows" else "Reinstall torch."
         if folders := facts.variables.get("LD_LIBRARY_PATH"):
-            fix = f"Take {folders} out of LD_LIBRARY_PATH: the wheel brings its own CUDA and cuDNN."
+            fix = f"Take {printable(folders)} out of LD_LIBRARY_PATH: the wheel brings its own CUDA and cuDNN."
         yield Finding("cudnn-mismatch", severity_for(facts, "cuda"), message, fix)
 
 

@@ -30,7 +30,7 @@ def driver(facts: Facts) -> Iterator[Finding]:
         if facts.system.os != "Linux":
             fix = f"In Windows, enable it in Device Manager and install AMD's driver from {DRIVER_PAGE}."
         elif gpu.driver:
-            fix = f"Unbind it from {gpu.driver}, so that amdgpu can take it."
+            fix = "Unbind it from that driver, so that amdgpu can take it."
         else:
             fix = with_commands(
                 f"Load the amdgpu module{' on the host' if facts.system.container else ''}, and read why it fails. "

@@ -15,7 +15,9 @@ _TF32 = "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
 def invented(facts: Facts) -> Iterator[Finding]:
     if names := [name for name in VARIABLES.invented if name in facts.variables]:
         message = f"No DirectML package reads {' or '.join(names)}, whatever tutorials say."
-        yield Finding("invented-setting", "warning", message, unset(facts, "Remove what is invented:", *names))
+        yield Finding(
+            "invented-setting", "warning", message, unset(facts, f"Remove {'them' if names[1:] else 'it'}:", *names)
+        )
     value = facts.variables.get("DML_VISIBLE_DEVICES", "")
     if value and not value.endswith(",") and "torch-directml" in facts.packages:
         message = f"torch-directml drops the last item of DML_VISIBLE_DEVICES={value}."

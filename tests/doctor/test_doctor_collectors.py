@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import machines as m
 import pytest
@@ -11,6 +12,7 @@ from pytest_amdgpu.doctor.facts import Gpu, Package
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds Linux's sysfs")
 
+NOBODY = 65534
 NODES = "sys/class/kfd/kfd/topology/nodes"
 VIRTUAL = r'{"Name": "Parsec {Virtual} Display", "PNPDeviceID": "ROOT\\DISPLAY\\0000", "AdapterRAM": null}'
 
@@ -100,9 +102,14 @@ def test_access_is_tested_and_only_amds_render_nodes_count(tmp_path, monkeypatch
     m.write(m.linux_tree(tmp_path, [m.RX_6600], nodes=["kfd"]), {"dev/dri/renderD129": ""})
     m.link(tmp_path / "sys/class/drm/renderD129/device", m.pci_device(tmp_path, 2, 0x8086, 0x4680, 0x030000, "i915"))
     (tmp_path / "dev/kfd").chmod(0o440)
-    if os.geteuid() == 0:  # who may open anything
-        monkeypatch.setattr(os, "access", lambda path, mode: path.exists() and bool(path.stat().st_mode & 0o200))
-    described = system.describe_system(tmp_path, {})
+    tmp_path.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    user = os.getuid()
+    os.setresuid(user or NOBODY, -1, user)  # root may open anything, and access() goes by the real user
+    try:
+        described = system.describe_system(Path(), {})
+    finally:
+        os.setresuid(user, -1, user)
     assert described.nodes == {"/dev/kfd": "denied", "/dev/dri": "missing", "/dev/dxg": "missing"}
     assert described.node_groups == [(tmp_path / "dev/kfd").stat().st_gid]
 

@@ -39,8 +39,9 @@ def test_a_bug_report_holds_the_facts_to_diagnose_it_again(doctor, tmp_path):
     _, report = doctor("--from", SAMPLE, "--markdown")
     assert "**error `gfx-target-missing`**" in report
     assert "```\nexport HSA_OVERRIDE_GFX_VERSION=10.3.0\n```" in report
-    (tmp_path / "pasted.json").write_text(re.search(r"```json\n(.*)\n```", report)[1])
-    assert doctor("--from", tmp_path / "pasted.json") == doctor("--from", SAMPLE)
+    for pasted in (report, report.replace("\n", "\r\n"), re.search(r"```json\n(.*)\n```", report)[1]):
+        (tmp_path / "pasted").write_bytes(pasted.encode())
+        assert doctor("--from", tmp_path / "pasted") == doctor("--from", SAMPLE)
 
 
 def test_a_drivers_text_can_move_no_cursor_and_make_no_markup(doctor, tmp_path):
@@ -60,8 +61,9 @@ def test_a_drivers_text_can_move_no_cursor_and_make_no_markup(doctor, tmp_path):
         ('{"format_version": 1, "cells": []}', "is a matrix, not a diagnosis"),
         ('{"format_version": 2, "kind": "diagnosis"}', "Upgrade pytest-amdgpu"),
         ('{"format_version": 1, "kind": "diagnosis", "facts": {"system": 3}}', "$.facts.system"),
+        ('```json\n{"format_version": 1, "facts": {', "Copy the whole report"),
     ],
-    ids=["empty", "text", "cut", "matrix", "newer", "wrong type"],
+    ids=["empty", "text", "cut", "matrix", "newer", "wrong type", "cut report"],
 )
 def test_a_bad_file_is_refused_with_its_cause(doctor, tmp_path, content, message):
     (tmp_path / "bad.json").write_text(content)
