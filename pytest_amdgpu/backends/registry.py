@@ -21,8 +21,9 @@ _BUILT_IN = {
     "cuda": "cuda:Cuda",
     "cpu": "cpu:Cpu",
     "sim": "sim:Simulated",
+    "sim-directml": "imitation:Imitation",
 }
-_ALIASES = {"dml": "directml", "ocl": "opencl", "hip": "rocm"}
+_ALIASES = {"dml": "directml", "ocl": "opencl", "hip": "rocm", "sim-dml": "sim-directml"}
 _TORCH = ("torch", "Install the PyTorch build for your backend; for `sim` and `cpu`, `pip install torch` will do.")
 
 

@@ -13,6 +13,7 @@ from pytest_amdgpu.checks.parity import OpChecker
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.models.subject import CPU, HALVES, Leaves, Subject
 from pytest_amdgpu.models.watching import unwatched
+from pytest_amdgpu.prediction.ledger import Ledger, keeping
 
 # One ReLU that changes sign moves a healthy float32 model's gradients by 1%, so the check of each op is the fine one.
 _GRADIENT_LIMIT = 0.05
@@ -36,7 +37,7 @@ def check_each_op(subject: Subject, backward: bool, outcome: Outcome) -> None:
     tracker = ModuleTracker(subject.model)
     checker = OpChecker(tracker)
     try:
-        with unwatched(), tracker.attached(), checker:
+        with unwatched(), keeping(Ledger(carrying_on=True)), tracker.attached(), checker:
             subject.run(backward)
     except Exception as error:
         outcome.notes.append(f"Only the first {checker.checked} ops were checked one by one: {error!r:.200}")

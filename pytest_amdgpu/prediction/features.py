@@ -1,4 +1,4 @@
-"""The features of one call of an overload, in which rules are written. They are words, so that rules read as they are."""
+"""The features of one call of an overload, in which rules are written. They are words, for people to read."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,12 +9,12 @@ from torch._ops import OpOverload
 from pytest_amdgpu.ops.case import leaves, short_name
 
 _RANKS = (2, 3, 4, 5, 8)
-# These read a tensor's values, so they are worked out only for the rules that ask.
+# It takes reading the values, so it is worked out only for the rules that ask.
 HAS_NAN = "an input has a NaN"
 
 
 def features(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> frozenset[str]:
-    found = {"in inference_mode"} if torch.is_inference_mode_enabled() else set()
+    found: set[str] = set()
     inputs: list[torch.Tensor] = []
     for position, argument in enumerate(op._schema.arguments):
         default = argument.default_value if argument.has_default_value() else None
@@ -74,5 +74,3 @@ def _of_tensor(name: str, tensor: torch.Tensor) -> Iterator[str]:
         yield f"{name} is sparse"
     elif not tensor.is_contiguous():
         yield f"{name} is not contiguous"
-    if torch.is_inference_mode_enabled():
-        yield f"{name} was made {'in' if tensor.is_inference() else 'outside'} inference_mode"

@@ -38,7 +38,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What merely having a tensor of a dtype does."""
     autocast: Rule | None = None
     inference_mode: Rule | None = None
-    """For a profile that does not know it op by op."""
+    """What a view of an ordinary tensor, such as a weight, does in that mode."""
     rules: list[Rule] = []
     kernels: list[str] = []
     """The overloads that the backend has a kernel for. This and the next four are from its dispatcher."""

@@ -12,7 +12,7 @@ import psutil
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.matrix.document import Cell, CellKey
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.worker.trail import STALL_SECONDS, Position, take_positions
+from pytest_amdgpu.worker.trail import STALL_SECONDS, Position, read_positions, trail_files
 
 JOURNAL = "journal.jsonl"
 
@@ -69,7 +69,7 @@ class Journal:
         """What the results depend on."""
         self.trouble = ""
         self._file: BinaryIO | None = None
-        self._positions = take_positions(folder)
+        self._positions, self._old_trails = read_positions(folder), trail_files(folder)
         self._is_resuming = False
 
     def resume(self) -> dict[str, Cell]:
@@ -125,6 +125,7 @@ class Journal:
             if self._file is None:
                 self._file = self.path.open("ab" if self._is_resuming else "wb", buffering=0)
                 self._file.write(b"\n" + msgspec.json.encode(Began(self.conditions, _boot(), self._positions)) + b"\n")
+                _remove(self._old_trails)
             self._file.write(msgspec.json.encode(record) + b"\n")
             if isinstance(record, Running):  # it has to outlast a frozen machine, and takes the last result with it
                 os.fsync(self._file.fileno())
@@ -137,10 +138,14 @@ class Journal:
         if self._file:
             self.write(Stopped())
             self._file.close()
-        take_positions(self.path.parent)
-        if finished:
-            with contextlib.suppress(OSError):
-                self.path.unlink()
+        if self._file or finished:
+            _remove([*trail_files(self.path.parent), *[self.path] * finished])
+
+
+def _remove(paths: list[Path]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 def _blame(cell_id: str, next_start: Began, rebooted: bool, cuts: Counter[tuple[str, str]]) -> Cell | None:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import torch
 
     from pytest_amdgpu.models.amd import Amd
+    from pytest_amdgpu.session.predictions import Predictions
 
 ISOLATED_PLUGIN = "amdgpu-isolated"
 
@@ -63,6 +64,7 @@ class Run:
             ["pytest_amdgpu.ops.tasks"] if "ops" in settings.suites else [],
             SharedAnswers(None if briefing.remote else (self.worker_input or {}).get("testrunuid")),
         )
+        self.predictions: Predictions | None = None
         self._opened: dict[str, Backend] = {}
         config.add_cleanup(self.hardware.close)
         if briefing.detection:
@@ -84,6 +86,11 @@ class Run:
             plugins.register(Isolation(self), "amdgpu-isolation")
         if not self.settings.backend:
             return
+        if self.briefing.profile or self.settings.backend == "sim-directml":
+            from pytest_amdgpu.session.predictions import Predictions
+
+            self.predictions = Predictions(self)
+            plugins.register(self.predictions, "amdgpu-predictions")
         self.selection = Selection(self)
         plugins.register(self.selection, "amdgpu-selection")
         plugins.register(PayloadWriter(self), "amdgpu-payload")

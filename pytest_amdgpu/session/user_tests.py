@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -39,6 +39,14 @@ class UserTests:
     def record(self) -> Record:
         """That of the test that is running."""
         return self._record
+
+    @contextlib.contextmanager
+    def off_the_record(self) -> Iterator[None]:
+        record, self._record = self._record, Record(["*"])
+        try:
+            yield
+        finally:
+            self._record = record
 
     def leave_alone(self) -> None:
         """The running test's cell comes from elsewhere."""
@@ -85,15 +93,25 @@ class UserTests:
 
     def judge(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
         undecided = report.when == "teardown" or (report.when == "setup" and report.passed)
+        predictions = self._run.predictions
+        self._record.used_device |= bool(predictions and predictions.used_device)
         if not self._is_judged or undecided or not self._is_cell(item):
             return
         self._record.outcomes.append(self._own_outcome(call, report))
-        cell = to_cell(key_of(item.nodeid), self._record.outcomes)
         skipped = report.skipped and not hasattr(report, "wasxfail")
+        if predictions and not skipped:
+            only_fell_back = call.excinfo and call.excinfo.errisinstance(CheckFailed) and self._ended_by_fallback()
+            self._record.outcomes.append(predictions.outcome(item, call, not call.excinfo or bool(only_fell_back)))
+        cell = to_cell(key_of(item.nodeid), self._record.outcomes)
         if skipped and cell.status == "pass":  # after some of its checks had passed
             cell = to_cell(key_of(item.nodeid), self._record.outcomes[-1:])
         ran = report.when == "call" and not skipped and (self._record.used_device or wants_device(item))
         attach(item, apply_gate(report, with_hint(cell), ran, self._run))
+
+    def _ended_by_fallback(self) -> bool:
+        return all(
+            found.status in (None, "pass") or found.family == "no_cpu_fallback" for found in self._record.outcomes
+        )
 
     def _own_outcome(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> Outcome:
         error = call.excinfo.value if call.excinfo else None

@@ -49,11 +49,13 @@ class Trail:
 TRAIL = Trail()
 
 
-def take_positions(folder: Path) -> list[Position]:
+def read_positions(folder: Path) -> list[Position]:
     positions = []
-    for path in folder.glob(f"{_PREFIX}*"):
+    for path in trail_files(folder):
         with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
             positions.append(msgspec.json.decode(path.read_bytes(), type=Position))
-        with contextlib.suppress(OSError):
-            path.unlink()
     return positions
+
+
+def trail_files(folder: Path) -> list[Path]:
+    return list(folder.glob(f"{_PREFIX}*"))

@@ -1,9 +1,11 @@
 """Registers the simulated device with torch, as its PrivateUse1 backend."""
 
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from pytest_amdgpu.backends.sim import autocast, kernels
@@ -13,13 +15,25 @@ from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 _libraries: list[torch.library.Library] = []  # torch drops a library's kernels when it is collected
 
 
-def install(name: str = "sim", module: Any = None) -> torch.device:
+Kernels = tuple[dict[OpOverload, Callable[..., Any]], Callable[..., Any]]
+"""Those of aten's ops, and the one for the ops of other libraries."""
+
+
+def _all_kernels() -> Kernels:
+    return kernels.table(), kernels.kernel_for_extension_op
+
+
+def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Kernels] = _all_kernels) -> torch.device:
     """Registers the device, once in a process. `module` becomes `torch.<name>`."""
     if not _libraries:
         _setup_privateuseone_for_python_backend(name, backend_module=module or _device_module(name))
         aten, every_op = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
-        kernels.register(aten)
-        every_op.fallback(kernels.kernel_for_extension_op, "PrivateUse1")
+        table, for_other_libraries = make_kernels()
+        for op, kernel in table.items():
+            aten.impl(op, kernel, "PrivateUse1")
+        every_op.fallback(for_other_libraries, "PrivateUse1")
+        for key in ("Conjugate", "Negative"):  # otherwise resolving the bit copies, and copying resolves the bit
+            aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
         autocast.register(aten, every_op, name)
         _libraries.extend([aten, every_op])
     return torch.device(name, 0)

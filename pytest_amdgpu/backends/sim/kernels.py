@@ -27,31 +27,30 @@ _GENERIC = (aten.convolution_backward.default, aten.mode.values)
 _TAKE_CPU_TENSORS = ("index", "_index_put_impl_", "_ctc_loss", "_ctc_loss_backward")
 
 
-def register(library: torch.library.Library) -> None:
-    """Gives every aten op a kernel, so that none looks like a CPU fallback."""
-    library.impl("_copy_from", _copy, "PrivateUse1")
-    library.impl("_copy_from_and_resize", _resize_and_copy, "PrivateUse1")
-    for key in ("Conjugate", "Negative"):  # otherwise resolving the bit copies, and copying resolves the bit
-        library.impl("_copy_from", torch.library.fallthrough_kernel, key)
-    for view in (*(getattr(aten, name).default for name in _VIEWS), *_SET_STORAGE):
-        library.impl(view, partial(view.redispatch, CPU_KEYS), "PrivateUse1")
-    for op in {*ops_with_cpu_kernels("aten"), *_GENERIC} - set(_SET_STORAGE):
-        library.impl(op, Kernel(op), "PrivateUse1")
+def table() -> dict[OpOverload, Callable[..., Any]]:
+    """A kernel for every aten op, so that none looks like a CPU fallback."""
+    kernels: dict[OpOverload, Callable[..., Any]] = {op: Kernel(op) for op in (*_ops_with_cpu_kernels(), *_GENERIC)}
     # torch.jit.trace records a convolution only on its way to this.
-    library.impl(aten.convolution_overrideable.default, Kernel(aten.convolution.default), "PrivateUse1")
-    for op, function in recurrent.KERNELS.items():
-        library.impl(op, Kernel(op, function), "PrivateUse1")
+    kernels[aten.convolution_overrideable.default] = Kernel(aten.convolution.default)
+    kernels[aten._copy_from.default] = _copy
+    kernels[aten._copy_from_and_resize.default] = _resize_and_copy
+    for view in (*(getattr(aten, name).default for name in _VIEWS), *_SET_STORAGE):
+        kernels[view] = partial(view.redispatch, CPU_KEYS)
+    return kernels | {op: Kernel(op, function) for op, function in recurrent.KERNELS.items()}
 
 
-def ops_with_cpu_kernels(namespace: str) -> Iterator[OpOverload]:
+def overload(qualified: str) -> OpOverload:
+    space, _, rest = qualified.partition("::")
+    name, _, variant = rest.partition(".")
+    found: OpOverload = getattr(getattr(getattr(torch.ops, space), name), variant or "default")
+    return found
+
+
+def _ops_with_cpu_kernels() -> Iterator[OpOverload]:
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    for qualified in torch._C._dispatch_get_all_op_names():
-        space, _, rest = qualified.partition("::")
-        name, _, overload = rest.partition(".")
-        if space != namespace or name in _VIEWS or not has_kernel(qualified, "CPU"):
-            continue
-        if not has_kernel(qualified, "CompositeImplicitAutograd"):
-            yield getattr(getattr(getattr(torch.ops, space), name), overload or "default")
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("aten::") and has_kernel(name, "CPU") and not has_kernel(name, "CompositeImplicitAutograd"):
+            yield overload(name)
 
 
 def kernel_for_extension_op(op: OpOverload, *args: Any, **kwargs: Any) -> Any:

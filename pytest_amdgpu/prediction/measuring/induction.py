@@ -12,7 +12,6 @@ Features = frozenset[str]
 _LONGEST_CONDITION = 3
 # Of two conditions that fit, the one that a kernel's author is likelier to have overlooked.
 _LIKELY_FIRST = (
-    "inference_mode",
     "is empty",
     "rank above",
     "differ",

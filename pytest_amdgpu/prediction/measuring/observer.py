@@ -20,6 +20,7 @@ from pytest_amdgpu.prediction.profile import Profile, Rule
 
 Call = tuple[str, frozenset[str]]
 _COMPARISONS_OF_A_CALL = 2
+_READ_VALUES = ("aten::_local_scalar_dense", "aten::equal")
 
 
 class Calling(msgspec.Struct, tag=True):
@@ -38,14 +39,23 @@ class Returned(msgspec.Struct, tag=True):
     """What went wrong, as yet with no condition."""
 
 
+class Hazards(msgspec.Struct):
+    """What earlier processes died of."""
+
+    deadly: set[Call] = set()
+    opaque: set[str] = set()
+    """Composites to run whole. Their kernels return dangling references, which only a call from Python follows."""
+
+
 class Explained(Exception):
     """Ends a case whose failure has been noted, or is the CPU's too."""
 
 
 class Observer(PlainDispatchMode):
-    def __init__(self, table: Profile, report: Callable[[Calling | Returned], None], deadly: set[Call]) -> None:
+    def __init__(self, table: Profile, report: Callable[[Calling | Returned], None], hazards: Hazards) -> None:
         super().__init__()
-        self._report, self._deadly = report, deadly
+        self._report, self._hazards = report, hazards
+        self._values_read = 0
         self._fatal = {getattr(torch, name) for name in table.fatal_dtypes}
         self._kernels, self._composites, self._missing = set(table.kernels), set(table.composites), set(table.missing)
         self._within: list[str] = []
@@ -57,23 +67,30 @@ class Observer(PlainDispatchMode):
         if all(device.type == "cpu" for device in _facts(given, "device", torch.device)):
             return func(*args, **kwargs)
         call = name, features(func, args, kwargs)
-        if call in self._deadly or name in self._missing or self._fatal & _facts(given, "dtype", torch.dtype):
+        if call in self._hazards.deadly or name in self._missing or self._fatal & _facts(given, "dtype", torch.dtype):
             raise Explained
         self._compared[call] += 1
-        comparable = name in self._kernels and torch.Tag.dynamic_output_shape not in func.tags
+        comparable = (
+            name in self._kernels or name in self._hazards.opaque
+        ) and torch.Tag.dynamic_output_shape not in func.tags
         twin = (
             map_leaves(_stand_in, (tuple(args), kwargs))
             if comparable and self._compared[call] <= _COMPARISONS_OF_A_CALL
             else None
         )
         self._report(Calling(*call, self._within))
+        values_read, self._values_read = self._values_read, self._values_read + (name in _READ_VALUES)
         try:
             result, fallbacks = _with_warnings(lambda: self._run(func, args, kwargs))
         except Explained:
             self._report(Returned(False))
             raise
         except Exception as error:
-            self._report(Returned(not _cpu_raises(func, args, kwargs), rule_for(name, error)))
+            self._report(
+                Returned(
+                    values_read == self._values_read and not _cpu_raises(func, args, kwargs), rule_for(name, error)
+                )
+            )
             raise Explained from None
         if twin and (wrong := _wrong_form(func, (args, kwargs), result, twin)):
             self._report(Returned(True, Rule(name, (), "mismatch", wrong)))
@@ -85,7 +102,7 @@ class Observer(PlainDispatchMode):
         return result
 
     def _run(self, func: OpOverload, args: Any, kwargs: Any) -> Any:
-        if func.name() not in self._composites or func.is_view:
+        if func.name() not in self._composites or func.is_view or func.name() in self._hazards.opaque:
             return func(*args, **kwargs)
         self._within.append(func.name())
         try:

@@ -1,11 +1,14 @@
 """Runs the suites' cases and workloads under the observer, in forked processes, since many of them die."""
 
 import contextlib
+import multiprocessing
 import os
 import re
+import signal
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO
@@ -14,11 +17,12 @@ import msgspec
 import torch
 
 from pytest_amdgpu.backends.directml import DirectML
+from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.entries import entries
-from pytest_amdgpu.ops.execution import observe
+from pytest_amdgpu.ops.execution import call, place
 from pytest_amdgpu.ops.families import cases_for
-from pytest_amdgpu.ops.families.seeds import Seeds
-from pytest_amdgpu.prediction.measuring.observer import Call, Calling, Observer, Returned
+from pytest_amdgpu.ops.families.seeds import Seeds, most_varied
+from pytest_amdgpu.prediction.measuring.observer import Call, Calling, Hazards, Observer, Returned
 from pytest_amdgpu.prediction.profile import Profile, Rule
 from pytest_amdgpu.worker import lifetime
 from pytest_amdgpu.workloads import names
@@ -26,9 +30,12 @@ from pytest_amdgpu.workloads.definitions import workload
 from pytest_amdgpu.workloads.runner import Runner
 
 _DTYPES = (torch.float32, torch.float16, torch.int64, torch.bool, torch.float64)
-_FAMILIES = ("opinfo", "models", "types", "arguments", "modes", "layout")
+_FAMILIES = ("types", "arguments")
+_SAMPLES = {torch.float32: 24}
+_PARTS = 2
+_MOST_SECONDS = 20
 _LARGEST_CASE = 1 << 14
-Trial = Callable[[torch.device], object]
+Trial = Callable[[torch.device, Observer], object]
 Group = Callable[[], Iterator[Trial]]
 
 
@@ -75,72 +82,100 @@ def death(op: str, status: int, last_words: str) -> Rule:
 
 
 def _op_trials(name: str, dtype: torch.dtype, backward: bool) -> Iterator[Trial]:
-    entry, thorough = entries()[name], dtype == torch.float32
-    seeds = Seeds(entry, dtype, backward, "quick", _DTYPES)
-    cases = [
-        *seeds.samples * thorough,
-        *(case for _, _, case in cases_for(seeds, _FAMILIES if thorough else _FAMILIES[:2])),
-    ]
+    seeds = Seeds(entries()[name], dtype, backward, "quick", _DTYPES)
+    cases = most_varied(seeds.samples, _SAMPLES.get(dtype, 3))
+    if dtype == torch.float32 and not backward:
+        cases += [case for _, _, case in cases_for(seeds, _FAMILIES)]
     for case in cases:
-        if case.size <= _LARGEST_CASE or entry.source != "opinfo":
-            yield lambda device, case=case: seeds.results(case) is None or observe(entry, case, device)  # type: ignore[misc]
+        if case.size <= _LARGEST_CASE or seeds.entry.source != "opinfo":
+            yield partial(_try_case, seeds, case)
+
+
+def _try_case(seeds: Seeds, case: Case, device: torch.device, observer: Observer) -> None:
+    if seeds.results(case) is None:
+        return
+    placed = place(case, device)
+    with observer:
+        results = call(seeds.entry, case, placed)
+        if case.backward:
+            outputs = [result for result in results if isinstance(result, torch.Tensor) and result.requires_grad]
+            torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+    torch.zeros(1).to(device).cpu()  # queued work holds its buffers
 
 
 def _workload_trials(name: str) -> Iterator[Trial]:
-    def run(dtype: torch.dtype, training: bool, device: torch.device) -> None:
+    def run(dtype: torch.dtype, training: bool, device: torch.device, observer: Observer) -> None:
         chosen = workload(name, True, None)
         runner = Runner(chosen, device, dtype)
-        (runner.train if training else runner.infer)(runner.place(chosen.batch(size=2)))
+        with observer:
+            (runner.train if training else runner.infer)(runner.place(chosen.batch(size=2)))
 
     yield from (partial(run, dtype, training) for dtype in _DTYPES[:2] for training in (False, name in names.TRAINED))
 
 
-def _groups(every: int) -> list[Group]:
+def _groups() -> list[Group]:
     groups: list[Group] = [partial(_workload_trials, name) for name in names.ALL]
-    for name, entry in list(entries().items())[::every]:
+    for name, entry in entries().items():
         dtypes = [dtype for dtype in _DTYPES if str(dtype).removeprefix("torch.") in entry.dtypes]
         groups += [partial(_op_trials, name, dtype, False) for dtype in dtypes]
         groups += [partial(_op_trials, name, torch.float32, True)] * ("float32" in entry.backward_dtypes)
     return groups
 
 
-def sweep(table: Profile, every: int = 1) -> Observations:
-    groups, seen = _groups(every), Observations()
-    deadly: set[Call] = set()
+def sweep(table: Profile) -> Observations:
+    seen = Observations()
+    with ProcessPoolExecutor(_PARTS, multiprocessing.get_context("fork")) as pool:
+        for part in pool.map(partial(_sweep_part, table), range(_PARTS)):
+            for kind_of_call, rules in part.results.items():
+                seen.results[kind_of_call] |= rules
+            for composite, ops in part.reached.items():
+                seen.reached[composite] |= ops
+    return seen
+
+
+def _sweep_part(table: Profile, number: int) -> Observations:
+    groups, seen = _groups()[number::_PARTS], Observations()
+    hazards = Hazards()
     decoder = msgspec.json.Decoder(_Starting | Calling | Returned)
     next_up = _Starting(0, 0)
     while True:
-        status, log, last_words = in_a_child(partial(_run_from, next_up, groups, table, deadly))
+        status, log, last_words = in_a_child(partial(_run_from, next_up, groups, table, hazards))
         open_calls: list[Calling] = []
-        next_up = _Starting(next_up.group + 1, 0)
         for event in decoder.decode_lines(log):
             if isinstance(event, _Starting):
-                next_up = _Starting(event.group, event.trial + 1) if event.trial >= 0 else _Starting(event.group + 1, 0)
+                next_up = event
             elif isinstance(event, Calling):
                 open_calls.append(event)
                 for composite in event.within:
                     seen.reached[composite].add(event.op)
-            elif (call := open_calls.pop()) and event.counts:
-                seen.results[call.op, call.features].add(event.rule)
+            elif (ended := open_calls.pop()) and event.counts:
+                seen.results[ended.op, ended.features].add(event.rule)
         if status == 0:
             return seen
-        for call in open_calls[-1:]:
-            deadly.add((call.op, call.features))
-            rule = death(call.op, status, last_words)
+        last = open_calls[-1] if open_calls else None
+        rule = death(last.op if last else "", status, last_words)
+        if last and last.within and not re.search(DirectML.deliberate_abort, last_words) and last.op in table.kernels:
+            hazards.opaque.add(last.within[-1])  # and the trial is run again
+            continue
+        next_up = _Starting(next_up.group, next_up.trial + 1) if next_up.trial >= 0 else _Starting(next_up.group + 1, 0)
+        if last:
+            hazards.deadly.add((last.op, last.features))
             # A CPU kernel may die of garbage, and a fatal dtype has its own rule.
-            if call.op not in table.fallbacks and "data type" not in rule.message:
-                seen.results[call.op, call.features].add(rule)
+            if last.op not in table.fallbacks and "data type" not in rule.message and status != -signal.SIGALRM:
+                seen.results[last.op, last.features].add(rule)
 
 
-def _run_from(first: _Starting, groups: list[Group], table: Profile, deadly: set[Call], log: IO[bytes]) -> None:
+def _run_from(first: _Starting, groups: list[Group], table: Profile, hazards: Hazards, log: IO[bytes]) -> None:
     def report(event: object) -> None:
         log.write(msgspec.json.encode(event) + b"\n")
 
-    device, observer = open_device(), Observer(table, report, deadly)
+    device, observer = open_device(), Observer(table, report, hazards)
     for number in range(first.group, len(groups)):
         report(_Starting(number, -1))
         for index, trial in enumerate(groups[number]()):
             if (number, index) >= (first.group, first.trial):
                 report(_Starting(number, index))
-                with contextlib.suppress(Exception), observer:
-                    trial(device)
+                signal.alarm(_MOST_SECONDS)  # on garbage, such as a polynomial's degree, a CPU kernel can run for days
+                with contextlib.suppress(Exception):
+                    trial(device, observer)
+                signal.alarm(0)

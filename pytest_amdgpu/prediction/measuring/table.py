@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 from typing import IO
 
@@ -15,8 +16,8 @@ from pytest_amdgpu.prediction.measuring.sweep import death, in_a_child, open_dev
 from pytest_amdgpu.prediction.profile import Profile, Rule
 
 _DTYPES = """
-    bfloat16 bool complex32 complex64 complex128 float8_e4m3fn float8_e5m2 float16 float32 float64 int8 int16 int32 int64
-    uint8 uint16 uint32 uint64
+    bfloat16 bool complex32 complex64 complex128 float8_e4m3fn float8_e5m2 float16 float32 float64
+    int8 int16 int32 int64 uint8 uint16 uint32 uint64
 """
 
 
@@ -24,14 +25,12 @@ def read_table() -> Profile:
     status, written, last_words = in_a_child(_write_table)
     if status:
         raise SetupError(f"the real torch-directml does not start here: {last_words.strip()}")
-    dtypes = {
-        name: _fault(lambda device, name=name: torch.zeros(2, dtype=getattr(torch, name)).to(device))
-        for name in _DTYPES.split()
-    }  # type: ignore[misc]
+    dtypes = {name: _fault(partial(_copy, name)) for name in _DTYPES.split()}
     return msgspec.structs.replace(
         msgspec.json.decode(written, type=Profile),
         fatal_dtypes={name: rule for name, rule in dtypes.items() if rule},
         autocast=_fault(_under_autocast),
+        inference_mode=_fault(_view_in_inference_mode),
     )
 
 
@@ -50,6 +49,16 @@ def _write_table(log: IO[bytes]) -> None:
     version = torch.__version__.partition("+")[0]
     name = f"torch-directml {metadata.version('torch-directml')} with torch {version}"
     log.write(msgspec.json.encode({"name": name, "backend": "directml", "torch": version, "warning": warning, **table}))
+
+
+def _copy(dtype: str, device: torch.device) -> None:
+    torch.zeros(2, dtype=getattr(torch, dtype)).to(device)
+
+
+def _view_in_inference_mode(device: torch.device) -> None:
+    weight = torch.ones(2, 2).to(device)
+    with torch.inference_mode():
+        weight.t()
 
 
 def _under_autocast(device: torch.device) -> None:

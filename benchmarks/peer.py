@@ -1,0 +1,53 @@
+"""The peer of the speed benchmark: OpInfo's float32 samples against the CPU, in PyTorch's own test harness.
+
+It has no isolation and no fallback detection. Run it with pytest; it prints how many samples it compared.
+"""
+
+import atexit
+from collections import Counter
+from typing import Any
+
+import torch
+from torch.testing._internal.common_device_type import instantiate_device_type_tests, ops
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_utils import TestCase
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+_compared: Counter[str] = Counter()
+atexit.register(lambda: print(f"samples: {_compared.total()}"))
+
+
+def _differentiable(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
+
+
+def _results(op: Any, sample: Any, device: str, backward: bool) -> Any:
+    def placed(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach().to(device, copy=True).requires_grad_(tensor.requires_grad)
+
+    args, kwargs = tree_map_only(torch.Tensor, placed, ((sample.input, *sample.args), sample.kwargs))
+    results = op(*args, **kwargs)
+    if backward:
+        inputs, outputs = _differentiable((args, kwargs)), _differentiable(results)
+        if not inputs or not outputs:
+            return None
+        results = torch.autograd.grad(outputs, inputs, list(map(torch.ones_like, outputs)), allow_unused=True)
+    return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
+
+
+class TestOps(TestCase):  # type: ignore[misc]
+    def check(self, op: Any, device: str, backward: bool) -> None:
+        for sample in op.sample_inputs("cpu", torch.float32, requires_grad=backward):
+            self.assertEqual(_results(op, sample, device, backward), _results(op, sample, "cpu", backward))
+            _compared[op.name] += 1
+
+    @ops(op_db, allowed_dtypes=[torch.float32])  # type: ignore[untyped-decorator]
+    def test_forward(self, device: str, dtype: torch.dtype, op: Any) -> None:
+        self.check(op, device, backward=False)
+
+    @ops([op for op in op_db if op.supports_autograd], allowed_dtypes=[torch.float32])  # type: ignore[untyped-decorator]
+    def test_backward(self, device: str, dtype: torch.dtype, op: Any) -> None:
+        self.check(op, device, backward=True)
+
+
+instantiate_device_type_tests(TestOps, globals(), only_for=["cpu"])

@@ -1,0 +1,126 @@
+"""How often sim-directml agrees with the real plugin, and what a training step on it costs.
+
+The two need different versions of torch, so `measure` runs once in each environment, into one folder.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import timeit
+from pathlib import Path
+from typing import Any
+
+from pytest_amdgpu.matrix.document import Cell
+from pytest_amdgpu.matrix.storage import read_matrix
+
+LEAST_CELLS, LEAST_MODELS, MOST_TIME = 0.99, 0.95, 2.0
+BACKENDS = ("directml", "sim-directml")
+_BLOCKING = {"crash", "timeout", "unsupported", "error"}
+
+
+def measure(backend: str, folder: Path, what: str) -> None:
+    if what != "models":
+        options = ["--amd-suite=ops", "--amd-dtypes=float32", "--amd-depth=quick", "-n2", "-q", "--tb=no", "-rN"]
+        command = ["pytest_amdgpu", "run", f"--amd-backend={backend}", f"--amd-report={folder / backend}", *options]
+        subprocess.run([sys.executable, "-m", *command], stdout=subprocess.DEVNULL)
+    if what != "ops":
+        (folder / f"{backend}.json").write_text(json.dumps(_run_models(backend), indent=1))
+
+
+def _run_models(backend_name: str) -> dict[str, Any]:
+    import torch
+
+    from benchmarks.unseen_models import SUBJECTS
+    from pytest_amdgpu.backends import registry
+    from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
+    from pytest_amdgpu.matrix.outcomes import general_cause
+
+    torch.set_num_threads(1)
+    results = {}
+    for name, subject in SUBJECTS.items():
+        reading, writing = os.pipe()
+        if not (child := os.fork()):
+            backend, found, blocker = registry.create(backend_name), Fallbacks(), ""
+            backend.device = backend.open(0)
+            try:
+                with watch_fallbacks(backend, found):
+                    subject(backend.device)
+            except Exception as error:
+                blocker = "a crash" if getattr(error, "status", "") == "crash" else general_cause(str(error))
+            os.write(writing, json.dumps({"fallbacks": sorted(found.ops), "blocker": blocker}).encode())
+            os._exit(0)
+        os.close(writing)
+        with open(reading) as pipe:
+            results[name] = json.loads(pipe.read() or '{"blocker": "a crash"}')
+        os.waitpid(child, 0)
+        if results[name]["blocker"] == "a crash":  # a dead process can't say what fell back
+            results[name].pop("fallbacks", None)
+    return results
+
+
+def _routing(cell: Cell) -> tuple[bool, bool]:
+    """The null adapter's values are garbage, so a mismatch says nothing."""
+    blocked = not _BLOCKING.isdisjoint(cell.cases)
+    return blocked, cell.placement == "fallback" and "crash" not in cell.cases
+
+
+def compare(folder: Path) -> bool:
+    real, predicted = ({cell.id: cell for cell in read_matrix(folder / name).cells} for name in BACKENDS)
+    shared = [key for key in real if "not_applicable" not in (real[key].status, predicted[key].status)]
+    differing = [key for key in shared if _routing(real[key]) != _routing(predicted[key])]
+    for key in differing:
+        print(key)
+        for name, cell in zip(BACKENDS, (real[key], predicted[key]), strict=True):
+            causes = {problem.cause[:110] for problem in cell.problems if problem.status in _BLOCKING}
+            print(f"    {name}: {' '.join(cell.fallback_ops) or cell.placement} {' | '.join(causes)}")
+    models, predictions = (json.loads((folder / f"{name}.json").read_text()) for name in BACKENDS)
+    wrong = [name for name in models if models[name] != predictions[name]]
+    for name in wrong:
+        print(f"{name}\n    directml: {models[name]}\n    sim-directml: {predictions[name]}")
+    missed = [name for name in wrong if models[name]["blocker"] and not predictions[name]["blocker"]]
+    share = 1 - len(differing) / len(shared)
+    print(f"op cells: {len(shared) - len(differing):,} of {len(shared):,} agree ({share:.2%})")
+    print(f"models: {len(models) - len(wrong)} of {len(models)} agree; {len(missed)} blocked ones are called clear")
+    return share >= LEAST_CELLS and 1 - len(wrong) / len(models) >= LEAST_MODELS - 1e-9 and not missed
+
+
+def time_resnet18() -> bool:
+    import torch
+    from torchvision.models import resnet18
+
+    from pytest_amdgpu.backends.imitation import Imitation
+
+    def seconds(device: torch.device) -> float:
+        model, images = resnet18().to(device), torch.rand(8, 3, 224, 224).to(device)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+
+        def step() -> None:
+            optimizer.zero_grad()
+            model(images).sum().backward()
+            optimizer.step()
+
+        return min(timeit.repeat(step, number=1, repeat=4))
+
+    ratio = seconds(Imitation().open(0)) / seconds(torch.device("cpu"))
+    print(f"a ResNet18 training step takes {ratio:.2f} times the CPU's time")
+    return ratio <= MOST_TIME
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["measure", "compare", "time"])
+    parser.add_argument("--backend", choices=BACKENDS, default="sim-directml")
+    parser.add_argument("--folder", type=Path, default=Path("build/prediction"))
+    parser.add_argument("--only", choices=["ops", "models"])
+    options = parser.parse_args()
+    if options.action == "measure":
+        options.folder.mkdir(parents=True, exist_ok=True)
+        measure(options.backend, options.folder, options.only)
+        return 0
+    return int(not (compare(options.folder) if options.action == "compare" else time_resnet18()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,79 @@
+"""Says what would block a function on a device, with no test written."""
+
+import argparse
+import inspect
+import os
+import pkgutil
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pytest_amdgpu.backends import registry
+from pytest_amdgpu.backends.imitation import Imitation
+from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.prediction.from_matrix import profile_from_file
+from pytest_amdgpu.prediction.ledger import Ledger, keeping
+from pytest_amdgpu.report import predictions
+from pytest_amdgpu.report.text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    help_text = "package.module:function, which is given the device and runs the model on it"
+    parser.add_argument("targets", metavar="FUNCTION", nargs="+", help=help_text)
+    parser.add_argument("--profile", metavar="MATRIX", type=Path, help="a measured matrix.json, in place of DirectML")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    backend = Imitation(msgspec.json.encode(profile_from_file(arguments.profile)).decode() if arguments.profile else "")
+    registry.require_packages("sim")
+    [info] = backend.describe()
+    device = backend.open(0)
+    sys.path.insert(0, os.getcwd())  # as `python -m` would
+    functions = {target: _find(target) for target in arguments.targets}
+    warnings.filterwarnings("ignore", backend.profile.warning.partition("{op}")[0])
+    rows = [_predict(target, function, device) for target, function in functions.items()]
+    print(*map(printable, predictions.lines([row for row, _ in rows], info.profile)), sep="\n")
+    print("Not AMD hardware: predicted, not measured.")
+    return int(not all(fine for _, fine in rows))
+
+
+def _find(target: str) -> Callable[..., object]:
+    module, colon, name = target.rpartition(":")
+    if not colon:
+        raise SetupError(f"{target!r} is not package.module:function. An example is my_model.train:step.")
+    try:
+        function: Callable[..., object] = pkgutil.resolve_name(
+            f"{'.'.join(Path(module.removesuffix('.py')).parts)}:{name}"
+        )
+    except Exception as error:
+        raise SetupError(
+            f"cannot load {target} ({type(error).__name__}: {error}). Run this in the folder that holds the package."
+        ) from None
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        raise SetupError(f"{target} has to be a function that takes one argument: the device to run on.") from None
+    return function
+
+
+def _predict(target: str, function: Callable[..., object], device: Any) -> tuple[predictions.Row, bool]:
+    """The row, and whether the function ran to its end with no blocker."""
+    finished = stopped = False
+    with keeping(Ledger()) as ledger:
+        try:
+            function(device)
+            finished = True
+        except Exception as error:
+            if stopped := ledger.stopped_by_blocker(error):
+                ledger.list_the_rest(lambda: function(device))
+            else:
+                traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+    if finished and not ledger.used_device:
+        raise SetupError(f"{target} ran nothing on the device that it was given. Move the model and its inputs to it.")
+    found = ledger.outcome(stopped, finished).metrics
+    return (target, found["prediction"], found["reasons"]), finished and not found["blockers"]

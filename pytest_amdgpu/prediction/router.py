@@ -1,0 +1,117 @@
+"""Does to each call what the profile says that the real device would."""
+
+import builtins
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from pytest_amdgpu.checks.callers import user_line
+from pytest_amdgpu.errors import PredictedFault
+from pytest_amdgpu.ops.case import leaves, short_name
+from pytest_amdgpu.prediction.features import HAS_NAN, features, has_nan
+from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
+from pytest_amdgpu.prediction.profile import Profile, Rule
+from pytest_amdgpu.prediction.ways_round import way_round
+
+_NO_KERNEL = "Could not run '{op}' with arguments from the 'CPU' backend."
+_WOULD = {"crash": "would end the process", "timeout": "would hang", "mismatch": "would silently go wrong"}
+
+
+class Router:
+    def __init__(self, profile: Profile, device_type: str) -> None:
+        self.profile, self._device_type = profile, device_type
+        self._rules: dict[str, list[Rule]] = defaultdict(list)
+        for rule in profile.rules:
+            self._rules[rule.op].append(rule)
+        self._fatal = {getattr(torch, name): rule for name, rule in profile.fatal_dtypes.items()}
+        self._fallbacks, self._missing = set(profile.fallbacks), set(profile.missing)
+        self._has_warned = False
+
+    def has_rules(self, op: str) -> bool:
+        return op in self._rules
+
+    def before(self, op: OpOverload, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """`name` is the overload's in the profile's torch."""
+        for ledger in open_ledgers[-1:]:
+            ledger.used_device = True
+        if self.profile.autocast and torch.is_autocast_enabled(self._device_type):
+            self._apply(self.profile.autocast, name, "autocast", "any op under autocast")
+        is_foreign_view = op.is_view and torch.is_inference_mode_enabled() and not args[0].is_inference()
+        if self.profile.inference_mode and is_foreign_view:
+            self._apply(self.profile.inference_mode, name, "inference_mode", "a view of a weight in inference_mode")
+        if name in self._missing:
+            self._warn(name)
+            self._apply(Rule(name, (), "unsupported", _NO_KERNEL, "NotImplementedError"), name, name, name)
+        elif name in self._fallbacks:
+            self.fall_back([name])
+        if self.profile.measured:
+            self._check_measured(name, args)
+        if rules := self._rules.get(name):
+            found = features(op, args, kwargs)
+            if any(HAS_NAN in rule.when for rule in rules) and has_nan(args):
+                found |= {HAS_NAN}
+            if rule := next((rule for rule in rules if found.issuperset(rule.when)), None):
+                self._apply(rule, name, name, f"{name}{rule.condition}")
+
+    def after(self, name: str, result: Any) -> None:
+        for value in leaves(result):
+            if isinstance(value, torch.Tensor) and value.dtype in self._fatal and not value.is_cpu:
+                dtype = short_name(value.dtype)
+                self._apply(self._fatal[value.dtype], name, dtype, f"a {dtype} tensor")
+
+    def _check_measured(self, name: str, args: Sequence[Any]) -> None:
+        dtypes = [short_name(leaf.dtype) for leaf in leaves(tuple(args)) if isinstance(leaf, torch.Tensor)]
+        measured = self.profile.measured.get(name)
+        if measured is not None and dtypes and set(measured).isdisjoint(dtypes):
+            self.is_unknown(name, f"was not measured in {dtypes[0]}")
+
+    def fall_back(self, ops: Iterable[str]) -> None:
+        for op in ops:
+            self._note(Finding("fallback", op, f"{op} would run on the CPU", way_round(op, False)))
+            self._warn(op)
+
+    def is_unknown(self, op: str, why: str) -> None:
+        self._note(Finding("unknown", op, f"{op} {why}"))
+
+    def _warn(self, op: str) -> None:
+        if torch.is_warn_always_enabled() or not self._has_warned:  # as DirectML does
+            self._has_warned = True
+            warnings.warn(self.profile.warning.replace("{op}", op), stacklevel=1)
+
+    def _note(self, finding: Finding) -> None:
+        for ledger in open_ledgers[-1:]:
+            ledger.counts[finding] += 1
+            if finding not in ledger.lines:
+                ledger.lines[finding] = user_line()
+
+    def _apply(self, rule: Rule, op: str, culprit: str, subject: str) -> None:
+        if rule.effect == "fallback":
+            return self.fall_back(rule.fallback_ops)
+        if rule.effect == "unknown":
+            return self.is_unknown(culprit, rule.message)
+        message = rule.message.replace("{op}", op)
+        way = way_round(f"{culprit} {message}", True)
+        would = _WOULD.get(rule.effect, f"would raise {rule.error}")
+        text = f"{subject} {would}: {rule.message.replace('{op}', op if op == culprit else '...').rstrip('.')}"
+        self._note(Finding(rule.effect, culprit, text, way))
+        if open_ledgers and open_ledgers[-1].carrying_on:
+            return None
+        ending = f"Predicted from {self.profile.name}, at {user_line()}. A way round: {way}"
+        error: Exception
+        if rule.effect in ("crash", "timeout", "mismatch"):
+            error = PredictedFault(f"{text}.\n{ending}", rule.effect, f"Predicted: {rule.message}")
+        else:
+            error = _exception_class(rule.error)(f"{message}\n{ending}")
+        for ledger in open_ledgers[-1:]:
+            ledger.raised.append(str(error))
+        raise error
+
+
+def _exception_class(name: str) -> type[Exception]:
+    plain = ("NotImplementedError", "IndexError", "ValueError", "TypeError")
+    found: type[Exception] = getattr(builtins, name if name in plain else "RuntimeError")
+    return found

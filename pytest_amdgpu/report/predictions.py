@@ -1,0 +1,28 @@
+"""Words what is predicted for the user's tests."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pytest_amdgpu.matrix.document import Matrix
+
+BLOCKED, UNKNOWN, FALLS_BACK, CLEAR = VERDICTS = ("blocked", "unknown", "falls back", "no known blocker")
+"""The first that applies is the verdict."""
+_MOST_CLEAR_LISTED = 20
+
+Row = tuple[str, str, list[str]]
+"""A name, its verdict, and the reasons."""
+
+
+def verdicts(matrix: Matrix) -> list[Row]:
+    predicted = [cell for cell in matrix.cells if cell.metrics.get("prediction") in VERDICTS]
+    rows = [(cell.name, cell.metrics["prediction"], cell.metrics.get("reasons", [])) for cell in predicted]
+    return sorted(rows, key=lambda row: VERDICTS.index(row[1]))
+
+
+def lines(rows: Sequence[Row], profile: str) -> list[str]:
+    counts = Counter(verdict for _, verdict, _ in rows)
+    text = [f"Predicted from {profile}: {', '.join(f'{count:,} {verdict}' for verdict, count in counts.items())}"]
+    for name, verdict, reasons in rows:
+        if verdict != CLEAR or counts[CLEAR] <= _MOST_CLEAR_LISTED:
+            text += [f"  {verdict}: {name}", *(f"      {reason}" for reason in reasons)]
+    return text
