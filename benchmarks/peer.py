@@ -38,7 +38,7 @@ def _results(op: Any, sample: Any, device: str, backward: bool) -> Any:
 class TestOps(TestCase):  # type: ignore[misc]
     def check(self, op: Any, device: str, backward: bool) -> None:
         for sample in op.sample_inputs("cpu", torch.float32, requires_grad=backward):
-            self.assertEqual(_results(op, sample, device, backward), _results(op, sample, "cpu", backward))
+            self.assertEqual(_results(op, sample, device, backward), _results(op, sample, "cpu", backward))  # noqa: PT009
             _compared[op.name] += 1
 
     @ops(op_db, allowed_dtypes=[torch.float32])  # type: ignore[untyped-decorator]

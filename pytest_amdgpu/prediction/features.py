@@ -1,5 +1,6 @@
 """The features of one call of an overload, in which rules are written. They are words, for people to read."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ HAS_NAN = "an input has a NaN"
 def features(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> frozenset[str]:
     found: set[str] = set()
     inputs: list[torch.Tensor] = []
+    values: dict[str, Any] = {}
     for position, argument in enumerate(op._schema.arguments):
         default = argument.default_value if argument.has_default_value() else None
         value = args[position] if position < len(args) else kwargs.get(argument.name, default)
@@ -23,6 +25,8 @@ def features(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> fro
             found.update(_of_argument(argument.name, value))
         if not argument.is_out:
             inputs += [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+        values[argument.name] = value
+    found.update(_relations(values))
     for tensor in inputs:
         found.update(_of_tensor("an input", tensor))
     if len({tensor.dtype for tensor in inputs}) > 1:
@@ -37,6 +41,17 @@ def has_nan(args: Sequence[Any]) -> bool:
     return any(bool(tensor.cpu().isnan().any()) for tensor in tensors)
 
 
+def _relations(values: dict[str, Any]) -> Iterator[str]:
+    tensor, index, dim, size = (values.get(name) for name in ("self", "index", "dim", "size"))
+    if not isinstance(tensor, torch.Tensor):
+        return
+    if isinstance(index, torch.Tensor) and isinstance(dim, int) and index.dim() == tensor.dim() > 0:
+        differing = {axis for axis in range(index.dim()) if index.shape[axis] != tensor.shape[axis]}
+        yield from ["index and self differ in a dimension other than dim, taken as it is"] * bool(differing - {dim})
+    if isinstance(size, list | tuple) and math.prod(size) > tensor.numel():
+        yield "size has more elements than self"
+
+
 def _of_argument(name: str, value: Any) -> Iterator[str]:
     if isinstance(value, torch.Tensor):
         yield f"{name} is given"
@@ -44,6 +59,9 @@ def _of_argument(name: str, value: Any) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         yield f"{name} is given"
         yield f"{name} has {min(len(value), 9)} items"
+        if all(isinstance(item, int) for item in value) and len(set(value)) > 1:
+            yield f"the items of {name} differ"
+        yield from (f"{name}[{place}] is {item}" for place, item in enumerate(value) if isinstance(item, bool))
         for item in value:
             yield from _of_tensor(f"one of {name}", item) if isinstance(item, torch.Tensor) else _of_item(name, item)
     elif value is None or isinstance(value, bool | str | torch.dtype | torch.memory_format):
@@ -62,6 +80,7 @@ def _of_item(name: str, item: Any) -> Iterator[str]:
         yield f"one of {name} is None"
     elif isinstance(item, int):
         yield f"one of {name} is {'negative' if item < 0 else item if item < 2 else 'above 1'}"
+        yield from [f"one of {name} is positive"] * (item > 0)
 
 
 def _of_tensor(name: str, tensor: torch.Tensor) -> Iterator[str]:
@@ -70,6 +89,9 @@ def _of_tensor(name: str, tensor: torch.Tensor) -> Iterator[str]:
     yield f"{name} has rank {tensor.dim()}"
     yield from (f"{name} has rank above {rank}" for rank in _RANKS if tensor.dim() > rank)
     yield f"{name} is {'not empty' if tensor.numel() else 'empty'}"
+    yield from [f"{name} is empty, but not in its last dimension"] * (not tensor.numel() and tensor.shape[-1] > 0)
+    yield from [f"{name} has one element"] * (tensor.numel() == 1)
+    yield from [f"{name} has one channel"] * (tensor.dim() > 1 and tensor.shape[1] == 1)
     if tensor.layout != torch.strided:
         yield f"{name} is sparse"
     elif not tensor.is_contiguous():

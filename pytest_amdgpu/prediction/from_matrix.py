@@ -20,7 +20,8 @@ _EFFECTS: dict[Status, Effect] = {
 _FEATURES = {
     "empty": "an input is empty",
     "0-d": "an input has rank 0",
-    "high rank": "an input has rank above 5",
+    "high rank": "an input has rank above 4",
+    "rank above 8": "an input has rank above 8",
     "NaN": "an input has a NaN",
     "mixed": "the inputs' dtypes differ",
     **dict.fromkeys(("transposed", "stepped", "expanded", "channels"), "an input is not contiguous"),
@@ -100,8 +101,10 @@ def _faults(cells: list[Cell]) -> Iterator[Rule]:
                 op for op in cell.aten_ops if all(_shares(other, problem) for other in reaching[op, cell.dtype])
             ]
             own = [op for op in cell.aten_ops if _kernel(op) == f"aten::{cell.name.rpartition('.')[2]}"]
-            always = problem.family in _BASE_FAMILIES and "pass" not in cell.families.get(problem.family, {})
-            feature = next((feature for kind, feature in _FEATURES.items() if kind in problem.kind), "")
+            feature = _feature(problem)
+            always = problem.family in _BASE_FAMILIES and _mostly_fails(cell, problem.family)
+            if not (always or feature) and any(_feature(p) and p.cause == problem.cause for p in cell.problems):
+                continue  # one of the op's samples is of a kind that has its own rule
             for op in suspects or (own if cell.phase == "forward" else []):
                 when = (f"an input is {cell.dtype}", *filter(None, [feature]))
                 # One that fails in some cases, for a reason that the matrix does not give, may or may not fail here.
@@ -110,6 +113,16 @@ def _faults(cells: list[Cell]) -> Iterator[Rule]:
                 if (op, when) not in rules or rules[op, when].effect == "unknown":
                     rules[op, when] = rule
     yield from sorted(rules.values(), key=lambda rule: rule.effect == "unknown")
+
+
+def _feature(problem: Problem) -> str:
+    return next((feature for kind, feature in _FEATURES.items() if kind in problem.kind), "")
+
+
+def _mostly_fails(cell: Cell, family: str) -> bool:
+    """Even a kernel that is always wrong passes on an empty sample."""
+    counts = cell.families.get(family, {})
+    return 2 * counts.get("pass", 0) <= sum(counts.values())
 
 
 def _shares(cell: Cell, problem: Problem) -> bool:

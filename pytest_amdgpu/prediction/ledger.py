@@ -101,4 +101,4 @@ def keeping(ledger: Ledger) -> Iterator[Ledger]:
     try:
         yield ledger
     finally:
-        open_ledgers.remove(ledger)
+        open_ledgers.pop()

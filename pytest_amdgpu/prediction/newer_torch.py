@@ -2,4 +2,9 @@
 
 OLDER_NAMES = {
     "aten::_safe_softmax": "aten::_softmax.out",
+    # Optimizers have since been rewritten to use these.
+    "aten::_foreach_lerp_.ScalarList": "aten::lerp.Scalar_out",
+    "aten::_foreach_clone": "aten::copy_",
+    "aten::_foreach_rsqrt": "aten::rsqrt.out",
+    "aten::_foreach_rsqrt_": "aten::rsqrt.out",
 }

@@ -13,6 +13,8 @@ from pytest_amdgpu.prediction.newer_torch import OLDER_NAMES
 from pytest_amdgpu.prediction.profile import Profile
 from pytest_amdgpu.prediction.router import Router
 
+__tracebackhide__ = True
+
 Kernel = Callable[..., Any]
 # Every device has these, or the probes would have refused it, and a matrix does not list them all.
 _PLUMBING = ("empty", "empty_strided", "_copy_from", "_copy_from_and_resize", "_local_scalar_dense", "resize_", "set_")
@@ -34,6 +36,8 @@ class Registration:
                 op = kernels.overload(name)
                 if kernel := self._kernel_for(op, usual.get(op)):
                     routed[op] = kernel
+        if (argsort := torch.ops.aten.argsort.stable).name() in self._own:  # it has since become a composite
+            routed[argsort] = partial(self._route, argsort, argsort.name(), kernels.Kernel(argsort))
         return routed, self._extension_op
 
     def _kernel_for(self, op: OpOverload, usual: Kernel | None) -> Kernel | None:
@@ -42,9 +46,8 @@ class Registration:
             name = OLDER_NAMES.get(name, name)
         # Views, and changes to a tensor's shape, have to reach the device's own tensor.
         is_whole = not (op.is_view or torch.Tag.inplace_view in op.tags or op._opname in _COPIES)
-        if op is torch.ops.aten.convolution_backward.default and name in self._composites:
-            # It would only pass its arguments on, in another order and without the bias's shape.
-            return partial(self._route, op, "aten::convolution_backward_overrideable", usual)
+        if op is torch.ops.aten.convolution_backward.default and usual and name in self._composites:
+            return partial(self._route, op, name, usual)  # what it would call has no CPU kernel to borrow
         if name in self._own and (usual or is_whole):
             return partial(self._route, op, name, usual or kernels.Kernel(op))
         if is_composite and (name in self._composites or name in self._own or self._profile.measured):
@@ -55,7 +58,7 @@ class Registration:
             return None
         if op._opname in _PLUMBING or (op.is_view and self._profile.measured):
             return partial(self._route, op, name, usual)
-        if name in self._profile.composite_fallbacks:
+        if name in self._composites and usual:
             return partial(self._as_composite, op, usual)
         return partial(self._unknown, op, usual or kernels.Kernel(op))
 
@@ -67,7 +70,7 @@ class Registration:
 
     def _as_composite(self, op: OpOverload, kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
         """For an op that was a composite in the profile's torch, and is none in this."""
-        self._router.fall_back(self._profile.composite_fallbacks[op.name()])
+        self._router.fall_back(self._profile.composite_fallbacks.get(op.name(), ()))
         return self._route(op, op.name(), kernel, *args, **kwargs)
 
     def _unknown(self, op: OpOverload, kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:

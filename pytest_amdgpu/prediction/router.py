@@ -1,6 +1,7 @@
 """Does to each call what the profile says that the real device would."""
 
 import builtins
+import traceback
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,6 +18,8 @@ from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
 from pytest_amdgpu.prediction.profile import Profile, Rule
 from pytest_amdgpu.prediction.ways_round import way_round
 
+__tracebackhide__ = True
+
 _NO_KERNEL = "Could not run '{op}' with arguments from the 'CPU' backend."
 _WOULD = {"crash": "would end the process", "timeout": "would hang", "mismatch": "would silently go wrong"}
 
@@ -27,6 +30,8 @@ class Router:
         self._rules: dict[str, list[Rule]] = defaultdict(list)
         for rule in profile.rules:
             self._rules[rule.op].append(rule)
+        # Composites ask for channels_last wherever strides look like it, which DirectML's tensors never do.
+        self._rules.pop("aten::empty.memory_format", None)
         self._fatal = {getattr(torch, name): rule for name, rule in profile.fatal_dtypes.items()}
         self._fallbacks, self._missing = set(profile.fallbacks), set(profile.missing)
         self._has_warned = False
@@ -93,6 +98,8 @@ class Router:
             return self.fall_back(rule.fallback_ops)
         if rule.effect == "unknown":
             return self.is_unknown(culprit, rule.message)
+        if rule.effect == "mismatch" and _is_printing():
+            return None
         message = rule.message.replace("{op}", op)
         way = way_round(f"{culprit} {message}", True)
         would = _WOULD.get(rule.effect, f"would raise {rule.error}")
@@ -109,6 +116,11 @@ class Router:
         for ledger in open_ledgers[-1:]:
             ledger.raised.append(str(error))
         raise error
+
+
+def _is_printing() -> bool:
+    """To choose a format, torch takes the extremes of a tensor in float64, and does not mind what dtype they have."""
+    return any(frame.f_globals.get("__name__") == "torch._tensor_str" for frame, _ in traceback.walk_stack(None))
 
 
 def _exception_class(name: str) -> type[Exception]:

@@ -10,7 +10,7 @@ _WAYS = {
     r"uint(16|32|64)": "Use int32 or int64.",
     r"autocast": "Leave autocast off, and use .half() for float16.",
     r"_thnn_fused_gru": "Replace nn.GRU by a loop of linear, sigmoid and tanh, or keep it on the CPU.",
-    r"becomes \w+ where": "Cast the operands to one dtype first, as in `x * mask.to(x.dtype)`.",
+    r"result becomes": "Cast the operands to one dtype first, as in `x * mask.to(x.dtype)`.",
     r"memory_format": "Leave channels_last out.",
     r"rank <=": "Reshape the tensor to fewer dimensions first.",
 }

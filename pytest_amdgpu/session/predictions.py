@@ -44,6 +44,11 @@ class Predictions:
             outcome = Outcome(status=STATUS_OF[blockers[0].effect], cause=blockers[0].text, detail="\n".join(lines))
             self._run.user_tests.record().add("prediction", outcome, predicted=True)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        with keeping(Ledger(carrying_on=True)):  # pytest prints the tensors in a traceback
+            return (yield)
+
     @property
     def used_device(self) -> bool:
         return self._ledger.used_device
@@ -51,7 +56,8 @@ class Predictions:
     def outcome(self, item: pytest.Item, call: pytest.CallInfo[None], finished: bool) -> Outcome:
         stopped = self._ledger.stopped_by_blocker(call.excinfo.value if call.excinfo else None)
         if stopped and call.when == "call":
-            self._ledger.list_the_rest(lambda: self._run_again(item))
+            with keeping(self._ledger):
+                self._ledger.list_the_rest(lambda: self._run_again(item))
         return self._ledger.outcome(stopped, finished)
 
     def _run_again(self, item: pytest.Item) -> None:

@@ -12,8 +12,14 @@ Features = frozenset[str]
 _LONGEST_CONDITION = 3
 # Of two conditions that fit, the one that a kernel's author is likelier to have overlooked.
 _LIKELY_FIRST = (
+    "other than dim",
+    "more elements",
     "is empty",
     "rank above",
+    "has rank 0",
+    "is a float",
+    "is negative",
+    "is positive",
     "differ",
     "is bool",
     "is float",

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -43,8 +44,11 @@ class Hazards(msgspec.Struct):
     """What earlier processes died of."""
 
     deadly: set[Call] = set()
-    opaque: set[str] = set()
-    """Composites to run whole. Their kernels return dangling references, which only a call from Python follows."""
+    opaque: set[str] = msgspec.field(default_factory=lambda: {"aten::_to_copy", "aten::convolution_backward"})
+    """Composites to run whole. What these two call has no twin on the CPU, or not the arguments that matter.
+
+    The kernels of those that are added return dangling references, which only a call from Python follows.
+    """
 
 
 class Explained(Exception):
@@ -56,6 +60,7 @@ class Observer(PlainDispatchMode):
         super().__init__()
         self._report, self._hazards = report, hazards
         self._values_read = 0
+        self._suspects: list[tuple[Call, Rule]] = []
         self._fatal = {getattr(torch, name) for name in table.fatal_dtypes}
         self._kernels, self._composites, self._missing = set(table.kernels), set(table.composites), set(table.missing)
         self._within: list[str] = []
@@ -70,9 +75,7 @@ class Observer(PlainDispatchMode):
         if call in self._hazards.deadly or name in self._missing or self._fatal & _facts(given, "dtype", torch.dtype):
             raise Explained
         self._compared[call] += 1
-        comparable = (
-            name in self._kernels or name in self._hazards.opaque
-        ) and torch.Tag.dynamic_output_shape not in func.tags
+        comparable = (name in self._kernels or name in self._hazards.opaque) and not _is_data_dependent(func)
         twin = (
             map_leaves(_stand_in, (tuple(args), kwargs))
             if comparable and self._compared[call] <= _COMPARISONS_OF_A_CALL
@@ -88,18 +91,35 @@ class Observer(PlainDispatchMode):
         except Exception as error:
             self._report(
                 Returned(
-                    values_read == self._values_read and not _cpu_raises(func, args, kwargs), rule_for(name, error)
+                    not self._suspects
+                    and values_read == self._values_read
+                    and not _cpu_raises(func, args, kwargs, not (comparable or func.is_view)),
+                    rule_for(name, error),
                 )
             )
             raise Explained from None
         if twin and (wrong := _wrong_form(func, (args, kwargs), result, twin)):
-            self._report(Returned(True, Rule(name, (), "mismatch", wrong)))
-            raise Explained
-        if inner := tuple(sorted(fallbacks - {name})):
+            self._report(Returned(False))
+            self._suspects.append((call, Rule(name, (), "mismatch", wrong)))
+            self._compared[call] -= 1
+        elif inner := tuple(sorted(fallbacks - {name})):
             self._report(Returned(True, Rule(name, (), "fallback", fallback_ops=inner)))
         else:
             self._report(Returned(bool(twin) or not comparable))
         return result
+
+    @property
+    def has_suspects(self) -> bool:
+        return bool(self._suspects)
+
+    def settle(self, went_wrong: bool, error: Exception | None = None) -> None:
+        """A kernel's wrong dtype or shape counts only if it shows in the end: the code around it may put it right."""
+        for call, rule in self._suspects[:1] if went_wrong else self._suspects:
+            # Autograd does put a gradient's shape right. Other code may only be hiding a wrong value.
+            if went_wrong or "backward" in rule.op:
+                self._report(Calling(*call, []))
+                self._report(Returned(True, (rule_for(rule.op, error) if error else rule) if went_wrong else None))
+        self._suspects.clear()
 
     def _run(self, func: OpOverload, args: Any, kwargs: Any) -> Any:
         if func.name() not in self._composites or func.is_view or func.name() in self._hazards.opaque:
@@ -110,6 +130,12 @@ class Observer(PlainDispatchMode):
                 return run_composite(func, *args, **kwargs)
         finally:
             self._within.pop()
+
+
+@cache
+def _is_data_dependent(func: OpOverload) -> bool:
+    packet = func.overloadpacket
+    return any(torch.Tag.dynamic_output_shape in getattr(packet, name).tags for name in packet.overloads())
 
 
 def rule_for(op: str, error: Exception) -> Rule:
@@ -139,12 +165,14 @@ def _stand_in(value: Any) -> Any:
     return torch.device("cpu") if isinstance(value, torch.device) else value
 
 
-def _cpu_raises(func: OpOverload, args: Any, kwargs: Any) -> bool:
+def _cpu_raises(func: OpOverload, args: Any, kwargs: Any, reads_values: bool) -> bool:
     """On garbage, a fallback's CPU kernel may find an index out of range, or a matrix singular."""
+
+    def on_the_cpu(value: Any) -> Any:
+        return value.cpu() if reads_values and isinstance(value, torch.Tensor) else _stand_in(value)
+
     try:
-        args, kwargs = map_leaves(
-            lambda x: x.cpu() if isinstance(x, torch.Tensor) else _stand_in(x), (tuple(args), kwargs)
-        )
+        args, kwargs = map_leaves(on_the_cpu, (tuple(args), kwargs))
     except Exception:
         return False
     try:
@@ -163,8 +191,8 @@ def _wrong_form(func: OpOverload, given: Any, result: Any, twin: Any) -> str:
         pairs += [("an input", *pair) for pair in zip(leaves(tuple(given[0])), leaves(twin[0]), strict=True)]
         for what, found, wanted in pairs:
             if isinstance(found, torch.Tensor) and isinstance(wanted, torch.Tensor):
-                if found.dtype != wanted.dtype:
-                    return f"{what} becomes {short_name(found.dtype)} where it should be {short_name(wanted.dtype)}"
+                if found.dtype != wanted.dtype and count:  # autograd casts a gradient
+                    return f"{what} becomes {short_name(found.dtype)}"
                 if found.shape != wanted.shape:
                     return f"{what} gets the wrong shape"
     return ""

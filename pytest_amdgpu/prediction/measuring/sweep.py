@@ -1,17 +1,18 @@
 """Runs the suites' cases and workloads under the observer, in forked processes, since many of them die."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import re
 import signal
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 import torch
@@ -19,10 +20,10 @@ import torch
 from pytest_amdgpu.backends.directml import DirectML
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.entries import entries
-from pytest_amdgpu.ops.execution import call, place
+from pytest_amdgpu.ops.execution import Placed, call, place
 from pytest_amdgpu.ops.families import cases_for
 from pytest_amdgpu.ops.families.seeds import Seeds, most_varied
-from pytest_amdgpu.prediction.measuring.observer import Call, Calling, Hazards, Observer, Returned
+from pytest_amdgpu.prediction.measuring.observer import Call, Calling, Explained, Hazards, Observer, Returned
 from pytest_amdgpu.prediction.profile import Profile, Rule
 from pytest_amdgpu.worker import lifetime
 from pytest_amdgpu.workloads import names
@@ -84,22 +85,49 @@ def death(op: str, status: int, last_words: str) -> Rule:
 def _op_trials(name: str, dtype: torch.dtype, backward: bool) -> Iterator[Trial]:
     seeds = Seeds(entries()[name], dtype, backward, "quick", _DTYPES)
     cases = most_varied(seeds.samples, _SAMPLES.get(dtype, 3))
+    if dtype == torch.float32:
+        cases += map(_evened, cases[:12])
     if dtype == torch.float32 and not backward:
-        cases += [case for _, _, case in cases_for(seeds, _FAMILIES)]
+        every_dim = itertools.takewhile(lambda found: found[1] == "every dim", cases_for(seeds, ["shapes"]))
+        cases += [case for _, _, case in (*cases_for(seeds, _FAMILIES), *every_dim)]
     for case in cases:
         if case.size <= _LARGEST_CASE or seeds.entry.source != "opinfo":
             yield partial(_try_case, seeds, case)
 
 
+def _evened(case: Case) -> Case:
+    """OpInfo likes paddings and strides that differ from axis to axis, and models like them even."""
+
+    def even(value: Any) -> Any:
+        is_numbers = isinstance(value, tuple | list) and value and all(type(item) is int for item in value)
+        return type(value)([max(value[0], 1)] * len(value)) if is_numbers else value
+
+    kwargs = {name: even(value) for name, value in case.kwargs.items() if name != "output_padding"}
+    return replace(case, args=tuple(map(even, case.args)), kwargs=kwargs)
+
+
+def _forms(*groups: Iterable[Any]) -> list[object]:
+    return [(x.dtype, x.shape) for group in groups for x in group if isinstance(x, torch.Tensor)]
+
+
+def _run_case(seeds: Seeds, case: Case, placed: Placed) -> list[Any]:
+    results = call(seeds.entry, case, placed)
+    if case.backward:
+        outputs = [result for result in results if isinstance(result, torch.Tensor) and result.requires_grad]
+        torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+    return results
+
+
 def _try_case(seeds: Seeds, case: Case, device: torch.device, observer: Observer) -> None:
-    if seeds.results(case) is None:
+    if (expected := seeds.results(case)) is None:
         return
     placed = place(case, device)
-    with observer:
-        results = call(seeds.entry, case, placed)
-        if case.backward:
-            outputs = [result for result in results if isinstance(result, torch.Tensor) and result.requires_grad]
-            torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+    with contextlib.suppress(Exception), observer:
+        _run_case(seeds, case, placed)
+    if observer.has_suspects:  # again without the observer, which changes what becomes of a kernel's `out`
+        placed = place(case, device)
+        found = _forms(_run_case(seeds, case, placed)[:1], placed.tensors.values())
+        observer.settle(found != _forms(expected[:1], (operand.value for operand in case.operands)))
     torch.zeros(1).to(device).cpu()  # queued work holds its buffers
 
 
@@ -176,6 +204,9 @@ def _run_from(first: _Starting, groups: list[Group], table: Profile, hazards: Ha
             if (number, index) >= (first.group, first.trial):
                 report(_Starting(number, index))
                 signal.alarm(_MOST_SECONDS)  # on garbage, such as a polynomial's degree, a CPU kernel can run for days
-                with contextlib.suppress(Exception):
+                try:
                     trial(device, observer)
+                except Exception as error:
+                    observer.settle(not isinstance(error, Explained), error)
+                observer.settle(went_wrong=False)
                 signal.alarm(0)

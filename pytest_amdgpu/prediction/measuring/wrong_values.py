@@ -27,8 +27,4 @@ WRONG_VALUES = (
         Rule("aten::_cdist_forward", (), "mismatch", "an input is overwritten"),
         "result = torch.rand(5, 3).to(device); torch.cdist(result, torch.rand(5, 3).to(device))",
     ),
-    Witness(
-        Rule("aten::constant_pad_nd", ("one of pad is negative",), "mismatch", "the values are wrong"),
-        "result = torch.nn.functional.pad(torch.arange(15.0).reshape(3, 5).to(device), (-1, -2))",
-    ),
 )

@@ -1,0 +1,135 @@
+"""Predictions for DirectML, and from a measured matrix."""
+
+import json
+import sys
+
+import pytest
+
+from pytest_amdgpu.prediction.measuring.induction import induce
+from pytest_amdgpu.prediction.profile import Rule
+
+TESTS = """
+import unittest, pytest, torch, pytest_amdgpu
+from torch import nn
+
+def train(device, optimizer):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.LayerNorm(4)).to(device)
+    stepper = optimizer(model.parameters(), lr=0.1)
+    model(torch.ones(2, 4).to(device)).sum().backward()
+    stepper.step()
+
+@pytest.fixture(scope="module")
+def shared(dml_device): return torch.ones(2).to(dml_device).lgamma()
+
+def test_clear(dml_device):
+    train(dml_device, torch.optim.SGD)
+    assert (torch.arange(3.0).to(dml_device) * 2).tolist() == [0, 2, 4]
+def test_adam(amd):
+    with pytest.raises(AssertionError, match="Predicted: CPU fallback aten::lerp.Scalar_out, 4 calls, from AdamW"):
+        with amd.no_cpu_fallback(): train(amd.device, torch.optim.AdamW)
+    assert amd.benchmark(lambda: None) is None
+def test_warns(shared): pass
+def test_warns_too(shared): pass
+def test_three_blockers(dml_device):
+    x = torch.ones(3, 2, 4).to(dml_device)
+    nn.LSTM(4, 4).to(dml_device)(x)
+    x.bfloat16()
+    x * (x > 0)
+def test_handles_a_missing_kernel(dml_device):
+    with pytest.raises(NotImplementedError, match="Could not run 'aten::_thnn_fused_gru_cell' .* 'CPU' backend"):
+        nn.GRU(4, 4).to(dml_device)(torch.ones(3, 2, 4).to(dml_device))
+def test_cannot_catch_an_abort(dml_device):
+    try: torch.fft.fft(torch.ones(4).to(dml_device))
+    except Exception: pass
+def test_modes(dml_device):
+    layer, x = nn.Linear(4, 4).to(dml_device), torch.ones(2, 4).to(dml_device)
+    with torch.inference_mode(): layer(x)
+    with torch.autocast(dml_device.type): layer(x)
+def test_newer_op(dml_device): torch.randn_like(torch.ones(3).to(dml_device), generator=torch.Generator())
+@pytest.mark.amd_xfail("directml", reason="no conv3d")
+def test_expected(dml_device): nn.Conv3d(1, 1, 1).to(dml_device)(torch.ones(1, 1, 2, 2, 2).to(dml_device))
+def test_other_backend(rocm_device): pass
+class Case(unittest.TestCase):
+    def test(self):
+        x = torch.ones(2, 3).to(pytest_amdgpu.open_amd().device)
+        x.flip(-1)
+        x.bfloat16()
+"""
+
+
+def predictions(matrix):
+    cells = (cell for cell in matrix["cells"] if "prediction" in cell["metrics"])
+    return {c["name"].partition("::")[2]: (c["metrics"]["prediction"], *c["metrics"]["blockers"]) for c in cells}
+
+
+def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_matrix):
+    pytester.makepyfile(test_mine=TESTS)
+    result = run_pytest("--amd-backend=sim-directml")
+    result.assert_outcomes(passed=6, failed=4, xfailed=1, skipped=1)
+    matrix = read_matrix()
+    assert (matrix["evidence"], matrix["environment"]["profile"][:14]) == ("predicted", "torch-directml")
+    assert predictions(matrix) == {
+        "test_clear": ("no known blocker",),
+        "test_adam": ("falls back",),
+        "test_warns": ("falls back",),
+        "test_warns_too": ("falls back",),
+        "test_three_blockers": ("blocked", "aten::_thnn_fused_lstm_cell", "aten::mul.out", "bfloat16"),
+        "test_handles_a_missing_kernel": ("no known blocker",),
+        "test_cannot_catch_an_abort": ("blocked", "complex64"),
+        "test_modes": ("blocked", "autocast", "inference_mode"),
+        "test_newer_op": ("unknown",),
+        "test_expected": ("blocked", "aten::convolution_overrideable"),
+        "Case::test": ("blocked", "aten::flip", "bfloat16"),
+    }
+    result.stdout.fnmatch_lines_random(
+        [
+            "*'aten::lerp.Scalar_out' is not currently supported on the DML backend and will fall back*",
+            "*a bfloat16 tensor would end the process*from test_mine.py:25*A way round: Use float16*",
+        ]
+    )
+    assert " works" not in result.stdout.str()
+    assert "samples_per_second" not in json.dumps(matrix)
+
+
+def test_a_measured_matrix_is_a_profile_for_tests_and_scripts(pytester, run_pytest, read_matrix):
+    faults = "unsupported@sin; fall_back@cos; scale=2@tanh; abort@exp if empty"
+    ops = ("--amd-ops=sin,cos,tanh,exp,neg", "--amd-dtypes=fp32", "--amd-cases=opinfo,shapes", "--amd-depth=quick")
+    run_pytest("--amd-backend=sim", "--amd-suite=ops", *ops, "-k", "forward", "--amd-report=nightly", faults=faults)
+    pytester.makepyfile(
+        test_mine="""
+        import pytest, torch
+
+        @pytest.mark.parametrize("name", ["sin", "cos", "tanh", "exp", "neg", "erf"])
+        def test(amd_device, name): getattr(torch.ones(3).to(amd_device), name)()
+        def test_empty(amd_device): torch.ones(0).to(amd_device).exp()
+        def test_dtype(amd_device): torch.ones(3).half().to(amd_device).neg()
+        def step(device): torch.ones(3).to(device).sin().cos().tanh()
+        """
+    )
+    run_pytest("--amd-backend=sim", "--amd-profile=nightly/matrix.json").assert_outcomes(passed=5, failed=3)
+    assert predictions(read_matrix()) == {
+        "test[sin]": ("blocked", "aten::sin"),
+        "test[cos]": ("falls back",),
+        "test[tanh]": ("blocked", "aten::tanh"),
+        "test[exp]": ("no known blocker",),
+        "test[neg]": ("no known blocker",),
+        "test[erf]": ("unknown",),
+        "test_empty": ("blocked", "aten::exp"),
+        "test_dtype": ("unknown",),
+    }
+    result = pytester.run(sys.executable, "-m", "pytest_amdgpu", "predict", "test_mine:step", "--profile", "nightly")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["Predicted from *: 1 blocked", "*aten::sin*", "*aten::tanh*", "*aten::cos*CPU*"])
+
+    (pytester.path / "cut.json").write_text(json.dumps({**read_matrix("nightly"), "complete": False}))
+    for file, message in (("cut.json", "is incomplete"), ("amd-report", "is itself a prediction")):
+        result = run_pytest("--amd-backend=sim", f"--amd-profile={file}")
+        assert (result.ret, message in result.stderr.str()) == (4, True)
+
+
+@pytest.mark.parametrize("limit", ["b", "c"])
+def test_a_rule_is_the_shortest_condition_that_nothing_contradicts(limit):
+    fault = Rule("op", (), "raises", "no")
+    calls = ["ab", "abc", "ac", "ad", "bd", "cd"]
+    results = {("op", frozenset(call)): {fault if {"a", limit} <= set(call) else None} for call in calls}
+    assert [rule.when for rule in induce(results)] == [("a", limit)]
