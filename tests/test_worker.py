@@ -141,3 +141,19 @@ def test_a_useless_device_is_refused(detect, faults, message):
 )
 def test_exit_codes_are_named(code, windows, text):
     assert describe_exit(code, windows) == text
+
+
+def test_a_worker_that_cannot_be_killed_is_named_and_left_behind(detect, monkeypatch):
+    device = detect("hang@sin", timeout=0.5)
+    with monkeypatch.context() as stuck:
+        stuck.setattr("pytest_amdgpu.worker.worker.KILL_SECONDS", 0.2)
+        stuck.setattr("pytest_amdgpu.worker.process.KILL_SECONDS", 0.2)
+        stuck.setattr("pytest_amdgpu.worker.lifetime.kill_tree", lambda pid: None)
+        stuck.setattr("pytest_amdgpu.worker.lifetime.Leash.release", lambda leash: None)
+        ours = psutil.Process().children(recursive=True)
+        [outcome] = device.supervisor.run("task:plan", {"ops": ["sin"]}, confirm=False).outcomes
+    for process in ours:
+        process.kill()
+    psutil.wait_procs(ours, timeout=10)
+    assert (outcome.status, "can't be killed" in outcome.detail) == ("timeout", True)
+    assert statuses(run(device, "cos")) == [("cos", "pass")]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
+from pytest_amdgpu.backends.protocol import Backend, DeviceInfo, ErrorKind
 
 if TYPE_CHECKING:
     import torch
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 class Cpu(Backend):
     onnx_providers = MappingProxyType({"CPUExecutionProvider": "onnxruntime"})
+    # oneDNN has half-precision kernels only for some processors.
+    error_texts: Mapping[ErrorKind, str] = {"unsupported": r"could not create a primitive descriptor"}
 
     def describe(self) -> list[DeviceInfo]:
         return [DeviceInfo(0, f"CPU ({platform.machine()})", "software", software=True)]

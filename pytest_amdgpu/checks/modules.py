@@ -8,6 +8,8 @@ from functools import partial
 import torch
 from torch import nn
 
+from pytest_amdgpu import torch_private
+
 RANGE_PREFIX = "module::"
 ROOT = "(model)"
 
@@ -32,7 +34,7 @@ class ModuleTracker:
 
     @property
     def current(self) -> str:
-        node = torch._C._current_autograd_node()
+        node = torch_private.current_autograd_node()
         return self.owner_of_node(node._sequence_nr()) if node else self._innermost
 
     def owner_of_node(self, number: int) -> str:
@@ -52,5 +54,5 @@ class ModuleTracker:
         self._note_change()
 
     def _note_change(self) -> None:
-        self._numbers.append(torch._C._autograd._get_sequence_nr())
+        self._numbers.append(torch_private.next_node_number())
         self._owners.append(self._innermost)

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.checks.errors import OP_LIMITS, distance, in_words, norm
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.tracing import PlainDispatchMode
 from pytest_amdgpu.ops.case import leaves, map_leaves
+from pytest_amdgpu.torch_private import OpOverload
 
 # Uninitialised results, and ops whose results depend on their input's strides, which a copy does not keep.
 _UNCHECKED = re.compile(r"empty|resize|^set_$|as_strided|_local_scalar_dense|^_record_function|_copy_from|_amp_")
@@ -49,10 +50,10 @@ class OpChecker(PlainDispatchMode):
         kwargs = kwargs or {}
         if self.wrong or not _is_checkable(func, args, kwargs):
             return func(*args, **kwargs)
-        with torch._C._DisableAutocast():
+        with torch_private.without_autocast():
             given = map_leaves(_host_copy, (tuple(args), kwargs))
         result = func(*args, **kwargs)
-        with torch._C._DisableAutocast():
+        with torch_private.without_autocast():
             self._check(func, given, _results(func, result, args))
         return result
 
@@ -68,7 +69,7 @@ class OpChecker(PlainDispatchMode):
             denormals = torch.finfo(actual.dtype).tiny * math.sqrt(actual.numel()) if limit else 0.0
             apart, size = distance(actual, reference), norm(reference)
             if apart > limit * size + denormals and apart > _lawful_distance(func, given, position, reference):
-                phase = "backward" if torch._C._current_autograd_node() else "forward"
+                phase = "backward" if torch_private.current_autograd_node() else "forward"
                 error = apart / size if size else math.inf
                 self.wrong = WrongOp(func.name(), self._tracker.current, phase, actual.dtype, error)
                 return

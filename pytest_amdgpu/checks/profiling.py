@@ -5,10 +5,10 @@ It starts in microseconds, where Kineto takes milliseconds and prints to stderr.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-from torch._C._autograd import _disable_profiler_legacy, _enable_profiler_legacy, _profiler_enabled
-from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
+from pytest_amdgpu import torch_private
 
 
 class Span:
@@ -28,13 +28,19 @@ class Span:
             span = span.parent
 
 
+@cache
+def _plain_config() -> Any:
+    extras = [False] * 5
+    return torch_private.ProfilerConfig(torch_private.ProfilerState.CPU, *extras, torch_private.ExperimentalConfig())
+
+
 @contextmanager
 def profiled(spans: list[Span]) -> Iterator[None]:
-    _enable_profiler_legacy(ProfilerConfig(ProfilerState.CPU, False, False, False, False, False, _ExperimentalConfig()))
+    torch_private.start_profiler(_plain_config())
     try:
         yield
     finally:
-        for events in _disable_profiler_legacy():
+        for events in torch_private.stop_profiler():
             current: Span | None = None
             for event in events:
                 kind = str(event.kind())
@@ -43,7 +49,3 @@ def profiled(spans: list[Span]) -> Iterator[None]:
                     spans.append(current)
                 elif kind == "pop" and current:
                     current.end, current = event, current.parent
-
-
-def is_profiling() -> bool:
-    return bool(_profiler_enabled())

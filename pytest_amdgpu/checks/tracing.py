@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+from pytest_amdgpu.torch_private import OpOverload, TorchDispatchMode
 
 
 class PlainDispatchMode(TorchDispatchMode):

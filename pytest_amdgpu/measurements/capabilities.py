@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.measurements.export import compared
 from pytest_amdgpu.measurements.steps import watched
@@ -46,7 +47,7 @@ def _distributed(device: torch.device, small: bool) -> Outcome:
     if not distributed.is_available():
         raise NotImplementedError("this torch is built without torch.distributed")
     library = "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
-    distributed.init_process_group(library, store=torch._C._distributed_c10d.HashStore(), rank=0, world_size=1)
+    distributed.init_process_group(library, store=torch_private.HashStore(), rank=0, world_size=1)
     try:
         tensor = _DATA.to(device, copy=True)
         distributed.all_reduce(tensor)

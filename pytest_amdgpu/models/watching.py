@@ -13,10 +13,11 @@ from unittest import mock
 
 import torch
 
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.protocol import FALLBACK_TEXT, Backend
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.fallback import GENERIC_FALLBACK, kernel_name
-from pytest_amdgpu.checks.profiling import Span, is_profiling, profiled
+from pytest_amdgpu.checks.profiling import Span, profiled
 
 _LINE_PREFIX = "line::"
 _TRANSFERS = ("aten::_copy_from", "aten::_copy_from_and_resize")
@@ -57,8 +58,8 @@ class Watcher:
             signals.enter_context(self._listening_to_warnings())
             if not self._audience and self._backend.device.type != "cuda":  # it has no generic fallback
                 signals.enter_context(self._marking_copies())
-                prepare = torch.autograd.profiler._prepare_profiler  # type: ignore[attr-defined]
-                signals.enter_context(mock.patch("torch.autograd.profiler._prepare_profiler", self._before(prepare)))
+                prepare = torch_private.PLACES["prepare_users_profiler"].replace(":", ".")
+                signals.enter_context(mock.patch(prepare, self._before(torch_private.prepare_users_profiler)))
             self._audience.append(sightings)
             self._resume()
             try:
@@ -100,7 +101,7 @@ class Watcher:
 
     def _resume(self) -> None:
         wanted = any(sightings.wants_names for sightings in self._audience)
-        if wanted and not self._pauses and self._backend.device.type != "cuda" and not is_profiling():
+        if wanted and not self._pauses and self._backend.device.type != "cuda" and not torch_private.is_profiling():
             self._profiler.enter_context(profiled(self._spans))
             self._profiling = True
 
@@ -163,10 +164,10 @@ class Watcher:
             with torch.profiler.record_function(_LINE_PREFIX + user_line()):
                 return [tensor.cpu() for tensor in tensors]
 
-        if torch._C._dispatch_has_kernel_for_dispatch_key(GENERIC_FALLBACK, "PrivateUse1"):
+        if torch_private.has_kernel(GENERIC_FALLBACK, "PrivateUse1"):
             yield
             return
-        with torch.library._scoped_library("aten", "IMPL") as library:
+        with torch_private.scoped_library("aten", "IMPL") as library:
             library.impl("_to_cpu", to_cpu, "PrivateUse1")
             yield
 

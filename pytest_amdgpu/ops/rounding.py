@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
 from pytest_amdgpu.checks.tracing import PlainDispatchMode
 from pytest_amdgpu.ops.case import leaves
 from pytest_amdgpu.ops.tolerance import PRECISIONS
+from pytest_amdgpu.torch_private import OpOverload
 
 
 def shortened(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.ops.case import Case, Operand
 
 REQUIRED = inspect.Parameter.empty
@@ -83,10 +82,10 @@ def _python_signature(function: Callable[..., Any], public_name: str) -> Iterato
 
 def _aten_signatures(public_name: str, aten_name: str) -> Iterator[list[Parameter]]:
     for name in dict.fromkeys([public_name.replace(".", "_"), public_name.rpartition(".")[2], aten_name]):
-        for schema in torch._C._jit_get_schemas_for_operator(f"aten::{name}") if name else ():
+        for schema in torch_private.schemas_of(f"aten::{name}") if name else ():
             arguments = schema.arguments
             # TorchScript registers ops on lists and numbers under the same names.
-            is_kernel = torch._C._dispatch_has_kernel(f"{schema.name}.{schema.overload_name}".rstrip("."))
+            is_kernel = torch_private.has_any_kernel(f"{schema.name}.{schema.overload_name}".rstrip("."))
             if is_kernel and not any(argument.is_out for argument in arguments):
                 yield [
                     Parameter(

@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
-import torch
-from torch._ops import OpOverload
+from pytest_amdgpu import torch_private
+from pytest_amdgpu.torch_private import OpOverload
 
 IMPLICIT = "CompositeImplicitAutograd"
 _KEYS = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd", IMPLICIT)
@@ -13,8 +13,8 @@ _KEYS = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd", 
 @cache
 def composite_key(op: str) -> str:
     """The dispatch key that has the op's composite; "" if it has none."""
-    return next((key for key in _KEYS if torch._C._dispatch_has_kernel_for_dispatch_key(op, key)), "")
+    return next((key for key in _KEYS if torch_private.has_kernel(op, key)), "")
 
 
 def run_composite(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
-    return op._op_dk(getattr(torch._C.DispatchKey, composite_key(op.name())), *args, **kwargs)
+    return op._op_dk(torch_private.parse_key(composite_key(op.name())), *args, **kwargs)

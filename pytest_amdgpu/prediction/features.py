@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
 from pytest_amdgpu.ops.case import leaves, short_name
+from pytest_amdgpu.torch_private import OpOverload
 
 _RANKS = (2, 3, 4, 5, 8)
 # It takes reading the values, so it is worked out only for the rules that ask.

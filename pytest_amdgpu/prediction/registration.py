@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import kernels
 from pytest_amdgpu.prediction.composites import IMPLICIT, composite_key, run_composite
 from pytest_amdgpu.prediction.newer_torch import OLDER_NAMES
 from pytest_amdgpu.prediction.profile import Profile
 from pytest_amdgpu.prediction.router import Router
+from pytest_amdgpu.torch_private import OpOverload
 
 __tracebackhide__ = True
 
@@ -31,7 +32,7 @@ class Registration:
         """The kernels of aten's ops, and the one for those of other libraries."""
         usual = kernels.table()
         routed = {}
-        for name in torch._C._dispatch_get_all_op_names():
+        for name in torch_private.all_op_names():
             if name.startswith("aten::") and composite_key(name) != IMPLICIT:
                 op = kernels.overload(name)
                 if kernel := self._kernel_for(op, usual.get(op)):

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.errors import PredictedFault
@@ -17,6 +16,7 @@ from pytest_amdgpu.prediction.features import HAS_NAN, features, has_nan
 from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
 from pytest_amdgpu.prediction.profile import Profile, Rule
 from pytest_amdgpu.prediction.ways_round import way_round
+from pytest_amdgpu.torch_private import OpOverload
 
 __tracebackhide__ = True
 

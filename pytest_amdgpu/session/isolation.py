@@ -92,8 +92,7 @@ class Isolation:
         self._child = child = ChildProcess(_CHILD)
         worker_input = {BRIEFING_KEY: msgspec.json.encode(briefing).decode()}
         child.send(m.Collect(list(invocation.args), str(invocation.dir), worker_input))
-        while isinstance(event := child.receive(_COLLECTION_SECONDS), m.Garbled):
-            pass
+        event = child.first_message(_COLLECTION_SECONDS)
         if isinstance(event, m.Done):
             return child
         log = child.log_tail()

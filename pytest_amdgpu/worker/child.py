@@ -12,6 +12,7 @@ from typing import NoReturn
 import msgspec
 from packaging.version import Version
 
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.backends.selection import choose_device, identical_devices
@@ -63,7 +64,7 @@ def _can_fork() -> bool:
     if sys.platform != "linux" or os.environ.get(NO_FORK_VARIABLE):
         return False
     # No GPU runtime survives a fork. Those built into torch, or loaded with it, may have started already.
-    extension_loaded = torch._C._get_privateuse1_backend_name() != "privateuseone"
+    extension_loaded = torch_private.extension_backend_name() != "privateuseone"
     return not (torch.version.hip or extension_loaded or torch.cuda.is_available() or torch.xpu.is_available())
 
 

@@ -36,6 +36,12 @@ def describe_exit(returncode: int, windows: bool = sys.platform == "win32") -> s
     return "exit code 3 (abort)" if windows and status == 3 else f"exit code {status}"
 
 
+def is_running(pid: int) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def kill_tree(pid: int) -> None:
     with contextlib.suppress(psutil.Error):
         root = psutil.Process(pid)

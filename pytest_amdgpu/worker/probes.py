@@ -61,7 +61,7 @@ def plan_capability(context: Context, name: str) -> Iterator[Step]:
         device, functional = context.backend.device, torch.nn.functional
         dtype = torch.float16 if name == "flash_attention" else getattr(torch, name)
         x = torch.ones(1, 2, 8, 64, dtype=dtype if isinstance(dtype, torch.dtype) else None).to(device)
-        with _mode(name, device):
+        with _mode(name, device):  # a view of a tensor from outside the mode is what DirectML refuses
             result = (
                 functional.linear(x, x[0, 0])
                 if name != "flash_attention"

@@ -13,13 +13,15 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.worker import lifetime
 from pytest_amdgpu.worker.messages import Died, Event, Garbled, Request
 
 # The child sees the modules that pytest sees, and not whatever lies in the current folder.
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from {} import main; main()"
 _POLL_SECONDS = 0.2
-_LOG_LIMIT = 64 << 20
+_MOST_STRAY_LINES = 1000
+_LOG_LIMIT = _LONGEST_MESSAGE = 64 << 20
 _TAIL_BYTES, _TAIL_LINES = 16_000, 30
 _OUR_OWN_FRAMES = re.compile(
     r'^Extension modules: |^  File "(<string>|.*(pytest_amdgpu.(worker|ops|session)|_pytest|pluggy).)'
@@ -31,19 +33,22 @@ KILL_SECONDS = 10
 class ChildProcess:
     def __init__(self, module: str, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None) -> None:
         """Runs the `main` of a module."""
-        # A file, since a pipe would need draining for the child to read its own native output.
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP.format(module), str(os.getpid()), ",".join(preload), *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            bufsize=0,
-            env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **(variables or {})},
-            # Ctrl-C is for pytest, which then ends the child. Otherwise it would look like a crash.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
+        try:
+            # A file, since a pipe would need draining for the child to read its own native output.
+            self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP.format(module), str(os.getpid()), ",".join(preload), *sys.path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                bufsize=0,
+                env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **(variables or {})},
+                # Ctrl-C is for pytest, which then ends the child. Otherwise it would look like a crash.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+        except OSError as error:
+            raise SetupError(f"cannot start a process: {error}. Free some memory, or temporary disk space.") from None
         self._leash = lifetime.Leash(self._process.pid)
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
@@ -56,7 +61,7 @@ class ChildProcess:
     def _read(self) -> None:
         assert self._process.stdout
         with self._process.stdout as pipe, open(pipe.fileno(), "rb", closefd=False) as lines:
-            for line in lines:
+            while line := lines.readline(_LONGEST_MESSAGE):
                 if line.strip():
                     self._lines.put(line)
         self._lines.put(None)
@@ -90,6 +95,13 @@ class ChildProcess:
             except (msgspec.DecodeError, UnicodeDecodeError):
                 return Garbled(repr(line[:80]))
         return None
+
+    def first_message(self, seconds: float) -> Event | None:
+        """sitecustomize and the like may print a few lines before the child owns its pipe."""
+        for _ in range(_MOST_STRAY_LINES):
+            if not isinstance(event := self.receive(seconds), Garbled):
+                break
+        return event
 
     def clear_log(self) -> None:
         self._log.truncate(0)

@@ -60,9 +60,7 @@ class Worker:
         else:
             self._process, self._spare = self._spare or self._spawn(), None
         process = self._process
-        event = process.receive(_IMPORT_SECONDS)
-        while isinstance(event, m.Garbled):  # sitecustomize and the like may print before the child owns its pipe
-            event = process.receive(_IMPORT_SECONDS)
+        event = process.first_message(_IMPORT_SECONDS)
         doing = "importing torch"
         if isinstance(event, m.Started):
             self._started, doing = event, "opening the device"
@@ -109,14 +107,19 @@ class Worker:
                 step = between_steps = event if event.family else None
             elif not isinstance(event, m.Alive):
                 break
-        log = self._process.log_tail()
+        log, started = self._process.log_tail(), self._started
+        self.discard(dead=isinstance(event, m.Died))
+        if started and lifetime.is_running(started.pid):
+            log += (
+                f"\nIts process, {started.pid}, can't be killed: it is stuck in the driver, and ends when the driver "
+                "lets go. Reset the GPU or restart the machine."
+            )
         if isinstance(event, m.Lost):
             attempt.incident = Incident("lost", event.symptom, log, step, event.outcome)
         elif event is None:
             attempt.incident = Incident("timeout", f"made no progress for {limit:g} s", log, step)
         else:
             attempt.incident = Incident("crash", what_happened(event), log, step)
-        self.discard(dead=isinstance(event, m.Died))
         return attempt
 
     def discard(self, dead: bool = False) -> None:

@@ -14,18 +14,6 @@ RIG = Path(os.environ.get("WINE_RIG", "/var/tmp/pytest-amdgpu-wine"))
 
 
 @pytest.fixture(scope="session")
-def require():
-    """Skips when a rig is missing, except in CI, where that would hide everything that the rig tests."""
-
-    def check(present, what):
-        if not present:
-            give_up = pytest.fail if os.environ.get("AMDGPU_REQUIRE_RIGS") == "1" else pytest.skip
-            give_up(f"needs {what}; see tests/rigs/README.md")
-
-    return check
-
-
-@pytest.fixture(scope="session")
 def null_adapter_libraries(require, tmp_path_factory):
     require(importlib.util.find_spec("torch_directml"), "torch-directml")
     require(shutil.which("gcc") and Path("/usr/include/directx").exists(), "gcc and directx-headers-dev")

@@ -1,5 +1,8 @@
 """The real torch-directml plugin. Its routing is real here, and its values are not."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 DIRECTML = "--amd-backend=directml"
@@ -87,3 +90,39 @@ def test_the_largest_batch_ends_at_directmls_out_of_memory_error(run_pytest, rea
     [cell] = read_matrix()["cells"]
     assert (cell["status"], cell["metrics"]["limited_by"]) == ("pass", "the device's memory")
     assert 100 < cell["metrics"]["largest_batch"] < 5000
+
+
+def test_changing_the_examples_optimizer_to_adam_turns_its_gate_red(pytester, run_pytest):
+    shutil.copytree(Path(__file__).parents[2] / "examples/model_repository", pytester.path, dirs_exist_ok=True)
+    assert run_pytest(DIRECTML, "--amd-update-baseline").ret == 0  # the null adapter's wrong values become known
+    assert run_pytest(DIRECTML).ret == 0
+    model = pytester.path / "model.py"
+    model.write_text(model.read_text().replace("optim.SGD", "optim.Adam"))
+    result = run_pytest(DIRECTML)
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["E*CPU fallback aten::lerp.Scalar_out, 8 calls, from Adam.step (model.py:*"])
+
+
+def test_an_isolated_test_survives_an_abort_and_every_kind_of_fallback_has_its_line(pytester, run_pytest):
+    pytester.makepyfile(
+        test_mine="""
+        import torch
+
+        def test_abort(dml_device): torch.ones(2).bfloat16().to(dml_device)
+        def test_direct_call(dml_device): torch.ops.aten.lgamma(torch.ones(2).to(dml_device))
+        def test_backward(amd):
+            x = torch.ones(3, 4).to(amd.device).requires_grad_()
+            x.index_select(0, torch.zeros(0, dtype=torch.long).to(amd.device)).sum().backward()
+        def test_capabilities(amd):
+            assert {name for name, has in amd.info.capabilities.items() if has} == {"float16", "float64"}
+        """
+    )
+    result = run_pytest(DIRECTML, "--amd-isolate", "--amd-no-cpu-fallback")
+    result.assert_outcomes(passed=1, failed=3)
+    result.stdout.fnmatch_lines(
+        [
+            "*Invalid or unsupported data type BFloat16*",
+            "E*CPU fallback aten::lgamma, 1 call, from test_mine.py:4.",
+            "E*CPU fallback aten::index_add.out, 1 call, from backward (test_mine.py:7).",
+        ]
+    )

@@ -78,3 +78,33 @@ def test_the_workload_suites_give_a_whole_report(windows):
     assert cells["fp16/mnist.autocast/float16/training"]["status"] == "unsupported"
     assert cells["memory/matmul/float32/inference"]["metrics"]["fixed shapes"]["bytes"]["device"] is None
     assert cells["throughput/matmul/float32/inference"]["metrics"]["samples_per_second"] > 0
+
+
+def test_the_profiles_wrong_values_are_still_wrong(windows):
+    (windows.path / "witnesses.py").write_text(
+        "import torch, torch_directml\n"
+        "from pytest_amdgpu.prediction.measuring.wrong_values import WRONG_VALUES\n"
+        "for rule, code in WRONG_VALUES:\n"
+        "    runs = [{'torch': torch, 'device': device} for device in ('cpu', torch_directml.device())]\n"
+        "    for names in runs: torch.manual_seed(0); exec(code, names)\n"
+        "    right, found = (names['result'].cpu() for names in runs)\n"
+        "    assert right.shape != found.shape or not torch.allclose(right, found, equal_nan=True), rule\n"
+    )
+    assert windows.python(f"{windows.name}/witnesses.py")[0] == 0
+
+
+def test_isolation_works_and_a_report_that_is_open_elsewhere_stays_whole(windows):
+    (windows.path / "report").mkdir()
+    for name in ("matrix.json", "matrix.html"):
+        (windows.path / "report" / name).write_text("old")
+    (windows.path / "conftest.py").write_text(
+        "import pathlib\nheld = open(pathlib.Path(__file__).parent / 'report/matrix.json')"
+    )
+    (windows.path / "test_mine.py").write_text(
+        "import torch\ndef test_abort(dml_device): torch.ones(1).bfloat16().to(dml_device)\ndef test_after(amd): pass"
+    )
+    code, output = windows.pytest(*DIRECTML, "--amd-isolate", windows.name)
+    assert (code, "1 failed, 1 passed" in output) == (4, True)
+    assert "unsupported data type BFloat16" in output
+    assert "close any program that has the report open" in output
+    assert [(windows.path / "report" / name).read_text() for name in ("matrix.json", "matrix.html")] == ["old", "old"]

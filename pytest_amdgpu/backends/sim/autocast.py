@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch.utils._pytree import tree_map_only
+
+from pytest_amdgpu import torch_private
+from pytest_amdgpu.torch_private import OpOverload, tree_map_only
 
 _IN_HALF_PRECISION = """
     addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d.input
@@ -18,7 +19,7 @@ _IN_FLOAT32 = """
     mse_loss nll_loss nll_loss2d pow.Tensor_Scalar pow.Tensor_Tensor prod reciprocal renorm rsqrt sinh smooth_l1_loss
     softmax.int softplus sum sum.dim_IntList tan
 """
-_AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("AutocastPrivateUse1"))
+_AUTOCAST_KEYS = torch_private.DispatchKeySet(torch_private.parse_key("AutocastPrivateUse1"))
 
 
 def register(aten: torch.library.Library, every_op: torch.library.Library, device_type: str) -> None:
@@ -37,6 +38,6 @@ def _cast_and_run(op: OpOverload, device_type: str, to: torch.dtype | None, /, *
         eligible = tensor.is_floating_point() and tensor.dtype != torch.float64 and not tensor.is_cpu
         return tensor.to(target) if eligible else tensor
 
-    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
+    with torch_private.excluding_keys(_AUTOCAST_KEYS):
         args, kwargs = tree_map_only(torch.Tensor, cast, (args, kwargs))
         return op(*args, **kwargs)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch.utils._pytree import tree_map_only
 
 from pytest_amdgpu.backends.sim.kernels import Run
+from pytest_amdgpu.torch_private import OpOverload, tree_map_only
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

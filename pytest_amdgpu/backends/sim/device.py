@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import autocast, kernels
 from pytest_amdgpu.backends.sim.memory import Allocation
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
+from pytest_amdgpu.torch_private import OpOverload
 
 _libraries: list[torch.library.Library] = []  # torch drops a library's kernels when it is collected
 
@@ -26,7 +26,7 @@ def _all_kernels() -> Kernels:
 def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Kernels] = _all_kernels) -> torch.device:
     """Registers the device, once in a process. `module` becomes `torch.<name>`."""
     if not _libraries:
-        _setup_privateuseone_for_python_backend(name, backend_module=module or _device_module(name))
+        torch_private.set_up_python_backend(name, backend_module=module or _device_module(name))
         aten, every_op = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
         table, for_other_libraries = make_kernels()
         for op, kernel in table.items():

@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import recurrent
 from pytest_amdgpu.backends.sim.memory import CPU_KEYS, point_at, to_device, to_host
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
+from pytest_amdgpu.torch_private import OpOverload
 
 Run = Callable[[Sequence[Any], dict[str, Any]], Any]
 Hook = Callable[[OpOverload, Sequence[Any], dict[str, Any], Run], Any]
@@ -47,8 +48,8 @@ def overload(qualified: str) -> OpOverload:
 
 
 def _ops_with_cpu_kernels() -> Iterator[OpOverload]:
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    for name in torch._C._dispatch_get_all_op_names():
+    has_kernel = torch_private.has_kernel
+    for name in torch_private.all_op_names():
         if name.startswith("aten::") and has_kernel(name, "CPU") and not has_kernel(name, "CompositeImplicitAutograd"):
             yield overload(name)
 
@@ -65,7 +66,7 @@ class Kernel:
         self.op = op
         self.function = function or op
         self.mutates = op._schema.is_mutable
-        takes_numbers = torch._C._should_allow_numbers_as_tensors(op._opname)
+        takes_numbers = torch_private.takes_numbers_as_tensors(op._opname)
         self.tensor_positions = [
             position
             for position, argument in enumerate(op._schema.arguments)
@@ -73,14 +74,14 @@ class Kernel:
         ]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        tracing = torch._C._get_tracing_state()  # torch.jit.trace must not record a kernel's insides
+        tracing = torch_private.get_tracing_state()  # torch.jit.trace must not record a kernel's insides
         if not tracing:
             return self._on_host(args, kwargs)
-        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+        torch_private.set_tracing_state(None)
         try:
             return self._on_host(args, kwargs)
         finally:
-            torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
+            torch_private.set_tracing_state(tracing)
 
     def _on_host(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         pairs: list[tuple[torch.Tensor, torch.Tensor]] = []

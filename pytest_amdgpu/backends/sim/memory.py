@@ -2,7 +2,9 @@
 
 import torch
 
-CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+from pytest_amdgpu import torch_private
+
+CPU_KEYS = torch_private.DispatchKeySet(torch_private.parse_key("CPU"))
 _SET_STORAGE = torch.ops.aten.set_.source_Storage_storage_offset
 
 
@@ -25,9 +27,7 @@ class Allocation:
 def point_at(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
     """Makes a device tensor describe the memory of a host tensor."""
     host_storage = host.untyped_storage()
-    storage = torch._C._construct_storage_from_data_pointer(
-        host_storage.data_ptr(), tensor.device, host_storage.nbytes()
-    )
+    storage = torch_private.storage_at(host_storage.data_ptr(), tensor.device, host_storage.nbytes())
     storage.allocation = Allocation(host_storage)  # type: ignore[attr-defined]
     _SET_STORAGE.redispatch(CPU_KEYS, tensor, storage, host.storage_offset(), host.shape, host.stride())
     return tensor
@@ -38,7 +38,7 @@ def to_device(host: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError("Sparse tensors are not supported on the simulated device.")
     if host._is_zerotensor():
         host = torch.zeros(host.shape, dtype=host.dtype)
-    return point_at(torch._C._acc.create_empty_tensor((0,), host.dtype), host.resolve_conj().resolve_neg())
+    return point_at(torch_private.empty_device_tensor((0,), host.dtype), host.resolve_conj().resolve_neg())
 
 
 def to_host(tensor: torch.Tensor) -> torch.Tensor:
@@ -49,7 +49,7 @@ def to_host(tensor: torch.Tensor) -> torch.Tensor:
     host = torch.empty(0, dtype=tensor.dtype, device="cpu")
     host.set_(allocation.host, tensor.storage_offset(), tensor.shape, tensor.stride())
     if tensor.is_conj():
-        torch._C._set_conj(host, True)
+        torch_private.set_conj(host, True)
     if tensor.is_neg():
-        torch._C._set_neg(host, True)
+        torch_private.set_neg(host, True)
     return host

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
+
+from pytest_amdgpu.torch_private import OpOverload
 
 
 def _wide(tensor: Tensor) -> Tensor:

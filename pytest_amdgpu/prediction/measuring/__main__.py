@@ -22,14 +22,18 @@ def measured_profile(table: Profile, seen: Observations) -> Profile:
     return msgspec.structs.replace(table, rules=rules, composite_fallbacks=reached)
 
 
-def drift(shipped: Profile, fresh: Profile) -> list[str]:
-    old, new = (set(encode(profile).decode().replace(",\n", "\n").splitlines()) for profile in (shipped, fresh))
-    changed = [name for name in Profile.__struct_fields__ if getattr(shipped, name) != getattr(fresh, name)]
-    return [
-        *(f"{name} differs" for name in changed),
-        *(f"- {x}" for x in sorted(old - new)),
-        *(f"+ {x}" for x in sorted(new - old)),
-    ]
+def drift(shipped: Profile, fresh: Profile, seen: Observations) -> list[str]:
+    """Rules are compared by what they say of the calls that were seen, since several conditions may fit those."""
+    exact = [name for name in Profile.__struct_fields__ if name not in ("rules", "composite_fallbacks")]
+    differences = {f"{name} differs" for name in exact if getattr(shipped, name) != getattr(fresh, name)}
+    for op, features in seen.results:
+        old, new = (
+            [r for r in profile.rules if r.op == op and features.issuperset(r.when)] for profile in (shipped, fresh)
+        )
+        if bool(old) != bool(new):
+            rule = (old or new)[0]
+            differences.add(f"{'no longer' if old else 'now'}: {op}{rule.condition}: {rule.effect} {rule.message}")
+    return sorted(differences)
 
 
 def main() -> int:
@@ -48,7 +52,7 @@ def main() -> int:
     if not check:
         write_atomically(DIRECTML, encode(fresh))
         return 0
-    differences = drift(directml(), fresh)
+    differences = drift(directml(), fresh, seen)
     print("\n".join(differences) or "The shipped profile matches the plugin.")
     return int(bool(differences))
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 import torch
-from torch._ops import OpOverload
 
 from pytest_amdgpu.backends.directml import DirectML
 from pytest_amdgpu.checks.tracing import PlainDispatchMode
@@ -18,6 +17,7 @@ from pytest_amdgpu.ops.case import leaves, map_leaves, short_name
 from pytest_amdgpu.prediction.composites import run_composite
 from pytest_amdgpu.prediction.features import features
 from pytest_amdgpu.prediction.profile import Profile, Rule
+from pytest_amdgpu.torch_private import OpOverload
 
 Call = tuple[str, frozenset[str]]
 _COMPARISONS_OF_A_CALL = 2
@@ -89,14 +89,13 @@ class Observer(PlainDispatchMode):
             self._report(Returned(False))
             raise
         except Exception as error:
-            self._report(
-                Returned(
-                    not self._suspects
-                    and values_read == self._values_read
-                    and not _cpu_raises(func, args, kwargs, not (comparable or func.is_view)),
-                    rule_for(name, error),
-                )
+            rule = rule_for(name, error)
+            sized_by_garbage = _is_data_dependent(func) or "one of indices is bool" in call[1]
+            doubtful = (
+                self._suspects or values_read != self._values_read or (sized_by_garbage and rule.effect == "raises")
             )
+            is_invalid = _cpu_raises(func, args, kwargs, not (comparable or func.is_view))
+            self._report(Returned(not doubtful and not is_invalid, rule))
             raise Explained from None
         if twin and (wrong := _wrong_form(func, (args, kwargs), result, twin)):
             self._report(Returned(False))

@@ -9,6 +9,7 @@ from typing import IO
 import msgspec
 import torch
 
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.prediction.composites import composite_key
 from pytest_amdgpu.prediction.measuring.observer import rule_for
@@ -36,9 +37,9 @@ def read_table() -> Profile:
 
 def _write_table(log: IO[bytes]) -> None:
     device = open_device()
-    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    has = torch_private.has_kernel
     table: dict[str, list[str]] = {"kernels": [], "composites": [], "fallbacks": [], "missing": []}
-    for op in sorted(torch._C._dispatch_get_all_op_names()):
+    for op in sorted(torch_private.all_op_names()):
         if op.startswith(("aten::", "torchvision::")):
             kind = "composites" if composite_key(op) else "fallbacks" if has(op, "CPU") else "missing"
             table["kernels" if has(op, "PrivateUse1") else kind].append(op)
