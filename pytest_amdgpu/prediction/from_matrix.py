@@ -102,9 +102,11 @@ def _faults(cells: list[Cell]) -> Iterator[Rule]:
             ]
             own = [op for op in cell.aten_ops if _kernel(op) == f"aten::{cell.name.rpartition('.')[2]}"]
             feature = _feature(problem)
+            if not feature and any(
+                _feature(p) and p.cause == problem.cause and _some_pass(cell) for p in cell.problems
+            ):
+                continue  # the op's samples that fail are of a kind that has its own rule
             always = problem.family in _BASE_FAMILIES and _mostly_fails(cell, problem.family)
-            if not (always or feature) and any(_feature(p) and p.cause == problem.cause for p in cell.problems):
-                continue  # one of the op's samples is of a kind that has its own rule
             for op in suspects or (own if cell.phase == "forward" else []):
                 when = (f"an input is {cell.dtype}", *filter(None, [feature]))
                 # One that fails in some cases, for a reason that the matrix does not give, may or may not fail here.
@@ -117,6 +119,11 @@ def _faults(cells: list[Cell]) -> Iterator[Rule]:
 
 def _feature(problem: Problem) -> str:
     return next((feature for kind, feature in _FEATURES.items() if kind in problem.kind), "")
+
+
+def _some_pass(cell: Cell) -> bool:
+    """Beyond the odd empty case. A crash ends its family, so that family alone does not tell."""
+    return 2 * cell.cases.get("pass", 0) > sum(cell.cases.values())
 
 
 def _mostly_fails(cell: Cell, family: str) -> bool:

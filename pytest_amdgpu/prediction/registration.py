@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pytest_amdgpu import torch_private
-from pytest_amdgpu.backends.sim import kernels
+from pytest_amdgpu.backends.sim import autocast, kernels
 from pytest_amdgpu.prediction.composites import IMPLICIT, composite_key, run_composite
 from pytest_amdgpu.prediction.newer_torch import OLDER_NAMES
 from pytest_amdgpu.prediction.profile import Profile
@@ -30,6 +30,7 @@ class Registration:
 
     def __call__(self) -> tuple[dict[OpOverload, Kernel], Kernel]:
         """The kernels of aten's ops, and the one for those of other libraries."""
+        autocast.observers.append(self._router.under_autocast)
         usual = kernels.table()
         routed = {}
         for name in torch_private.all_op_names():

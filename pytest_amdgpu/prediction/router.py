@@ -43,8 +43,8 @@ class Router:
         """`name` is the overload's in the profile's torch."""
         for ledger in open_ledgers[-1:]:
             ledger.used_device = True
-        if self.profile.autocast and torch.is_autocast_enabled(self._device_type):
-            self._apply(self.profile.autocast, name, "autocast", "any op under autocast")
+        if torch.is_autocast_enabled(self._device_type):
+            self.under_autocast(name)
         is_foreign_view = op.is_view and torch.is_inference_mode_enabled() and not args[0].is_inference()
         if self.profile.inference_mode and is_foreign_view:
             self._apply(self.profile.inference_mode, name, "inference_mode", "a view of a weight in inference_mode")
@@ -61,6 +61,10 @@ class Router:
                 found |= {HAS_NAN}
             if rule := next((rule for rule in rules if found.issuperset(rule.when)), None):
                 self._apply(rule, name, name, f"{name}{rule.condition}")
+
+    def under_autocast(self, name: str) -> None:
+        if self.profile.autocast:
+            self._apply(self.profile.autocast, name, "autocast", "any op under autocast")
 
     def after(self, name: str, result: Any) -> None:
         for value in leaves(result):

@@ -12,7 +12,8 @@ def text(name, decoder=False):
 
 def resnet18():
     ramp = torch.linspace(-2, 2, 224)
-    return timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), (ramp * ramp[:, None]).sin().repeat(2, 3, 1, 1)
+    images = (ramp * ramp[:, None]).sin().repeat(2, 3, 1, 1)
+    return timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), images
 
 def distilgpt2():
     return hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), text("distilbert/distilgpt2")
@@ -53,7 +54,8 @@ def test_training(dml_device, load):
 def test_generate(dml_device, load):
     model, batch = load()
     expected = model.generate(batch["input_ids"], max_new_tokens=4)
-    assert model.to(dml_device).generate(batch["input_ids"].to(dml_device), max_new_tokens=4).tolist() == expected.tolist()
+    found = model.to(dml_device).generate(batch["input_ids"].to(dml_device), max_new_tokens=4)
+    assert found.tolist() == expected.tolist()
 """
 
 

@@ -1,5 +1,6 @@
 """Autocast for the simulated device, with the policies that GPUs use."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,9 @@ _IN_FLOAT32 = """
 """
 _AUTOCAST_KEYS = torch_private.DispatchKeySet(torch_private.parse_key("AutocastPrivateUse1"))
 
+observers: list[Callable[[str], None]] = []
+"""They are told of each op that is about to be cast, whose own kernels then run with autocast off."""
+
 
 def register(aten: torch.library.Library, every_op: torch.library.Library, device_type: str) -> None:
     every_op.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
@@ -32,6 +36,8 @@ def register(aten: torch.library.Library, every_op: torch.library.Library, devic
 
 
 def _cast_and_run(op: OpOverload, device_type: str, to: torch.dtype | None, /, *args: Any, **kwargs: Any) -> Any:
+    for observer in observers:
+        observer(op.name())
     target = to or torch.get_autocast_dtype(device_type)
 
     def cast(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,17 +1,33 @@
-/* Takes the place of DirectML, whose shaders would need a GPU. The identity operator, which torch-directml uses for
-   strided copies, moves data; every other operator computes nothing. Debian has no DirectML.h, so the few numbers
+/* Takes the place of DirectML, whose shaders would need a GPU. The identity and cast operators, of which torch-directml
+   makes its copies, move data; every other operator computes nothing. Debian has no DirectML.h, so the few numbers
    and structures needed are repeated here. */
 #include <string.h>
 
 #include "d3d12_objects.h"
 
-enum { OPERATOR_IDENTITY = 1, BINDING_BUFFER = 1, MAX_RANK = 8 };
+enum { OPERATOR_IDENTITY = 1, OPERATOR_CAST = 61, BINDING_BUFFER = 1, MAX_RANK = 8 };
 enum { FEATURE_DATA_TYPE_SUPPORT = 0, FEATURE_LEVEL_6_2 = 0x6200 };
 enum { TYPE_FLOAT64 = 9 };
 enum { CHILD_GET_DEVICE = 7 };
 
-/* By data type: unknown; float 32, 16; uint 32, 16, 8; int 32, 16, 8; float64, uint64, int64. */
-static const size_t ELEMENT_BYTES[] = {0, 4, 2, 4, 2, 1, 4, 2, 1, 8, 8, 8};
+#define DATA_TYPES(X) \
+    X(1, float) X(2, _Float16) X(3, uint32_t) X(4, uint16_t) X(5, uint8_t) X(6, int32_t) X(7, int16_t) X(8, int8_t) \
+    X(9, double) X(10, uint64_t) X(11, int64_t)
+#define BYTES(number, type) [number] = sizeof(type),
+#define LOAD(number, type) case number: value = *(const type *)input; break;
+#define STORE(number, type) case number: *(type *)output = value; break;
+
+static const size_t ELEMENT_BYTES[] = {DATA_TYPES(BYTES)};
+
+static void convert(int from, const char *input, int to, char *output) {
+    if (from == to) {
+        memmove(output, input, ELEMENT_BYTES[to]);
+        return;
+    }
+    long double value = 0;
+    switch (from) { DATA_TYPES(LOAD) }
+    switch (to) { DATA_TYPES(STORE) }
+}
 
 /* DirectML describes operators, tensors and bindings alike: a type, and a structure that depends on it. */
 typedef struct {
@@ -43,7 +59,7 @@ typedef struct {
 typedef struct {
     Object object;
     bool is_identity;
-    size_t element_bytes;
+    int input_type, output_type;
     uint32_t rank, sizes[MAX_RANK], input_strides[MAX_RANK], output_strides[MAX_RANK];
 } Operator;
 
@@ -68,7 +84,8 @@ static HRESULT describe_identity(Operator *operator, const IdentityDesc *identit
     const TensorDesc *input = identity->input->desc, *output = identity->output->desc;
     if (input->rank > MAX_RANK || input->rank != output->rank) return E_INVALIDARG;
     operator->is_identity = true;
-    operator->element_bytes = ELEMENT_BYTES[input->data_type];
+    operator->input_type = input->data_type;
+    operator->output_type = output->data_type;
     operator->rank = output->rank;
     memcpy(operator->sizes, output->sizes, output->rank * sizeof *output->sizes);
     read_strides(input, operator->input_strides);
@@ -78,7 +95,7 @@ static HRESULT describe_identity(Operator *operator, const IdentityDesc *identit
 
 static HRESULT create_operator(Object *self, const Tagged *desc, REFIID iid, void **out) {
     *out = com_new(sizeof(Operator), operator_methods, self);
-    return desc->type == OPERATOR_IDENTITY ? describe_identity(*out, desc->desc) : S_OK;
+    return desc->type == OPERATOR_IDENTITY || desc->type == OPERATOR_CAST ? describe_identity(*out, desc->desc) : S_OK;
 }
 
 static HRESULT compile_operator(Object *self, Object *operator, int flags, REFIID iid, void **out) {
@@ -118,13 +135,13 @@ static HRESULT create_binding_table(Object *self, const void *desc, REFIID iid, 
 
 static void copy_from_axis(const Operator *identity, uint32_t axis, const char *input, char *output) {
     if (axis == identity->rank) {
-        memmove(output, input, identity->element_bytes);
+        convert(identity->input_type, input, identity->output_type, output);
         return;
     }
     for (uint32_t index = 0; index < identity->sizes[axis]; index++) {
         copy_from_axis(identity, axis + 1, input, output);
-        input += identity->input_strides[axis] * identity->element_bytes;
-        output += identity->output_strides[axis] * identity->element_bytes;
+        input += identity->input_strides[axis] * ELEMENT_BYTES[identity->input_type];
+        output += identity->output_strides[axis] * ELEMENT_BYTES[identity->output_type];
     }
 }
 
