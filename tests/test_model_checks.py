@@ -52,6 +52,11 @@ def test_one_percent_is_named(amd, dtype):
     with fails(r"aten::gelu_backward in body.2 .*backward"):
         amd.assert_matches_cpu(make, batch, backward=True)
 
+def test_tied_weights_stay_tied(amd):
+    model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32))
+    model[1].weight = model[0].weight
+    amd.assert_matches_cpu(model, X, backward=True)
+
 def test_a_wrong_copy_shows_in_the_output(amd):
     plant("scale=1.1@copy if rank=1")
     with fails(r"output.logits is"):
@@ -137,7 +142,7 @@ class Plain(unittest.TestCase):
 def test_the_checks_pass_on_a_healthy_device_and_name_each_fault(pytester, run_pytest, read_matrix):
     pytester.makepyfile(test_checks=CHECKS)
     result = run_pytest("--amd-backend=sim")
-    result.assert_outcomes(passed=13)
+    result.assert_outcomes(passed=14)
     result.stdout.fnmatch_lines(["*benchmark: 2 tests*"])
     cells = {cell["name"].partition("::")[2]: cell for cell in read_matrix()["cells"]}
     assert {cell["suite"] for cell in cells.values()} == {"models"}

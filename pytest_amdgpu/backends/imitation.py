@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 
 class Imitation(Simulated):
     predicts = True
-    onnx_providers = {}  # noqa: RUF012
+    onnx_providers = MappingProxyType({})
 
     def __init__(self, profile: str = "") -> None:
         """`profile` is JSON; by default the shipped one of DirectML."""
@@ -29,9 +31,8 @@ class Imitation(Simulated):
     def describe(self) -> list[DeviceInfo]:
         super().describe()  # which checks torch's version
         profile = self.profile
-        facts = {"arch": profile.arch, "imitates": profile.backend, "profile": profile.name}
-        name = f"Prediction for {profile.name}"
-        return [DeviceInfo(0, name, "predicted", software=True, memory_bytes=profile.memory_bytes, **facts)]  # type: ignore[arg-type]
+        info = DeviceInfo(0, f"Prediction for {profile.name}", "predicted", software=True, arch=profile.arch)
+        return [replace(info, memory_bytes=profile.memory_bytes, imitates=profile.backend, profile=profile.name)]
 
     def open(self, index: int) -> torch.device:
         from pytest_amdgpu.backends.sim import device

@@ -58,11 +58,12 @@ class Gate(msgspec.Struct, frozen=True):
         if entry is None and cell.status in FAILING:
             return f"{cell.status}, and not in {self.name}"
         entry = entry or Entry(cell.status, "device")
+        changes = []
         if cell.status not in entry.statuses and any(is_worse(old, cell.status) for old in entry.statuses):
-            return f"{cell.status}, where {self.name} has {' or '.join(entry.statuses)}"
+            changes.append(f"{cell.status}, where {self.name} has {' or '.join(entry.statuses)}")
         if ops := new_fallbacks(entry.placement, entry.fallback_ops, cell):
-            return f"new CPU fallback {', '.join(ops)}, not in {self.name}"
-        return ""
+            changes.append(f"new CPU fallback {', '.join(ops)}, not in {self.name}")
+        return "; ".join(changes)
 
     def tolerates(self, cell: Cell) -> bool:
         return bool(self.name) and (self.updating or cell.id in self.entries) and not self.regression(cell)

@@ -1,8 +1,8 @@
 """The object that the `amd` fixture gives."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,23 @@ from pytest_amdgpu.models.speed import Throughput, time_step
 from pytest_amdgpu.models.state import keeping_generators
 from pytest_amdgpu.models.subject import ModelSource, load
 from pytest_amdgpu.models.watching import Sightings, Watcher, watcher_for
+
+
+class _WatchedBlock(ContextDecorator):
+    """A class, so that a failure's traceback ends at the user's `with` and not inside contextlib."""
+
+    def __init__(self, watcher: Watcher, conclude: Callable[[Sightings], None]) -> None:
+        self._watcher, self._conclude = watcher, conclude
+        self._watch = ExitStack()
+
+    def __enter__(self) -> None:
+        self._sightings = self._watch.enter_context(self._watcher.watching(Sightings()))
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        __tracebackhide__ = True
+        self._watch.close()
+        if error_type is None:
+            self._conclude(self._sightings)
 
 
 class Amd:
@@ -72,15 +89,16 @@ class Amd:
             outcome = check_half(load(load_fp32, "load_fp32"), batch, self.device, half)
         self._conclude("fp16_safe", outcome)
 
-    @contextmanager
-    def no_cpu_fallback(self, allow: str | Iterable[str] = ()) -> Iterator[None]:
+    def no_cpu_fallback(self, allow: str | Iterable[str] = ()) -> AbstractContextManager[None]:
         """Fails at the end of the block if an op ran on the CPU, unless `allow` or the baseline lists it."""
-        __tracebackhide__ = True
         allowed = [*placement.patterns(allow), *self._record().allowed_fallbacks]
-        with self._watcher.watching(Sightings()) as sightings:
-            yield
-        self._record().used_device |= sightings.used_device
-        self._conclude("no_cpu_fallback", placement.judge(sightings, allowed))
+
+        def conclude(sightings: Sightings) -> None:
+            __tracebackhide__ = True
+            self._record().used_device |= sightings.used_device
+            self._conclude("no_cpu_fallback", placement.judge(sightings, allowed))
+
+        return _WatchedBlock(self._watcher, conclude)
 
     def assert_no_leak(self, step: Callable[[], object], warmup: int = 20, steps: int = 80) -> None:
         """Fails if memory keeps growing after `warmup` steps. Growth has to last for seven times `steps`."""

@@ -38,12 +38,23 @@ def _duplicate(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, computed)
 
 
+def _tied_parameters(model: nn.Module) -> dict[str, str]:
+    first_names = {id(parameter): name for name, parameter in model.named_parameters()}
+    names = {name: first_names[id(parameter)] for name, parameter in model.named_parameters(remove_duplicate=False)}
+    return {name: first for name, first in names.items() if name != first}
+
+
 class Subject:
     def __init__(self, model: nn.Module, batch: Any, device: torch.device, dtype: torch.dtype | None = None) -> None:
         """`dtype` replaces that of the floating-point weights and inputs."""
-        self.model = _duplicate(model).to(device)
-        if dtype:
+        self.model = _duplicate(model)
+        tied = _tied_parameters(self.model)
+        if dtype:  # `to(dtype)` would convert complex weights too
             self.model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+        self.model.to(device)
+        for name, first in tied.items():  # moving to an extension's device unties them
+            owner, _, attribute = name.rpartition(".")
+            setattr(self.model.get_submodule(owner), attribute, self.model.get_parameter(first))
         self.device, self.input_dtype, self._batch = device, dtype, batch
         self.drew_random_numbers = False
 

@@ -58,7 +58,7 @@ class Registration:
             return partial(self._route, op, name, partial(run_composite, op)) if self._router.has_rules(name) else None
         if usual is None and not (is_composite and is_whole):
             return None
-        if op._opname in _PLUMBING or (op.is_view and self._profile.measured):
+        if usual and (op._opname in _PLUMBING or (op.is_view and self._profile.measured)):
             return partial(self._route, op, name, usual)
         if name in self._composites and usual:
             return partial(self._as_composite, op, usual)

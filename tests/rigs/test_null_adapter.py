@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+CHECKOUT = Path(__file__).parents[2]
 DIRECTML = "--amd-backend=directml"
 USES_THE_DEVICE = (
     "def test_copy(dml_device):\n    import torch\n    assert torch.ones(2).to(dml_device).cpu().tolist() == [1, 1]"
@@ -17,8 +18,10 @@ def null_adapter(null_adapter_libraries, monkeypatch):
 
 
 def test_the_whole_float32_suite_finishes_and_finds_fallbacks_and_aborts(run_pytest, read_matrix):
-    result = run_pytest(DIRECTML, "--amd-suite=ops", "--amd-dtypes=float32", "--amd-depth=quick", "-n2", "-q")
-    matrix = read_matrix()
+    report = CHECKOUT / "build/prediction/directml"  # the prediction benchmark reads it too
+    options = ("--amd-suite=ops", "--amd-dtypes=float32", "--amd-depth=quick", f"--amd-report={report}")
+    result = run_pytest(DIRECTML, *options, "-n2", "-q")
+    matrix = read_matrix(report)
     assert (result.ret, matrix["complete"], matrix["evidence"], matrix["uncatalogued_ops"]) == (1, True, "software", [])
     forward = {cell["name"]: cell for cell in matrix["cells"] if cell["phase"] == "forward"}
     assert 225 <= sum(cell["placement"] == "fallback" for cell in forward.values()) <= 275
@@ -93,7 +96,7 @@ def test_the_largest_batch_ends_at_directmls_out_of_memory_error(run_pytest, rea
 
 
 def test_changing_the_examples_optimizer_to_adam_turns_its_gate_red(pytester, run_pytest):
-    shutil.copytree(Path(__file__).parents[2] / "examples/model_repository", pytester.path, dirs_exist_ok=True)
+    shutil.copytree(CHECKOUT / "examples/model_repository", pytester.path, dirs_exist_ok=True)
     assert run_pytest(DIRECTML, "--amd-update-baseline").ret == 0  # the null adapter's wrong values become known
     assert run_pytest(DIRECTML).ret == 0
     model = pytester.path / "model.py"

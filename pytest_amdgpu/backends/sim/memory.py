@@ -28,7 +28,7 @@ def point_at(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
     """Makes a device tensor describe the memory of a host tensor."""
     host_storage = host.untyped_storage()
     storage = torch_private.storage_at(host_storage.data_ptr(), tensor.device, host_storage.nbytes())
-    storage.allocation = Allocation(host_storage)  # type: ignore[attr-defined]
+    storage.allocation = Allocation(host_storage)
     _SET_STORAGE.redispatch(CPU_KEYS, tensor, storage, host.storage_offset(), host.shape, host.stride())
     return tensor
 

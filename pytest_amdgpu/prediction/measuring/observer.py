@@ -16,7 +16,7 @@ from pytest_amdgpu.checks.tracing import PlainDispatchMode
 from pytest_amdgpu.ops.case import leaves, map_leaves, short_name
 from pytest_amdgpu.prediction.composites import run_composite
 from pytest_amdgpu.prediction.features import features
-from pytest_amdgpu.prediction.profile import Profile, Rule
+from pytest_amdgpu.prediction.profile import Effect, Profile, Rule
 from pytest_amdgpu.torch_private import OpOverload
 
 Call = tuple[str, frozenset[str]]
@@ -138,7 +138,7 @@ def _is_data_dependent(func: OpOverload) -> bool:
 
 
 def rule_for(op: str, error: Exception) -> Rule:
-    effect = "unsupported" if DirectML().classify(error) == "unsupported" else "raises"
+    effect: Effect = "unsupported" if DirectML().classify(error) == "unsupported" else "raises"
     text = re.sub(r' at "[^"]*":\d+.*| This could be because.*', "", str(error).strip().partition("\n")[0])
     return Rule(op, (), effect, re.sub(r"\[[-\d, ]*\]|(?<![\w.-])\d+(?![\w-])", "N", text), type(error).__name__)
 
