@@ -57,7 +57,8 @@ def in_a_child(work: Callable[[IO[bytes]], object]) -> tuple[int, bytes, str]:
     with tempfile.TemporaryFile(buffering=0) as log, tempfile.TemporaryFile() as stderr:
         parent = os.getpid()
         if not (child := os.fork()):
-            os.dup2(stderr.fileno(), 2)
+            for stream in (1, 2):
+                os.dup2(stderr.fileno(), stream)
             lifetime.become_disposable(parent)
             try:
                 work(log)
