@@ -6,7 +6,7 @@ SUITE = ("--amd-backend=sim", "--amd-suite=ops")
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["--amd-backend=directm"], "unknown backend 'directm'. Did you mean 'directml'?"),
+        (["--amd-backend=directm"], "unknown backend 'directm'. Did you mean 'directml'"),
         (["--amd-backend="], "the value is empty"),
         (["--amd-backend=my module:x"], "is not MODULE:DEVICE"),
         (["--amd-backend=no_such_module:x"], "`import no_such_module` failed"),

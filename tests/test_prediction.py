@@ -9,7 +9,7 @@ from pytest_amdgpu.prediction.measuring.induction import induce
 from pytest_amdgpu.prediction.profile import Rule
 
 TESTS = """
-import unittest, pytest, torch, pytest_amdgpu
+import unittest, pytest, torch, pytest_amdgpu, torch_directml
 from torch import nn
 
 def train(device, optimizer):
@@ -48,6 +48,7 @@ def test_modes(dml_device):
 def test_newer_op(dml_device): torch.randn_like(torch.ones(3).to(dml_device), generator=torch.Generator())
 @pytest.mark.amd_xfail("directml", reason="no conv3d")
 def test_expected(dml_device): nn.Conv3d(1, 1, 1).to(dml_device)(torch.ones(1, 1, 2, 2, 2).to(dml_device))
+def test_own_device(): torch.ones(2).to(torch_directml.device()).lgamma()
 def test_other_backend(rocm_device): pass
 class Case(unittest.TestCase):
     def test(self):
@@ -65,12 +66,13 @@ def predictions(matrix):
 def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_matrix):
     pytester.makepyfile(test_mine=TESTS)
     result = run_pytest("--amd-backend=sim-directml")
-    result.assert_outcomes(passed=6, failed=4, xfailed=1, skipped=1)
+    result.assert_outcomes(passed=7, failed=4, xfailed=1, skipped=1)
     matrix = read_matrix()
     assert (matrix["evidence"], matrix["environment"]["profile"][:14]) == ("predicted", "torch-directml")
     assert predictions(matrix) == {
         "test_clear": ("no known blocker",),
         "test_adam": ("falls back",),
+        "test_own_device": ("falls back",),
         "test_warns": ("falls back",),
         "test_warns_too": ("falls back",),
         "test_three_blockers": ("blocked", "aten::_thnn_fused_lstm_cell", "aten::mul.out", "bfloat16"),
@@ -104,6 +106,7 @@ def test_a_measured_matrix_is_a_profile_for_tests_and_scripts(pytester, run_pyte
         def test_empty(amd_device): torch.ones(0).to(amd_device).exp()
         def test_dtype(amd_device): torch.ones(3).half().to(amd_device).neg()
         def step(device): torch.ones(3).to(device).sin().cos().tanh()
+        def script(): torch.ones(3).cos()
         """
     )
     run_pytest("--amd-backend=sim", "--amd-profile=nightly/matrix.json").assert_outcomes(passed=5, failed=3)
@@ -117,9 +120,12 @@ def test_a_measured_matrix_is_a_profile_for_tests_and_scripts(pytester, run_pyte
         "test_empty": ("blocked", "aten::exp"),
         "test_dtype": ("unknown",),
     }
-    result = pytester.run(sys.executable, "-m", "pytest_amdgpu", "predict", "test_mine:step", "--profile", "nightly")
+    predict = (sys.executable, "-m", "pytest_amdgpu", "predict", "--profile", "nightly")
+    result = pytester.run(*predict, "test_mine:step", "test_mine.py:script")
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["Predicted from *: 1 blocked", "*aten::sin*", "*aten::tanh*", "*aten::cos*CPU*"])
+    result.stdout.fnmatch_lines(
+        ["Predicted from *: 1 blocked, 1 unknown", "*aten::sin*", "*aten::tanh*", "*aten::cos*CPU*"]
+    )
 
     (pytester.path / "cut.json").write_text(json.dumps({**read_matrix("nightly"), "complete": False}))
     for file, message in (("cut.json", "is incomplete"), ("amd-report", "is itself a prediction")):

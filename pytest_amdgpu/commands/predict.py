@@ -8,6 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,13 @@ from pytest_amdgpu.backends.imitation import Imitation
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.prediction.from_matrix import profile_from_file
 from pytest_amdgpu.prediction.ledger import Ledger, keeping
+from pytest_amdgpu.prediction.stand_in import offer_torch_directml
 from pytest_amdgpu.report import predictions
 from pytest_amdgpu.report.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    help_text = "package.module:function, which is given the device and runs the model on it"
+    help_text = "package.module:function, which runs the model; it is given the device if it takes an argument"
     parser.add_argument("targets", metavar="FUNCTION", nargs="+", help=help_text)
     parser.add_argument("--profile", metavar="MATRIX", type=Path, help="a measured matrix.json, in place of DirectML")
 
@@ -33,6 +35,8 @@ def run(arguments: argparse.Namespace) -> int:
     registry.require_packages("sim")
     [info] = backend.describe()
     device = backend.open(0)
+    if info.imitates == "directml":
+        offer_torch_directml(lambda: device)
     sys.path.insert(0, os.getcwd())  # as `python -m` would
     functions = {target: _find(target) for target in arguments.targets}
     warnings.filterwarnings("ignore", backend.profile.warning.partition("{op}")[0])
@@ -54,11 +58,24 @@ def _find(target: str) -> Callable[..., object]:
         raise SetupError(
             f"cannot load {target} ({type(error).__name__}: {error}). Run this in the folder that holds the package."
         ) from None
+    if _takes(function, None):
+        return function
+    if _takes(function):
+        return partial(_with_default_device, function)
+    raise SetupError(f"{target} has to be a function that takes the device to run on, or nothing.")
+
+
+def _takes(function: Callable[..., object], *args: object) -> bool:
     try:
-        inspect.signature(function).bind(None)
+        inspect.signature(function).bind(*args)
     except (TypeError, ValueError):
-        raise SetupError(f"{target} has to be a function that takes one argument: the device to run on.") from None
-    return function
+        return False
+    return True
+
+
+def _with_default_device(function: Callable[[], object], device: Any) -> None:
+    with device:
+        function()
 
 
 def _predict(target: str, function: Callable[..., object], device: Any) -> tuple[predictions.Row, bool]:
@@ -74,6 +91,6 @@ def _predict(target: str, function: Callable[..., object], device: Any) -> tuple
             else:
                 traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
     if finished and not ledger.used_device:
-        raise SetupError(f"{target} ran nothing on the device that it was given. Move the model and its inputs to it.")
+        raise SetupError(f"{target} ran nothing on the device. Move the model and its inputs to it.")
     found = ledger.outcome(stopped, finished).metrics
     return (target, found["prediction"], found["reasons"]), finished and not found["blockers"]

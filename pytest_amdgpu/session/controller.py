@@ -139,8 +139,7 @@ class Controller:
         self._run.hardware.close()
         self._add_skipped_files()
         matrix = self._reporter.matrix = None if self._has_strayed else results.matrix()
-        # A run that measured nothing leaves the last report alone.
-        if matrix and any(cell.status != "not_run" for cell in results.cells.values()) and self._is_worth_saving():
+        if matrix and self._is_worth_saving():
             self._save(matrix)
         TRAIL.close()
         self._journal.close(finished=self._reporter.saved and not results.unfinished and not results.lost)
@@ -155,7 +154,7 @@ class Controller:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _is_worth_saving(self) -> bool:
-        """Tests that all skipped say nothing of the device."""
+        """A run that reported no cell, or in which the user's tests all skipped, leaves the last report alone."""
         cells = self._results.cells.values()
         return any(cell.suite != "models" or cell.status != "not_applicable" for cell in cells)
 

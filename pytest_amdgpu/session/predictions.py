@@ -7,8 +7,10 @@ from collections.abc import Generator
 
 import pytest
 
+from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.prediction.ledger import STATUS_OF, Ledger, keeping, open_ledgers
+from pytest_amdgpu.prediction.stand_in import offer_torch_directml
 from pytest_amdgpu.session.run import Run
 
 
@@ -18,6 +20,12 @@ class Predictions:
         self._ledger = Ledger()
         self._of_fixture: dict[str, Ledger] = {}
         run.config.add_cleanup(open_ledgers.clear)
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.Session):
+            with contextlib.suppress(SetupError):  # on another host; its first report says so
+                if "directml" in self._run.device().names:
+                    offer_torch_directml(lambda: self._run.open_or_skip(None).device)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
