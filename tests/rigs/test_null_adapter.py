@@ -126,6 +126,6 @@ def test_an_isolated_test_survives_an_abort_and_every_kind_of_fallback_has_its_l
         [
             "*Invalid or unsupported data type BFloat16*",
             "E*CPU fallback aten::lgamma, 1 call, from test_mine.py:4.",
-            "E*CPU fallback aten::index_add.out, 1 call, from backward (test_mine.py:7).",
+            "E*CPU fallback aten::index_add.out, 1 call, from Tensor.backward (test_mine.py:7).",
         ]
     )
