@@ -74,7 +74,7 @@ rounds_despite_samples = named(
 is_bit_exact = named(r"nextafter")
 """Its whole effect is one unit in the last place."""
 
-truncates_to_integer = named(r"(lin|log)space")
+truncates_to_integer = named(r"(lin|log)space|masked\.logsumexp")
 """In an integer dtype they compute in floating point and truncate, so the last digit is not fixed."""
 
 first_output_only = named(r"_?native_(batch|layer|group)_norm\w*|_batch_norm_with_update")
@@ -128,9 +128,12 @@ adds_atomically = named(
 )
 gradient_adds_atomically = named(
     r"""index_select|gather|take\w*|__getitem__|_unsafe_masked_index|embedding|repeat_interleave|cum(max|min)|pad
-    |\w*pool\dd|interpolate|_?upsample\w*|grid_sample\w*|unfold\w*|as_strided\w*"""
+    |\w*pool\dd|interpolate|_?upsample\w*|grid_sample\w*|unfold\w*|as_strided\w*|bilinear"""
 )
-"""GPUs scatter these with atomic additions, which round to the tensor's own dtype every time."""
+"""GPUs scatter these with atomic additions, which round to the tensor's own dtype every time.
+
+On every device, torch adds up bilinear's gradient in that way too, one output feature at a time.
+"""
 
 is_for_the_cpu_only = named(r".*_for_cpu")
 

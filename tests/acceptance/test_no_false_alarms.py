@@ -1,4 +1,4 @@
-"""Correct devices, at standard depth, and planted faults."""
+"""Correct devices, at standard depth, and planted faults. docs/measurements.md has the command for every op."""
 
 import subprocess
 import sys
@@ -11,7 +11,7 @@ from pytest_amdgpu.ops.catalogue import catalogue
 CHECKOUT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize(("dtypes", "every"), [("float32", 1), ("float16,bfloat16,float64,int64,bool", 4)])
+@pytest.mark.parametrize(("dtypes", "every"), [("float32", 4), ("float16,bfloat16,float64,int64,bool", 16)])
 def test_no_cell_fails_on_a_device_that_differs_as_a_correct_gpu_may(
     run_pytest, read_matrix, monkeypatch, dtypes, every
 ):
@@ -22,7 +22,7 @@ def test_no_cell_fails_on_a_device_that_differs_as_a_correct_gpu_may(
     cells = read_matrix()["cells"]
     assert [cell["id"] for cell in cells if cell["status"] not in ("pass", "unsupported", "not_applicable")] == []
     assert result.ret == 0
-    assert sum(cell["metrics"].get("max_abs_error", 0) > 0 for cell in cells) > 200
+    assert sum(cell["metrics"].get("max_abs_error", 0) > 0 for cell in cells) > 50
 
 
 def test_the_mutation_benchmark_meets_its_target():

@@ -117,7 +117,9 @@ class Kernel:
         # Python kernels receive wrapped numbers as plain ones, which most overloads then refuse.
         for position in self.tensor_positions:
             if position < len(args) and isinstance(number := args[position], int | float):
-                dtype = torch.float64 if isinstance(number, float) else None
+                # Beside integers a float gives the default dtype, and beside floats it keeps all its digits.
+                beside_floats = any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in args)
+                dtype = torch.float64 if isinstance(number, float) and beside_floats else None
                 args[position] = torch.tensor(number, dtype=dtype, device="cpu")
         return self.function(*args, **kwargs)
 
