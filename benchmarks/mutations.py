@@ -14,6 +14,7 @@ import torch
 from torch._ops import OpOverload
 
 from benchmarks import in_process
+from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
 from pytest_amdgpu.ops.catalogue import catalogue
@@ -77,7 +78,12 @@ def _floats(*categories: str) -> Callable[[Use], bool]:
 
 
 def _in_place(use: Use) -> bool:
-    return _own()(use) and use.has_overload(lambda schema: True, "_")
+    """Some in-place forms only call the out= kernel, so they have no kernel of their own to break."""
+
+    def has_kernel(schema: Any) -> bool:
+        return bool(torch_private.has_kernel(f"{schema.name}.{schema.overload_name}".rstrip("."), "CPU"))
+
+    return _own()(use) and use.has_overload(has_kernel, "_")
 
 
 def _with_out(use: Use) -> bool:

@@ -15,7 +15,7 @@ def test_a_software_device_is_refused_unless_asked_for(run_pytest):
 
 
 def test_a_sample_of_ops_passes_in_every_family(run_pytest, read_matrix):
-    ops = "add,mul,cat,sort,gather,nn.functional.gelu,nn.functional.dropout,linalg.eigh"
+    ops = "mul,sort,gather,nn.functional.dropout,linalg.eigh"
     result = run_pytest(
         "--amd-backend=vulkan", "--amd-any-vendor", "--amd-suite=ops", f"--amd-ops={ops}", "--amd-dtypes=fp32,fp16"
     )

@@ -7,6 +7,7 @@ import torch
 
 from pytest_amdgpu.ops import traits
 from pytest_amdgpu.ops.case import Case, Operand, View
+from pytest_amdgpu.ops.data import uniform
 from pytest_amdgpu.ops.families.seeds import Cases, Seeds
 
 _MOST_OPERANDS = 5
@@ -84,6 +85,8 @@ def cases(seeds: Seeds) -> Cases:
     if traits.reads_storage(seeds.name) or traits.wants_equal_layouts(seeds.name):
         return
     candidates = [*seeds.take(_MOST_OPERANDS * 2), *_with_more_axes(seeds)]
+    if seeds.category == "elementwise":
+        candidates = [_with_mixed_answers(seeds, seed) for seed in candidates]
     # A reduction over everything comes out the same in any order, so one sample is not enough for those.
     repeats = len(seeds.take(2 if seeds.category in ("reduction", "normalisation", "sorting") else 1))
     for kind, lay_out in LAYOUTS.items():
@@ -98,8 +101,19 @@ def cases(seeds: Seeds) -> Cases:
                     yield kind, seed.swap({operand: view})
 
 
+def _with_mixed_answers(seeds: Seeds, case: Case) -> Case:
+    """On random numbers a predicate gives one answer throughout, which no misreading of them would change."""
+    answers = (seeds.results(case) or [None])[0]
+    if not isinstance(answers, torch.Tensor) or answers.dtype != torch.bool or answers.any() != answers.all():
+        return case
+    operands = enumerate(seeds.data_operands(case))
+    return case.swap({x: x.holding(uniform(x.value.shape, 0, 2, torch.int64, n).to(x.base.dtype)) for n, x in operands})
+
+
 def _may_repeat(seeds: Seeds, case: Case, operand: Operand) -> bool:
     """Expanding repeats values, which makes a matrix singular and an index ambiguous."""
+    if seeds.name in ("searchsorted", "bucketize"):  # equal values are in order
+        return True
     if seeds.category in ("linalg", "optimizer") or traits.needs_structured_input(seeds.name):
         return False
     if "batch_norm" in seeds.name or "instance_norm" in seeds.name:  # running statistics are written to

@@ -29,9 +29,7 @@ _QUADRATIC = traits.named(
 """Their work or their intermediates grow faster than their inputs and results."""
 
 
-_COSTLY = traits.named(
-    r"masked\.\w+|(arg|m)?sort|(nan)?quantile|topk|(nan)?median|logcumsumexp|cumprod|\w+\.with_dtype"
-)
+_COSTLY = traits.named(r"masked\.\w+|(arg|m)?sort|(nan)?quantile|topk|(nan)?median|cumprod|\w+\.with_dtype")
 """Slow on the CPU, or built from other ops that are taken to the full length."""
 
 
@@ -103,7 +101,8 @@ def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) ->
             # Kernels choose by size in the same way for every dtype, so most ops go this far in float32 only.
             thorough = seeds.dtype == torch.float32 or seeds.depth == "full"
             if switching:
-                cheap = not _COSTLY(seeds.name) and not (seeds.category == "convolution" and number > 2)
+                costly = _COSTLY(seeds.name) or (seeds.backward and seeds.name == "logcumsumexp")
+                cheap = not costly and not (seeds.category == "convolution" and number > 2)
                 furthest = (thorough and cheap) or (seeds.category == "matmul" and not seeds.backward)
                 lengths += _LONG[1:] if furthest else _LONG[:1]
             elif number == len(groups) - 1 and (thorough or not seeds.backward):
@@ -111,6 +110,9 @@ def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) ->
             if seeds.depth == "full":
                 lengths += [*_LONG, _LONGEST]
         if seeds.backward and "cumprod" in seeds.name:  # dozens of scans, which take a slow device minutes
+            lengths = list(_SHORT)
+        # Its gradient is a difference of exponentials. In half precision one ulp in either can leave no digit right.
+        if seeds.backward and seeds.name == "logcumsumexp" and seeds.dtype.itemsize == 2:
             lengths = list(_SHORT)
         if seeds.category == "random":  # enough values to tell one distribution from another
             lengths.append(8192)
