@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Generator
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,9 @@ class SuiteCollector:
 
 
 def _suite_module(session: pytest.Session, suite: str) -> pytest.Module:
-    module = importlib.import_module(f"pytest_amdgpu.suites.test_{suite}")
+    # In a checkout, `python -m` takes the package from there, where the suites lie beside it and not in it.
+    package = "pytest_amdgpu.suites" if find_spec("pytest_amdgpu.suites") else "suites"
+    module = importlib.import_module(f"{package}.test_{suite}")
     path = Path(str(module.__file__))
     # Outside the root folder, pytest would give all the files the same empty id.
     node = _SuiteModule.from_parent(session, path=path, nodeid=f"suites/{path.name}")
