@@ -10,15 +10,16 @@ Draw = Callable[[], torch.Tensor]
 def seeding_problem(on_cpu: Draw, on_device: Draw) -> str:
     """A seed must fix the result, and without a new seed the result must go on changing."""
 
-    def results(draw: Draw) -> list[bytes]:
+    calls = 6 if on_cpu().numel() > 32 else 32  # a few coin tosses come out alike by chance
+
+    def results(draw: Draw) -> list[str]:
         torch.manual_seed(1)
-        return [repr(draw().reshape(-1)[:256].tolist()).encode() for _ in range(6)]
+        return [repr(draw().reshape(-1)[:256].tolist()) for _ in range(calls)]
 
     first = results(on_device)
-    torch.manual_seed(1)
-    if repr(on_device().reshape(-1)[:256].tolist()).encode() != first[0]:
+    if results(on_device) != first:
         return "differs between two runs with the same seed"
-    if len(set(first)) == 1 and len(set(results(on_cpu))) == 6:
+    if len(set(first)) == 1 and len(set(results(on_cpu))) >= 6:
         return "is the same in every call"
     return ""
 
