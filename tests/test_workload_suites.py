@@ -9,13 +9,14 @@ import types
 
 import numpy
 import pytest
+import torch
 
 from pytest_amdgpu.checks.leaks import window_growth
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.matrix.speeds import compare_speeds
 from pytest_amdgpu.measurements import cells
-from pytest_amdgpu.measurements.export import nodes_on_the_cpu
+from pytest_amdgpu.measurements.export import nodes_on_the_cpu, plan_torchscript
 from pytest_amdgpu.measurements.half_probes import PROBES
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
@@ -170,9 +171,19 @@ def test_queued_work_is_timed_and_a_synchronize_that_does_not_wait_is_named(meas
     assert broken.metrics["step_seconds"] >= 0.2
 
 
-def test_wrong_results_are_not_passed_for_their_speed_or_after_export(measure):
+def test_wrong_results_are_not_passed_for_their_speed(measure):
     assert measure("throughput/matmul/float32/inference", "zeros@mm if length=9").status == "mismatch"
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+def test_a_traced_model_is_compared_with_the_cpu(measure):
     assert measure("export/mnist.torchscript/float32/inference", "scale=1.01@addmm").status == "mismatch"
+
+
+def test_a_torch_without_torchscript_is_no_fault_of_the_device(monkeypatch):
+    monkeypatch.delattr(torch.jit, "trace", raising=False)
+    outcomes = [step.run() for step in plan_torchscript(None, name="mnist", small=True, data=None)]
+    assert [outcome.status for outcome in outcomes if outcome.status] == ["not_applicable"]
 
 
 def test_a_difference_counts_only_beyond_the_noise():

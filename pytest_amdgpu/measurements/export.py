@@ -48,7 +48,10 @@ def plan_torchscript(context: Context, workload: Workload, **_: Any) -> Iterator
             outputs = [traced(inputs.to(device)) for _ in range(3)]  # it optimises after profiling the first calls
         return compared(outputs[-1], expected)
 
-    yield watched(context, run)
+    if hasattr(torch.jit, "trace"):
+        yield watched(context, run)
+    else:
+        yield Step(partial(Outcome, status="not_applicable", detail="This torch no longer has TorchScript."))
 
 
 @on_workload
