@@ -60,6 +60,6 @@ def __getattr__(name: str) -> Any:
     except (ImportError, AttributeError):
         raise SetupError(
             f"torch {torch.__version__} has no {PLACES[name].replace(':', '.')}, which this release relies on. "
-            "Upgrade pytest-amdgpu, or use torch 2.4 to 2.14."
+            "Upgrade pytest-amdgpu, or use torch 2.4 to 2.16."
         ) from None
     return found

@@ -29,9 +29,11 @@ def test_plain_linux(doctor, tmp_path):
     assert "libd3d12.so" in findings[0]["message"]
 
 
-def test_the_wheels_own_stubs_segfault_in_device_count(doctor):
+def test_the_wheels_own_stubs_fail_in_device_count(doctor):
     probe, findings = doctor(libraries=Path(importlib.util.find_spec("torch_directml").origin).parent)
-    assert (probe["steps"][-1]["status"], findings[0]["id"]) == ("crash", "directml-on-linux")
+    # The stubs return whatever is in a register, so the plugin either raises or follows a null pointer.
+    assert probe["steps"][-1]["status"] in ("crash", "error")
+    assert findings[0]["id"] == "directml-on-linux"
 
 
 @pytest.mark.parametrize("adapters", ["none", "software"])
