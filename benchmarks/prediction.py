@@ -18,7 +18,7 @@ from pytest_amdgpu.matrix.storage import read_matrix
 
 # The aim for cells is 99%. docs/measurements.md says what is short of it; this keeps what has been reached, less
 # the few cells that the null adapter's garbage moves from run to run.
-LEAST_CELLS, LEAST_MODELS, MOST_TIME = 0.965, 0.95, 2.0
+LEAST_CELLS, LEAST_MODELS, MOST_TIME = 0.975, 0.95, 2.0
 BACKENDS = ("directml", "sim-directml")
 _BLOCKING = {"crash", "timeout", "unsupported", "error"}
 # The null adapter computes nothing, and torch's checks of values then raise these. A real adapter would not.

@@ -50,6 +50,16 @@ def test_newer_op(dml_device): torch.randn_like(torch.ones(3).to(dml_device), ge
 def test_expected(dml_device): nn.Conv3d(1, 1, 1).to(dml_device)(torch.ones(1, 1, 2, 2, 2).to(dml_device))
 def test_own_device(): torch.ones(2).to(torch_directml.device()).lgamma()
 def test_other_backend(rocm_device): pass
+def test_wrong_shapes(dml_device):
+    x = torch.ones(1, 4, 6, 6).to(dml_device)
+    torch.eye(3, device=dml_device), x.median(1), nn.MaxPool2d(3, 2, ceil_mode=True)(x)
+    nn.ConvTranspose2d(4, 6, 3, groups=2).to(dml_device)(x)
+def test_their_sound_neighbours(dml_device):
+    x = torch.rand(1, 4, 7, 7).to(dml_device).requires_grad_()
+    nn.MaxPool2d(3, 2, ceil_mode=True)(x), nn.ConvTranspose2d(4, 6, 3).to(dml_device)(x)
+    similarity = torch.cosine_similarity(x, x + 1)
+    torch.testing.assert_close(similarity.cpu(), torch.cosine_similarity(x.cpu(), x.cpu() + 1))
+    similarity.sum().backward()
 class Case(unittest.TestCase):
     def test(self):
         x = torch.ones(2, 3).to(pytest_amdgpu.open_amd().device)
@@ -66,7 +76,7 @@ def predictions(matrix):
 def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_matrix):
     pytester.makepyfile(test_mine=TESTS)
     result = run_pytest("--amd-backend=sim-directml")
-    result.assert_outcomes(passed=7, failed=4, xfailed=1, skipped=1)
+    result.assert_outcomes(passed=8, failed=5, xfailed=1, skipped=1)
     matrix = read_matrix()
     assert (matrix["evidence"], matrix["environment"]["profile"][:14]) == ("predicted", "torch-directml")
     assert predictions(matrix) == {
@@ -80,6 +90,14 @@ def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_ma
         "test_cannot_catch_an_abort": ("blocked", "complex64"),
         "test_modes": ("blocked", "autocast", "inference_mode"),
         "test_newer_op": ("unknown",),
+        "test_wrong_shapes": (
+            "blocked",
+            "aten::convolution_overrideable",
+            "aten::eye.m_out",
+            "aten::max_pool2d_with_indices",
+            "aten::median.dim_values",
+        ),
+        "test_their_sound_neighbours": ("no known blocker",),
         "test_expected": ("blocked", "aten::convolution_overrideable"),
         "Case::test": ("blocked", "aten::flip", "bfloat16"),
     }

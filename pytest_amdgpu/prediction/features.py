@@ -50,6 +50,24 @@ def _relations(values: dict[str, Any]) -> Iterator[str]:
         yield from ["index and self differ in a dimension other than dim, taken as it is"] * bool(differing - {dim})
     if isinstance(size, list | tuple) and math.prod(size) > tensor.numel():
         yield "size has more elements than self"
+    if values.get("ceil_mode") and _has_partial_window(tensor, values):
+        yield "ceil_mode adds a window"
+
+
+def _has_partial_window(tensor: torch.Tensor, values: dict[str, Any]) -> bool:
+    """Along a pooling's last two axes."""
+    given = (
+        values["kernel_size"],
+        values["stride"] or values["kernel_size"],
+        values["padding"],
+        values.get("dilation", 1),
+    )
+    pairs = [([part] * 2 if isinstance(part, int) else [*part] * 2)[-2:] for part in given]
+    for length, kernel, stride, padding, dilation in zip(tensor.shape[-2:], *pairs, strict=False):
+        steps, rest = divmod(length + 2 * padding - dilation * (kernel - 1) - 1, stride or 1)
+        if rest and (steps + 1) * stride < length + padding:  # a window can't start in the padding
+            return True
+    return False
 
 
 def _of_argument(name: str, value: Any) -> Iterator[str]:

@@ -9,7 +9,7 @@ import torch
 from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import autocast, kernels
 from pytest_amdgpu.prediction.composites import IMPLICIT, composite_key, run_composite
-from pytest_amdgpu.prediction.newer_torch import OLDER_NAMES
+from pytest_amdgpu.prediction.newer_torch import OLDER_COMPOSITES, OLDER_NAMES
 from pytest_amdgpu.prediction.profile import Profile
 from pytest_amdgpu.prediction.router import Router
 from pytest_amdgpu.torch_private import OpOverload
@@ -26,6 +26,7 @@ class Registration:
     def __init__(self, profile: Profile, device_type: str) -> None:
         self._profile, self._router = profile, Router(profile, device_type)
         self._composites = set(profile.composites)
+        self._has_older_torch = bool(profile.composites) and torch.__version__ != profile.torch
         self._own = {*profile.kernels, *profile.fallbacks, *profile.missing, *profile.measured}
 
     def __call__(self) -> tuple[dict[OpOverload, Kernel], Kernel]:
@@ -40,11 +41,15 @@ class Registration:
                     routed[op] = kernel
         if (argsort := torch.ops.aten.argsort.stable).name() in self._own:  # it has since become a composite
             routed[argsort] = partial(self._route, argsort, argsort.name(), kernels.Kernel(argsort))
+        if self._has_older_torch:
+            for name, composite in OLDER_COMPOSITES.items():
+                for key in ("AutogradPrivateUse1", "PrivateUse1"):  # inference_mode skips the first
+                    torch.library.impl(f"aten::{name}", key, composite)
         return routed, self._extension_op
 
     def _kernel_for(self, op: OpOverload, usual: Kernel | None) -> Kernel | None:
         name, is_composite = op.name(), bool(composite_key(op.name()))
-        if self._profile.composites and torch.__version__ != self._profile.torch:
+        if self._has_older_torch:
             name = OLDER_NAMES.get(name, name)
         # Views, and changes to a tensor's shape, have to reach the device's own tensor.
         is_whole = not (op.is_view or torch.Tag.inplace_view in op.tags or op._opname in _COPIES)

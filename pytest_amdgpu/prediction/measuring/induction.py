@@ -14,6 +14,7 @@ _LONGEST_CONDITION = 3
 _LIKELY_FIRST = (
     "other than dim",
     "more elements",
+    "adds a window",
     "is empty",
     "rank above",
     "has rank 0",

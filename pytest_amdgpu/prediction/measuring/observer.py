@@ -22,6 +22,7 @@ from pytest_amdgpu.torch_private import OpOverload
 Call = tuple[str, frozenset[str]]
 _COMPARISONS_OF_A_CALL = 2
 _READ_VALUES = ("aten::_local_scalar_dense", "aten::equal")
+_CPU_TWINS = {torch.ops.aten.convolution_overrideable.default: torch.ops.aten.convolution.default}
 
 
 class Calling(msgspec.Struct, tag=True):
@@ -63,6 +64,7 @@ class Observer(PlainDispatchMode):
         self._suspects: list[tuple[Call, Rule]] = []
         self._fatal = {getattr(torch, name) for name in table.fatal_dtypes}
         self._kernels, self._composites, self._missing = set(table.kernels), set(table.composites), set(table.missing)
+        self._fallbacks = set(table.fallbacks)
         self._within: list[str] = []
         self._compared: Counter[Call] = Counter()
 
@@ -75,7 +77,9 @@ class Observer(PlainDispatchMode):
         if call in self._hazards.deadly or name in self._missing or self._fatal & _facts(given, "dtype", torch.dtype):
             raise Explained
         self._compared[call] += 1
-        comparable = (name in self._kernels or name in self._hazards.opaque) and not _is_data_dependent(func)
+        is_native = (name in self._kernels or name in self._hazards.opaque) and not _is_data_dependent(func)
+        # A fallback computes on the CPU, but has to give an empty `out` the size of its result.
+        comparable = is_native or (name in self._fallbacks and _has_empty_out(func, kwargs))
         twin = (
             map_leaves(_stand_in, (tuple(args), kwargs))
             if comparable and self._compared[call] <= _COMPARISONS_OF_A_CALL
@@ -94,7 +98,7 @@ class Observer(PlainDispatchMode):
             doubtful = (
                 self._suspects or values_read != self._values_read or (sized_by_garbage and rule.effect == "raises")
             )
-            is_invalid = _cpu_raises(func, args, kwargs, not (comparable or func.is_view))
+            is_invalid = _cpu_raises(func, args, kwargs, not (is_native or func.is_view))
             self._report(Returned(not doubtful and not is_invalid, rule))
             raise Explained from None
         if twin and (wrong := _wrong_form(func, (args, kwargs), result, twin)):
@@ -135,6 +139,11 @@ class Observer(PlainDispatchMode):
 def _is_data_dependent(func: OpOverload) -> bool:
     packet = func.overloadpacket
     return any(torch.Tag.dynamic_output_shape in getattr(packet, name).tags for name in packet.overloads())
+
+
+def _has_empty_out(func: OpOverload, kwargs: dict[str, Any]) -> bool:
+    outs = leaves([kwargs[argument.name] for argument in func._schema.arguments if argument.is_out])
+    return any(not out.numel() for out in outs)
 
 
 def rule_for(op: str, error: Exception) -> Rule:
@@ -183,7 +192,7 @@ def _cpu_raises(func: OpOverload, args: Any, kwargs: Any, reads_values: bool) ->
 
 def _wrong_form(func: OpOverload, given: Any, result: Any, twin: Any) -> str:
     with contextlib.suppress(Exception):  # the CPU lacks some ops, and refuses some stand-ins
-        expected = func(*twin[0], **twin[1])
+        expected = _CPU_TWINS.get(func, func)(*twin[0], **twin[1])
         # A forward op's further results are a backend's own notes.
         count = None if "backward" in func.name() else 1
         pairs = [("the result", *pair) for pair in zip(list(leaves(result))[:count], leaves(expected), strict=False)]
