@@ -78,6 +78,9 @@ class OpChecker(PlainDispatchMode):
 def _is_checkable(func: OpOverload, args: Any, kwargs: Any) -> bool:
     if func.is_view or _UNCHECKED.search(func._opname):
         return False
+    # A workspace is laid out for the dtype that made it. In another, oneDNN's LSTM writes past its end.
+    if any(argument.name == "workspace" for argument in func._schema.arguments):
+        return False
     # Attention is tagged as random because of its dropout argument.
     if torch.Tag.nondeterministic_seeded in func.tags and (
         "attention" not in func._opname or _drops(func, args, kwargs)
