@@ -97,7 +97,8 @@ def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) ->
     for number, group in enumerate(groups):
         thin = _thinnest(resizer, groups, group)
         lengths = list(_SHORT if switching or seeds.depth == "full" else _SHORT[2 + number % 2 :: 3])
-        if long and not _QUADRATIC(seeds.name) and not _is_batch_of_products(seeds, resizer, group):
+        slow = _is_batch_of_products(seeds, resizer, group) or _is_transposed_window(seeds, group)
+        if long and not slow and not _QUADRATIC(seeds.name):
             # Kernels choose by size in the same way for every dtype, so most ops go this far in float32 only.
             thorough = seeds.dtype == torch.float32 or seeds.depth == "full"
             if switching:
@@ -133,6 +134,11 @@ def _is_batch_of_products(seeds: Seeds, resizer: Resizer, group: Group) -> bool:
     """Half a million tiny products can take a slow GPU long enough for Windows to reset it. `bmm` has one such case."""
     owner, axis = group[0]
     return seeds.category == "matmul" and isinstance(owner, int) and axis < resizer.seed.operands[owner].value.dim() - 2
+
+
+def _is_transposed_window(seeds: Seeds, group: Group) -> bool:
+    """For a window of 65,537, oneDNN takes minutes and gigabytes to generate the reference's kernel with AVX-512."""
+    return "conv_transpose" in seeds.name and all(owner == 1 and axis > 1 for owner, axis in group)
 
 
 def _at_length(resizer: Resizer, thin: dict[Group, int], group: Group, variant: int, length: int) -> Case:
