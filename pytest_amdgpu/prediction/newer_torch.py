@@ -20,7 +20,7 @@ def _cosine_similarity(x1: torch.Tensor, x2: torch.Tensor, dim: int = 1, eps: fl
         with torch.no_grad():
             length.clamp_min_(eps)
         units.append(x / length)
-    return (units[0] * units[1]).sum(dim)
+    return torch.sum(units[0] * units[1], dim)
 
 
 OLDER_COMPOSITES = {"cosine_similarity": _cosine_similarity}
