@@ -11,7 +11,8 @@ from torch import nn
 from pytest_amdgpu.checks import overflow
 from pytest_amdgpu.checks.errors import OUTPUT_LIMITS, in_words
 from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.models.matching import check_each_op, output_error
+from pytest_amdgpu.models.each_op import check_each_op
+from pytest_amdgpu.models.matching import output_error
 from pytest_amdgpu.models.subject import CPU, HALVES, Subject, load
 
 HalfSource = nn.Module | Callable[[], nn.Module] | Callable[[nn.Module], nn.Module]

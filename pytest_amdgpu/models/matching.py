@@ -8,12 +8,9 @@ import torch
 from torch import nn
 
 from pytest_amdgpu.checks.errors import OUTPUT_LIMITS, in_words, relative_error
-from pytest_amdgpu.checks.modules import ModuleTracker
-from pytest_amdgpu.checks.parity import OpChecker
 from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.models.each_op import check_each_op
 from pytest_amdgpu.models.subject import CPU, HALVES, Leaves, Subject
-from pytest_amdgpu.models.watching import unwatched
-from pytest_amdgpu.prediction.ledger import Ledger, keeping
 
 # One ReLU that changes sign moves a healthy float32 model's gradients by 1%, so the check of each op is the fine one.
 _GRADIENT_LIMIT = 0.05
@@ -31,20 +28,6 @@ def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backwar
         outcome.status, outcome.cause = "mismatch", outcome.cause or "Wrong output"
         outcome.detail = f"{outcome.detail}\n{wrong_output}".strip()
     return outcome
-
-
-def check_each_op(subject: Subject, backward: bool, outcome: Outcome) -> None:
-    tracker = ModuleTracker(subject.model)
-    checker = OpChecker(tracker)
-    try:
-        with unwatched(), keeping(Ledger(carrying_on=True)), tracker.attached(), checker:
-            subject.run(backward)
-    except Exception as error:
-        outcome.notes.append(f"Only the first {checker.checked} ops were checked one by one: {error!r:.200}")
-    outcome.metrics["ops_checked"] = checker.checked
-    if checker.wrong:
-        outcome.status, outcome.cause, outcome.detail = "mismatch", "Wrong op", f"The first wrong op: {checker.wrong}."
-        outcome.metrics.update(first_wrong_op=checker.wrong.op, first_wrong_module=checker.wrong.module)
 
 
 def _compare_outputs(model: nn.Module, batch: Any, device: torch.device, backward: bool, outcome: Outcome) -> str:
