@@ -34,6 +34,8 @@ class Trial:
         self.is_random = False
         self.accepted = False
         self.rejection = ""
+        self.left_out = ""
+        """Why a case that the CPU accepts is not run, where the cell should say so."""
         self._expected = Observation()
 
     def prepare(self) -> bool:
