@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import torch
 
 FAULTS_VARIABLE = "PYTEST_AMDGPU_SIM_FAULTS"
+PATHS_VARIABLE = "PYTEST_AMDGPU_SIM_PATHS"
 
 
 class Simulated(Backend):
@@ -47,9 +48,11 @@ class Simulated(Backend):
         return ["from pytest_amdgpu.backends.sim import open_device"], "open_device()"
 
 
-def open_device(faults: str | None = None) -> torch.device:
-    """The simulated device, with the given faults planted; by default those in the environment."""
-    from pytest_amdgpu.backends.sim import device, planting
+def open_device(faults: str | None = None, *, paths: str | None = None) -> torch.device:
+    """The simulated device, with the given faults planted and a GPU's paths taken; by default the environment's."""
+    from pytest_amdgpu.backends.sim import device, gpu, planting
 
     planting.plant(os.environ.get(FAULTS_VARIABLE, "") if faults is None else faults)
-    return device.install()
+    simulated = device.install()
+    gpu.take(os.environ.get(PATHS_VARIABLE, "") if paths is None else paths, simulated)
+    return simulated

@@ -30,9 +30,13 @@ def register(aten: torch.library.Library, every_op: torch.library.Library, devic
     every_op.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     for names, dtype in ((_IN_HALF_PRECISION, None), (_IN_FLOAT32, torch.float32)):
         for name in names.split():
-            packet, _, overload = name.partition(".")
-            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
-            aten.impl(op, partial(_cast_and_run, op, device_type, dtype), "AutocastPrivateUse1")
+            register_op(aten, name, device_type, dtype)
+
+
+def register_op(aten: torch.library.Library, name: str, device_type: str, dtype: torch.dtype | None) -> None:
+    packet, _, overload = name.partition(".")
+    op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+    aten.impl(op, partial(_cast_and_run, op, device_type, dtype), "AutocastPrivateUse1")
 
 
 def _cast_and_run(op: OpOverload, device_type: str, to: torch.dtype | None, /, *args: Any, **kwargs: Any) -> Any:

@@ -17,6 +17,8 @@ Hook = Callable[[OpOverload, Sequence[Any], dict[str, Any], Run], Any]
 
 hooks: list[Hook] = []
 """Wrappers round every kernel, outermost first. They see CPU tensors that share the device's memory."""
+replacements: dict[OpOverload, Callable[..., Any]] = {}
+"""What runs in place of the CPU's kernels while the device takes a GPU's paths."""
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
@@ -83,14 +85,17 @@ class Kernel:
         finally:
             torch_private.set_tracing_state(tracing)
 
+    def run_hooked(self, host_args: Sequence[Any], host_kwargs: dict[str, Any]) -> Any:
+        return _hooked(self.op, host_args, host_kwargs, self._run)
+
     def _on_host(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         pairs: list[tuple[torch.Tensor, torch.Tensor]] = []
         host_args = [self._lower(value, pairs) for value in args]
         host_kwargs = {name: self._lower(value, pairs) for name, value in kwargs.items()}
         if not self.mutates:
-            return _lift(_hooked(self.op, host_args, host_kwargs, self._run), pairs)
+            return _lift(self.run_hooked(host_args, host_kwargs), pairs)
         before = [_geometry(host) for _, host in pairs]
-        result = _hooked(self.op, host_args, host_kwargs, self._run)
+        result = self.run_hooked(host_args, host_kwargs)
         for (tensor, host), geometry in zip(pairs, before, strict=True):
             if _geometry(host) != geometry:
                 point_at(tensor, host)
@@ -121,7 +126,7 @@ class Kernel:
                 beside_floats = any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in args)
                 dtype = torch.float64 if isinstance(number, float) and beside_floats else None
                 args[position] = torch.tensor(number, dtype=dtype, device="cpu")
-        return self.function(*args, **kwargs)
+        return replacements.get(self.op, self.function)(*args, **kwargs)
 
 
 def _geometry(host: torch.Tensor) -> tuple[object, ...]:

@@ -1,0 +1,38 @@
+"""What a GPU does otherwise than the CPU, by aten name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+HALVES = (torch.float16, torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Paths:
+    kernels: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    """They see host tensors, and planted faults apply to them."""
+    routes: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    """They see device tensors, above autograd, and choose a kernel. None leaves the choice to torch."""
+    casts: dict[str, torch.dtype | None] = field(default_factory=dict)
+    """Autocast's policies. None stands for its half precision."""
+
+    def __or__(self, other: Paths) -> Paths:
+        return Paths(self.kernels | other.kernels, self.routes | other.routes, self.casts | other.casts)
+
+
+def wide(value: Any) -> Any:
+    """In the precision that a GPU accumulates in."""
+    return value.float() if isinstance(value, torch.Tensor) and value.dtype in HALVES else value
+
+
+def draw_seed() -> torch.Tensor:
+    return torch.randint(1 << 62, (), device="cpu")
+
+
+def dropout_factors(shape: torch.Size, probability: float, seed: int) -> torch.Tensor:
+    draws = torch.rand(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float32, device="cpu")
+    return torch.where(draws < probability, 0.0, 1 / (1 - probability) if probability < 1 else 0.0)
