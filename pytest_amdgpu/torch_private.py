@@ -16,6 +16,7 @@ PLACES = {
     "OpOverload": "torch._ops:OpOverload",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "tree_map_only": "torch.utils._pytree:tree_map_only",
+    "decompositions": "torch._decomp:decomposition_table",
     # The dispatcher
     "all_op_names": "torch._C:_dispatch_get_all_op_names",
     "has_any_kernel": "torch._C:_dispatch_has_kernel",

@@ -3,8 +3,10 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from typing import Any
 
 import torch
 
@@ -13,6 +15,7 @@ from pytest_amdgpu.ops.case import Case, leaves
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, Jitter, Observation, observe
 from pytest_amdgpu.ops.rounding import RoundEveryOp, shortened
+from pytest_amdgpu.ops.second_opinion import Decomposed
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Reference:
         self.entry, self.case, self.native = entry, case, native
         self.max_abs_error = self.max_rel_error = 0.0
         self._draws: list[dict[str, torch.Tensor]] = []
+        self._scan_errors: dict[tuple[object, ...], torch.Tensor] = {}
         self._generator = torch.Generator().manual_seed(0)
         self._normwise = entry.listing.category in ("linalg", "fft") or traits.hides_its_steps(entry.name)
         self._input_dtype = tolerance.coarsest(x.base.dtype for x in case.operands)
@@ -74,6 +78,15 @@ class Reference:
         share = 0.05 if self.dtype_for(name) in (torch.float16, torch.bfloat16) else 1e-3
         return bool(_within(other, native, share * native.abs().nan_to_num(0, 0, 0).max()).all())
 
+    def is_outvoted(self, name: str, actual: torch.Tensor) -> bool:
+        """Whether torch's decomposition of the op is far from the CPU's kernel, and gives what the device gave."""
+        other = self._run_wide(None, Decomposed()).get(name)
+        if other is None or other.shape != actual.shape or self.is_near_cpu(name, other):
+            return False
+        other, actual, dtype = as_real(other).double(), as_real(actual).double(), self.dtype_for(name)
+        allowed = tolerance.surely_allowed(other.abs().nan_to_num(0, 0, 0).max(), dtype) if dtype else 0.0
+        return bool(_within(actual, other, allowed).all())
+
     def _judge(
         self, name: str, dtype: torch.dtype, native: torch.Tensor, actual: torch.Tensor, wrong: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -94,6 +107,7 @@ class Reference:
             normwise=self._normwise,
             gradient=self.case.backward,
         )
+        base = base + self._hidden_steps(reference, dtype)
         # Where the CPU's own kernel overflows or loses a NaN, there is no one right answer.
         representable = torch.where(reference.abs() > largest, reference * torch.inf, reference)
         wrong = wrong & ((native.isfinite() & representable.isfinite()) | _within(native, representable, 0))
@@ -112,6 +126,15 @@ class Reference:
                 wrong &= ~tolerance.has_no_digits(moved, reference)
             allowed = base + tolerance.sensitivity_allowance(moved, dtype, summation)
         return reference, allowed, wrong
+
+    def _hidden_steps(self, reference: torch.Tensor, dtype: torch.dtype) -> float:
+        if dtype == torch.float64:
+            return 0.0
+        if self.case.backward and "scaled_dot_product" in self.entry.name:
+            return tolerance.attention_cancellation(*(operand.value for operand in self.case.args[:3]))
+        if self.entry.listing.category == "recurrent" and "Cell" not in self.entry.name:
+            return tolerance.RECURRENT_SHARE * float(reference.abs().nan_to_num(0, 0, 0).max())
+        return 0.0
 
     def _integer_difference(
         self, name: str, native: torch.Tensor, actual: torch.Tensor, exact: bool
@@ -140,17 +163,19 @@ class Reference:
             if number == len(self._draws) and number % 2 == 0:
                 self._draws.append(self._run_wide(jitter))
             elif number == len(self._draws):
-                rounding = RoundEveryOp(dtype, partial(jitter, normwise=False))
+                rounding = RoundEveryOp(dtype, partial(jitter, normwise=False), self._generator, self._scan_errors)
                 self._draws.append(self._run_wide(partial(shortened, dtype=dtype), rounding))
             yield _matching(self._draws[number].get(name), _matching(self._wide.get(name), like))
 
-    def _run_wide(self, jitter: Jitter | None, rounding: RoundEveryOp | None = None) -> dict[str, torch.Tensor]:
+    def _run_wide(
+        self, jitter: Jitter | None, within: AbstractContextManager[Any] | None = None
+    ) -> dict[str, torch.Tensor]:
         torch.set_default_dtype(torch.float64)  # for ops that make floats from integers
         try:
             with contextlib.suppress(Exception):  # jitter can leave an op's domain
                 changed = self.native.changed
                 return observe(
-                    self.entry, self.case, CPU, wide=True, jitter=jitter, within=rounding, changed=changed
+                    self.entry, self.case, CPU, wide=True, jitter=jitter, within=within, changed=changed
                 ).values
         finally:
             torch.set_default_dtype(torch.float32)

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -86,6 +86,19 @@ def place(case: Case, device: torch.device, wide: bool = False, jitter: Jitter |
     return Placed(bases, tensors, map_leaves(argument, case.args), map_leaves(argument, case.kwargs))
 
 
+@contextlib.contextmanager
+def _torchs_own_kernels() -> Iterator[None]:
+    """oneDNN and NNPACK serve only some processors, and take shapes that the op rules out, some past their memory."""
+    had_onednn, (had_nnpack,) = torch.backends.mkldnn.enabled, torch.backends.nnpack.set_flags(False)
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = had_onednn
+        torch.backends.nnpack.set_flags(had_nnpack)
+
+
+@_torchs_own_kernels()
 def call(entry: Entry, case: Case, placed: Placed) -> list[Any]:
     function = entry.inplace if case.form == "inplace" else entry.function
     assert function
@@ -94,6 +107,7 @@ def call(entry: Entry, case: Case, placed: Placed) -> list[Any]:
     return results[:1] if traits.first_output_only(entry.name) else results
 
 
+@_torchs_own_kernels()
 def observe(
     entry: Entry,
     case: Case,
@@ -119,7 +133,7 @@ def observe(
         results[0].copy_(torch.zeros(results[0].shape, dtype=results[0].dtype))
     else:
         _observe_outputs(entry, case, results, device, seen)
-    _observe_operands(case, placed, seen, changed)
+    _observe_operands(entry, case, placed, seen, changed)
     return seen
 
 
@@ -141,10 +155,15 @@ def _form(value: Any, device: torch.device | None = None) -> str:
     return f"{short_name(value.dtype)}{list(value.shape)}{misplaced}"
 
 
-def _observe_outputs(entry: Entry, case: Case, results: list[Any], device: torch.device, seen: Observation) -> None:
+def output_forms(results: list[Any], device: torch.device) -> dict[str, str]:
     names = ["output"] if len(results) == 1 else [f"output[{number}]" for number in range(len(results))]
-    seen.forms.update({name: _form(result, device) for name, result in zip(names, results, strict=True)})
-    outputs = {name: _to_host(result) for name, result in zip(names, results, strict=True) if result is not None}
+    return {name: _form(result, device) for name, result in zip(names, results, strict=True)}
+
+
+def _observe_outputs(entry: Entry, case: Case, results: list[Any], device: torch.device, seen: Observation) -> None:
+    forms = output_forms(results, device)
+    seen.forms.update(forms)
+    outputs = {name: _to_host(result) for name, result in zip(forms, results, strict=True) if result is not None}
     if entry.lawful_form.outputs is None:
         seen.values.update(outputs)
         return
@@ -184,15 +203,25 @@ def _observe_gradients(
         seen.values[name] = host
 
 
-def _observe_operands(case: Case, placed: Placed, seen: Observation, changed: set[str] | None) -> None:
+def _may_be_written(entry: Entry, case: Case, placed: Placed) -> set[Operand]:
+    """Not only those whose bits change on the CPU: a write may round back to the old value by luck."""
+    written = [case.kwargs.get("out"), case.args[:1] if case.form == "inplace" else ()]
+    written += [operand for operand, tensor in placed.tensors.items() if tensor._version]
+    if entry.listing.category == "normalisation":  # their schemas and version counters keep quiet about it
+        parameters = entry.signatures.parameters(case).values()
+        written += [parameter.value_in(case) for parameter in parameters if parameter.name.startswith("running_")]
+    return {leaf for leaf in leaves(written) if isinstance(leaf, Operand)}
+
+
+def _observe_operands(entry: Entry, case: Case, placed: Placed, seen: Observation, changed: set[str] | None) -> None:
+    written = _may_be_written(entry, case, placed) if changed is None else set()
     for number, operand in enumerate(case.operands):
         if operand.base.layout != torch.strided:
             continue
         name = f"x{number} afterwards"
         base = _to_host(placed.bases[operand])
         if changed is None:
-            written = operand in leaves((case.kwargs.get("out"), case.args[:1] if case.form == "inplace" else ()))
-            is_changed = written or not identical(base, operand.base.to(base.dtype))
+            is_changed = operand in written or not identical(base, operand.base.to(base.dtype))
         else:
             is_changed = name in changed
         if not is_changed:

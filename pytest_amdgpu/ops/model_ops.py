@@ -12,8 +12,11 @@ Tensors = list[torch.Tensor]
 
 def recurrent_layer(x: torch.Tensor, weights: Tensors, kind: str, **options: Any) -> Any:
     layer = getattr(torch.nn, kind)(x.shape[-1], weights[1].shape[1], device="meta", **options)
-    names = [name for name, _ in layer.named_parameters()]
-    return torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), (x,))
+    named = dict(zip(dict(layer.named_parameters()), weights, strict=True))
+    # A layer makes its own weights, so no kernel checks their shapes, and a library would read past their end.
+    if any(named[name].shape != own.shape for name, own in layer.named_parameters()):
+        raise ValueError("the weights do not fit the layer")
+    return torch.func.functional_call(layer, named, (x,))
 
 
 def attention_with(

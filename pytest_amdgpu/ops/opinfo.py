@@ -5,9 +5,12 @@ import itertools
 import random
 import zlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import numpy
 import torch
@@ -60,13 +63,19 @@ def _with_inplace_flag(function: Any) -> Any:
     return partial(function, inplace=True) if takes_flag else None
 
 
+def _hidden(gpus: ModuleType) -> AbstractContextManager[object]:
+    return mock.patch.object(gpus, "is_available", lambda: False, create=True)
+
+
 def _samples(info: Any, name: str, dtype: torch.dtype, backward: bool, limit: int | None) -> list[Case]:
     seed = zlib.crc32(name.encode())
     torch.default_generator.manual_seed(seed)
     random.seed(seed)
     numpy.random.seed(seed)
-    # Not `sample_inputs`, which inspects the stack and seeds every device again for each sample.
-    samples = itertools.islice(info.sample_inputs_func(info, "cpu", dtype, backward), limit)
+    # OpInfo adds samples for the GPUs that it sees, which would make the cases depend on the machine.
+    with _hidden(torch.cuda), _hidden(torch.mps):
+        # Not `sample_inputs`, which inspects the stack and seeds every device again for each sample.
+        samples = list(itertools.islice(info.sample_inputs_func(info, "cpu", dtype, backward), limit))
     keep_storage = traits.reads_storage(name)
     cases = [from_tensors((one.input, *one.args), dict(one.kwargs), backward, keep_storage) for one in samples]
     return [_for_any_device(case, name) for case in cases]

@@ -7,6 +7,7 @@ For each element:
             + MARGIN * sensitivity        conditioning: how far the reference moves when rounding errors are added
             + MARGIN * the CPU's error    what the same dtype costs torch's own kernel
             + summation                   another order of adding up n terms in float32
+            + hidden steps                what attention's backward and a recurrent layer lose inside one kernel
             + the smallest normal number  GPUs may flush denormals
 
 docs/verdicts.md explains each term.
@@ -25,6 +26,9 @@ NORMWISE = 8
 """Factorisations, solvers and FFTs are stable in norm, not element by element, and GPUs use iterative ones."""
 INPUT_DRAWS = 8
 """Runs with jittered inputs. They alternate with as many that jitter the result of every aten op instead."""
+RECURRENT_SHARE = 5e-5
+"""Of the largest value. cuDNN's float32 layers are up to 1.5e-5 off on a healthy card, in forward and backward."""
+_LARGEST_UPSTREAM = 2.1
 _EPS32 = torch.finfo(torch.float32).eps
 _VANISHING = 1e-9
 
@@ -96,6 +100,15 @@ def base_allowance(
     # One element's error on the CPU can be small by luck, so the typical one counts too.
     allowed += MARGIN * _typical(cpu_error)
     return allowed + precision.floor * (NORMWISE * largest if normwise else _typical(size))
+
+
+def attention_cancellation(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> float:
+    """A fused backward works the scores out again, and subtracts two sums that are equal where the softmax saturates.
+
+    Both are done in float32, and what remains of them goes by the size of the inputs, not of the gradient.
+    """
+    sizes = sorted(float(x.abs().nan_to_num(0, 0, 0).max()) if x.numel() else 0.0 for x in (query, key, value))
+    return MARGIN * _EPS32 * _LARGEST_UPSTREAM * sizes[1] * sizes[2]
 
 
 def sensitivity_allowance(moved: torch.Tensor, dtype: torch.dtype, summation: float) -> torch.Tensor:

@@ -67,7 +67,7 @@ def category(name: str, group: str, exact: bool) -> str:
 rounds_despite_samples = named(
     r"""div|floor_divide|fmod|remainder|__rmod__|round\.decimals\w+|hist\w+|linalg\.matrix_rank|(is|all)close|arange
     |linspace|diff|ldexp|.*softm(ax|in)|float_power|linalg\.norm|sparse\.mm|_amp_\w+|softshrink|native_dropout_backward
-    |bernoulli|multinomial|randint\w*|randperm|linalg\.ldl\w+|torchvision\.ops\.nms"""
+    |bernoulli|multinomial|randint\w*|randperm|linalg\.ldl\w+|torchvision\.ops\.nms|max_pool2d_with_indices_backward"""
 )
 """On OpInfo's samples these come out exact, but they round on the way and other inputs show it."""
 
@@ -122,6 +122,12 @@ hides_its_steps = named(r"linear_cross_entropy|igammac?")
 
 wants_equal_layouts = named(r"_fused_\w+")
 """The CPU's kernels ignore strides, and CUDA's refuse operands whose strides differ."""
+
+forces_a_fused_kernel = named(r"scaled_dot_product_attention\.(flash|efficient)")
+"""Those kernels rule out a last dimension whose stride is not 1. Unforced, torch gives such inputs to another."""
+
+reads_bit_patterns = named(r"hash_tensor")
+"""The bits of a NaN are not fixed."""
 
 adds_atomically = named(
     r"""(index|scatter)_(add|reduce)|index_put|put|_unsafe_masked_index_put_accumulate|embedding_bag|_segment_reduce"""

@@ -9,7 +9,7 @@ import torch
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
 from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.ops import randomness, tolerance, traits
+from pytest_amdgpu.ops import randomness, second_opinion, tolerance, traits
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.comparison import Difference, Reference, as_real, describe_difference
 from pytest_amdgpu.ops.entry import Entry
@@ -40,6 +40,10 @@ class Trial:
 
     def prepare(self) -> bool:
         """Runs the case on the CPU. What the CPU refuses, an invalid index for one, never reaches the device."""
+        if cpu_fault := second_opinion.known_cpu_fault(self.entry, self.case):
+            self.rejection = cpu_fault
+            self.left_out = _left_out(cpu_fault)
+            return False
         state = torch.default_generator.get_state()
         try:
             self._expected = observe(self.entry, self.case, CPU)
@@ -68,9 +72,9 @@ class Trial:
             outcome = raised(backend, error)
         else:
             self.mismatch = self._compare(actual, reference)
-            if self.mismatch and self.mismatch.check == "value" and not self._reference_holds(reference):
+            if self.mismatch and (doubt := self._doubt(self.mismatch, actual, reference)):
                 self.mismatch = None
-                return Outcome(status=None)
+                return Outcome(status=None, notes=[_left_out(doubt)])
             if self.is_random and check_distribution and not self.mismatch:
                 self.mismatch = self._compare_distributions(backend.device, reference)
             errors = {"max_abs_error": reference.max_abs_error, "max_rel_error": reference.max_rel_error}
@@ -100,13 +104,25 @@ class Trial:
                 return _touched(name, value, found_value)
         return None
 
-    def _reference_holds(self, reference: Reference) -> bool:
+    def _doubt(self, mismatch: Mismatch, actual: Observation, reference: Reference) -> str:
+        """Why the fault may be the CPU's own."""
+        name = mismatch.quantity
+        if mismatch.check == "form" and not self.case.backward:
+            ruled = second_opinion.forms_by_the_rules(self.entry, self.case)
+            if name in ruled and ruled.items() <= actual.forms.items():
+                return "the CPU's result has another dtype or shape than torch's own rules and the device give"
+        if mismatch.check != "value" or self.case.form == "write_through":
+            return ""
+        if not self._reference_holds(name, reference):
+            return "the CPU does not repeat its own result"
+        if mismatch.difference and reference.is_outvoted(name, actual.values[name]):
+            return "the CPU's kernel differs from torch's own decomposition of the op, with which the device agrees"
+        return ""
+
+    def _reference_holds(self, name: str, reference: Reference) -> bool:
         """Whether the CPU gives the same again, from plain copies. If not, the fault is the CPU's own."""
         views = [] if traits.reads_storage(self.entry.name) else [x for x in self.case.operands if x.views]
         plain = self.case.swap({x: x.holding(x.value) for x in views})
-        if self.case.form == "write_through" or self.mismatch is None:
-            return True
-        name = self.mismatch.quantity
         try:
             again = observe(self.entry, plain, CPU, changed=self._expected.changed).values[name]
         except Exception:
@@ -131,6 +147,10 @@ class Trial:
             if problem := randomness.distribution_problem(*draws, slack):
                 return Mismatch("random", name, "Wrong distribution", f"{name} {problem}", slack=slack)
         return None
+
+
+def _left_out(reason: str) -> str:
+    return f"Some cases were left out for want of a reference: {reason}."
 
 
 def _form_cause(wanted: str, found: str) -> str:

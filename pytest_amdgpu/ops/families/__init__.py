@@ -1,4 +1,4 @@
-"""The case families. Each derives cases from an op's samples and schema, and the CPU rejects the invalid ones."""
+"""The case families. Each derives cases from an op's samples and schema, and the op's contract sorts them out."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -30,4 +30,5 @@ def cases_for(
         if family in families:
             starting(family)
             for kind, case in derive(seeds):
-                yield family, kind, case
+                if seeds.contract.allows(case, meant_to_be_empty=kind == "empty"):
+                    yield family, kind, case

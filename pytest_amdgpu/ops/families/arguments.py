@@ -1,12 +1,16 @@
-"""Modes, reductions and optional arguments, alone and in pairs that the samples lack."""
+"""Modes, reductions and optional arguments: alone, in pairs, and beside whatever gives them an effect."""
 
+import itertools
 import math
 import random
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from pytest_amdgpu.ops import traits
 from pytest_amdgpu.ops.case import Case, Operand
+from pytest_amdgpu.ops.families.effects import Effects
 from pytest_amdgpu.ops.families.seeds import Cases, Seeds
 from pytest_amdgpu.ops.signature import Parameter
 
@@ -48,7 +52,10 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "padding": (1, "same"),
     "dilation": (2,),
     "divisor_override": (3,),
+    "output_padding": (1,),
     "nan": (1.5,),
+    "posinf": (2.5,),
+    "neginf": (-2.5,),
 }
 _FLAGS_LEFT_ALONE = {
     # They promise something about the input, or choose a library or a layout rather than a result.
@@ -59,20 +66,79 @@ _FLAGS_LEFT_ALONE = {
 }
 _OPTIONAL_FLAGS = ("align_corners", "stable", "unbiased")
 _PAIRS = {"quick": 0, "standard": 4, "full": 16}
+_OTHER_SAMPLES = 12
+_MOST_CONTEXTS = 64
+_TREAT_NON_FINITE = ("nan_to_num", "isclose", "allclose")
 
 Setting = tuple[Parameter, Any]
+Variation = tuple[str, Any]
+"""A setting apart from any one sample."""
 
 
 def cases(seeds: Seeds) -> Cases:
     if seeds.category == "optimizer" or traits.writes_by_index(seeds.name) or traits.reads_storage(seeds.name):
         return
-    for seed in seeds.take(1 if seeds.category == "elementwise" else 2):
-        settings = [setting for setting in _settings(seeds, seed) if seeds.results(_with(seed, setting)) is not None]
-        for setting in settings:
-            yield setting[0].name, _with(seed, setting)
-        pairs = [(a, b) for n, a in enumerate(settings) for b in settings[:n] if a[0] != b[0]]
+    effects = Effects(seeds)
+    chosen = seeds.take(1 if seeds.category == "elementwise" else 2)
+    has_shown: dict[Variation, bool] = {}
+    for seed in chosen:
+        valid = []
+        for setting in _settings(seeds, seed):
+            varied, variation = _with(seed, setting), _variation(setting)
+            if effects.is_valid(varied):
+                valid.append(setting)
+                yield setting[0].name, varied
+                if not has_shown.get(variation) and effects.differ(seed, varied):
+                    has_shown[variation] = True
+                    yield from _unless_default(seed, setting[0])
+            # A number may be out of range only until another argument makes room. Most words are another op's.
+            if effects.is_valid(varied) or not isinstance(setting[1], str):
+                has_shown.setdefault(variation, False)
+        pairs = [(a, b) for n, a in enumerate(valid) for b in valid[:n] if a[0] != b[0]]
         for pair in random.Random(0).sample(pairs, min(len(pairs), _PAIRS[seeds.depth])):
             yield "combinations", _with(seed, *pair)
+    yield from _where_they_matter(seeds, effects, [variation for variation, shown in has_shown.items() if not shown])
+
+
+def _where_they_matter(seeds: Seeds, effects: Effects, idle: list[Variation]) -> Cases:
+    """A kernel that ignores `count_include_pad` shows only beside padding, so such company is searched for."""
+    for context in itertools.islice(_contexts(seeds), _MOST_CONTEXTS if idle else 0):
+        for setting in _settings(seeds, context):
+            if _variation(setting) in idle and effects.differ(context, varied := _with(context, setting)):
+                idle.remove(_variation(setting))
+                yield setting[0].name, varied
+                yield from _unless_default(context, setting[0])
+        if not idle:
+            return
+
+
+def _contexts(seeds: Seeds) -> Iterator[Case]:
+    """Other samples, other data, and then one and two more settings."""
+    samples = seeds.take(_OTHER_SAMPLES)
+    yield from samples
+    for seed in samples[:2]:
+        data = seeds.data_operands(seed)
+        if seeds.category == "sorting" and seeds.dtype != torch.bool:  # rounding makes ties, and keeps an order
+            yield seed.swap({x: x.holding((x.value / 4).round().to(seeds.dtype)) for x in data})
+        if seeds.name in _TREAT_NON_FINITE and seeds.dtype.is_floating_point and not seeds.backward:
+            column = torch.tensor([math.nan, math.inf, -math.inf, 1.0], dtype=seeds.dtype)
+            yield seed.swap({x: x.holding(column) for x in data})
+    for count in (1, 2):
+        for seed in samples[:2]:
+            for settings in itertools.combinations(_settings(seeds, seed), count):
+                yield _with(seed, *settings)
+
+
+def _unless_default(case: Case, parameter: Parameter) -> Cases:
+    """The other half of the comparison, if that is the half that a kernel gets wrong by ignoring the argument."""
+    value = parameter.value_in(case)
+    if not isinstance(value, Operand) and value != parameter.default:
+        yield parameter.name, case
+
+
+def _variation(setting: Setting) -> Variation:
+    parameter, value = setting
+    return parameter.name, "flipped" if isinstance(value, bool) else value
 
 
 def _with(case: Case, *settings: Setting) -> Case:
@@ -84,6 +150,8 @@ def _with(case: Case, *settings: Setting) -> Case:
 def _settings(seeds: Seeds, seed: Case) -> Iterator[Setting]:
     for name, parameter in seeds.entry.signatures.parameters(seed).items():
         current = parameter.value_in(seed)
+        if _names_the_variant(seeds, name, current):
+            continue
         if isinstance(current, Operand):
             if parameter.default is None or parameter.type.startswith("Optional"):
                 yield parameter, None
@@ -98,3 +166,11 @@ def _settings(seeds: Seeds, seed: Case) -> Iterator[Setting]:
                 # The CPU truncates a fraction for an integer tensor in some ops, and refuses it in others.
                 if value != current and (seeds.dtype.is_floating_point or not isinstance(value, float)):
                     yield parameter, value
+
+
+def _names_the_variant(seeds: Seeds, name: str, value: Any) -> bool:
+    """Such as `reduce` in `scatter_reduce.sum`. Its other values have their own cells, and their own dtypes."""
+    variant = seeds.name.removeprefix(seeds.entry.public_name or seeds.name).removeprefix(".")
+    if isinstance(value, bool):
+        return any(len(word) > 4 and name.startswith(word) for word in variant.split("_"))
+    return isinstance(value, str | float) and str(value) in (variant, *variant.split("_"))

@@ -47,6 +47,11 @@ def channels_last(operand: Operand) -> Operand | None:
     return _permuted(operand, [0, *range(2, rank), 1]) if rank in (4, 5) else None
 
 
+def heads_swapped(operand: Operand) -> Operand | None:
+    """How models hand queries, keys and values to attention."""
+    return _permuted(operand, [0, 2, 1, 3]) if operand.value.dim() == 4 else None
+
+
 def stepped(operand: Operand) -> Operand | None:
     if operand.value.dim() == 0 or operand.value.numel() < 2:
         return None
@@ -89,14 +94,16 @@ def cases(seeds: Seeds) -> Cases:
         candidates = [_with_mixed_answers(seeds, seed) for seed in candidates]
     # A reduction over everything comes out the same in any order, so one sample is not enough for those.
     repeats = len(seeds.take(2 if seeds.category in ("reduction", "normalisation", "sorting") else 1))
-    for kind, lay_out in LAYOUTS.items():
+    layouts = {**LAYOUTS, "heads swapped": heads_swapped} if seeds.category == "attention" else LAYOUTS
+    for kind, lay_out in layouts.items():
         for position in range(_MOST_OPERANDS):
             found = 0
             for seed in candidates:
                 if position >= len(seed.operands) or found >= repeats:
                     continue
                 operand = seed.operands[position]
-                if (kind != "expanded" or _may_repeat(seeds, seed, operand)) and (view := lay_out(operand)):
+                view = lay_out(operand) if kind != "expanded" or _may_repeat(seeds, seed, operand) else None
+                if view and not (traits.forces_a_fused_kernel(seeds.name) and view.value.stride(-1) != 1):
                     found += 1
                     yield kind, seed.swap({operand: view})
 

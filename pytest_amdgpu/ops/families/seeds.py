@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from pytest_amdgpu.ops.case import Case, Operand, leaves
+from pytest_amdgpu.ops.contract import Contract, is_empty
 from pytest_amdgpu.ops.depth import LARGEST_SAMPLE, SAMPLES_READ
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, call, place
@@ -57,7 +58,11 @@ class Seeds:
             and all(x.base.layout == torch.strided and x.value.numel() for x in sample.operands)
         ]
         candidates = most_varied(sorted(usable, key=_richness, reverse=True), _CANDIDATES)
-        return [case for case in candidates if self.results(case) is not None]
+        return [case for case in candidates if (results := self.results(case)) is not None and not is_empty(results)]
+
+    @cached_property
+    def contract(self) -> Contract:
+        return Contract(self.entry, self._ranked)
 
     def take(self, count: int, where: Callable[[Case], object] = lambda case: True) -> list[Case]:
         """A few rich samples that differ from one another. `count` is for standard depth."""
@@ -67,8 +72,11 @@ class Seeds:
     def data_operands(self, case: Case) -> list[Operand]:
         """The operands that hold data in the cell's dtype, as opposed to indices and masks."""
         same = [x for x in case.operands if x.base.dtype == self.dtype and not x.on_host]
-        if self.dtype.is_floating_point or self.category in ("elementwise", "matmul", "convolution"):
+        if self.dtype.is_floating_point:
             return same
+        if self.category in ("elementwise", "matmul", "convolution"):
+            mask = self.entry.signatures.parameters(case).get("mask")
+            return [x for x in same if mask is None or x is not mask.value_in(case)]
         return [x for x in same if x in leaves(case.args[0])]
 
 

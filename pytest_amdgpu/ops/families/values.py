@@ -121,7 +121,7 @@ def _changes(seeds: Seeds) -> Iterator[tuple[str, Change]]:
         yield "all negative", lambda x: -x.abs() - 100 * (seeds.exact or _SOFTMAX(seeds.name))
     if seeds.backward:
         return
-    if seeds.category in _NAN_CATEGORIES and not _SPREADS_NAN(seeds.name):
+    if seeds.category in _NAN_CATEGORIES and not (_SPREADS_NAN(seeds.name) or traits.reads_bit_patterns(seeds.name)):
         yield "NaN", lambda x: _sprinkle(x, math.nan, every=max(x.numel() // 2, 2))
     if (seeds.category in _INFINITY_CATEGORIES and seeds.exact) or _ADDS_OR_COMPARES(seeds.name):
         yield "infinity", lambda x: _sprinkle(_sprinkle(x, math.inf, every=7), -math.inf, every=11)
