@@ -35,6 +35,7 @@ _REPEATED = {
 _SWITCHES = {
     "max_batch": "also find the largest batch that fits, which exhausts the device's memory on purpose",
     "any_vendor": "let the AMD backends use another vendor's or a software device",
+    "strict": "fail the cells whose only faults are known ones of PyTorch itself, which are otherwise xfails",
     "update_baseline": "write this run's results into the baseline (default amd-baseline.json)",
     "skip_known_crashes": "leave out the cells that the baseline has as crashes or hangs",
     "no_cpu_fallback": "fail each of your tests in which an op runs on the CPU",

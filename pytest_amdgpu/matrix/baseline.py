@@ -8,7 +8,9 @@ import msgspec
 
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.files import read_document, write_atomically
-from pytest_amdgpu.matrix.document import WORST_FIRST, Cell, Evidence, Matrix, Placement, Status
+from pytest_amdgpu.matrix.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix, Placement, Status
+from pytest_amdgpu.matrix.origins import device_failures, fault_ids, only_pytorch_fails
+from pytest_amdgpu.matrix.support import lacks
 
 FORMAT_VERSION = 1
 
@@ -19,6 +21,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     placement: Placement = "unknown"
     fallback_ops: list[str] = []
     reason: str = ""
+    known_faults: list[str] = []
+    """PyTorch's, if they were all that failed. A fault of the device's is then not tolerated."""
+    lacks: list[str] = []
+    """The kinds of case that were refused, in a cell that passed."""
 
     @property
     def statuses(self) -> list[Status]:
@@ -84,7 +90,7 @@ def _entry(path: Path, cell_id: str, raw: msgspec.Raw) -> Entry:
         problem = "its list of statuses is empty"
     raise SetupError(
         f"{path}, cell {cell_id}: {problem}. An entry has a status ({', '.join(WORST_FIRST)}, or a list of them), "
-        "and may have placement, fallback_ops and reason."
+        "and may have placement, fallback_ops, known_faults, lacks and reason."
     )
 
 
@@ -117,10 +123,19 @@ def updated(baseline: Baseline, origin: Origin, cells: Iterable[Cell]) -> Baseli
 
 def _entry_for(cell: Cell, old: Entry | None) -> Entry:
     if old is None or len(old.statuses) == 1:
-        return Entry(cell.status, cell.placement, cell.fallback_ops, old.reason if old else "")
+        known_faults = fault_ids(cell) if only_pytorch_fails(cell) else []
+        return Entry(
+            cell.status, cell.placement, cell.fallback_ops, old.reason if old else "", known_faults, lacks(cell)
+        )
     # One run can't show that a cell has stopped being flaky, and one that failed early saw only some of its ops.
     statuses = list(dict.fromkeys([*old.statuses, cell.status]))
+    known_faults = sorted({*old.known_faults, *fault_ids(cell)})
+    if device_failures(cell) or (FAILING.intersection(old.statuses) and not old.known_faults):
+        known_faults = []
+    lacking = sorted({*old.lacks, *lacks(cell)})
     if cell.status == "pass":
-        return Entry(statuses, cell.placement, cell.fallback_ops, old.reason)
+        return Entry(statuses, cell.placement, cell.fallback_ops, old.reason, known_faults, lacking)
     placement = cell.placement if cell.placement == "fallback" else old.placement
-    return Entry(statuses, placement, sorted({*old.fallback_ops, *cell.fallback_ops}), old.reason)
+    return Entry(
+        statuses, placement, sorted({*old.fallback_ops, *cell.fallback_ops}), old.reason, known_faults, lacking
+    )

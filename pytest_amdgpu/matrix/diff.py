@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pytest_amdgpu.matrix.document import Cell
+from pytest_amdgpu.matrix.origins import device_failures, only_pytorch_fails
 from pytest_amdgpu.matrix.regressions import is_better, is_worse, new_fallbacks
+from pytest_amdgpu.matrix.support import lacks
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,18 @@ class Change:
     @property
     def new_fallbacks(self) -> list[str]:
         return new_fallbacks(self.old.placement, self.old.fallback_ops, self.new)
+
+    @property
+    def lost_support(self) -> list[str]:
+        return sorted(set(lacks(self.new)) - set(lacks(self.old))) if self.old.status == "pass" else []
+
+    @property
+    def gained_support(self) -> list[str]:
+        return Change(self.new, self.old).lost_support
+
+    @property
+    def device_began_to_fail(self) -> bool:
+        return only_pytorch_fails(self.old) and bool(device_failures(self.new))
 
     @property
     def ended_fallbacks(self) -> list[str]:
@@ -46,9 +60,10 @@ def compare(old: Iterable[Cell], new: Iterable[Cell]) -> Difference:
     )
     for cell_id in sorted(before.keys() & after.keys()):
         change = Change(before[cell_id], after[cell_id])
-        if is_worse(change.old.status, change.new.status) or change.new_fallbacks:
+        is_worse_within = change.new_fallbacks or change.lost_support or change.device_began_to_fail
+        if is_worse(change.old.status, change.new.status) or is_worse_within:
             difference.regressions.append(change)
-        elif is_better(change.old.status, change.new.status) or change.ended_fallbacks:
+        elif is_better(change.old.status, change.new.status) or change.ended_fallbacks or change.gained_support:
             difference.fixes.append(change)
         elif (change.old.status, change.old.placement) != (change.new.status, change.new.placement):
             difference.other_changes.append(change)

@@ -10,6 +10,7 @@ FORMAT_VERSION = 1
 Status = Literal["pass", "mismatch", "leak", "unsupported", "error", "crash", "timeout", "not_applicable", "not_run"]
 Placement = Literal["device", "fallback", "unknown"]
 Evidence = Literal["amd-hardware", "other-hardware", "software", "simulated", "predicted", "unknown"]
+Culprit = Literal["device", "pytorch"]
 Phase = Literal["forward", "backward", "optimizer", "inference", "training", "test"]
 
 WORST_FIRST: tuple[Status, ...] = (
@@ -30,7 +31,7 @@ def worst(statuses: Iterable[Status]) -> Status:
     return min(statuses, key=WORST_FIRST.index)
 
 
-class Problem(msgspec.Struct, frozen=True):
+class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     """The cases of one kind, in one cell, that went wrong in the same way."""
 
     family: str
@@ -39,6 +40,10 @@ class Problem(msgspec.Struct, frozen=True):
     cause: str
     """What went wrong, without sizes or values, so that equal causes in different cells compare equal."""
     count: int
+    origin: Culprit = "device"
+    """`pytorch` for a known fault of PyTorch's own."""
+    known_fault: str = ""
+    """That fault's id."""
 
 
 class Cell(msgspec.Struct, frozen=True, kw_only=True):
@@ -111,6 +116,8 @@ class Matrix(msgspec.Struct, frozen=True, kw_only=True):
     run: RunInfo = RunInfo()
     uncatalogued_ops: list[str] = []
     """OpInfo entries of this torch that the catalogue lacks, and that were therefore not tested."""
+    witnessed: bool = False
+    """Whether witnesses decided its problems' origins. If not, those are inferred when it is read."""
     cells: list[Cell]
 
 

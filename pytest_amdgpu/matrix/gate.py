@@ -4,8 +4,10 @@ import msgspec
 
 from pytest_amdgpu.matrix.baseline import Entry
 from pytest_amdgpu.matrix.document import FAILING, Cell, Environment, Matrix
+from pytest_amdgpu.matrix.origins import device_failures, only_pytorch_fails
 from pytest_amdgpu.matrix.regressions import is_better, is_worse, new_fallbacks
 from pytest_amdgpu.matrix.speeds import compare_speeds
+from pytest_amdgpu.matrix.support import lacks
 
 SKIPPED_AS_KNOWN = "skipped_as_known"
 """The metric of a cell that was left out on purpose."""
@@ -45,6 +47,12 @@ class Gate(msgspec.Struct, frozen=True):
     entries: dict[str, Entry] = {}
     updating: bool = False
     speeds: Speeds | None = None
+    strict: bool = False
+    """Whether PyTorch's own known faults count against a cell."""
+
+    def excuses(self, cell: Cell) -> bool:
+        """Whether a failure is PyTorch's alone, and so expected. In a user's own test it never is."""
+        return not self.strict and cell.suite != "models" and only_pytorch_fails(cell)
 
     def regression(self, cell: Cell) -> str:
         """How a cell has got worse; "" if it has not."""
@@ -55,12 +63,17 @@ class Gate(msgspec.Struct, frozen=True):
         if self.updating:
             return ""
         entry = self.entries.get(cell.id)
-        if entry is None and cell.status in FAILING:
+        if entry is None and cell.status in FAILING and not self.excuses(cell):
             return f"{cell.status}, and not in {self.name}"
-        entry = entry or Entry(cell.status, "device")
+        entry = entry or Entry(cell.status, "device", lacks=lacks(cell))
         changes = []
         if cell.status not in entry.statuses and any(is_worse(old, cell.status) for old in entry.statuses):
             changes.append(f"{cell.status}, where {self.name} has {' or '.join(entry.statuses)}")
+        elif entry.known_faults and (own := device_failures(cell)):
+            changes.append(f"{own[0].status} of the device's own, where {self.name} has only PyTorch's known faults")
+        lost = [kind for kind in lacks(cell) if kind not in entry.lacks]
+        if lost and "pass" in entry.statuses and "unsupported" not in entry.statuses:
+            changes.append(f"no longer supports {', '.join(lost)}, which {self.name} has as passing")
         if ops := new_fallbacks(entry.placement, entry.fallback_ops, cell):
             changes.append(f"new CPU fallback {', '.join(ops)}, not in {self.name}")
         return "; ".join(changes)

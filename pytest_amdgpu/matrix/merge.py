@@ -57,6 +57,7 @@ def merge(parts: Sequence[Part], allow_incomplete: bool = False) -> Matrix:
         matrices[0],
         complete=not gaps and all(matrix.complete for matrix in matrices),
         run=run,
+        witnessed=any(matrix.witnessed for matrix in matrices),  # the others got their origins when they were read
         uncatalogued_ops=sorted({op for matrix in matrices for op in matrix.uncatalogued_ops}),
         cells=sorted((cell for matrix in matrices for cell in matrix.cells), key=lambda cell: cell.id),
     )

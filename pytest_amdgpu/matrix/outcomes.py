@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from pytest_amdgpu.matrix.document import Cell, CellKey, Placement, Problem, Status, worst
+from pytest_amdgpu.matrix.document import Cell, CellKey, Culprit, Placement, Problem, Status, worst
 from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.matrix.summary import kind_label
 
@@ -19,6 +19,9 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     """None for a step that only gathers facts."""
     detail: str = ""
     cause: str = ""
+    origin: Culprit = "device"
+    known_fault: str = ""
+    """The id of the fault of PyTorch's that explains it."""
     placement: Placement = "unknown"
     fallback_ops: list[str] = []
     aten_ops: list[str] = []
@@ -27,6 +30,8 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     script: str = ""
     size: int = 0
     """The number of input elements, by which the smallest failing case is chosen."""
+    options: int | None = None
+    """For an ordinary sample of an op, how many optional arguments it sets. None for an edge case."""
     index: int = 0
     family: str = ""
     kind: str = ""
@@ -40,12 +45,13 @@ def general_cause(message: str) -> str:
 
 
 def deciding_case(outcomes: Sequence[Outcome]) -> Outcome | None:
-    """The smallest case with the worst status, from the first family that has one."""
+    """The smallest case with the worst status, from the first family that has one. The device's own come first."""
     cases = [outcome for outcome in outcomes if outcome.status]
     if not cases:
         return None
     status = worst(case.status for case in cases if case.status)
     deciding = [case for case in cases if case.status == status]
+    deciding = [case for case in deciding if case.origin == "device"] or deciding
     return min((case for case in deciding if case.family == deciding[0].family), key=lambda case: case.size)
 
 
@@ -54,12 +60,13 @@ def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", fl
     if deciding is None or deciding.status is None:
         return key.cell("not_applicable", category=category, detail="None of the chosen cases applies to this op.")
     families: dict[str, Counter[Status]] = defaultdict(Counter)
-    problems: Counter[tuple[str, str, Status, str]] = Counter()
+    problems: Counter[Problem] = Counter()
     for case in outcomes:
         if case.status:
             families[case.family][case.status] += 1
         if case.status and case.status not in ("pass", "not_applicable"):
-            problems[case.family, case.kind, case.status, without_paths(case.cause or general_cause(case.detail))] += 1
+            cause = without_paths(case.cause or general_cause(case.detail))
+            problems[Problem(case.family, case.kind, case.status, cause, 0, case.origin, case.known_fault)] += 1
     placements = {outcome.placement for outcome in outcomes}
     aten_ops = {op for outcome in outcomes for op in outcome.aten_ops}
     return key.cell(
@@ -68,7 +75,7 @@ def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", fl
         category=category,
         cases=dict(sum(families.values(), Counter())),
         families={family: dict(counts) for family, counts in families.items() if family},
-        problems=[Problem(*problem, count) for problem, count in problems.items()],
+        problems=[msgspec.structs.replace(problem, count=count) for problem, count in problems.items()],
         aten_ops=sorted(aten_ops),
         fallback_ops=with_overloads({op for outcome in outcomes for op in outcome.fallback_ops}, aten_ops),
         detail=without_paths(_detail(deciding)),

@@ -7,7 +7,8 @@ import msgspec
 
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.files import read_document
-from pytest_amdgpu.matrix.document import FORMAT_VERSION, Matrix
+from pytest_amdgpu.matrix.document import FORMAT_VERSION, Cell, Matrix
+from pytest_amdgpu.matrix.origins import with_inferred_origins
 
 MATRIX_JSON = "matrix.json"
 
@@ -16,7 +17,7 @@ def read_matrix(path: Path) -> Matrix:
     """Takes the file or its report folder."""
     if path.is_dir():
         path /= MATRIX_JSON
-    matrix = read_document(path, "matrix", Matrix, FORMAT_VERSION)
+    matrix = with_inferred_origins(read_document(path, "matrix", Matrix, FORMAT_VERSION))
     for cell_id, count in Counter(cell.id for cell in matrix.cells).most_common(1):
         if count > 1:
             raise SetupError(f"{path}: the cell {cell_id} is there {count} times. Keep one.")
@@ -28,4 +29,10 @@ def read_matrix(path: Path) -> Matrix:
 def encode(matrix: Matrix) -> bytes:
     """JSON with one cell a line, which suits diff and grep."""
     head = msgspec.json.encode(msgspec.structs.replace(matrix, cells=[])).removesuffix(b"]}")
-    return head + b"\n" + b",\n".join(map(msgspec.json.encode, matrix.cells)) + b"\n]}\n"
+    return head + b"\n" + b",\n".join(map(_encode_cell, matrix.cells)) + b"\n]}\n"
+
+
+def _encode_cell(cell: Cell) -> bytes:
+    """Every problem states its origin, so that a reader needs to know no default."""
+    problems = [msgspec.structs.asdict(problem) for problem in cell.problems]
+    return msgspec.json.encode(msgspec.structs.asdict(cell) | {"problems": problems})

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_amdgpu.matrix.document import WORST_FIRST, Cell, Evidence, Status
+from pytest_amdgpu.matrix.document import WORST_FIRST, Cell, Culprit, Evidence, Problem, Status, worst
+from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
 
 CAVEATS: dict[Evidence, str] = {
     "other-hardware": "Not AMD hardware: measured on another vendor's GPU.",
@@ -24,6 +25,12 @@ class Finding:
     cause: str
     kinds: tuple[str, ...]
     cell_ids: tuple[str, ...]
+    origin: Culprit = "device"
+    known_fault: str = ""
+
+    @property
+    def link(self) -> str:
+        return KNOWN_FAULTS[self.known_fault].link if self.known_fault in KNOWN_FAULTS else ""
 
 
 def count_statuses(cells: Iterable[Cell]) -> dict[Status, int]:
@@ -32,18 +39,33 @@ def count_statuses(cells: Iterable[Cell]) -> dict[Status, int]:
 
 
 def findings(cells: Iterable[Cell]) -> list[Finding]:
-    """Problems grouped by cause, the widest first."""
-    cell_ids: dict[tuple[Status, str], dict[str, None]] = defaultdict(dict)
-    kinds: dict[tuple[Status, str], Counter[str]] = defaultdict(Counter)
+    """Problems grouped by cause, the widest first. The cause of a known fault of PyTorch's is its sentence."""
+    groups: dict[tuple[str, ...], list[tuple[Cell, Problem]]] = defaultdict(list)
     for cell in cells:
         for problem in cell.problems:
-            key = (problem.status, problem.cause)
-            cell_ids[key][cell.id] = None
-            kinds[key][kind_label(problem.family, problem.kind)] += 1
-    found = [
-        Finding(*key, tuple(kind for kind, _ in kinds[key].most_common()), tuple(ids)) for key, ids in cell_ids.items()
-    ]
+            is_known = problem.origin == "pytorch"
+            groups[(problem.known_fault,) if is_known else (problem.status, problem.cause)].append((cell, problem))
+    found = map(_finding, groups.values())
     return sorted(found, key=lambda finding: (-len(finding.cell_ids), WORST_FIRST.index(finding.status), finding.cause))
+
+
+def _finding(group: list[tuple[Cell, Problem]]) -> Finding:
+    first = group[0][1]
+    fault = KNOWN_FAULTS.get(first.known_fault)
+    kinds = Counter(kind_label(problem.family, problem.kind) for _, problem in group)
+    return Finding(
+        worst(problem.status for _, problem in group),
+        fault.summary if fault else first.cause,
+        tuple(kind for kind, _ in kinds.most_common()),
+        tuple(dict.fromkeys(cell.id for cell, _ in group)),
+        first.origin,
+        first.known_fault,
+    )
+
+
+def by_origin(found: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
+    """The device's, and PyTorch's."""
+    return [f for f in found if f.origin == "device"], [f for f in found if f.origin == "pytorch"]
 
 
 def kind_label(family: str, kind: str) -> str:

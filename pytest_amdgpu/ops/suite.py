@@ -1,15 +1,18 @@
 """The parent's side of the ops suite."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
+from pytest_amdgpu.matrix.known_faults import KnownFault, suspects
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case, to_cell
+from pytest_amdgpu.matrix.support import as_working, ordinary_cases_pass
 from pytest_amdgpu.ops.catalogue import catalogue
 from pytest_amdgpu.ops.depth import BASE_FAMILIES
 from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.supervisor import TaskResult
+from pytest_amdgpu.worker.supervisor import DEVICE_LOST, TaskResult
 
 _TASKS = "pytest_amdgpu.ops.tasks"
 PARTNERS = ("bool", "int64", "int32", "uint8", "float16", "float32", "float64")
@@ -43,10 +46,50 @@ def measure(key: CellKey, device: Device, settings: Settings) -> Cell:
         "partners": [dtype for dtype in PARTNERS if mixes and device.dtype_outcome(dtype).status == "pass"],
     }
     result = _run_cell(device, parameters)
+    for fault in suspects(key.name, key.dtype, key.phase):
+        _blame(fault, result.outcomes, device, parameters)
     deciding = deciding_case(result.outcomes)
     if deciding and deciding.status in FAILING and deciding.family:
         result.outcomes += _explain(deciding, device, parameters)
-    return to_cell(key, result.outcomes, category=category, flaky=result.flaky)
+    cell = to_cell(key, result.outcomes, category=category, flaky=result.flaky)
+    if cell.status == "unsupported" and "pass" in cell.cases and _op_works(result.outcomes, device, parameters):
+        return as_working(cell)
+    return cell
+
+
+def _op_works(outcomes: list[Outcome], device: Device, parameters: dict[str, Any]) -> bool:
+    """Only the op's own samples can tell, so they are run now if the chosen families left them out."""
+    source = catalogue()[parameters["name"]].source
+    if source not in parameters["families"]:
+        request = {**parameters, "families": [source]}
+        outcomes = device.supervisor.run(f"{_TASKS}:plan_cell", request, confirm=False).outcomes
+    return ordinary_cases_pass(outcomes)
+
+
+def _blame(fault: KnownFault, outcomes: list[Outcome], device: Device, parameters: dict[str, Any]) -> None:
+    """Labels the failing cases that this fault explains. A job of its own, so that its death costs the cell nothing."""
+    cases = {case.index: case for case in outcomes if case.origin == "device" and _could_be(fault, case)}
+    if not cases:
+        return
+    failures = {str(index): case.status == "error" for index, case in cases.items()}
+    request = {**parameters, "fault_id": fault.id, "failures": failures}
+    found = device.supervisor.run("pytest_amdgpu.ops.blame:plan_blame", request, confirm=False).outcomes
+    if not any(verdict.status for verdict in found):  # else the witness crashed, hung or broke the device
+        for verdict in found:
+            if verdict.known_fault:
+                cases[verdict.index].origin, cases[verdict.index].known_fault = verdict.origin, verdict.known_fault
+
+
+def _could_be(fault: KnownFault, case: Outcome) -> bool:
+    if not case.family or _lost_the_device(case):
+        return False
+    if case.status == "error":
+        return bool(fault.refusal and re.search(fault.refusal, case.detail))
+    return case.status == "mismatch" and fault.is_silent
+
+
+def _lost_the_device(case: Outcome) -> bool:
+    return case.cause == DEVICE_LOST
 
 
 def _run_cell(device: Device, parameters: dict[str, Any]) -> TaskResult:
@@ -66,7 +109,7 @@ def _run_cell(device: Device, parameters: dict[str, Any]) -> TaskResult:
 def _explain(case: Outcome, device: Device, parameters: dict[str, Any]) -> list[Outcome]:
     """Gives the deciding case its script and its smallest input, and returns what else was learnt."""
     # Only a mismatch or a plain exception is safe to run again.
-    safe = case.status in ("mismatch", "error") and not case.detail.startswith("The device was lost")
+    safe = case.status in ("mismatch", "error") and not _lost_the_device(case)
     for on_device in (True, False) if safe else (False,):
         request = {**parameters, "index": case.index, "on_device": on_device}
         for found in device.supervisor.run(f"{_TASKS}:plan_explanation", request, confirm=False).outcomes:

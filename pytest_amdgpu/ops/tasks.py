@@ -21,12 +21,14 @@ from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, observe
 from pytest_amdgpu.ops.families import cases_for
 from pytest_amdgpu.ops.families.seeds import Seeds
+from pytest_amdgpu.ops.signature import REQUIRED
 from pytest_amdgpu.ops.verdict import Trial
 from pytest_amdgpu.worker.steps import Context, Step
 
 _TRACED = {("opinfo", ""): 4, ("models", ""): 4, ("forms", "in-place"): 1, ("forms", "out="): 1}
 _TELLING_SIZES = range(1 << 12, 1 << 16)
 _SHRINK_SECONDS = 5
+_ORDINARY_RANK = 5
 
 entries()  # made before the template forks, so that a restart does not pay for it
 
@@ -79,6 +81,8 @@ def _steps(context: Context, seeds: Seeds, families: list[str]) -> Iterator[Step
     traced: Counter[tuple[str, str]] = Counter()
     distributions: Counter[tuple[str, str, bool]] = Counter()
 
+    has_ordinary_samples = any(map(_is_ordinary, seeds.samples))
+
     def prepare(trial: Trial) -> str | None:
         return trial.case.describe(trial.entry.name) if trial.prepare() else None
 
@@ -87,19 +91,39 @@ def _steps(context: Context, seeds: Seeds, families: list[str]) -> Iterator[Step
         budget = (family, kind, trial.result_size in _TELLING_SIZES)
         distributions[budget] += trial.is_random
         affordable = trial.result_size < _TELLING_SIZES.stop and distributions[budget] <= (1 if kind else 3)
-        return trial.run(backend, check_distribution=affordable)
+        outcome = trial.run(backend, check_distribution=affordable)
+        if family == seeds.entry.source and (_is_ordinary(trial.case) or not has_ordinary_samples):
+            outcome.options = _count_options(seeds.entry, trial.case)
+        return outcome
 
     to_trace = []
+    left_out: list[str] = []
     for family, kind, case in cases_for(seeds, families, context.planning):
         trial = Trial(seeds.entry, case)
         yield Step(partial(run, trial, family, kind), family, kind, partial(prepare, trial))
+        if not trial.accepted and trial.left_out and trial.left_out not in left_out:
+            left_out.append(trial.left_out)
         traced[family, kind] += 1
         if traced[family, kind] <= _TRACED.get((family, kind), len(traced) == 1):
             to_trace.append((family, kind, trial))
     # These come last, so that a case's index is its step's.
+    yield Step(partial(Outcome, status=None, notes=left_out), advisory=True)
     for family, kind, trial in to_trace:
         trace = partial(_trace, seeds.entry, trial.case, backend.device)
         yield Step(trace, family, kind, partial(_is_valid, trial), advisory=True)
+
+
+def _is_ordinary(case: Case) -> bool:
+    """Empty and single elements often need no kernel, and many backends stop at some rank."""
+    tensors = [operand.value for operand in case.operands]
+    return all(x.numel() and x.dim() <= _ORDINARY_RANK for x in tensors) and any(x.numel() > 1 for x in tensors)
+
+
+def _count_options(entry: Entry, case: Case) -> int:
+    optional = [
+        parameter for parameter in entry.signatures.parameters(case).values() if parameter.default is not REQUIRED
+    ]
+    return sum(repr(parameter.value_in(case)) != repr(parameter.default) for parameter in optional)
 
 
 def _is_valid(trial: Trial) -> str | None:
@@ -136,8 +160,13 @@ def _smallest_failure(context: Context, trial: Trial) -> tuple[Trial, Outcome]:
         context.alive()
         length = (passing + failing) // 2
         smaller = Trial(trial.entry, resize.build(length))
-        if smaller.prepare() and (found := smaller.run(context.backend)).status == outcome.status:
+        if smaller.prepare() and _fails_alike(found := smaller.run(context.backend), outcome):
             trial, outcome, failing = smaller, found, length
         else:
             passing = length
     return trial, outcome
+
+
+def _fails_alike(found: Outcome, original: Outcome) -> bool:
+    """Another error may be another fault, and another's."""
+    return found.status == original.status and (found.status != "error" or found.cause == original.cause)

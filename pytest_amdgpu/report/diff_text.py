@@ -80,6 +80,9 @@ class DiffText:
         reasons = [
             f"now on the CPU: {', '.join(change.new_fallbacks)}" if change.new_fallbacks else "",
             f"no longer on the CPU: {', '.join(change.ended_fallbacks)}" if change.ended_fallbacks else "",
+            f"no longer supported: {', '.join(change.lost_support)}" if change.lost_support else "",
+            f"now supported: {', '.join(change.gained_support)}" if change.gained_support else "",
+            "no longer only PyTorch's known faults" if change.device_began_to_fail else "",
             _reason(change.new),
         ]
         old, new = _words(change.old, self.old.evidence), _words(change.new, self.new.evidence)

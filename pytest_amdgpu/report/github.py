@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.summary import CAVEATS, findings
+from pytest_amdgpu.matrix.origins import explanations
+from pytest_amdgpu.matrix.summary import CAVEATS, by_origin, findings
 from pytest_amdgpu.report import predictions, terminal
 from pytest_amdgpu.report.gate import GateReport
 from pytest_amdgpu.report.text import markdown_text, printable
@@ -39,10 +40,13 @@ def job_summary(matrix: Matrix | None, gate: GateReport | None, errors: Sequence
         blocks += [f"**{mark}**" for mark in marks if mark]
         blocks.append("\n".join(f"- {markdown_text(line)}" for line in (*terminal.totals(matrix), *gate.notices())))
         blocks += [_table(heading, ("Cell", "What"), rows) for heading, rows in gate.lists().items()]
+        found, known = by_origin(findings(matrix.cells))
         if rows := [(name, verdict, "; ".join(reasons)) for name, verdict, reasons in predictions.verdicts(matrix)]:
             blocks.append(_table("Predicted", ("Test", "Prediction", "Because of"), rows))
-        elif causes := [(f.status, f.cause, len(f.cell_ids), f.cell_ids[0]) for f in findings(matrix.cells)]:
+        elif causes := [(f.status, f.cause, len(f.cell_ids), f.cell_ids[0]) for f in found]:
             blocks.append(_table("Causes", ("Status", "Cause", "Cells", "For example"), causes))
+        if faults := [(f.known_fault, f"{f.cause} {f.link}", len(f.cell_ids), f.cell_ids[0]) for f in known]:
+            blocks.append(_table(terminal.KNOWN_FAULTS_HEADING, ("Fault", "What", "Cells", "For example"), faults))
     return "\n" + "\n\n".join(blocks) + "\n"
 
 
@@ -65,6 +69,7 @@ def annotations(
     for cell in sorted(failed, key=lambda cell: failures.get(cell.id) is None)[:_MOST_ANNOTATIONS]:
         sites = cell.notes if cell.status == "pass" else []
         parts = [regressions.get(cell.id, ""), cell.detail[:_MOST_CHARACTERS], cell.hint, *sites[:5]]
+        parts += explanations(cell)
         message = "\n".join(filter(None, [*parts, CAVEATS.get(matrix.evidence)]))
         lines.append(_annotation(f"amdgpu: {cell.id}", message, failures.get(cell.id)))
     return lines

@@ -1,7 +1,8 @@
 """matrix.html: one page that needs no other file and makes no request."""
 
 from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.summary import CAVEATS, findings
+from pytest_amdgpu.matrix.origins import only_pytorch_fails
+from pytest_amdgpu.matrix.summary import CAVEATS, by_origin, findings
 from pytest_amdgpu.report import looks
 from pytest_amdgpu.report.html_data import finding_key, page_data
 from pytest_amdgpu.report.html_suites import summarise_suites
@@ -24,6 +25,7 @@ _SCRIPTS = (
 def render(matrix: Matrix) -> str:
     """The page, to be saved as UTF-8."""
     found = findings(matrix.cells)
+    of_device, of_pytorch = by_origin(found)
     suites = summarise_suites(matrix)
     caveats = [CAVEATS.get(matrix.evidence), looks.is_routing_only(matrix) and looks.ROUTING_CAVEAT]
     return render_page(
@@ -40,7 +42,9 @@ def render(matrix: Matrix) -> str:
             cell.placement == "unknown" and looks.verdict(cell, matrix.evidence) == "pass" for cell in matrix.cells
         ),
         has_partial=matrix.evidence != "predicted" and any(map(looks.works_except, matrix.cells)),
-        findings=found,
+        findings=of_device,
+        known_faults=of_pytorch,
+        only_pytorch_count=sum(map(only_pytorch_fails, matrix.cells)),
         finding_key=finding_key,
         suites=suites,
     )

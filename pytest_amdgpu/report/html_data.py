@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix
+from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
+from pytest_amdgpu.matrix.origins import fault_ids, only_pytorch_fails
 from pytest_amdgpu.matrix.summary import Finding, kind_label, script_path
 from pytest_amdgpu.report.html_suites import SuiteSummary
 from pytest_amdgpu.report.looks import exceptions, falls_back, is_predicted_speed, verdict
@@ -34,7 +36,7 @@ def page_data(matrix: Matrix, findings: Sequence[Finding], suites: Sequence[Suit
 
 def finding_key(finding: Finding) -> str:
     """Names a finding in a link. Unlike its rank, this still means the same cause in the next run's page."""
-    return hashlib.sha256(ascii((finding.status, finding.cause)).encode()).hexdigest()[:10]
+    return finding.known_fault or hashlib.sha256(ascii((finding.status, finding.cause)).encode()).hexdigest()[:10]
 
 
 def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
@@ -48,6 +50,10 @@ def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
         ],
         "metrics": {} if is_predicted_speed(cell, evidence) else spell_non_finite(cell.metrics),
         "exceptions": exceptions(cell, evidence),
+        "only_pytorch": only_pytorch_fails(cell),
+        "known_faults": [
+            {"summary": fault.summary, "link": fault.link} for fault in map(KNOWN_FAULTS.get, fault_ids(cell)) if fault
+        ],
         "script_path": script_path(cell) if cell.script else "",
     }
     # Most fields of most cells are empty; data.js puts them back.

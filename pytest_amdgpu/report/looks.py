@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix, Status
+from pytest_amdgpu.matrix.origins import only_pytorch_fails
 from pytest_amdgpu.matrix.summary import kind_label
+from pytest_amdgpu.matrix.support import lacks
 
 BASE_FAMILIES = ("opinfo", "models")
 _HARMLESS: frozenset[Status] = frozenset({"pass", "not_applicable"})
@@ -19,7 +21,7 @@ class StatusLook(NamedTuple):
 
 # Every status, and the four verdicts that stand in for one where no values were compared. In the order of totals.
 STATUS_LOOKS: dict[str, StatusLook] = {
-    "pass": StatusLook("✓", "pass", "Every case passed."),
+    "pass": StatusLook("✓", "pass", "Every case passed, apart from any that it lists as unsupported."),
     "unchecked": StatusLook("○", "ran (values unchecked)", "The backend took the call. Its result was not checked."),
     "no_known_blocker": StatusLook("◇", "no known blocker", "A prediction: the profile lists nothing in its way."),
     "crash": StatusLook("✕", "crash", "The process died."),
@@ -75,7 +77,8 @@ def is_predicted_speed(cell: Cell, evidence: Evidence) -> bool:
 
 
 def in_words(cell: Cell, evidence: Evidence) -> str:
-    return STATUS_LOOKS[verdict(cell, evidence)].label + (" with CPU fallback" if falls_back(cell) else "")
+    words = STATUS_LOOKS[verdict(cell, evidence)].label + (" with CPU fallback" if falls_back(cell) else "")
+    return f"{words}, PyTorch's own fault" if only_pytorch_fails(cell) else words
 
 
 def count_verdicts(verdicts: Iterable[str]) -> dict[str, int]:
@@ -100,7 +103,9 @@ def evidence_label(matrix: Matrix) -> str:
 
 
 def works_except(cell: Cell) -> list[str]:
-    """The case kinds that go wrong in a cell whose base family passes; empty for any other cell."""
+    """The case kinds that go wrong in a cell that passes, or whose base family does; empty for any other."""
+    if refused := lacks(cell):
+        return refused
     base_statuses = {status for family in BASE_FAMILIES for status in cell.families.get(family, {})}
     if cell.status in _HARMLESS or "pass" not in base_statuses or not base_statuses <= _HARMLESS:
         return []

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix
 from pytest_amdgpu.matrix.lookup import falls_back_in, find, reached
+from pytest_amdgpu.matrix.origins import explanations
+from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report import looks
 from pytest_amdgpu.report.terminal import describe
 from pytest_amdgpu.report.text import counted
@@ -63,6 +65,8 @@ def _results(cells: Sequence[Cell], evidence: Evidence) -> list[str]:
         remarks = {
             "On the CPU": ", ".join(sorted({op for cell in group for op in cell.fallback_ops})),
             "Why": first.detail.strip().partition("\n")[0][:_LONGEST_REASON] if is_explained else "",
+            "Refused": first.detail.partition("\n")[0][:_LONGEST_REASON] if lacks(first) else "",
+            "Origin": " ".join(dict.fromkeys(text for cell in group for text in explanations(cell))),
             "Fix": first.hint or first.metrics.get("workaround"),
         }
         lines += [f"      {words}: {places}", *(f"        {label}: {text}" for label, text in remarks.items() if text)]

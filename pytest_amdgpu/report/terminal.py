@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pytest_amdgpu.matrix.document import Cell, Environment, Evidence, Matrix, Status
+from pytest_amdgpu.matrix.origins import only_pytorch_fails
 from pytest_amdgpu.matrix.storage import MATRIX_JSON
-from pytest_amdgpu.matrix.summary import CAVEATS, Finding, count_statuses, findings
+from pytest_amdgpu.matrix.summary import CAVEATS, Finding, by_origin, count_statuses, findings
+from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report import predictions
 from pytest_amdgpu.report.folder import MATRIX_HTML
 from pytest_amdgpu.report.text import counted, printable
 
 INCOMPLETE = "INCOMPLETE: some planned cells did not run."
+KNOWN_FAULTS_HEADING = "Known faults of PyTorch itself, not of the device"
 _FINDINGS_SHOWN = 8
 
 
@@ -43,11 +46,15 @@ def summary(matrix: Matrix, folder: Path | None, gate: Sequence[str] = ()) -> li
     if predicted := predictions.verdicts(matrix):
         lines += predictions.lines(predicted, matrix.environment.profile)
     unexplained = [cell for cell in matrix.cells if cell.metrics.get("prediction") != predictions.BLOCKED]
-    found = sorted(findings(unexplained), key=lambda finding: finding.status == "unsupported")
+    found, known = by_origin(findings(unexplained))
+    found.sort(key=lambda finding: finding.status == "unsupported")
     for finding in found[:_FINDINGS_SHOWN]:
         lines += _finding(finding)
     if len(found) > _FINDINGS_SHOWN:
         lines.append(f"  ... and {len(found) - _FINDINGS_SHOWN} more causes.")
+    if known:
+        lines.append(f"{KNOWN_FAULTS_HEADING}. In the suites they fail only with --amd-strict:")
+        lines += map(_known_fault, known)
     if flaky := [cell.id for cell in matrix.cells if cell.flaky]:
         lines.append(f"Flaky, since a failure did not recur in a fresh process: {_some(flaky)}")
     if matrix.uncatalogued_ops:
@@ -60,9 +67,19 @@ def summary(matrix: Matrix, folder: Path | None, gate: Sequence[str] = ()) -> li
 
 def _suite_total(suite: str, cells: Sequence[Cell]) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in count_statuses(cells).items())
-    falling_back = sum(cell.placement == "fallback" for cell in cells)
-    fallback = f"; {falling_back:,} ran partly on the CPU" if falling_back else ""
-    return f"{suite}: {counted(len(cells), 'cell')}: {counts}{fallback}"
+    remarks = {
+        "ran partly on the CPU": sum(cell.placement == "fallback" for cell in cells),
+        "passed but for some unsupported cases": sum(bool(lacks(cell)) for cell in cells),
+        "failed only by PyTorch's own known faults": sum(map(only_pytorch_fails, cells)),
+    }
+    said = (f"{count:,} {remark}" for remark, count in remarks.items() if count)
+    return f"{suite}: {counted(len(cells), 'cell')}: {'; '.join([counts, *said])}"
+
+
+def _known_fault(finding: Finding) -> str:
+    return (
+        f"  {finding.known_fault}, in {counted(len(finding.cell_ids), 'cell')}: {finding.cause} {finding.link}".rstrip()
+    )
 
 
 def _finding(finding: Finding) -> list[str]:

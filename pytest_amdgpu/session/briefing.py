@@ -43,7 +43,7 @@ def read_briefing(settings: Settings, baseline: Baseline) -> Briefing:
             "with the throughput suite or amd.benchmark."
         )
     name = settings.baseline.name if settings.baseline else ""
-    briefing = Briefing(Gate(name, baseline.cells, settings.update_baseline, speeds))
+    briefing = Briefing(Gate(name, baseline.cells, settings.update_baseline, speeds, settings.strict))
     if settings.profile:
         from pytest_amdgpu.prediction.from_matrix import profile_from_file
 

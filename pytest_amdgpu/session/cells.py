@@ -8,7 +8,9 @@ import pytest
 from pytest_amdgpu.doctor.explain import hint
 from pytest_amdgpu.fixtures import active_run
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
-from pytest_amdgpu.matrix.summary import script_path
+from pytest_amdgpu.matrix.origins import device_failures, explanations, only_pytorch_fails
+from pytest_amdgpu.matrix.summary import kind_label, script_path
+from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.session.payload import Payload, attach
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.settings import Settings
@@ -40,7 +42,8 @@ def device_for_suites(request: pytest.FixtureRequest) -> tuple[Device, Settings]
 
 
 def with_hint(cell: Cell) -> Cell:
-    known = hint(cell.detail) if cell.status in ("unsupported", "error", "crash") else ""
+    is_unexplained = cell.status in ("unsupported", "error", "crash") and not only_pytorch_fails(cell)
+    known = hint(cell.detail) if is_unexplained else ""
     return msgspec.structs.replace(cell, hint=known) if known else cell
 
 
@@ -58,6 +61,15 @@ def tolerance_note(cell: Cell, run: Run) -> str:
     return f"{cell.status}, tolerated by {gate.name}: {reason or cell.detail.partition(chr(10))[0]}"
 
 
+def whose_fault(cell: Cell) -> list[str]:
+    """Nothing for a cell that meets no known fault of PyTorch's."""
+    known = explanations(cell)
+    if not known or only_pytorch_fails(cell):
+        return known
+    own = (f"{p.status} in {kind_label(p.family, p.kind) or 'the test'} ({p.cause})" for p in device_failures(cell))
+    return [f"The device's own faults: {'; '.join(own)}.", *(f"Also, in other cases: {text}" for text in known)]
+
+
 def report(request: pytest.FixtureRequest, cell: Cell) -> None:
     conclude(request.node, cell)
 
@@ -68,13 +80,16 @@ def conclude(item: pytest.Item, cell: Cell) -> None:
     cell = with_hint(cell)
     regression = regression_of(cell, run)
     attach(item, Payload(cell, ran=cell.status not in ("not_applicable", "not_run"), regression=regression))
+    if not regression and run.briefing.gate.excuses(cell):
+        pytest.xfail(f"{cell.status}. {' '.join(explanations(cell))}")
     if not regression and cell.status in FAILING and run.briefing.gate.tolerates(cell):
         pytest.xfail(tolerance_note(cell, run))
     if regression or cell.status in FAILING:
         lines = [
             f"Regression: {regression}." if regression else "",
-            f"{cell.status}: {cell.detail}" if cell.status != "pass" else "",
+            f"{cell.status}: {cell.detail}" if cell.status != "pass" or lacks(cell) else "",
             cell.hint,
+            *whose_fault(cell),
             f"To reproduce: python {run.settings.report / script_path(cell)}" if cell.script else "",
         ]
         pytest.fail("\n".join(filter(None, lines)), pytrace=False)

@@ -93,5 +93,6 @@ class Results:
                 plan=self.plan.digest,
             ),
             uncatalogued_ops=self.uncatalogued,
+            witnessed=True,
             cells=[cells[cell_id] for cell_id in sorted(cells)],
         )

@@ -141,6 +141,10 @@ class Run:
     def adapter_on(self, device: torch.device) -> Backend | None:
         return next((adapter for adapter in self._opened.values() if adapter.device == device), None)
 
+    @property
+    def has_opened_a_device(self) -> bool:
+        return bool(self._opened)
+
     def adapter_in_use(self) -> Backend:
         """The one that can best read a test's errors."""
         return next(iter(self._opened.values()), None) or registry.create("cpu")

@@ -47,6 +47,7 @@ class Settings:
     shard: tuple[int, int] | None
     resume: bool
     profile: Path | None
+    strict: bool = False
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -95,6 +96,7 @@ def read_settings(config: pytest.Config) -> Settings:
         shard=read("shard", _shard, None),
         resume=_switch(config, "resume"),
         profile=profile,
+        strict=_switch(config, "strict"),
     )
     if settings.backend and settings.skip_known_crashes and not settings.baseline:
         raise SetupError("--amd-skip-known-crashes learns them from a baseline. Add --amd-baseline=FILE.")

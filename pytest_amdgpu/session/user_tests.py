@@ -13,7 +13,7 @@ from pytest_amdgpu.markers import BACKEND_OF_MARKER
 from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.models.record import CheckFailed, Record
-from pytest_amdgpu.session.cells import is_curated, key_of, regression_of, tolerance_note, with_hint
+from pytest_amdgpu.session.cells import is_curated, key_of, regression_of, tolerance_note, whose_fault, with_hint
 from pytest_amdgpu.session.marking import fallback_allowance
 from pytest_amdgpu.session.payload import Payload, attach
 from pytest_amdgpu.session.run import Run
@@ -124,6 +124,11 @@ class UserTests:
         outcome = raised(self._run.adapter_in_use(), error)
         if outcome.status in ("error", "unsupported") and isinstance(error, AssertionError | pytest.fail.Exception):
             outcome.status = "mismatch"
+        if outcome.status == "error" and self._run.has_opened_a_device:
+            from pytest_amdgpu.checks.blame import known_fault_raised
+
+            if fault := known_fault_raised(error, self._run.adapter_in_use().device):
+                outcome.origin, outcome.known_fault = "pytorch", fault.id
         return outcome
 
 
@@ -139,6 +144,6 @@ def apply_gate(report: pytest.TestReport, cell: Cell, ran: bool, run: Run) -> Pa
     elif report.failed and cell.status != "pass" and run.briefing.gate.tolerates(cell):
         report.outcome = "skipped"
         report.wasxfail = tolerance_note(cell, run)
-    elif report.failed and cell.hint:
-        report.sections.append(("amdgpu", cell.hint))
+    elif report.failed and (remarks := "\n".join(filter(None, [cell.hint, *whose_fault(cell)]))):
+        report.sections.append(("amdgpu", remarks))
     return Payload(cell, ran, regression)

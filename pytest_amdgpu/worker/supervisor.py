@@ -14,6 +14,8 @@ from pytest_amdgpu.worker.worker import Incident, Worker, with_log
 
 PATIENCE_ON_REPLAY = 4
 """A kernel that is compiled on first use looks hung. It gets this many times as long before it counts as hung."""
+DEVICE_LOST = "The device was lost"
+"""The cause of a step after which the device no longer worked."""
 _RESTART_TRIES = 3
 _MOST_REPLAYS = 2
 _CHECK_HEALTH = "pytest_amdgpu.worker.probes:plan_nothing"
@@ -131,8 +133,8 @@ class Supervisor:
             return msgspec.structs.replace(
                 own,
                 status="mismatch" if own.status == "mismatch" else "error",
-                cause="The device was lost",
-                detail=f"The device was lost: {incident.what}\n{own.detail}".strip(),
+                cause=DEVICE_LOST,
+                detail=f"{DEVICE_LOST}: {incident.what}\n{own.detail}".strip(),
             )
         headline = f"The process {incident.what}"
         if last_words := self._last_words(incident):

@@ -5,6 +5,7 @@ const checkboxes = [...byId("filters").querySelectorAll("[type=checkbox]")];
 
 function hasStatus(result, status) {
   if (status === "failing") return data.failing.includes(result.status);
+  if (status === "pytorch") return Boolean(result.only_pytorch);
   if (status === "partial") return Boolean(result.exceptions);
   return result.status === status;
 }

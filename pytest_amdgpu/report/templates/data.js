@@ -9,6 +9,7 @@ const EMPTY_FIELDS = {
   cases: {},
   families: {},
   problems: [],
+  known_faults: [],
   aten_ops: [],
   fallback_ops: [],
   detail: "",

@@ -27,10 +27,13 @@ function casesByFamily(cell) {
   return pairs(rows.map(([family, counts]) => [family, Object.entries(counts).map(tally)]));
 }
 
-function problemItem({ status, label, count, cause }) {
-  const summary = ` ${data.looks[status].label} in ${counted(count, "case")}`;
+function problemItem({ status, label, count, cause, origin }) {
+  const whose = origin === "pytorch" ? ", by PyTorch's own fault" : "";
+  const summary = ` ${data.looks[status].label} in ${counted(count, "case")}${whose}`;
   return [statusMark(status), " ", element("b", {}, label), summary, element("div", { class: "code" }, cause)];
 }
+
+const knownFaultItem = ({ summary, link }) => [summary, link && [" ", element("a", { href: link }, "Upstream report")]];
 
 function scalarText(value) {
   if (typeof value === "number") return String(Number.isInteger(value) ? value : Number(value.toPrecision(4)));
@@ -79,6 +82,7 @@ function cellDetails(cell) {
     cell.exceptions && element("p", { class: "exceptions" }, cell.exceptions),
     element("p", {}, (cell.predicted ? PREDICTED_PLACEMENTS : PLACEMENTS)[cell.placement]),
     cell.flaky && element("p", {}, "Flaky: the outcome changed when it was run again."),
+    part("Known faults of PyTorch itself", list(cell.known_faults.map(knownFaultItem))),
     part("Cases", casesByFamily(cell)),
     part("Problems", list(cell.problems.map(problemItem))),
     part("Detail", preformatted(cell.detail, "detail")),

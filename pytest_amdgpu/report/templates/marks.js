@@ -2,7 +2,8 @@
 
 function statusInWords(cell) {
   const words = [data.looks[cell.status].label];
-  if (cell.exceptions) words.push("in some cases");
+  if (cell.exceptions) words.push(cell.status === "pass" ? "with exceptions" : "in some cases");
+  if (cell.only_pytorch) words.push("by PyTorch's own fault");
   if (cell.placement === "fallback") words.push("with CPU fallback");
   return words.join(" ");
 }
@@ -13,7 +14,12 @@ function statusMark(status, ...traits) {
 }
 
 const cellMark = (cell) =>
-  statusMark(cell.status, cell.exceptions && "partial", cell.placement === "fallback" && "fallback");
+  statusMark(
+    cell.status,
+    cell.exceptions && "partial",
+    cell.only_pytorch && "pytorch",
+    cell.placement === "fallback" && "fallback",
+  );
 
 const statusTally = ([status, count]) =>
   element("span", { class: "tally" }, statusMark(status), ` ${thousands(count)} ${data.looks[status].label}`);

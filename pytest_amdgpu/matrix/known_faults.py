@@ -1,0 +1,217 @@
+"""Faults in PyTorch's own GPU code, which a healthy card shows too. `checks/blame_witnesses.py` has their witnesses."""
+
+from dataclasses import dataclass
+
+from pytest_amdgpu.matrix.document import Status
+
+_ISSUES = "https://github.com/pytorch/pytorch/issues"
+_BAD_VIEW = r"view size is not compatible with input tensor's size and stride"
+_WRONG = "^Wrong values$"
+_BOTH_PHASES = ("forward", "backward")
+_OTHER_ANTIALIASING = ("nn.functional.interpolate.bilinear", "nn.functional.interpolate.bicubic")
+
+
+@dataclass(frozen=True)
+class Sign:
+    """How a fault shows among the problems of a saved matrix."""
+
+    status: Status
+    cause: str
+    """A pattern. That of an error also recognises the refusal in a live run."""
+    kinds: tuple[str, ...] = ()
+    """Empty for any."""
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    id: str
+    summary: str
+    ops: tuple[str, ...]
+    signs: tuple[Sign, ...]
+    link: str = ""
+    phases: tuple[str, ...] = _BOTH_PHASES
+    dtypes: tuple[str, ...] = ()
+    """Empty for any."""
+    related_ops: tuple[str, ...] = ()
+    """These reach the same kernel. Only a witness can tell whether they meet the fault."""
+    # The rest stands in for the witness that a saved matrix lacks.
+    backends: tuple[str, ...] = ("cuda", "rocm")
+    torch: str = "<2.15"
+    """The versions before its fix, or else up to the last one that was looked at."""
+    largest_error: float | None = None
+    """A bound on the cell's relative error."""
+
+    @property
+    def refusal(self) -> str:
+        """A pattern for the errors that it raises; empty if there are none."""
+        return "|".join(sign.cause for sign in self.signs if sign.status == "error")
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it can give a wrong result with no error."""
+        return any(sign.status == "mismatch" for sign in self.signs)
+
+    def applies_to(self, dtype: str, phase: str) -> bool:
+        return phase in self.phases and (not self.dtypes or dtype in self.dtypes)
+
+    def explanation(self) -> str:
+        blame = f"A known fault of PyTorch itself, not of the device ({self.id}):"
+        return " ".join(filter(None, [blame, self.summary, self.link]))
+
+
+_WITHOUT_WEIGHT = ("arguments: weight", "arguments: combinations")
+_FAULTS = (
+    KnownFault(
+        "out-strides-ignored",
+        "These copies fill a transposed out= tensor as if it were contiguous, which scrambles it.",
+        ("_chunk_cat", "split_with_sizes_copy"),
+        (Sign("mismatch", _WRONG, ("forms: out= into a view",)),),
+        phases=("forward",),
+    ),
+    KnownFault(
+        "avg-pool-out-strides",
+        "avg_pool2d fills any out= tensor as if it were contiguous.",
+        ("nn.functional.avg_pool2d",),
+        (Sign("mismatch", _WRONG, ("forms: out= into a view",)),),
+        phases=("forward",),
+    ),
+    KnownFault(
+        "avg-pool-channels-last-padding",
+        "For a channels-last input, the gradient of a padded avg_pool2d is shifted by the padding.",
+        ("nn.functional.avg_pool2d",),
+        (Sign("mismatch", _WRONG, ("layout: channels-last",)),),
+        f"{_ISSUES}/188344",
+        phases=("backward",),
+        related_ops=("nn.functional.avg_pool1d",),
+        torch="<2.14",
+    ),
+    KnownFault(
+        "batch-norm-bias-without-weight",
+        "Given a bias and no weight, batch norm's backward raises, or loses the bias's gradient.",
+        ("_native_batch_norm_legit", "native_batch_norm", "nn.functional.batch_norm", "nn.functional.instance_norm"),
+        (
+            Sign("mismatch", _WRONG, _WITHOUT_WEIGHT),
+            Sign("error", r"tensor does not have a device", _WITHOUT_WEIGHT),
+            Sign("error", r"BatchNorm\w+ returned an invalid gradient at index [2N] - got \[[0N]\]", _WITHOUT_WEIGHT),
+        ),
+        phases=("backward",),
+        related_ops=("nn.functional.batch_norm.without_cudnn", "_batch_norm_with_update"),
+    ),
+    KnownFault(
+        "batch-norm-strided-statistics",
+        "batch_norm updates a copy of running statistics that are not contiguous, so they never change.",
+        ("nn.functional.batch_norm",),
+        (Sign("mismatch", _WRONG, ("layout: stepped",)),),
+        f"{_ISSUES}/33867",
+    ),
+    KnownFault(
+        "batch-norm-with-update-contiguous",
+        "_batch_norm_with_update passes strided operands on to a library that takes only contiguous ones.",
+        ("_batch_norm_with_update",),
+        (
+            Sign(
+                "error",
+                r"Expected input->is_contiguous\(|Expected contiguous tensor, but got non-contiguous tensor",
+                ("layout: transposed", "layout: permuted", "layout: stepped", "layout: expanded"),
+            ),
+        ),
+    ),
+    KnownFault(
+        "rnn-noncontiguous-weight",
+        "Recurrent layers raise while packing a transposed or expanded weight for cuDNN or MIOpen.",
+        ("nn.GRU", "nn.LSTM", "nn.RNN"),
+        (Sign("error", _BAD_VIEW, ("layout: transposed", "layout: expanded")),),
+    ),
+    KnownFault(
+        "channel-shuffle-view",
+        "channel_shuffle raises for an input or an upstream gradient whose strides allow no view.",
+        ("nn.functional.channel_shuffle",),
+        (Sign("error", _BAD_VIEW, ("layout: transposed", "layout: permuted", "gradients: transposed upstream")),),
+    ),
+    KnownFault(
+        "aminmax-keepdim",
+        "aminmax over all dimensions ignores keepdim=True.",
+        ("aminmax",),
+        (Sign("mismatch", "^Wrong shape$", ("arguments: keepdim",)),),
+        phases=("forward",),
+    ),
+    KnownFault(
+        "antialias-empty-batch",
+        "Antialiased resizing of an empty batch fails to launch its kernel.",
+        ("_upsample_bilinear2d_aa",),
+        (Sign("error", r"(CUDA|HIP) error: invalid (configuration )?argument", ("shapes: empty",)),),
+        related_ops=_OTHER_ANTIALIASING,
+    ),
+    KnownFault(
+        "antialias-shared-memory",
+        "Antialiased shrinking by a factor of a hundred or so asks for more shared memory than a GPU has.",
+        ("_upsample_bilinear2d_aa",),
+        (
+            Sign(
+                "error",
+                r"Provided interpolation parameters can not be handled|Too much shared memory required",
+                ("shapes: lengths", "shapes: long"),
+            ),
+        ),
+        "https://github.com/pytorch/vision/issues/7671",
+        related_ops=_OTHER_ANTIALIASING,
+    ),
+    KnownFault(
+        "attention-mask-only-gradient",
+        "Fused attention's backward fails if the mask needs a gradient and the query, key and value do not.",
+        ("nn.functional.scaled_dot_product_attention",),
+        (Sign("error", r"LSE is not correctly aligned", ("gradients: one input",)),),
+        f"{_ISSUES}/148476",
+        phases=("backward",),
+        related_ops=("nn.functional.scaled_dot_product_attention.efficient",),
+        torch="<2.14",
+    ),
+    KnownFault(
+        "float32-one-sixth",
+        "In float64, hardsigmoid and hardswish multiply by a float32 sixth, and so are off by 3e-8.",
+        ("nn.functional.hardsigmoid", "nn.functional.hardswish"),
+        (Sign("mismatch", _WRONG),),
+        phases=("forward",),
+        dtypes=("float64",),
+        largest_error=3.1e-8,
+    ),
+    KnownFault(
+        "half-mean-count-overflow",
+        "A float16 nanmean or masked mean of 65,520 elements or more is 0, since their count overflows.",
+        ("masked.mean", "nanmean"),
+        (Sign("mismatch", _WRONG, ("shapes: long", "shapes: realistic")),),
+        phases=("forward",),
+        dtypes=("float16",),
+    ),
+    KnownFault(
+        "grid-sample-half-coordinates",
+        "grid_sample's backward rounds pixel coordinates to float16, and may take the slope of the next pixel.",
+        ("grid_sampler_2d",),
+        (Sign("mismatch", _WRONG, ("shapes: lengths",)),),
+        "https://github.com/pytorch/pytorch/pull/120543",
+        phases=("backward",),
+        dtypes=("float16",),
+        related_ops=("nn.functional.grid_sample",),
+    ),
+    KnownFault(
+        "zeta-underflow-nan",
+        "special.zeta gives NaN where its float32 result should underflow to 0.",
+        ("special.zeta",),
+        (Sign("mismatch", "^Wrong NaN or infinity$", ("values: large",)),),
+        phases=("forward",),
+        dtypes=("float32",),
+    ),
+    KnownFault(
+        "eig-overwrites-input",
+        "linalg.eig and eigvals overwrite a column-major input.",
+        ("linalg.eig", "linalg.eigvals"),
+        (Sign("mismatch", "^Changes an input$", ("layout: transposed",)),),
+        backends=("cuda",),  # ROCm's builds had another solver when this was seen
+    ),
+)
+KNOWN_FAULTS = {fault.id: fault for fault in _FAULTS}
+
+
+def suspects(op: str, dtype: str, phase: str) -> list[KnownFault]:
+    """The faults that a cell of the ops suite could meet."""
+    return [fault for fault in _FAULTS if op in fault.ops + fault.related_ops and fault.applies_to(dtype, phase)]
