@@ -28,7 +28,7 @@ def explanations(cell: Cell) -> list[str]:
 
 
 def with_inferred_origins(matrix: Matrix) -> Matrix:
-    """Labels a matrix that was measured without witnesses, by each problem's op, kind and cause, and torch's version."""
+    """Labels a matrix that was measured without witnesses, by op, kind, cause and torch's version."""
     faults = [fault for fault in KNOWN_FAULTS.values() if _is_expected_in(matrix.environment, fault)]
     if matrix.witnessed or not faults:
         return matrix
