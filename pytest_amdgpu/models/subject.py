@@ -19,6 +19,7 @@ from pytest_amdgpu.ops.data import weights
 ModelSource = nn.Module | Callable[[], nn.Module]
 CPU = torch.device("cpu")
 HALVES = (torch.float16, torch.bfloat16)
+GRADIENTS = "the gradients"
 Leaves = dict[str, torch.Tensor]
 
 
@@ -66,6 +67,8 @@ class Subject:
         """Every output, on the CPU; with `backward`, all gradients too, as one vector."""
         inputs = map_tensors(lambda tensor: self._place(tensor, backward), self._batch)
         args, kwargs = _arguments(self.model, inputs)
+        if backward:
+            _let_rnns_train(self.model)
         before = _generator_states()
         with torch.set_grad_enabled(backward):
             output = self.model(*args, **kwargs)
@@ -74,7 +77,7 @@ class Subject:
             if not tensors_in(output):
                 raise TypeError(f"the model returned {type(output).__name__}, with no tensor in it to compare.")
             if backward:
-                leaves["the gradients"] = self._gradients(output, inputs)
+                leaves[GRADIENTS] = self._gradients(output, inputs)
         return leaves
 
     def _place(self, tensor: torch.Tensor, backward: bool) -> torch.Tensor:
@@ -97,6 +100,13 @@ class Subject:
         return torch.cat(
             [(torch.view_as_real(grad) if grad.is_complex() else grad).flatten().float() for grad in grads]
         )
+
+
+def _let_rnns_train(model: nn.Module) -> None:
+    """cuDNN's and MIOpen's RNNs have no backward in eval mode. Training without dropout computes the same."""
+    for module in model.modules():
+        if isinstance(module, nn.RNNBase) and type(module) in (nn.RNN, nn.LSTM, nn.GRU) and not module.training:
+            module.training, module.dropout = True, 0.0
 
 
 def _generator_states() -> tuple[object, ...]:
