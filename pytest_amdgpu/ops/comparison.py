@@ -17,6 +17,10 @@ from pytest_amdgpu.ops.execution import CPU, Jitter, Observation, observe
 from pytest_amdgpu.ops.rounding import RoundEveryOp, shortened
 from pytest_amdgpu.ops.second_opinion import Decomposed
 
+_STRAGGLERS = 100
+"""One wrong element in this many, or fewer, may be chance."""
+_LARGEST_TO_REDRAW = 2**14
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -117,7 +121,9 @@ class Reference:
             overflows = (actual == reference * torch.inf) & (reference.abs() + allowed > largest)
             wrong &= ~(_within(actual, reference, allowed) | overflows)
             hopeless = number >= 6 and int(wrong.sum()) > max(8, wrong.numel() // 4)
-            if not wrong.any() or hopeless or (draw := next(draws, None)) is None:
+            stragglers = int(wrong.sum()) * _STRAGGLERS <= wrong.numel() <= _LARGEST_TO_REDRAW
+            enough = number >= 2 * tolerance.INPUT_DRAWS and not stragglers
+            if not wrong.any() or hopeless or enough or (draw := next(draws, None)) is None:
                 break
             if number % 2:  # where rounding alone makes an intermediate overflow, a correct device may give anything
                 wrong &= draw.isfinite() | ~reference.isfinite()
@@ -147,7 +153,8 @@ class Reference:
         elif self._input_dtype and not exact:
             # A count or a choice that was made by comparing rounded numbers may go either way near a boundary.
             wrong &= actual.double() != _matching(self._wide.get(name), native.double())
-            for draw in self._jittered_runs(name, native.double(), self._input_dtype):
+            draws = self._jittered_runs(name, native.double(), self._input_dtype)
+            for draw in itertools.islice(draws, 2 * tolerance.INPUT_DRAWS):
                 wrong &= actual.double() != draw
         self._note_error(native.double(), actual.double())
         return describe_difference(native, actual, allowed, wrong)
@@ -159,11 +166,11 @@ class Reference:
     def _jittered_runs(self, name: str, like: torch.Tensor, dtype: torch.dtype) -> Iterator[torch.Tensor]:
         dtype = tolerance.coarsest([dtype, self._input_dtype or dtype]) or dtype
         jitter = partial(tolerance.jittered, dtype=dtype, normwise=self._normwise, generator=self._generator)
-        for number in range(2 * tolerance.INPUT_DRAWS):
+        for number in range(2 * tolerance.MOST_DRAWS):
             if number == len(self._draws) and number % 2 == 0:
                 self._draws.append(self._run_wide(jitter))
             elif number == len(self._draws):
-                rounding = RoundEveryOp(dtype, partial(jitter, normwise=False), self._generator, self._scan_errors)
+                rounding = RoundEveryOp(dtype, jitter, self._generator, self._scan_errors)
                 self._draws.append(self._run_wide(partial(shortened, dtype=dtype), rounding))
             yield _matching(self._draws[number].get(name), _matching(self._wide.get(name), like))
 

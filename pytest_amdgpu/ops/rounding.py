@@ -1,5 +1,6 @@
 """Models what rounding between the steps of a composite op, or of a gradient formula, can do to its result."""
 
+import contextlib
 import itertools
 import math
 import re
@@ -52,7 +53,7 @@ class RoundEveryOp(PlainDispatchMode):
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func._opname.strip("_"), kwargs or {}
         if _IN_STEPS.fullmatch(name) and func in torch_private.decompositions:
-            with self:
+            with contextlib.suppress(TypeError), self:  # one of them takes no missing weight
                 return torch_private.decompositions[func](*args, **kwargs)
         drift = self._drift(name, *args[:2]) if is_scan(name) else None
         result = func(*args, **kwargs)

@@ -26,6 +26,8 @@ NORMWISE = 8
 """Factorisations, solvers and FFTs are stable in norm, not element by element, and GPUs use iterative ones."""
 INPUT_DRAWS = 8
 """Runs with jittered inputs. They alternate with as many that jitter the result of every aten op instead."""
+MOST_DRAWS = 24
+"""Among thousands of elements, a few are barely moved by all of the first runs, by chance. Those get more."""
 RECURRENT_SHARE = 5e-5
 """Of the largest value. cuDNN's float32 layers are up to 1.5e-5 off on a healthy card, in forward and backward."""
 _LARGEST_UPSTREAM = 2.1

@@ -3,6 +3,7 @@
 Use it as `--amd-backend=lawful_gpu:sim`.
 """
 
+import itertools
 import math
 
 import numpy
@@ -14,6 +15,10 @@ from pytest_amdgpu.ops.case import map_leaves
 
 NARROW = (torch.float32, torch.float16, torch.bfloat16)
 NEVER_ROUND = {"copy", "set", "resize", "fill", "zero", "cat", "where", "_local_scalar_dense", "nextafter"}
+# They may be off even where the dtype holds the true result, as for cos(1e-12) or the mean of three numbers.
+APPROXIMATED = {"sin", "cos", "tan", "tanh", "exp", "expm1", "log", "log1p", "erf", "sigmoid", "rsqrt", "mean"}
+SCAN_STEPS = {"cumsum": torch.add, "cumprod": torch.mul, "_logcumsumexp": torch.logaddexp}
+IN_NUMPY = {torch.add: numpy.add, torch.mul: numpy.multiply, torch.logaddexp: numpy.logaddexp}
 
 
 def dirty_memory(call):
@@ -42,10 +47,42 @@ def sequential_sum(call):
     return result.copy_(total.reshape(result.shape))
 
 
-def float32_cumsum(call):
-    x, result = call.args[0].clone(), call.run()
-    if x.dtype in NARROW and result.dtype == x.dtype and x.numel() > 1:
-        result.copy_(naive_cumsum(x, call.args[1]))
+def scan_in_own_dtype(call):
+    """As PyTorch's GPU kernels: one element after another along an outer dim, and in blocks along the last."""
+    x, dim, result = call.args[0].clone(), call.args[1], call.run()
+    if result.dtype not in NARROW or x.numel() < 2:
+        return result
+    step, rows = SCAN_STEPS[call.op._opname.removesuffix("_")], x.to(result.dtype).movedim(dim, 0).contiguous()
+    if dim % x.dim() == x.dim() - 1:
+        scan_in_blocks(rows, step)
+    elif rows.dtype == torch.bfloat16:  # which numpy lacks
+        rows = torch.stack(list(itertools.accumulate(rows.unbind(), step)))
+    else:
+        with numpy.errstate(all="ignore"):
+            rows = torch.from_numpy(IN_NUMPY[step].accumulate(rows.numpy()))
+    return result.copy_(rows.movedim(0, dim))
+
+
+def scan_in_blocks(rows, step):
+    total = None
+    for block in rows.split(1024):
+        if total is not None:
+            block[0] = step(block[0], total)
+        for level in range((len(block) - 1).bit_length()):
+            targets = (torch.arange(len(block)) >> level & 1).nonzero()[:, 0]
+            block[targets] = step(block[targets], block[(targets >> level << level) - 1])
+        total = block[-1]
+
+
+def rounded_mean(call):
+    """A norm's mean is an ulp off, in what it saves and in what it subtracts."""
+    result = output, mean, inverse_deviation = call.run()
+    x, weight = call.args[0], call.named.get("weight")
+    if x.dtype == torch.float32 and call.named["training"] and x.numel() > x.shape[1] > 0:
+        error = torch.nextafter(mean, 2 * mean) - mean
+        mean += error
+        shift = error * inverse_deviation * (1 if weight is None else weight)
+        output -= shift.reshape(-1, *[1] * (x.dim() - 2))
     return result
 
 
@@ -100,7 +137,8 @@ def widen(value):
 
 def an_ulp_or_two(call, run):
     """Moves every result that had to be rounded."""
-    if not any(tensor.dtype in NARROW for tensor in call.inputs) or call.op._opname.removesuffix("_") in NEVER_ROUND:
+    name = call.op._opname.removesuffix("_")
+    if not any(tensor.dtype in NARROW for tensor in call.inputs) or name in NEVER_ROUND:
         return run(call)
     if call.named.get("p") == math.inf:  # a maximum, which backward looks for again among the same rounded terms
         return run(call)
@@ -112,7 +150,8 @@ def an_ulp_or_two(call, run):
         return result
     for found, wide in zip(tensors_in(result), tensors_in(exact), strict=False):
         if found.dtype in NARROW and found.shape == wide.shape and found.numel() and not found._is_zerotensor():
-            rounded = (found != wide) & found.isfinite() & (found.abs() > torch.finfo(found.dtype).tiny)
+            rounded = (found != wide) | (name in APPROXIMATED and found.dtype == torch.float32)
+            rounded &= found.isfinite() & (found.abs() > torch.finfo(found.dtype).tiny)
             rounded &= found.abs() < torch.finfo(found.dtype).max / 2
             bits = found.view(torch.int32 if found.dtype == torch.float32 else torch.int16)
             steps = bits % 5 - 2 if found.dtype == torch.float32 else bits % 3 - 1
@@ -124,7 +163,8 @@ def an_ulp_or_two(call, run):
 DIFFERENCES = {
     **dict.fromkeys(("empty", "empty_strided"), dirty_memory),
     **dict.fromkeys(("sum", "mean"), sequential_sum),
-    "cumsum": float32_cumsum,
+    **dict.fromkeys(SCAN_STEPS, scan_in_own_dtype),
+    "native_batch_norm": rounded_mean,
     **dict.fromkeys(("mm", "bmm", "dot", "addmm", "baddbmm", "addmv"), reversed_product),
     **dict.fromkeys(("scatter", "scatter_add", "index_add", "index_copy"), reversed_scatter),
     **dict.fromkeys(("sort", "topk", "kthvalue"), other_ties),
