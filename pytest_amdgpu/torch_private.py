@@ -17,7 +17,10 @@ PLACES = {
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "tree_map_only": "torch.utils._pytree:tree_map_only",
     "decompositions": "torch._decomp:decomposition_table",
+    "tree_map": "torch.utils._pytree:tree_map",
+    "tree_leaves": "torch.utils._pytree:tree_leaves",
     # The dispatcher
+    "key_for_device": "torch._C:_dispatch_key_for_device",
     "all_op_names": "torch._C:_dispatch_get_all_op_names",
     "has_any_kernel": "torch._C:_dispatch_has_kernel",
     "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",

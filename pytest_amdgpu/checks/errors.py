@@ -5,8 +5,8 @@ import math
 import torch
 
 # Measured on five pretrained models: no healthy op exceeded 1e-6 in float32 or 2.5e-3 in float16, and no op with a
-# fault of 1% was below 4.7e-3. bfloat16 has three bits fewer than float16.
-OP_LIMITS = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3.2e-2}
+# fault of 1% was below 4.7e-3. One rounding to bfloat16 costs 1.7e-3, and its limit is two whole ulps, so 3% shows.
+OP_LIMITS = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 1.6e-2}
 # A coarse gate: whole healthy models reach 4.9e-3 in float16, while faults start at 2.9e-4.
 OUTPUT_LIMITS = {torch.float64: 1e-7, torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 

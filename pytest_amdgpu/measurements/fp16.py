@@ -1,6 +1,5 @@
 """The fp16 suite: half precision in single ops, in `.half()` models, and in training."""
 
-import contextlib
 import math
 import statistics
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ import torch
 from pytest_amdgpu.checks import overflow
 from pytest_amdgpu.checks.errors import OP_LIMITS, OUTPUT_LIMITS, in_words, relative_error
 from pytest_amdgpu.checks.modules import ModuleTracker
-from pytest_amdgpu.checks.parity import OpChecker, WrongOp
+from pytest_amdgpu.checks.parity import OpChecker, add_to_outcome
 from pytest_amdgpu.checks.twin import Divergence, Twins
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.measurements.half_probes import PROBES
@@ -102,9 +101,9 @@ def plan_inference(context: Context, workload: Workload, dtype: str, autocast: b
         error = relative_error(actual, expected)
         outcome = Outcome(status="pass", metrics={"output_error": error})
         overflowed = overflow.first_overflow(cpu_extents, extents)
-        wrong = _first_wrong_op(context, runner, lambda: runner.infer(runner.place(batch)))
-        if wrong:
-            return _failed(outcome, "Wrong op", f"The first wrong op: {wrong}.", wrong.module)
+        _check_each_op(context, runner, lambda: runner.infer(runner.place(batch)), outcome)
+        if outcome.status != "pass":
+            return outcome
         if overflowed:
             return _failed(outcome, "Overflow", f"{overflowed}.", overflowed.module)
         if error > OUTPUT_LIMITS[half]:
@@ -133,9 +132,7 @@ def plan_training(context: Context, workload: Workload, dtype: str, small: bool)
         outcome.metrics["max_gradient_error"] = twins.max_gradient_error
         fresh = make()
         batch = fresh.place(workload.batch(size=min(workload.batch_size, 8)))
-        if wrong := _first_wrong_op(context, fresh, lambda: fresh.backward(fresh.forward(batch))):
-            detail = f"{outcome.detail} The first wrong op: {wrong}.".strip()
-            _failed(outcome, outcome.cause or "Wrong op", detail, wrong.module)
+        _check_each_op(context, fresh, lambda: fresh.backward(fresh.forward(batch)), outcome)
         return outcome
 
     yield watched(context, run)
@@ -150,13 +147,16 @@ def _check_learning(twins: Twins) -> None:
         raise Divergence("Does not learn", f"The loss went from {first:.4g} to {last:.4g}.")
 
 
-def _first_wrong_op(context: Context, runner: Runner, work: Callable[[], object]) -> WrongOp | None:
+def _check_each_op(context: Context, runner: Runner, work: Callable[[], object], outcome: Outcome) -> None:
     tracker = ModuleTracker(runner.model)
     checker = OpChecker(tracker, context.alive)
-    # A dispatch mode changes which backward formulas run, so an exception under it says nothing about the device.
-    with contextlib.suppress(Exception), tracker.attached(), checker:
-        work()
-    return checker.wrong
+    try:
+        with tracker.attached(), checker:
+            work()
+    except Exception as error:
+        add_to_outcome(checker, outcome, stopped_by=error)
+    else:
+        add_to_outcome(checker, outcome)
 
 
 def _failed(outcome: Outcome, cause: str, detail: str, module: str) -> Outcome:

@@ -1,0 +1,9 @@
+"""Checks every aten op of a model against the CPU, in higher precision, from that op's own inputs.
+
+No tolerance on a model's output catches a 1% fault in float16, and none can say where it is. This does both.
+"""
+
+from pytest_amdgpu.checks.parity.checker import OpChecker, WrongOp
+from pytest_amdgpu.checks.parity.wording import add_to_outcome
+
+__all__ = ["OpChecker", "WrongOp", "add_to_outcome"]

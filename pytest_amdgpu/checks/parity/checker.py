@@ -1,0 +1,216 @@
+"""The dispatch mode that sees each op, and keeps what was wrong and what could not be checked."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pytest_amdgpu import torch_private
+from pytest_amdgpu.checks.blame import KnownFault, known_fault_in
+from pytest_amdgpu.checks.errors import in_words
+from pytest_amdgpu.checks.modules import ModuleTracker
+from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
+from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
+from pytest_amdgpu.checks.parity.randomness import check_random
+from pytest_amdgpu.checks.parity.results import (
+    RETURN_A_NUMBER,
+    Results,
+    as_list,
+    by_place,
+    host_copy,
+    tensors_in,
+    written_by,
+)
+from pytest_amdgpu.checks.parity.saved import ForwardInputs
+from pytest_amdgpu.checks.references import reference_for
+from pytest_amdgpu.checks.references.attention import BACKWARD_OF
+from pytest_amdgpu.checks.references.call import HostCall, Unchecked, Violation
+from pytest_amdgpu.checks.tracing import PlainDispatchMode
+from pytest_amdgpu.torch_private import OpOverload
+
+_COMPUTES_NOTHING = re.compile(
+    r"(new_)?empty(_like|_strided|_permuted)?|_?resize(_as|_output)?_|set_|_unsafe_view|_efficientzerotensor"
+    r"|_cudnn_init_dropout_state|_cudnn_rnn_flatten_weight|record_stream|_?pin_memory"
+)
+
+
+@dataclass(frozen=True)
+class WrongOp:
+    op: str
+    module: str
+    phase: str
+    dtype: torch.dtype
+    error: float
+    part: str = ""
+    """Which result or written argument, unless it is the first result."""
+    violation: str = ""
+    """The property that a random op lacks."""
+    known_fault: KnownFault | None = None
+
+    def __str__(self) -> str:
+        where = f" in {self.module}" if self.module else ""
+        part = f", in {self.part}" if self.part else ""
+        how = self.violation or in_words(self.error)
+        return f"{self.op}{where} {how} ({self.phase}, {str(self.dtype).removeprefix('torch.')}){part}"
+
+
+class OpChecker(PlainDispatchMode):
+    """PyTorch's known faults are marked when the `with` block ends."""
+
+    def __init__(self, tracker: ModuleTracker, alive: Callable[[], None] = lambda: None) -> None:
+        super().__init__()
+        self._tracker, self._alive = tracker, alive
+        self.wrong_ops: list[WrongOp] = []
+        """In order, one for each op, module and phase."""
+        self.checked = 0
+        self.unchecked: Counter[tuple[str, str]] = Counter()
+        """The calls, by op and reason."""
+        self._forward_inputs = ForwardInputs()
+        self._unblamed: dict[int, tuple[OpOverload, Any, Any]] = {}
+        self._depth = 0
+
+    @property
+    def wrong(self) -> WrongOp | None:
+        return next(iter(self.wrong_ops), None)
+
+    def __enter__(self) -> Any:
+        if not self._depth:
+            # Inside an op autograd is off, and the user's modes and hooks are on. A fresh thread has neither.
+            self._thread = ThreadPoolExecutor(1, "reference")
+        self._depth += 1
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        self._depth -= 1
+        if not self._depth:
+            self._thread.shutdown()
+            self._forward_inputs.clear()
+            self._blame()
+
+    def _blame(self) -> None:
+        """A witness may need autograd on the device, which can't run inside an op."""
+        calls, self._unblamed = self._unblamed, {}
+        for position, (op, args, kwargs) in calls.items():
+            devices = [x.device for x in tensors_in([args, kwargs])]
+            if devices and (fault := known_fault_in(op, args, kwargs, devices[0])):
+                self.wrong_ops[position] = replace(self.wrong_ops[position], known_fault=fault)
+
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        tensors = tensors_in([args, kwargs])
+        if key := _composite_key(func, tensors):
+            with self:
+                return func._op_dk(torch_private.parse_key(key), *args, **kwargs)
+        if _computes_nothing(func, tensors):
+            return func(*args, **kwargs)
+        if obstacle := _obstacle(func, tensors):
+            self.unchecked[func.name(), obstacle] += 1
+            return func(*args, **kwargs)
+        names = (argument.name for argument in func._schema.arguments)
+        real = HostCall(func, dict(zip(names, args, strict=False)) | kwargs)
+        with torch_private.without_autocast():
+            call = HostCall(func, {name: host_copy(value) for name, value in real.arguments.items()})
+            drops = func._opname in BACKWARD_OF and real["dropout_p"]
+            rewind = rewinder(tensors[0].device) if drops else None
+        result = func(*args, **kwargs)
+        self._alive()
+        with torch_private.without_autocast():
+            if rewind and (kept := kept_weights(real, result[0], rewind)) is not None:
+                call.remembered["kept"] = kept
+            wrong = self._check(real, call, as_list(result, func))
+        if wrong and all((wrong.op, wrong.module, wrong.phase) != (w.op, w.module, w.phase) for w in self.wrong_ops):
+            self._unblamed[len(self.wrong_ops)] = func, args, kwargs
+            self.wrong_ops.append(wrong)
+        return result
+
+    def _check(self, real: HostCall, call: HostCall, returned: list[Any]) -> WrongOp | None:
+        op = call.op
+        written = by_place((name, real.arguments.get(name)) for name in written_by(op))
+        results = tensors_in([returned, written])
+        if any(x.is_meta for x in results) or not results:
+            return None
+        if obstacle := _obstacle(op, results):
+            self.unchecked[op.name(), obstacle] += 1
+            return None
+        # A written argument that is also returned is judged once, as a result.
+        places = {id(x): place for place, x in (*written.items(), *by_place(enumerate(returned)).items())}
+        before = by_place((a.name, call.arguments.get(a.name)) for a in op._schema.arguments if not a.is_out)
+        updated = {places[id(x)]: before[place] for place, x in written.items() if place in before}
+        written = {place: host_copy(x) for place, x in written.items() if places[id(x)] == place}
+        try:
+            wrong, gap = self._thread.submit(self._judge, call, host_copy(returned), written, updated).result()
+        except Unchecked as reason:
+            wrong, gap = None, str(reason)
+        except Exception as error:  # ours, or the CPU's: the model must run on
+            wrong, gap = None, f"the comparison failed: {error!r:.120}"
+        else:
+            self.checked += 1
+        if gap:
+            self.unchecked[op.name(), gap] += 1
+        phase = "backward" if torch_private.current_autograd_node() else "forward"
+        return wrong and replace(wrong, module=self._tracker.current, phase=phase)
+
+    def _judge(
+        self, call: HostCall, returned: list[Any], written: Results, updated: Results
+    ) -> tuple[WrongOp | None, str]:
+        """What is wrong, and why a part was not checked."""
+        op = call.op
+        call.remembered["precision"] = precision_of(call.arguments)
+        self._forward_inputs.keep(call, returned)
+        self._forward_inputs.recall(call)
+        try:
+            if torch.Tag.nondeterministic_seeded in op.tags and not reference_for(op):
+                check_random(call, returned)
+                return None, ""
+            judgement = Judgement(call, returned, written, updated)
+        except Violation as violation:
+            return WrongOp(op.name(), "", "", returned[0].dtype, math.inf, violation=str(violation)), ""
+        if (mismatch := judgement.mismatch()) is None:
+            return None, judgement.gap
+        where = mismatch.place[0]
+        part = where if isinstance(where, str) else f"result {where + 1}" if where else ""
+        return WrongOp(op.name(), "", "", mismatch.dtype, mismatch.error, part), judgement.gap
+
+
+def _composite_key(op: OpOverload, tensors: list[Tensor]) -> str:
+    """In inference mode an op that is made of others arrives whole. This is the key of the kernel that splits it."""
+    name, composite = op.name(), "CompositeImplicitAutograd"
+    if (
+        not torch_private.has_any_kernel(name)
+        or not torch_private.has_kernel(name, composite)
+        or _obstacle(op, tensors)
+    ):
+        return ""
+    device = next((x.device.type for x in tensors if not x.is_cpu), "cpu")
+    key = str(torch_private.key_for_device(device))
+    if not torch_private.has_kernel(name, key):
+        return composite
+    return key if torch_private.has_kernel(name, f"Autograd{key}") and not reference_for(op) else ""
+
+
+def _computes_nothing(op: OpOverload, tensors: list[Tensor]) -> bool:
+    """Views, uninitialised memory and bookkeeping."""
+    if op.namespace in ("prim", "profiler") or op.is_view or torch.Tag.inplace_view in op.tags:
+        return True
+    if not written_by(op) and not any("Tensor" in str(result.type) for result in op._schema.returns):
+        return op._opname not in RETURN_A_NUMBER
+    return bool(_COMPUTES_NOTHING.fullmatch(op._opname)) or any(x.is_meta for x in tensors)
+
+
+def _obstacle(op: OpOverload, tensors: list[Tensor]) -> str:
+    if "c10d" in op.namespace:
+        return "it involves other processes"
+    if op._opname.startswith("as_strided"):
+        return "it depends on strides, which a copy does not keep"
+    if any(x.layout != torch.strided or x.is_nested or x.is_quantized for x in tensors):
+        return "it has sparse, nested or quantised tensors"
+    if any(type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__ for x in tensors):
+        return "it has tensors of a subclass"
+    return ""

@@ -1,0 +1,51 @@
+"""Puts what the check of each op found into an outcome."""
+
+from collections import Counter
+
+from pytest_amdgpu.checks.parity.checker import OpChecker, WrongOp
+from pytest_amdgpu.matrix.outcomes import Outcome
+
+_MOST_NAMED = 5
+
+
+def add_to_outcome(checker: OpChecker, outcome: Outcome, stopped_by: Exception | None = None) -> None:
+    """`stopped_by` is what ended the run early. Under a dispatch mode it says nothing about the device."""
+    _add_coverage(checker, outcome, stopped_by)
+    if not checker.wrong_ops:
+        return
+    first, *others = checker.wrong_ops
+    faults = {wrong.known_fault.id: wrong.known_fault for wrong in checker.wrong_ops if wrong.known_fault}
+    sentences = [outcome.detail, f"The first wrong op: {first}.", _others(others)]
+    for fault in faults.values():
+        ops = ", ".join(dict.fromkeys(wrong.op for wrong in checker.wrong_ops if wrong.known_fault == fault))
+        sentences += [f"{ops} meets a known fault of PyTorch's own: {fault.summary}", fault.link]
+    if first.known_fault and all(wrong.known_fault for wrong in others):
+        outcome.origin, outcome.known_fault = "pytorch", first.known_fault.id
+    outcome.status, outcome.cause = "mismatch", outcome.cause or "Wrong op"
+    outcome.detail = " ".join(sentence for sentence in sentences if sentence)
+    outcome.metrics.update(
+        first_wrong_op=first.op,
+        first_wrong_module=first.module or outcome.metrics.get("first_wrong_module", ""),
+        wrong_ops=[{"op": wrong.op, "module": wrong.module, "phase": wrong.phase} for wrong in checker.wrong_ops],
+    )
+
+
+def _others(others: list[WrongOp]) -> str:
+    if not others:
+        return ""
+    places = Counter(wrong.op for wrong in others)
+    named = [f"{op} in {count} place{'s' if count > 1 else ''}" for op, count in places.items()]
+    more = f", and {len(named) - _MOST_NAMED} more ops" if len(named) > _MOST_NAMED else ""
+    return f"Also wrong: {', '.join(named[:_MOST_NAMED])}{more}."
+
+
+def _add_coverage(checker: OpChecker, outcome: Outcome, stopped_by: Exception | None) -> None:
+    calls: Counter[str] = Counter()
+    for (op, reason), count in checker.unchecked.items():
+        calls[op] += count
+        outcome.notes.append(f"Not checked: {op}, {count} call{'s' if count > 1 else ''} ({reason}).")
+    outcome.metrics.update(ops_checked=checker.checked, ops_unchecked=dict(calls))
+    if stopped_by:
+        outcome.notes.append(f"Only the first {checker.checked} ops were checked one by one: {stopped_by!r:.200}")
+    if not checker.checked:
+        outcome.notes.append("No op at all was checked one by one.")

@@ -1,0 +1,203 @@
+"""The check of each op: what ops write, their indices, random ops, and what it says about its own gaps."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from pytest_amdgpu.backends.sim import kernels, open_device
+from pytest_amdgpu.checks.modules import ModuleTracker
+from pytest_amdgpu.checks.parity import OpChecker, add_to_outcome
+from pytest_amdgpu.matrix.outcomes import Outcome
+
+
+@pytest.fixture(autouse=True)
+def sound_device_afterwards():
+    torch.manual_seed(0)
+    hooks = list(kernels.hooks)
+    yield
+    kernels.hooks[:] = hooks
+    open_device("")
+
+
+def check(work, faults="", dtype=torch.float32, shape=(64, 64)):
+    x = torch.randn(shape).to(open_device(faults), dtype)
+    with OpChecker(ModuleTracker(None)) as checker:
+        work(x)
+    return checker
+
+
+def outcome_of(checker):
+    outcome = Outcome(status="pass")
+    add_to_outcome(checker, outcome)
+    return outcome
+
+
+def names(checker):
+    return [wrong.op.removeprefix("aten::").partition(".")[0] for wrong in checker.wrong_ops]
+
+
+def change_result(name, position, change):
+    def hook(op, args, kwargs, run):
+        results = run(args, kwargs)
+        if op._opname == name:
+            results[position].copy_(change(results[position]))
+        return results
+
+    kernels.hooks.append(hook)
+
+
+def batch_norm(x):
+    nn.BatchNorm1d(64).to(x.device, x.dtype)(x).backward(x.flip(0))
+
+
+def stepping(optimizer, **options):
+    def step(x):
+        weight = nn.Parameter(x.clone())
+        weight.grad = x.flip(0)
+        optimizer([weight], **options).step()
+
+    return step
+
+
+FAULTS = [
+    (batch_norm, "skip_update@native_batch_norm", "native_batch_norm"),
+    (lambda x: torch.add(x, x, out=torch.empty_like(x)), "scale=1.03@add", "add"),
+    (lambda x: torch.var_mean(x, 0), "scale=1.03@var_mean", "var_mean"),
+    (lambda x: torch.complex(x.float(), x.float()).exp(), "spoil@exp", "exp"),
+    (lambda x: functional.dropout(x, 0.1), "zeros@native_dropout,bernoulli", "native_dropout"),
+    (lambda x: functional.dropout(x, 0.1), "scale=1.03@native_dropout", "native_dropout"),
+    (lambda x: functional.dropout1d(x, 0.1), "zeros@native_dropout,bernoulli", "bernoulli_"),
+    (lambda x: x.bernoulli_(0.9), "ignore=p@bernoulli", "bernoulli_"),
+    (lambda x: x.sigmoid().bernoulli(), "zeros@bernoulli", "bernoulli"),
+    (lambda x: x.uniform_(-1, 3), "scale=1.03@uniform", "uniform_"),
+    (lambda x: torch.rand_like(x), "scale=0.8@uniform", "rand_like"),
+    (lambda x: x.normal_(1, 2), "ignore=std@normal", "normal_"),
+    (lambda x: torch.randn_like(x), "scale=1.2@normal", "randn_like"),
+    (lambda x: x.exponential_(2), "ignore=lambd@exponential", "exponential_"),
+    (lambda x: torch.randint(3, 9, (500,), device=x.device), "zeros@random", "randint"),
+    (lambda x: torch.randperm(40, device=x.device), "spoil_last@randperm", "randperm"),
+    (lambda x: x.abs().multinomial(3), "zeros@multinomial", "multinomial"),
+    (lambda x: x.abs().multinomial(9, True), "zeros@multinomial", "multinomial"),
+    (lambda x: x.argmax(1), "spoil_last@argmax", "argmax"),
+]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("work", "fault", "op"), FAULTS, ids=[row[1] for row in FAULTS])
+def test_a_fault_is_named_and_a_sound_op_is_not(work, fault, op, dtype):
+    sound = check(work, dtype=dtype)
+    assert (sound.wrong_ops, sound.unchecked) == ([], {})
+    assert names(check(work, fault, dtype))[:1] == [op]
+
+
+def test_a_skipped_update_says_which_argument():
+    assert str(check(batch_norm, "skip_update@native_batch_norm").wrong).endswith("(forward, float32), in running_mean")
+
+
+@pytest.mark.parametrize(
+    ("work", "fault", "op"),
+    [
+        (stepping(torch.optim.SGD, lr=5e-5, foreach=True), "scale=1.00005@add", "_foreach_add_"),
+        (stepping(torch.optim.Adam, foreach=True), "scale=1.00005@addcdiv", "_foreach_addcdiv_"),
+        (stepping(torch.optim.AdamW, fused=True), "skip_update@_fused_adamw", "_fused_adamw_"),
+    ],
+)
+def test_an_optimizers_small_step_must_be_right(work, fault, op):
+    sound = check(work)
+    assert (sound.wrong_ops, sound.unchecked) == ([], {})
+    assert names(check(work, fault)) == [op]
+
+
+@pytest.mark.parametrize(
+    ("work", "op"),
+    [
+        (lambda x: x.max(1), "max"),
+        (lambda x: x.topk(4), "topk"),
+        (lambda x: x.sort(), "sort"),
+        (lambda x: functional.max_pool2d(x[None], 2), "max_pool2d_with_indices"),
+    ],
+)
+def test_indices_must_point_at_the_values(work, op):
+    assert names(check(work)) == []
+    change_result(op, 1, lambda indices: indices ^ 1)
+    assert names(check(work)) == [op]
+
+
+def test_a_tie_may_fall_either_way_but_a_sort_repeats_no_index():
+    change_result("max", 1, lambda indices: indices + 1)
+    change_result("sort", 1, torch.zeros_like)
+    assert names(check(lambda x: (torch.ones_like(x).max(1), torch.ones_like(x).sort()))) == ["sort"]
+
+
+def backward_of(function):
+    return lambda x: function(x.requires_grad_()).square().sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("work", "forward", "position", "backward"),
+    [
+        (batch_norm, "native_batch_norm", 2, "native_batch_norm_backward"),
+        (backward_of(lambda x: functional.layer_norm(x, [64])), "native_layer_norm", 1, "native_layer_norm_backward"),
+        (backward_of(functional.logsigmoid), "log_sigmoid_forward", 1, "log_sigmoid_backward"),
+        (
+            backward_of(lambda x: functional.nll_loss(x, torch.arange(64, device=x.device))),
+            "nll_loss_forward",
+            1,
+            "nll_loss_backward",
+        ),
+        (
+            backward_of(lambda x: nn.GRUCell(64, 4).to(x.device)(x)),
+            "_thnn_fused_gru_cell",
+            1,
+            "_thnn_fused_gru_cell_backward",
+        ),
+    ],
+)
+def test_garbage_that_forward_saves_is_caught_in_the_backward_that_uses_it(work, forward, position, backward):
+    assert names(check(work)) == []
+    change_result(forward, position, lambda saved: saved + 0.25)
+    assert names(check(work)) == [backward]
+
+
+def test_every_wrong_op_is_kept_once_and_the_first_leads():
+    checker = check(lambda x: (x.sin(), x.sin(), x.cos(), x.tanh()), "scale=1.03@sin,tanh")
+    outcome = outcome_of(checker)
+    assert (
+        outcome.detail
+        == "The first wrong op: aten::sin is 3% off (forward, float32). Also wrong: aten::tanh in 1 place."
+    )
+    assert [wrong["op"] for wrong in outcome.metrics["wrong_ops"]] == ["aten::sin", "aten::tanh"]
+    assert (outcome.status, outcome.origin, outcome.metrics["ops_checked"]) == ("mismatch", "device", 4)
+
+
+def test_what_could_not_be_checked_is_counted_and_named():
+    library = torch.library.Library("each_op_test", "DEF")
+    library.define("device_only(Tensor x) -> Tensor")
+    open_device("")
+    library.impl("device_only", torch.clone, "PrivateUse1")
+
+    def work(x):
+        torch.ops.each_op_test.device_only(torch.empty_like(x).t()[1:])
+        torch.ops.each_op_test.device_only(x)
+        x.cauchy_()
+
+    outcome = outcome_of(check(work))
+    assert outcome.metrics == {"ops_checked": 0, "ops_unchecked": {"each_op_test::device_only": 2, "aten::cauchy_": 1}}
+    assert "each_op_test::device_only, 2 calls (the CPU has no such kernel" in outcome.notes[0]
+    assert outcome.notes[-1] == "No op at all was checked one by one."
+
+
+def test_nothing_is_kept_beyond_the_check():
+    x = torch.randn(3, 4).to(open_device("scale=1.03@_thnn_fused_gru_cell"))
+    with OpChecker(ModuleTracker(None)) as checker:
+        nn.GRUCell(4, 4).to(x.device)(x)
+        (entry,) = checker._forward_inputs._entries.values()
+        remembered, before = weakref.ref(entry["hx"]), torch.sim.memory_allocated()
+        del entry
+    gc.collect()
+    assert remembered() is None
+    assert torch.sim.memory_allocated() < before
