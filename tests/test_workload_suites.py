@@ -11,12 +11,14 @@ import numpy
 import pytest
 import torch
 
+from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.checks.leaks import window_growth
 from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.matrix.speeds import compare_speeds
 from pytest_amdgpu.measurements import cells
 from pytest_amdgpu.measurements.export import nodes_on_the_cpu, plan_torchscript
+from pytest_amdgpu.measurements.fallback import plan_optimizer
 from pytest_amdgpu.measurements.half_probes import PROBES
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
@@ -160,6 +162,45 @@ def test_passing_peaks_are_not_growth():
 def test_the_largest_batch_is_found(measure):
     cell = measure("memory/mnist.max_batch/float32/training", f"out_of_memory={784 * (1000 + 128) + 128}@addmm")
     assert 940 <= cell.metrics["largest_batch"] <= 1000
+
+
+def test_a_size_that_the_device_refuses_limits_the_batch_but_not_running_at_all_fails(measure):
+    cell = measure("memory/mnist.max_batch/float32/training", "raise@addmm if length=1000")
+    assert cell.status == "pass"
+    assert 940 <= cell.metrics["largest_batch"] <= 1000
+    assert "The parameter is incorrect" in cell.metrics["limited_by"]
+    assert measure("memory/mnist.max_batch/float32/training", "raise@addmm").status == "error"
+
+
+@pytest.mark.parametrize("name", ["Adadelta", "LBFGS"])
+def test_an_update_stands_out_from_the_rounding_of_its_weights(measure, name):
+    cell = f"fallback/optim.{name}/float32/optimizer"
+    assert measure(cell, "scale=1.0000002@add if inplace").status == "pass"
+    assert measure(cell, "scale=1.001@add if inplace").status == "mismatch"
+
+
+def test_a_fused_optimizer_that_torch_lacks_for_the_device_is_no_failure(monkeypatch):
+    class OnlyFusedElsewhere(torch.optim.SGD):
+        def __init__(self, weights, fused=False, **options):
+            # torch's own check, which refuses integers in the same words as a device.
+            super().__init__([torch.zeros(2, dtype=torch.int32)] if fused else weights, fused=fused, **options)
+            if fused:
+                self.param_groups[0]["params"][0].grad = torch.zeros(2, dtype=torch.int32)
+
+    monkeypatch.setattr(torch.optim, "SGD", OnlyFusedElsewhere)
+    backend = Cpu()
+    backend.device = backend.open(0)
+    [step] = plan_optimizer(types.SimpleNamespace(backend=backend), "SGD", "fused")
+    assert step.run().status == "not_applicable"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_gradients_that_vanish_as_the_batch_is_learnt_are_not_wrong(device, dtype):
+    device.supervisor.run("planter:plan", {"faults": ""})
+    settings = types.SimpleNamespace(depth="standard", data=None, max_batch=False)
+    cell = cells.measure(CellKey.parse(f"fp16/mnist.autocast/{dtype}/training"), device, settings)
+    assert cell.status == "pass"
+    assert cell.metrics["loss"][-1] < 1e-3
 
 
 def test_queued_work_is_timed_and_a_synchronize_that_does_not_wait_is_named(measure):

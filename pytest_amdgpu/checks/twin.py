@@ -18,7 +18,10 @@ from pytest_amdgpu.workloads.runner import Runner
 # One ReLU that changes sign moves a healthy float32 gradient by up to 1%, so finer faults are for the per-op check.
 _GRADIENT_LIMITS = {torch.float32: 0.05, torch.float16: 0.15, torch.bfloat16: 0.4}
 _NEGLIGIBLE_SHARE = {torch.float32: 1e-4, torch.float16: 3e-3, torch.bfloat16: 2e-2}
-"""Some gradients are zero but for rounding, such as a bias before a norm. These are shares of the whole gradient."""
+"""Some gradients are zero but for rounding: that of a bias before a norm, and all of them once the batch is learnt.
+
+These are shares of the largest whole gradient so far.
+"""
 _UPDATE_LIMIT = 0.01
 _MARGIN = 4
 
@@ -39,6 +42,7 @@ class Twins:
     cpu_losses: list[float] = field(default_factory=list)
     max_gradient_error: float = 0.0
     updates: int = 0
+    _largest_gradient: float = 0.0
 
     def step(self, batch: Batch) -> None:
         """Raises Divergence at the first stage that goes wrong."""
@@ -63,8 +67,9 @@ class Twins:
 
     def compare_evaluation(self, batch: Batch) -> float:
         """A falling loss proves too little: wrong running statistics show only in eval mode."""
-        error = relative_error(self.device.infer(self.device.place(batch)), self.cpu.infer(batch))
-        if error > self._limit:
+        expected = self.cpu.infer(batch)
+        error = relative_error(self.device.infer(self.device.place(batch)), expected)
+        if error > self._limit and error > _MARGIN * relative_error(self._jittered().infer(batch), expected):
             raise Divergence("Wrong output in eval mode", f"After training, the output in eval mode {in_words(error)}.")
         return error
 
@@ -77,7 +82,8 @@ class Twins:
 
     def _compare_gradients(self, gradients: dict[str, Tensor | None], batch: Batch) -> None:
         expected = {name: p.grad for name, p in self.cpu.model.named_parameters() if p.grad is not None}
-        negligible = _NEGLIGIBLE_SHARE[self.dtype] * math.hypot(*map(norm, expected.values()))
+        self._largest_gradient = max(self._largest_gradient, math.hypot(*map(norm, expected.values())))
+        negligible = _NEGLIGIBLE_SHARE[self.dtype] * self._largest_gradient
         noise: dict[str, float] = {}
         for name, wanted in reversed(expected.items()):  # backward's order, so that the first to go wrong is named
             found = gradients[name]
@@ -91,13 +97,17 @@ class Twins:
                     raise self._at_this_step("Wrong gradient", f"the gradient of {name} {words}", name)
             self.max_gradient_error = max(self.max_gradient_error, apart / (norm(wanted) + negligible))
 
-    def _gradient_noise(self, batch: Batch, expected: dict[str, Tensor]) -> dict[str, float]:
-        """How far each gradient moves when the weights are off by a rounding error."""
+    def _jittered(self) -> Runner:
+        """The twin, with its weights off by a rounding error."""
         jittered = copy.copy(self.cpu)
         jittered.model = copy.deepcopy(self.cpu.model)
         generator = torch.Generator().manual_seed(0)
         for parameter in jittered.model.parameters():
             parameter.data *= 1 + torch.finfo(self.dtype).eps * torch.randn(parameter.shape, generator=generator)
+        return jittered
+
+    def _gradient_noise(self, batch: Batch, expected: dict[str, Tensor]) -> dict[str, float]:
+        jittered = self._jittered()
         jittered.backward(jittered.forward(batch))
         moved = {name: p.grad for name, p in jittered.model.named_parameters() if p.grad is not None}
         return {name: distance(moved[name], grad) for name, grad in expected.items()}

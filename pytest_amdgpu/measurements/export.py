@@ -78,7 +78,8 @@ def _provider(context: Context) -> tuple[str, str]:
     wanted = context.backend.onnx_providers
     if not wanted:
         return "", "ONNX Runtime has no execution provider for this backend."
-    fix = f"Run `pip install onnx {' or '.join(dict.fromkeys(wanted.values()))}`."
+    commands = (f"`pip install onnx {package}`" for package in dict.fromkeys(wanted.values()))
+    fix = f"Run {' or '.join(commands)}."
     if not find_spec("onnxruntime") or not find_spec("onnx"):
         return "", f"onnx or ONNX Runtime is not installed. {fix}"
     import onnxruntime

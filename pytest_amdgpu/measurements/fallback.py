@@ -24,6 +24,10 @@ from pytest_amdgpu.workloads.workarounds import workaround_for
 
 _OPTIMIZER_STEPS = 3
 _UPDATE_LIMIT = 1e-3
+# At the usual rate these move a weight by so little that rounding the weight would be much of the update.
+_RATES = {"Adadelta": 1.0, "LBFGS": 0.2}
+# torch's own refusal, before the device is asked; as for Adagrad on ROCm and CUDA in older versions.
+_NOT_FUSED_HERE = "`fused=True` requires all the params to be floating point Tensors of supported devices"
 _PATHS: dict[str, dict[str, bool]] = {
     "": {},
     "foreach": {"foreach": True},
@@ -121,7 +125,9 @@ def plan_optimizer(context: Context, name: str, path: str) -> Iterator[Step]:
     if kind is None or not _PATHS[path].keys() <= inspect.signature(kind).parameters.keys():
         yield Step(partial(Outcome, status="not_applicable", detail="This torch lacks this optimizer, or this path."))
         return
-    options = {"lr": 0.01, **_PATHS[path], **({"momentum": 0.9} if name in ("SGD", "RMSprop") else {})}
+    options: dict[str, Any] = {"lr": _RATES.get(name, 0.01), **_PATHS[path]}
+    if name in ("SGD", "RMSprop"):
+        options["momentum"] = 0.9
     if name == "LBFGS":
         options["max_iter"] = 2
 
@@ -131,7 +137,12 @@ def plan_optimizer(context: Context, name: str, path: str) -> Iterator[Step]:
         def steps() -> Outcome | None:
             # The CPU has no fused kernel in every version, and the plain loop is the definition anyway.
             expected = _updates(kind, {k: v for k, v in options.items() if k not in _PATHS[path]}, None)
-            error = relative_error(_updates(kind, options, watch), expected)
+            try:
+                error = relative_error(_updates(kind, options, watch), expected)
+            except RuntimeError as refusal:
+                if _NOT_FUSED_HERE not in str(refusal):
+                    raise
+                return Outcome(status="not_applicable", detail="This torch has no fused form of it for this device.")
             # Muon orthogonalises in bfloat16.
             if error > (0.1 if name == "Muon" else _UPDATE_LIMIT):
                 return Outcome(status="mismatch", cause="Wrong optimizer step", detail=f"The update {in_words(error)}.")

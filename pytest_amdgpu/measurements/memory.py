@@ -13,7 +13,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.leaks import measure_growth
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.measurements.steps import on_workload
-from pytest_amdgpu.worker.steps import Context, Step
+from pytest_amdgpu.worker.steps import Context, Step, raised
 from pytest_amdgpu.workloads.definitions import Workload
 from pytest_amdgpu.workloads.runner import Runner
 
@@ -75,7 +75,7 @@ def _largest_batch(context: Context, workload: Workload) -> Outcome:
     """Doubles the batch until it does not fit, then bisects to within a sixteenth."""
     runner = Runner(workload, context.backend.device)
     sample_bytes = workload.batch(size=1)[0].nbytes
-    fits, too_large, limit = 0, 0, "the device's memory"
+    fits, too_large, limit = 0, 0, ""
     at_start = _peak_host_bytes()
     while not too_large or too_large - fits > max(fits // 16, 1):
         context.alive()
@@ -91,7 +91,13 @@ def _largest_batch(context: Context, workload: Workload) -> Outcome:
             context.backend.synchronize()
             fits = size
         except Exception as error:
-            if context.backend.classify(error) != "out_of_memory":
+            kind = context.backend.classify(error)
+            if kind == "out_of_memory":
+                limit = "the device's memory"
+            elif kind != "device_lost" and fits >= workload.batch_size:
+                # Healthy GPUs refuse some huge tensors before memory runs out, as where indices have 32 bits.
+                limit = f"an error at {size:,}: {raised(context.backend, error).cause}"
+            else:
                 raise
             too_large = size
         gc.collect()
