@@ -29,7 +29,7 @@ def run(getters, before, within, after, checked):
     def apply(statement):
         try:
             exec(statement)
-        except (AttributeError, TypeError):  # an older torch lacks this switch
+        except (AttributeError, TypeError, RuntimeError):  # an older torch lacks this switch or value
             pass
     for statement in before:
         apply(statement)

@@ -1,5 +1,8 @@
 """Real pretrained models, which are downloaded, checked as their maintainers would."""
 
+import os
+from pathlib import Path
+
 IMPORTS = """
 import pytest, timm, torch, transformers as hf
 from pytest_amdgpu.backends.sim import open_device as plant
@@ -41,6 +44,28 @@ def test_flan_t5(amd):
         amd.assert_fp16_safe(load, text(name, decoder=True))
     amd.assert_fp16_safe(load, text(name, decoder=True), half=lambda: load(dtype=torch.float16))
 """
+SENSITIVE = """
+def small_t5():
+    torch.manual_seed(0)
+    config = hf.T5Config(vocab_size=200, d_model=64, d_kv=16, d_ff=128, num_layers=2, num_heads=4,
+                         decoder_start_token_id=0)
+    tokens = torch.randint(3, 200, (2, 40))  # some are 16 and 32 apart, where one position bucket ends
+    return hf.T5ForConditionalGeneration(config).eval(), {"input_ids": tokens, "labels": tokens[:, :20].clone()}
+
+def test_efficientnet(amd):
+    torch.manual_seed(0)
+    with torch.autocast("sim", torch.float16):
+        amd.assert_matches_cpu(timm.create_model("efficientnet_b0", num_classes=10), torch.randn(2, 3, 64, 64))
+
+def test_t5(amd):
+    amd.assert_matches_cpu(*small_t5(), backward=True)
+
+def test_t5_with_a_fault_that_is_smaller_than_the_flip(amd):
+    model, batch = small_t5()
+    model.lm_head.register_forward_hook(lambda module, inputs, y: y if y.is_cpu else y * 1.002)
+    with pytest.raises(AssertionError, match="Rounding does not explain that: the output of lm_head is 0.2% off"):
+        amd.assert_matches_cpu(model, batch)
+"""
 PREDICTED = """
 @pytest.mark.parametrize("load", [distilgpt2, t5_small])
 def test_training(dml_device, load):
@@ -70,3 +95,12 @@ def test_training_and_generation_are_predicted(pytester, run_pytest, read_matrix
     result.assert_outcomes(passed=4)
     result.stdout.fnmatch_lines(["*aten::lerp.Scalar_out would run on the CPU*from AdamW.step*"] * 2)
     assert "unknown" not in {cell["metrics"]["prediction"] for cell in read_matrix()["cells"]}
+
+
+def test_sensitive_models_pass_and_a_hidden_fault_does_not(pytester, run_pytest, read_matrix, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "rigs/lawful_gpu"), prepend=os.pathsep)
+    pytester.makepyfile(IMPORTS + SENSITIVE)
+    run_pytest("--amd-backend=lawful_gpu:sim").assert_outcomes(passed=3)
+    notes = {cell["name"].partition("::")[2]: " ".join(cell["notes"]) for cell in read_matrix()["cells"]}
+    assert "rounding alone moves it by" in notes["test_efficientnet"]
+    assert "of its choices" in notes["test_t5"]
