@@ -63,7 +63,7 @@ def known_fault_in(
     fault = KNOWN_FAULTS[fault_id]
     arguments = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | dict(kwargs)
     arguments.setdefault("input", arguments.get("self", arguments.get("tensors")))
-    dtype = getattr(next(iter(as_list(arguments["input"])), None), "dtype", torch.float32)
+    dtype = next((x.dtype for value in args for x in as_list(value) if isinstance(x, torch.Tensor)), torch.float32)
     if fault.dtypes and str(dtype).removeprefix("torch.") not in fault.dtypes:
         return None
     return fault if is_triggered(fault, arguments) and is_present(fault, device, dtype, witness_op) else None

@@ -257,3 +257,17 @@ def test_the_page_follows_the_colour_scheme(open_report):
 
 def test_an_empty_matrix_opens(open_report):
     assert open_report(matrix_of()).inner_text("#match-count") == "0 cells"
+
+
+def test_pytorchs_own_faults_stand_apart(open_report):
+    known = Problem(
+        "layout", "channels-last", "mismatch", "Wrong values", 1, "pytorch", "avg-pool-channels-last-padding"
+    )
+    pool = cell("ops/nn.functional.avg_pool2d/float32/backward", "mismatch", problems=[known])
+    page = open_report(matrix_of(pool, cell("ops/add/float32/forward", "error", problems=[BAD_PARAMETER])))
+    assert "shifted by the padding" in page.inner_text("#known-faults")
+    assert "1 finding" in page.inner_text("#findings")
+    page.click("a[href='#status=pytorch']")
+    page.wait_for_selector("#match-count:has-text('1 of 2')")
+    page.click(f"[data-cell='{pool.id}']")
+    assert page.get_attribute("#details a", "href").endswith("/188344")
