@@ -20,6 +20,8 @@ from pytest_amdgpu.ops.second_opinion import Decomposed
 _STRAGGLERS = 100
 """One wrong element in this many, or fewer, may be chance."""
 _LARGEST_TO_REDRAW = 2**14
+_LARGEST_TO_DECOMPOSE = 2**11
+"""Some decompositions, such as cumsum's, take the square of their input in memory."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Reference:
 
     def is_outvoted(self, name: str, actual: torch.Tensor) -> bool:
         """Whether torch's decomposition of the op is far from the CPU's kernel, and gives what the device gave."""
-        other = self._run_wide(None, Decomposed()).get(name)
+        other = self._run_wide(None, Decomposed()).get(name) if self.case.size <= _LARGEST_TO_DECOMPOSE else None
         if other is None or other.shape != actual.shape or self.is_near_cpu(name, other):
             return False
         other, actual, dtype = as_real(other).double(), as_real(actual).double(), self.dtype_for(name)
@@ -125,8 +127,8 @@ class Reference:
             enough = number >= 2 * tolerance.INPUT_DRAWS and not stragglers
             if not wrong.any() or hopeless or enough or (draw := next(draws, None)) is None:
                 break
-            if number % 2:  # where rounding alone makes an intermediate overflow, a correct device may give anything
-                wrong &= draw.isfinite() | ~reference.isfinite()
+            if number % 2:  # where rounding alone decides whether it is finite, a correct device may give anything
+                wrong &= draw.isfinite() == reference.isfinite()
             moved = torch.maximum(moved, (draw - reference).abs().nan_to_num(0, 0, 0))
             if number % 2:
                 wrong &= ~tolerance.has_no_digits(moved, reference)

@@ -68,8 +68,10 @@ def _accepts(parameter: Parameter, value: Any) -> bool:
 
 
 def _python_signature(function: Callable[..., Any], public_name: str) -> Iterator[list[Parameter]]:
-    with contextlib.suppress(AttributeError, ImportError, ValueError):
-        function = pkgutil.resolve_name(f"torch.{public_name}") if public_name else function
+    # Max pooling hides its parameters behind a switch on `return_indices`, and the form with indices has them all.
+    for name in (public_name, f"{public_name}_with_indices") if public_name else ():
+        with contextlib.suppress(AttributeError, ImportError, ValueError):
+            function = pkgutil.resolve_name(f"torch.{name}")
     if not inspect.isfunction(function):
         return
     listed = inspect.signature(function).parameters.values()

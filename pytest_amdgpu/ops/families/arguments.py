@@ -120,6 +120,8 @@ def _contexts(seeds: Seeds) -> Iterator[Case]:
         data = seeds.data_operands(seed)
         if seeds.category == "sorting" and seeds.dtype != torch.bool:  # rounding makes ties, and keeps an order
             yield seed.swap({x: x.holding((x.value / 4).round().to(seeds.dtype)) for x in data})
+        if "eps" in seeds.entry.signatures.parameters(seed) and seeds.dtype.is_floating_point:
+            yield seed.swap({x: x.holding(x.value / 256) for x in data[:1]})
         if seeds.name in _TREAT_NON_FINITE and seeds.dtype.is_floating_point and not seeds.backward:
             column = torch.tensor([math.nan, math.inf, -math.inf, 1.0], dtype=seeds.dtype)
             yield seed.swap({x: x.holding(column) for x in data})

@@ -44,5 +44,5 @@ def _are_apart(first: torch.Tensor, second: torch.Tensor) -> bool:
     if first.shape != second.shape or first.dtype not in PRECISIONS or not first.numel():
         return not torch.equal(first, second)
     share = _TIMES_THE_TOLERANCE * PRECISIONS[first.dtype].relative
-    floor = share * float(first.abs().nan_to_num(0, 0, 0).mean())
+    floor = share * float(first.abs().nan_to_num(0, 0, 0).median())
     return not torch.allclose(first.double(), second.double(), rtol=share, atol=floor, equal_nan=True)
