@@ -46,9 +46,11 @@ def _reduce(cell: Cell) -> Cell:
         aten_ops=cell.aten_ops,
         fallback_ops=cell.fallback_ops,
     )
+    if cell.status == "pass":  # whatever edge cases it lacks
+        return replace(bare, detail=_RAN, metrics={"routing": "ran"})
     problems = [problem for problem in cell.problems if _is_routing(problem)]
     if not problems:
-        ran = cell.status in ("pass", "mismatch") and all(problem.status == "mismatch" for problem in cell.problems)
+        ran = cell.status == "mismatch" and all(problem.status == "mismatch" for problem in cell.problems)
         return replace(bare, detail=_RAN if ran else _UNKNOWN, metrics={"routing": "ran" if ran else "unknown"})
     status = worst(problem.status for problem in problems)
     bare = replace(bare, status=status, problems=problems, metrics={"routing": status})

@@ -16,9 +16,10 @@ from pytest_amdgpu.ops.blame_repairs import REPAIRS, Evidence
 from pytest_amdgpu.ops.case import Case, Operand, map_leaves
 from pytest_amdgpu.ops.comparison import Reference
 from pytest_amdgpu.ops.entry import Entry
-from pytest_amdgpu.ops.execution import CPU, identical, observe
+from pytest_amdgpu.ops.execution import CPU, observe
 from pytest_amdgpu.ops.families import cases_for
 from pytest_amdgpu.ops.tasks import seeds_for
+from pytest_amdgpu.ops.verdict import compare
 from pytest_amdgpu.worker.steps import Context, Step
 
 
@@ -88,11 +89,4 @@ def _as_tensors(named: dict[str, Any], case: Case) -> Arguments:
 
 def _agrees(evidence: Evidence) -> bool:
     """Whether all that the device did is right, by the suite's own tolerances."""
-    expected, actual = evidence.expected, evidence.actual
-    if actual.invalid or actual.forms != expected.forms:
-        return False
-    reference = Reference(evidence.entry, evidence.case, expected)
-    return all(identical(value, actual.untouched[name]) for name, value in expected.untouched.items()) and all(
-        identical(value, actual.values[name]) or not reference.difference(name, actual.values[name])
-        for name, value in expected.values.items()
-    )
+    return compare(evidence.actual, Reference(evidence.entry, evidence.case, evidence.expected)) is None

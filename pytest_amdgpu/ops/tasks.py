@@ -16,6 +16,7 @@ from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.ops import script
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.catalogue import catalogue
+from pytest_amdgpu.ops.contract import Contract
 from pytest_amdgpu.ops.entries import entries
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, observe
@@ -55,11 +56,11 @@ def plan_cell(context: Context, **cell: Any) -> Iterator[Step]:
 
 def plan_explanation(context: Context, index: int, on_device: bool, **cell: Any) -> Iterator[Step]:
     """Finds the smallest input of a failing case's kind, and writes its script."""
-    entry = entries()[cell["name"]]
     torch.set_num_threads(1)
     with without_tf32():
-        _, _, case = next(itertools.islice(cases_for(seeds_for(**cell), cell["families"]), index, None))
-        yield Step(partial(_explain, context, entry, case, on_device), advisory=True)
+        seeds = seeds_for(**cell)
+        _, _, case = next(itertools.islice(cases_for(seeds, cell["families"]), index, None))
+        yield Step(partial(_explain, context, seeds, case, on_device), advisory=True)
 
 
 def seeds_for(name: str, dtype: str, backward: bool, depth: str, partners: list[str], **_: Any) -> Seeds:
@@ -138,11 +139,12 @@ def _trace(entry: Entry, case: Case, device: torch.device) -> Outcome:
     return Outcome(status=None, aten_ops=sorted(recorder.ops))
 
 
-def _explain(context: Context, entry: Entry, case: Case, on_device: bool) -> Outcome:
+def _explain(context: Context, seeds: Seeds, case: Case, on_device: bool) -> Outcome:
+    entry = seeds.entry
     trial = Trial(entry, case)
     outcome = _trace(entry, case, CPU)
     if on_device:
-        trial, again = _smallest_failure(context, trial)
+        trial, again = _smallest_failure(context, trial, seeds.contract)
         outcome = Outcome(status=None)
         if again.status not in ("pass", None):
             outcome.detail, outcome.label = again.detail, trial.case.describe(entry.name)
@@ -150,7 +152,7 @@ def _explain(context: Context, entry: Entry, case: Case, on_device: bool) -> Out
     return outcome
 
 
-def _smallest_failure(context: Context, trial: Trial) -> tuple[Trial, Outcome]:
+def _smallest_failure(context: Context, trial: Trial, contract: Contract) -> tuple[Trial, Outcome]:
     trial.prepare()
     outcome = trial.run(context.backend)
     resize = trial.case.resize
@@ -160,7 +162,8 @@ def _smallest_failure(context: Context, trial: Trial) -> tuple[Trial, Outcome]:
         context.alive()
         length = (passing + failing) // 2
         smaller = Trial(trial.entry, resize.build(length))
-        if smaller.prepare() and _fails_alike(found := smaller.run(context.backend), outcome):
+        is_valid = contract.allows(smaller.case) and smaller.prepare()
+        if is_valid and _fails_alike(found := smaller.run(context.backend), outcome):
             trial, outcome, failing = smaller, found, length
         else:
             passing = length

@@ -71,7 +71,7 @@ class Trial:
         except Exception as error:
             outcome = raised(backend, error)
         else:
-            self.mismatch = self._compare(actual, reference)
+            self.mismatch = compare(actual, reference, self.is_random)
             if self.mismatch and (doubt := self._doubt(self.mismatch, actual, reference)):
                 self.mismatch = None
                 return Outcome(status=None, notes=[_left_out(doubt)])
@@ -85,24 +85,6 @@ class Trial:
         # An empty input is the smallest of all, but says the least about a fault that other inputs show too.
         outcome.size = self.case.size if self.result_size or not self.case.operands else 1 << 40
         return outcome
-
-    def _compare(self, actual: Observation, reference: Reference) -> Mismatch | None:
-        expected = self._expected
-        for name in (*expected.forms, *actual.forms):
-            wanted, found = expected.forms.get(name, "nothing"), actual.forms.get(name, "nothing")
-            if wanted != found:
-                return Mismatch("form", name, _form_cause(wanted, found), f"{name}: expected {wanted}, got {found}")
-        if actual.invalid:
-            return Mismatch("value", next(iter(expected.values)), "Wrong values", f"Invalid result: {actual.invalid}")
-        for name, value in expected.values.items():
-            if self.is_random or not self._is_judged(name) or identical(value, actual.values[name]):
-                continue
-            if difference := reference.difference(name, actual.values[name]):
-                return Mismatch("value", name, _value_cause(difference), _words(name, difference), difference)
-        for name, value in expected.untouched.items():
-            if not identical(value, found_value := actual.untouched.get(name, value)):
-                return _touched(name, value, found_value)
-        return None
 
     def _doubt(self, mismatch: Mismatch, actual: Observation, reference: Reference) -> str:
         """Why the fault may be the CPU's own."""
@@ -130,10 +112,6 @@ class Trial:
         first = self._expected.values[name]
         return first.shape != again.shape or identical(first, again) or reference.is_near_cpu(name, again)
 
-    def _is_judged(self, name: str) -> bool:
-        # What `out=` or an in-place form receives is the output, which has been judged in its lawful form.
-        return not (self.entry.lawful_form.outputs and name in self._expected.changed)
-
     def _compare_distributions(self, device: torch.device, reference: Reference) -> Mismatch | None:
         def draw(where: torch.device, name: str) -> torch.Tensor:
             return as_real(observe(self.entry, self.case, where, changed=self._expected.changed).values[name])
@@ -147,6 +125,28 @@ class Trial:
             if problem := randomness.distribution_problem(*draws, slack):
                 return Mismatch("random", name, "Wrong distribution", f"{name} {problem}", slack=slack)
         return None
+
+
+def compare(actual: Observation, reference: Reference, is_random: bool = False) -> Mismatch | None:
+    """The first thing that is wrong in what a device did."""
+    expected = reference.native
+    for name in (*expected.forms, *actual.forms):
+        wanted, found = expected.forms.get(name, "nothing"), actual.forms.get(name, "nothing")
+        if wanted != found:
+            return Mismatch("form", name, _form_cause(wanted, found), f"{name}: expected {wanted}, got {found}")
+    if actual.invalid:
+        return Mismatch("value", next(iter(expected.values)), "Wrong values", f"Invalid result: {actual.invalid}")
+    for name, value in expected.values.items():
+        # What `out=` or an in-place form receives is the output, which has been judged in its lawful form.
+        is_judged_already = reference.entry.lawful_form.outputs and name in expected.changed
+        if is_random or is_judged_already or identical(value, actual.values[name]):
+            continue
+        if difference := reference.difference(name, actual.values[name]):
+            return Mismatch("value", name, _value_cause(difference), _words(name, difference), difference)
+    for name, value in expected.untouched.items():
+        if not identical(value, found_value := actual.untouched.get(name, value)):
+            return _touched(name, value, found_value)
+    return None
 
 
 def _left_out(reason: str) -> str:
