@@ -173,4 +173,5 @@ def test_sensitive_models_pass_with_figures_and_hidden_faults_fail(pytester, run
     assert [name for name, note in notes.items() if "The model is sensitive to rounding" not in note] == []
     assert re.search(r"is [\d.]+% off.*rounding alone moves it by [\d.]+%", notes["test_chaotic"])
     assert "tips 6 of its choices, first in call 1 to `long`" in notes["test_buckets[long]"]
+    assert "comparing says little" in notes["test_chaotic_under_autocast[dtype1]"]
     assert "`topk`" in notes["test_experts"]

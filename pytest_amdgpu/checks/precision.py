@@ -107,7 +107,7 @@ def _answer_for_old_cudnn_flag(restore: ExitStack) -> None:
     def clear_and_set_flags(*args: Any, **kwargs: Any) -> Any:
         """`cudnn.flags()` reads the real flag, and overwrites the untouched state in any case."""
         _allow_cudnn_tf32(cudnn.allow_tf32)
-        return set_flags(*args, **kwargs)  # type: ignore[no-untyped-call]
+        return set_flags(*args, **kwargs)
 
     def allows_tf32() -> bool:
         return any(_switch(switch).fp32_precision == "tf32" for switch in _CUDNN)

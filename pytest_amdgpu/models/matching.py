@@ -18,7 +18,7 @@ from pytest_amdgpu.models.traces import CpuTrace, DeviceTrace, Tracer
 # One ReLU that changes sign moves a healthy float32 model's gradients by 1%, so the check of each op is the fine one.
 _GRADIENT_LIMIT = 0.05
 # Times what rounding does on the CPU. Among hundreds of inner values, one will stray further.
-_MARGIN, _INNER_MARGIN = 3, 6
+_MARGIN, _INNER_MARGIN = 3.0, 6.0
 # In half precision a near tie may fall either way.
 _FLIPS_IN_HALF = 0.1
 # A single number, such as a loss, needs many draws to show how far it can move. Most models are settled by the first.
@@ -153,6 +153,8 @@ def _explain(tracer: Tracer, trace: DeviceTrace, outputs: Leaves, limits: _Limit
         for name in movements.keys() & draw.keys():
             if math.isfinite(movement := output_error(draw[name], wanted[name])):
                 movements[name] = max(movements[name], movement)
+        if movements.get(GRADIENTS, 0.0) >= 1 and math.isfinite(errors[GRADIENTS]):
+            margins[GRADIENTS] = math.inf  # once they are all noise, even their size varies by orders of magnitude
         return [name for name in beyond if errors[name] > margins[name] * movements[name]]
 
     for seed in range(_MOST_DRAWS):
@@ -180,6 +182,9 @@ def _describe(gap: _Gap, sensitivity: _Sensitivity) -> str:
         )
     if movement := sensitivity.movements.get(gap.name):
         sentences.append(f"On the CPU, rounding alone moves it by {_percent(movement)}.")
+    movements = sensitivity.movements
+    if blurred := [name for name in sensitivity.reference.outputs if _MARGIN * movements.get(name, 0.0) >= 1]:
+        sentences.append(f"Rounding moves {blurred[0]} so far that comparing says little; each op's check stands.")
     return " ".join(sentences)
 
 
