@@ -1,7 +1,9 @@
 """The check of each op: what ops write, their indices, random ops, and what it says about its own gaps."""
 
 import gc
+import runpy
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -172,6 +174,20 @@ def test_every_wrong_op_is_kept_once_and_the_first_leads():
     )
     assert [wrong["op"] for wrong in outcome.metrics["wrong_ops"]] == ["aten::sin", "aten::tanh"]
     assert (outcome.status, outcome.origin, outcome.metrics["ops_checked"]) == ("mismatch", "device", 4)
+
+
+@pytest.mark.parametrize(("faults", "origin"), [("", "pytorch"), ("scale=1.03@sin", "device")])
+def test_a_known_fault_is_named_as_pytorchs_and_excuses_no_other(faults, origin):
+    def pooled(x):
+        image = x.sin().contiguous(memory_format=torch.channels_last).requires_grad_()
+        functional.avg_pool2d(image, 3, 1, 1).backward(x)
+
+    imitating = runpy.run_path(Path(__file__).parent / "rigs/faulty_pytorch/pytorch_faults.py")["imitating"]
+    with imitating("avg-pool-channels-last-padding"):
+        outcome = outcome_of(check(pooled, faults, shape=(2, 3, 8, 8)))
+    assert (outcome.status, outcome.origin) == ("mismatch", origin)
+    assert outcome.known_fault == ("" if faults else "avg-pool-channels-last-padding")
+    assert "aten::avg_pool2d_backward meets a known fault of PyTorch's own" in outcome.detail
 
 
 def test_what_could_not_be_checked_is_counted_and_named():

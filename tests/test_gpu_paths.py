@@ -248,3 +248,26 @@ def test_the_environment_chooses_the_paths(monkeypatch):
     monkeypatch.setenv("PYTEST_AMDGPU_SIM_PATHS", "rcom")
     with pytest.raises(SetupError, match="rocm"):
         open_device("")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("offset", "spread", "gradient"), [(6, 0.5, 1), (0, 6, 1), (1, 1, 1e-4)])
+def test_attentions_backward_may_cancel_saturate_and_underflow(offset, spread, gradient, dtype):
+    def run(faults):
+        device = open_device(faults, paths="rocm")
+        q, k, v, upstream = torch.randn(4, 2, 2, 96, 32)
+        given = [x.to(device, dtype).requires_grad_() for x in (q * spread, k * spread + offset, v + offset)]
+        with OpChecker(ModuleTracker(None)) as checker:
+            functional.scaled_dot_product_attention(*given).backward((upstream * gradient).to(device, dtype))
+        return checker
+
+    assert verdict(run("")) == ([], {})
+    if gradient == 1:  # otherwise float16's gradients are denormal, and may be flushed
+        assert run(f"scale=1.03@{FLASH}_backward").wrong.op == f"aten::{FLASH}_backward"
+
+
+def test_a_norm_whose_gradient_cancels_to_nothing_passes():
+    x = torch.randn(5, 1).to(open_device("", paths="rocm")).requires_grad_()
+    with OpChecker(ModuleTracker(None)) as checker:
+        functional.rms_norm(x, [1], eps=1e-12).backward(x.detach().cos())
+    assert verdict(checker) == ([], {})

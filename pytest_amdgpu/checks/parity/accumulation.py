@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,12 @@ from torch import Tensor
 
 from pytest_amdgpu.checks.references.call import HostCall
 
-_SCANS = {"cumsum": torch.add, "cumprod": torch.mul, "logcumsumexp": torch.logaddexp, "_logcumsumexp": torch.logaddexp}
+_SCANS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "cumsum": torch.add,
+    "cumprod": torch.mul,
+    "logcumsumexp": torch.logaddexp,
+    "_logcumsumexp": torch.logaddexp,
+}
 _SPREADING_BACKWARD = re.compile(r"(upsample_(linear|bi|tri)|_pad\dd|grid_sampler|adaptive_\w+_pool|pool3d).*backward")
 # An output of bilinear interpolation has four neighbours.
 _NEIGHBOURS = 4

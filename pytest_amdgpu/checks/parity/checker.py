@@ -38,6 +38,7 @@ _COMPUTES_NOTHING = re.compile(
     r"(new_)?empty(_like|_strided|_permuted)?|_?resize(_as|_output)?_|set_|_unsafe_view|_efficientzerotensor"
     r"|_cudnn_init_dropout_state|_cudnn_rnn_flatten_weight|record_stream|_?pin_memory"
 )
+_CHOOSE_A_KERNEL = ("scaled_dot_product_attention", "batch_norm", "lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,7 @@ class OpChecker(PlainDispatchMode):
         kwargs = kwargs or {}
         tensors = tensors_in([args, kwargs])
         if key := _composite_key(func, tensors):
-            with self:
-                return func._op_dk(torch_private.parse_key(key), *args, **kwargs)
+            return self._split(func, key, args, kwargs)
         if _computes_nothing(func, tensors):
             return func(*args, **kwargs)
         if obstacle := _obstacle(func, tensors):
@@ -128,6 +128,14 @@ class OpChecker(PlainDispatchMode):
         if wrong and all((wrong.op, wrong.module, wrong.phase) != (w.op, w.module, w.phase) for w in self.wrong_ops):
             self._unblamed[len(self.wrong_ops)] = func, args, kwargs
             self.wrong_ops.append(wrong)
+        return result
+
+    def _split(self, op: OpOverload, key: str, args: Any, kwargs: Any) -> Any:
+        seen = self.checked + self.unchecked.total()
+        with self:
+            result = op._op_dk(torch_private.parse_key(key), *args, **kwargs)
+        if op._opname in _CHOOSE_A_KERNEL and seen == self.checked + self.unchecked.total():
+            self.unchecked[op.name(), "the backend runs it without any op that can be seen"] += 1
         return result
 
     def _check(self, real: HostCall, call: HostCall, returned: list[Any]) -> WrongOp | None:
@@ -192,7 +200,7 @@ def _composite_key(op: OpOverload, tensors: list[Tensor]) -> str:
     key = str(torch_private.key_for_device(device))
     if not torch_private.has_kernel(name, key):
         return composite
-    return key if torch_private.has_kernel(name, f"Autograd{key}") and not reference_for(op) else ""
+    return key if op._opname in _CHOOSE_A_KERNEL and torch_private.has_kernel(name, f"Autograd{key}") else ""
 
 
 def _computes_nothing(op: OpOverload, tensors: list[Tensor]) -> bool:

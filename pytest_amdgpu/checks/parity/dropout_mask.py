@@ -47,5 +47,7 @@ def kept_weights(on_device: HostCall, output: Tensor, rewind: Callable[[], None]
             identity = swap_heads_in(on_device, rows.to(value.dtype).expand(batch, heads, keys, features))
             parts.append(swap_heads_in(on_device, again(identity.contiguous().to(value.device))) != 0)
         return torch.cat(parts, -1)[..., :keys]
+    except RuntimeError:  # a kernel may refuse values that are laid out otherwise than its keys
+        return None
     finally:
         restore()

@@ -88,7 +88,7 @@ class Judgement:
             limit = max(limit, OP_LIMITS[self._call["precision"]])
         actual = _real(actual)
         expected = self._aligned(place, self._expected[place], actual)
-        apart, size = distance(actual, expected), norm(expected.masked_fill(self._undefined(place), 0))
+        apart, size = distance(actual, expected), norm(expected.double().masked_fill(self._undefined(place), 0))
         allowed = limit * size
         if limit and (before := self._updated.get(place)) is not None and _real(before).shape == expected.shape:
             # An optimizer's step is far smaller than the weight, so the limit applies to the step.
@@ -200,11 +200,13 @@ class Judgement:
             with contextlib.suppress(*_REFUSALS):
                 yield self._run(replace(self._changed(jittered), rounded=self._rounded))
 
-    def _rounded(self, exact: Tensor) -> Tensor:
+    def _rounded(self, exact: Tensor, in_accumulator: bool = False) -> Tensor:
         """Rounds a value and its gradient, a little differently each time."""
+        precision = self._call["precision"]
+        if in_accumulator:
+            precision = torch.promote_types(precision, torch.float32)
 
         def round_once(x: Tensor) -> Tensor:
-            precision = self._call["precision"]
             amplitude = max(torch.finfo(precision).eps / 2, min(_LEAST_INNER_ROUNDING, OP_LIMITS[precision]))
             noise = torch.rand(x.shape, generator=self._generator, dtype=x.dtype) * 2 - 1
             return (x * (1 + amplitude * noise)).to(precision).to(x.dtype)

@@ -80,6 +80,8 @@ def _blocks(
         offsets = torch.where(hidden[rows], -math.inf, offsets)
         highest = offsets.detach().amax(-1, keepdim=True)
         empty = highest == -math.inf
+        if empty.any() and torch.__version__ < "2.5":
+            raise Unchecked("before torch 2.5 a row that hides every key has no defined result")
         products = call.rounded(query[:, :, rows] * scale) @ key[:, group].mT
         # Worth zero. A kernel rounds the gradient of the scores, with or without the scale, but not the scores.
         products = products.detach() + call.rounded((products - products.detach()) / (scale or 1)) * (scale or 1)

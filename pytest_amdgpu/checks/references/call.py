@@ -20,7 +20,7 @@ class Violation(Exception):
     """A result lacks a property that it must have. The text follows the op's name in a sentence."""
 
 
-def _exact(tensor: Tensor) -> Tensor:
+def _exact(tensor: Tensor, in_accumulator: bool = False) -> Tensor:
     return tensor
 
 
@@ -31,8 +31,9 @@ class HostCall:
     """Those that were given. The dispatcher leaves out trailing defaults."""
     remembered: dict[str, Any] = field(default_factory=dict)
     """What is not among the arguments: for a backward op, inputs of its forward; for attention, its dropout mask."""
-    rounded: Callable[[Tensor], Tensor] = _exact
-    """A reference applies it wherever a healthy kernel may round a value, and its gradient."""
+    rounded: Callable[..., Tensor] = _exact
+    """A reference applies it wherever a healthy kernel may round a value and its gradient: to the inputs' dtype, or
+    with `in_accumulator` to float32."""
     undefined: dict[int, Tensor] = field(default_factory=dict)
     """A reference marks here, by result, the elements that may have any finite value."""
     gap: str = ""

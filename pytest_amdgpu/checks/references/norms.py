@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,9 +16,9 @@ def _standardised(call: HostCall, x: Tensor, dims: list[int], centred: bool = Tr
     mean = x.mean(dims, keepdim=True) if centred else x.new_zeros(())
     variance = (x - mean).square().mean(dims, keepdim=True)
     inverse_deviation = (variance + call.first("eps", "epsilon")).rsqrt()
-    if call.op._opname.startswith("native"):  # some backends keep these kernels' statistics in the input's dtype
-        return (x - call.rounded(mean)) * call.rounded(inverse_deviation)
-    return (x - mean) * inverse_deviation
+    # These kernels keep their statistics in float32. Some backends keep the others' in the input's dtype.
+    rounded = partial(call.rounded, in_accumulator=call.op._opname.startswith(("miopen", "cudnn", "_fused")))
+    return (x - rounded(mean)) * rounded(inverse_deviation)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -25,7 +26,7 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
 
 
-def _by_channel(values: Tensor | None, x: Tensor) -> Tensor | None:
+def _by_channel(values: Tensor | None, x: Tensor) -> Any:
     return None if values is None else values.reshape(-1, *[1] * (x.dim() - 2))
 
 
@@ -49,7 +50,8 @@ def _batch_norm(call: HostCall, x: Tensor, weight: Tensor | None, bias: Tensor |
 
 
 def _group_norm(call: HostCall, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    normalised = _standardised(call, x.reshape(call["N"], call["group"], -1), [2]).reshape(call["N"], call["C"], -1)
+    grouped = x.reshape(call["N"], call["group"], call["C"] // call["group"], call["HxW"])
+    normalised = _standardised(call, grouped, [2, 3]).flatten(1, 2)
     return _affine(normalised, _by_channel(weight, normalised), _by_channel(bias, normalised)).reshape(x.shape)
 
 

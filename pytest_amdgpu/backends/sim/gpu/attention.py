@@ -57,7 +57,7 @@ class _Attention:
         return self.query.shape[-1] ** -0.5 if self.scale is None else self.scale
 
     def _scores(self) -> Tensor:
-        scores = wide(self.query) @ self._per_head(self.key).mT * self._factor
+        scores: Tensor = wide(self.query) @ self._per_head(self.key).mT * self._factor
         if self.bias is not None:
             scores += self.bias
         if self.causal:
@@ -73,10 +73,10 @@ class _Attention:
         return tensor.to(self.query.dtype).to(tensor.dtype)
 
     def _per_head(self, tensor: Tensor) -> Tensor:
-        return wide(tensor).repeat_interleave(self.query.shape[1] // tensor.shape[1], 1)
+        return torch.repeat_interleave(wide(tensor), self.query.shape[1] // tensor.shape[1], 1)
 
     def _per_group(self, tensor: Tensor) -> Tensor:
-        return tensor.unflatten(1, (self.key.shape[1], -1)).sum(2)
+        return torch.unflatten(tensor, 1, (self.key.shape[1], -1)).sum(2)
 
 
 def _with_lengths(attention: _Attention) -> tuple[Any, ...]:
@@ -98,8 +98,8 @@ def _flash_backward(*args: Any, scale: float | None = None) -> tuple[Tensor, ...
 
 
 def _biased(args: tuple[Any, ...], scale: float | None) -> _Attention:
-    q, k, v, bias, _, dropout, causal = (*args, *(0.0, False)[len(args) - 5 :])[:7]
-    return _Attention(q, k, v, bias, dropout, causal, scale)
+    q, k, v, bias, _, *options = args
+    return _Attention(q, k, v, bias, options[0] if options else 0.0, any(options[1:2]), scale)
 
 
 def _efficient(*args: Any, scale: float | None = None) -> tuple[Tensor, ...]:
