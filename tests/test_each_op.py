@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.checks.modules import ModuleTracker
-from pytest_amdgpu.checks.parity import OpChecker, add_to_outcome
+from pytest_amdgpu.checks.parity import OpChecker, add_to_outcome, check_run
 from pytest_amdgpu.matrix.outcomes import Outcome
 
 
@@ -163,6 +163,17 @@ def test_garbage_that_forward_saves_is_caught_in_the_backward_that_uses_it(work,
     assert names(check(work)) == []
     change_result(forward, position, lambda saved: saved + 0.25)
     assert names(check(work)) == [backward]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("kernel", [None, "_transformer_encoder_layer_fwd", "_native_multi_head_attention"])
+def test_the_fused_encoder_layer_is_checked_though_hooks_turn_it_off(kernel, dtype):
+    device = open_device(f"scale=1.03@{kernel}" if kernel else "")
+    layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).to(device, dtype).eval()
+    x, outcome = torch.randn(2, 8, 32).to(device, dtype), Outcome(status="pass")
+    with torch.no_grad():
+        check_run(layer, lambda: layer(x), outcome)
+    assert (outcome.metrics.get("first_wrong_op"), outcome.notes) == (kernel and f"aten::{kernel}", [])
 
 
 def test_every_wrong_op_is_kept_once_and_the_first_leads():

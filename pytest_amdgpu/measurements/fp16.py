@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,7 @@ import torch
 
 from pytest_amdgpu.checks import overflow
 from pytest_amdgpu.checks.errors import OP_LIMITS, OUTPUT_LIMITS, in_words, relative_error
-from pytest_amdgpu.checks.modules import ModuleTracker
-from pytest_amdgpu.checks.parity import OpChecker, add_to_outcome
+from pytest_amdgpu.checks.parity import check_run
 from pytest_amdgpu.checks.twin import Divergence, Twins
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.measurements.half_probes import PROBES
@@ -101,7 +100,7 @@ def plan_inference(context: Context, workload: Workload, dtype: str, autocast: b
         error = relative_error(actual, expected)
         outcome = Outcome(status="pass", metrics={"output_error": error})
         overflowed = overflow.first_overflow(cpu_extents, extents)
-        _check_each_op(context, runner, lambda: runner.infer(runner.place(batch)), outcome)
+        check_run(runner.model, lambda: runner.infer(runner.place(batch)), outcome, context.alive)
         if outcome.status != "pass":
             return outcome
         if overflowed:
@@ -132,7 +131,7 @@ def plan_training(context: Context, workload: Workload, dtype: str, small: bool)
         outcome.metrics["max_gradient_error"] = twins.max_gradient_error
         fresh = make()
         batch = fresh.place(workload.batch(size=min(workload.batch_size, 8)))
-        _check_each_op(context, fresh, lambda: fresh.backward(fresh.forward(batch)), outcome)
+        check_run(fresh.model, lambda: fresh.backward(fresh.forward(batch)), outcome, context.alive)
         return outcome
 
     yield watched(context, run)
@@ -145,18 +144,6 @@ def _check_learning(twins: Twins) -> None:
     first, last = statistics.mean(twins.losses[:_BATCHES]), statistics.mean(twins.losses[-_BATCHES:])
     if not last < first:
         raise Divergence("Does not learn", f"The loss went from {first:.4g} to {last:.4g}.")
-
-
-def _check_each_op(context: Context, runner: Runner, work: Callable[[], object], outcome: Outcome) -> None:
-    tracker = ModuleTracker(runner.model)
-    checker = OpChecker(tracker, context.alive)
-    try:
-        with tracker.attached(), checker:
-            work()
-    except Exception as error:
-        add_to_outcome(checker, outcome, stopped_by=error)
-    else:
-        add_to_outcome(checker, outcome)
 
 
 def _failed(outcome: Outcome, cause: str, detail: str, module: str) -> Outcome:
