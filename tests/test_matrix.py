@@ -76,3 +76,12 @@ def test_paths_of_this_machine_stay_out_of_a_cell():
     assert (
         to_cell(KEY, [Outcome(status="crash", detail=log)]).detail == 'File "msgspec/__init__.py", ~/model.py, ~\\x.py'
     )
+
+
+def test_several_checks_in_one_test_add_up_what_they_left_unchecked():
+    checks = [
+        Outcome(status="pass", metrics={"ops_checked": 5, "ops_unchecked": {"mine::kernel": 2}}),
+        Outcome(status="pass", metrics={"ops_checked": 3, "ops_unchecked": {}}),
+    ]
+    cell = to_cell(CellKey("models", "test_two", "any", "test"), checks)
+    assert cell.metrics == {"ops_checked": 8, "ops_unchecked": {"mine::kernel": 2}}

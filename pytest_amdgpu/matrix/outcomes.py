@@ -104,5 +104,14 @@ def _merge_metrics(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for outcome in outcomes:
         for name, value in outcome.metrics.items():
-            merged[name] = max(value, merged.get(name, value)) if name.startswith("max_") else value
+            merged[name] = _merge_metric(name, merged[name], value) if name in merged else value
     return merged
+
+
+def _merge_metric(name: str, earlier: Any, later: Any) -> Any:
+    """A test may make several checks, and a later one must not hide what an earlier one left unchecked."""
+    if name == "ops_unchecked":
+        return dict(Counter(earlier) + Counter(later))
+    if name in ("ops_checked", "wrong_ops"):
+        return earlier + later
+    return max(earlier, later) if name.startswith("max_") else later
