@@ -24,6 +24,7 @@ from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
 from pytest_amdgpu.workloads import datasets
 from pytest_amdgpu.workloads.definitions import workload
+from pytest_amdgpu.workloads.runner import Runner
 
 SETTINGS = types.SimpleNamespace(depth="quick", data=None, max_batch=True)
 PLANTER = """
@@ -201,6 +202,16 @@ def test_gradients_that_vanish_as_the_batch_is_learnt_are_not_wrong(device, dtyp
     cell = cells.measure(CellKey.parse(f"fp16/mnist.autocast/{dtype}/training"), device, settings)
     assert cell.status == "pass"
     assert cell.metrics["loss"][-1] < 1e-3
+
+
+def test_the_full_size_detection_head_learns_without_diverging():
+    task = workload("detection", small=False)
+    runner, batch = Runner(task, torch.device("cpu")), task.batch()
+    losses = []
+    for _ in range(4):
+        losses.append(runner.forward(batch).item())
+        runner.train(batch)
+    assert losses == sorted(losses, reverse=True)
 
 
 def test_queued_work_is_timed_and_a_synchronize_that_does_not_wait_is_named(measure):

@@ -110,6 +110,7 @@ def workload(name: str, small: bool, data_folder: str | None = None) -> Workload
 
     make = partial(Workload, notes=notes)
     sgd, adam = partial(torch.optim.SGD, lr=0.05, momentum=0.9), partial(torch.optim.Adam, lr=1e-3)
+    gentle = partial(sgd, lr=0.05 if small else 0.005)  # at full size the usual rate diverges
     adamw = partial(torch.optim.AdamW, lr=3e-3 if small else 5e-4)
     match name:
         case "matmul":
@@ -122,7 +123,6 @@ def workload(name: str, small: bool, data_folder: str | None = None) -> Workload
         case "resnet18" | "resnet50":
             return make(_resnet(int(name[6:]), 1000, small), partial(_images, 3, size(224, 32)), size(16, 4))
         case "resnet101":
-            gentle = partial(sgd, lr=0.05 if small else 0.005)
             return make(_resnet(101, 10, small), images("cifar", 3, 32), size(64, 8), gentle)
         case "vit":
             side = size(224, 16)
@@ -140,7 +140,7 @@ def workload(name: str, small: bool, data_folder: str | None = None) -> Workload
             return make(unet, partial(_noisy_latents, size(32, 10)), 4, adamw, functional.mse_loss)
         case "detection":
             head = partial(vision.DetectionHead, size(128, 8))
-            return make(head, partial(_features, size(40, 10)), 4, sgd, _detection_loss, _best_detections)
+            return make(head, partial(_features, size(40, 10)), 4, gentle, _detection_loss, _best_detections)
     raise KeyError(name)
 
 
