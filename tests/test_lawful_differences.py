@@ -58,6 +58,7 @@ def statuses(entry, backward, *families):
         (f"{F}instance_norm/float32", "opinfo", "skip_update@native_batch_norm"),  # momentum=0 still rewrites
         ("native_batch_norm/float32", "layout", "scale=1.001@native_batch_norm"),  # an exact mean, by luck
         ("sinc/float32/backward", "values", "scale=1.001@cos"),  # cos(1e-12) is 1, by luck
+        ("logsumexp/float32/backward", "opinfo", "scale=1.001@exp"),  # it equals the largest input, by luck
         ("linalg.householder_product/float32/backward", "opinfo", "scale=1.001@linalg_householder_product"),
     ],
 )

@@ -17,12 +17,12 @@ from pytest_amdgpu.ops.tolerance import PRECISIONS
 from pytest_amdgpu.torch_private import OpOverload
 
 _NEVER_EXACT = re.compile(
-    r"a?(sin|cos|tan)h?|atan2|sinc|exp(2|m1)?|log(2|10|1p)?|erfc?|sigmoid|rsqrt|lgamma|digamma"
+    r"a?(sin|cos|tan)h?|atan2|sinc|exp(2|m1)?|log(2|10|1p)?|erfc?|sigmoid|rsqrt|lgamma|digamma|log(add|cumsum)exp2?"
     r"|mean|(var|std)(_mean)?|.*(avg_pool|softmax|attention).*"
 )
 """Approximations, and ops of several steps. Where a dtype happens to hold their result, a GPU may still miss it."""
-_IN_STEPS = re.compile(r".*(batch|layer|group)_norm.*")
-"""Fused kernels subtract a rounded mean, which no change to their inputs or results imitates."""
+_IN_STEPS = re.compile(r".*(batch|layer|group)_norm.*|logsumexp|log_softmax")
+"""They subtract a rounded mean, or take the log of a rounded sum, which no change to inputs or results imitates."""
 
 
 def shortened(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
