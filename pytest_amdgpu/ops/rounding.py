@@ -17,7 +17,7 @@ from pytest_amdgpu.ops.tolerance import PRECISIONS
 from pytest_amdgpu.torch_private import OpOverload
 
 _NEVER_EXACT = re.compile(
-    r"a?(sin|cos|tan)h?|atan2|sinc|exp(2|m1)?|log(2|10|1p)?|erfc?|sigmoid|rsqrt|lgamma|digamma|log(add|cumsum)exp2?"
+    r"a?(sin|cos|tan)h?|atan2|sinc|exp(2|m1)?|log(2|10|1p)?|erfc?|sigmoid|rsqrt|lgamma|digamma|log(add|sum|cumsum)exp2?"
     r"|mean|(var|std)(_mean)?|.*(avg_pool|softmax|attention).*"
 )
 """Approximations, and ops of several steps. Where a dtype happens to hold their result, a GPU may still miss it."""
@@ -52,11 +52,8 @@ class RoundEveryOp(PlainDispatchMode):
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func._opname.strip("_"), kwargs or {}
-        if _IN_STEPS.fullmatch(name) and func in torch_private.decompositions:
-            with contextlib.suppress(TypeError), self:  # one of them takes no missing weight
-                return torch_private.decompositions[func](*args, **kwargs)
         drift = self._drift(name, *args[:2]) if is_scan(name) else None
-        result = func(*args, **kwargs)
+        result = self._in_steps(func, args, kwargs) if _IN_STEPS.fullmatch(name) else func(*args, **kwargs)
         if func.is_view:
             return result
         if drift is not None and result.dtype == torch.float64:
@@ -67,6 +64,12 @@ class RoundEveryOp(PlainDispatchMode):
                 real = torch.view_as_real(tensor) if tensor.is_complex() and not tensor.is_conj() else tensor
                 self._round(real, always)
         return result
+
+    def _in_steps(self, func: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func in torch_private.decompositions:
+            with contextlib.suppress(TypeError), self:  # one of them takes no missing weight
+                return torch_private.decompositions[func](*args, **kwargs)
+        return func(*args, **kwargs)
 
     def _drift(self, scan: str, values: torch.Tensor, dim: int) -> torch.Tensor | None:
         if values.dtype != torch.float64 or self._dtype == torch.float64:

@@ -17,6 +17,12 @@ from pytest_amdgpu.ops.execution import lawful_arguments
 from pytest_amdgpu.ops.verdict import Mismatch
 from pytest_amdgpu.report.folder import SCRIPT_MARK
 
+_WITHOUT_SHORTCUTS = (
+    "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False",
+    "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False",
+    "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False",
+)
+
 
 def flatten(value: Any) -> list[Any]:
     return [leaf for item in value for leaf in flatten(item)] if isinstance(value, tuple | list) else [value]
@@ -40,7 +46,7 @@ def write(entry: Entry, case: Case, mismatch: Mismatch | None, backend: Backend)
     imports, device = backend.source()
     main = [f"device = {device}"]
     if backend.device.type == "cuda":
-        main.append("torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False")
+        main += _WITHOUT_SHORTCUTS
     main += [*_check_lines(mismatch), 'print("OK: the fault did not show.")']
     inputs = [f"data{n} = {x.recipe or tensor_source(x.base)}" for n, x in enumerate(case.operands)]
     program = ["\n".join(inputs), "def run(device):\n" + textwrap.indent("\n".join(body), "    "), "\n".join(main)]
