@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 
-from pytest_amdgpu.ops.catalogue import catalogue
+from pytest_amdgpu.matrix.catalogue import catalogue
 
 MOST_RATIO = 4
 MOST_BYTES = 256 << 20

@@ -4,9 +4,9 @@ import argparse
 import types
 from typing import Any
 
-from pytest_amdgpu.measurements import cells
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
+from pytest_amdgpu.workloads.tasks import cells
 
 
 def main() -> int:

@@ -14,10 +14,10 @@ import torch
 from torch._ops import OpOverload
 
 from benchmarks import in_process
-from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
-from pytest_amdgpu.ops.catalogue import catalogue
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.ops.entries import entries
 
 TARGET = 0.95

@@ -107,7 +107,7 @@ def time_resnet18() -> bool:
     import torch
     from torchvision.models import resnet18
 
-    from pytest_amdgpu.backends.imitation import Imitation
+    from pytest_amdgpu.prediction.imitation import Imitation
 
     def seconds(device: torch.device) -> float:
         model, images = resnet18().to(device), torch.rand(8, 3, 224, 224).to(device)

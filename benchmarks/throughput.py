@@ -32,7 +32,7 @@ def main() -> int:
         return task.batch_size * _STEPS / (time.perf_counter() - start)
 
     def ours() -> float:
-        result = device.supervisor.run("pytest_amdgpu.measurements.throughput:plan_workload", parameters)
+        result = device.supervisor.run("pytest_amdgpu.workloads.tasks.throughput:plan_workload", parameters)
         outcome = deciding_case(result.outcomes)
         assert outcome
         return float(outcome.metrics["samples_per_second"])

@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from pytest_amdgpu.base.version import VERSION
+
 if TYPE_CHECKING:
-    from pytest_amdgpu.models.amd import Amd
-    from pytest_amdgpu.models.functions import (
+    from pytest_amdgpu.api.amd import Amd
+    from pytest_amdgpu.api.functions import (
         assert_fp16_safe,
         assert_matches_cpu,
         assert_no_leak,
@@ -13,10 +15,10 @@ if TYPE_CHECKING:
         open_amd,
         synchronize,
     )
-    from pytest_amdgpu.models.info import Info
-    from pytest_amdgpu.models.speed import Throughput
+    from pytest_amdgpu.api.info import Info
+    from pytest_amdgpu.api.speed import Throughput
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Amd",
     "Info",
@@ -36,6 +38,6 @@ if not TYPE_CHECKING:
         """These import torch, which an idle plugin must not."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from pytest_amdgpu.models import functions
+        from pytest_amdgpu.api import functions
 
         return getattr(functions, name)

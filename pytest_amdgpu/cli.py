@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_amdgpu import __version__
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.version import VERSION
 
 _USAGE_ERROR, _INTERRUPTED = 4, 2
 _COMMANDS = {
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pytest-amdgpu", description="Find out what PyTorch does on an AMD GPU.")
-    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, text in _COMMANDS.items():
         command = commands.add_parser(name, help=text, description=text)

@@ -1,34 +1,5 @@
-"""The errors that users see."""
+"""Where other people's adapters find the error that `Backend.describe` raises."""
 
-import difflib
-from collections.abc import Iterable
-from typing import Literal
+from pytest_amdgpu.base.errors import SetupError
 
-
-class SetupError(Exception):
-    """A bad option or file, or a missing device. The message names the cause and the fix."""
-
-
-class PredictedFault(Exception):
-    """The device that is imitated would end the process, hang or silently give a wrong value here.
-
-    It is no RuntimeError, since code that catches those could not catch this on the real device.
-    """
-
-    def __init__(
-        self, message: str, status: Literal["crash", "timeout", "mismatch"] = "crash", cause: str = ""
-    ) -> None:
-        super().__init__(message)
-        self.status, self.cause = status, cause
-
-
-def unknown_name(what: str, given: str, known: Iterable[str]) -> SetupError:
-    names = list(known)
-    nearest = difflib.get_close_matches(given, names, n=3, cutoff=0.6)
-    nearest += [name for name in names if name.endswith(f".{given}") and name not in nearest]
-    message = f"unknown {what} {given!r}."
-    if nearest:
-        message += f" Did you mean {' or '.join(map(repr, nearest))}?"
-    if len(names) <= 20:
-        message += f" Choose from: {', '.join(names)}."
-    return SetupError(message)
+__all__ = ["SetupError"]

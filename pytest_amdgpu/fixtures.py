@@ -9,7 +9,7 @@ import pytest
 if TYPE_CHECKING:
     import torch
 
-    from pytest_amdgpu.models.amd import Amd
+    from pytest_amdgpu.api.amd import Amd
     from pytest_amdgpu.session.run import Run
 
 BACKEND_OF_FIXTURE = {"dml_device": "directml", "rocm_device": "rocm", "opencl_device": "opencl"}

@@ -40,6 +40,6 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
     """Under xdist, clears away what the workers shared while they looked for devices."""
-    from pytest_amdgpu.session.sharing import SharedAnswers
+    from pytest_amdgpu.worker.shared_answers import SharedAnswers
 
     node.config.add_cleanup(SharedAnswers(node.workerinput["testrunuid"]).remove)

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_amdgpu.backends.directml import DirectML
-from pytest_amdgpu.files import write_atomically
+from pytest_amdgpu.base.files import write_atomically
 from pytest_amdgpu.matrix.document import Cell, CellKey, Matrix, Problem, worst
 from pytest_amdgpu.matrix.storage import encode, read_matrix
 

@@ -6,7 +6,7 @@ import torch
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.backends.selection import choose_device
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 
 NVIDIA = DeviceInfo(0, "GeForce", vendor="NVIDIA")
 INTEGRATED = DeviceInfo(1, "Radeon Graphics", vendor="AMD", integrated=True)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix import storage
 from pytest_amdgpu.matrix.baseline import Baseline, Entry, Origin, encode, read_baseline, updated, write_baseline
 from pytest_amdgpu.matrix.document import WORST_FIRST, CellKey, Environment, Matrix, RunInfo

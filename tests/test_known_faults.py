@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_amdgpu.matrix.baseline import Baseline, Entry, Origin, read_baseline, updated, write_baseline
+from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.diff import compare
 from pytest_amdgpu.matrix.document import FAILING, CellKey
 from pytest_amdgpu.matrix.gate import Gate
@@ -17,7 +18,6 @@ from pytest_amdgpu.matrix.origins import fault_ids
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.matrix.storage import encode
 from pytest_amdgpu.matrix.storage import read_matrix as read_saved
-from pytest_amdgpu.ops.catalogue import catalogue
 from pytest_amdgpu.report import github, terminal
 from pytest_amdgpu.report.gate import GateReport
 

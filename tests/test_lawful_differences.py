@@ -9,11 +9,12 @@ import pytest
 import torch
 
 from benchmarks import in_process
-from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import tensors_in
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.ops import second_opinion, tasks
-from pytest_amdgpu.ops.case import Case, Operand, short_name
+from pytest_amdgpu.ops.case import Case, Operand
 from pytest_amdgpu.ops.entries import entries
 from pytest_amdgpu.ops.families import cases_for
 from pytest_amdgpu.ops.operands import Maker

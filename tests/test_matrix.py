@@ -3,7 +3,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import CellKey, Matrix
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.matrix.summary import findings, script_path

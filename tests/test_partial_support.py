@@ -8,7 +8,7 @@ from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.matrix.gate import Gate
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.matrix.support import as_working
-from pytest_amdgpu.report import looks
+from pytest_amdgpu.report import wording
 
 KEY = CellKey("ops", "narrow_copy", "float32", "forward")
 NO_INTEGER_PRODUCTS = """
@@ -37,7 +37,7 @@ def lacking(*kinds):
 
 
 def test_reports_say_what_it_lacks():
-    assert looks.exceptions(lacking("out="), "simulated") == "works, except: forms: out="
+    assert wording.exceptions(lacking("out="), "simulated") == "works, except: forms: out="
 
 
 @pytest.mark.parametrize(

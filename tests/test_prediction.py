@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pytest_amdgpu.prediction.measuring.induction import induce
+from pytest_amdgpu.commands.measure_profile.induction import induce
 from pytest_amdgpu.prediction.profile import Rule
 
 TESTS = """

@@ -12,7 +12,7 @@ import pytest
 
 from pytest_amdgpu.cli import main
 from pytest_amdgpu.matrix.summary import CAVEATS
-from pytest_amdgpu.report.looks import EVIDENCE_LABELS
+from pytest_amdgpu.report.wording import EVIDENCE_LABELS
 from tests.browser.pages import cell, matrix_of, saved
 
 ADD, MUL = "ops/add/float32/forward", "ops/mul/float32/forward"

@@ -11,10 +11,10 @@ from unittest import mock
 import psutil
 import pytest
 
-from pytest_amdgpu import files
+from pytest_amdgpu.base import files
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.session import journal
-from pytest_amdgpu.worker.trail import Trail
+from pytest_amdgpu.worker.running_case import Trail
 
 RUN = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=int64", "--amd-ops=abs,flip,neg,tril")
 

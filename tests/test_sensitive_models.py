@@ -62,7 +62,7 @@ def lawful(amd):
 @pytest.fixture
 def watched(monkeypatch):
     "Whether each op is being checked. A kernel can't tell, since torch leaves the mode to call it."
-    from pytest_amdgpu.models import matching
+    from pytest_amdgpu.api import matching
     now, check = [], matching.check_each_op
     monkeypatch.setattr(matching, "check_each_op", lambda *args: (now.append(1), check(*args), now.clear()))
     return now
@@ -116,7 +116,7 @@ def test_fault_that_hides_from_the_check_of_each_op(amd, make, watched):
 
 @pytest.mark.parametrize("make", [Buckets, Experts])
 def test_fault_in_the_compared_run_only(amd, make, watched, monkeypatch):
-    from pytest_amdgpu.models import matching
+    from pytest_amdgpu.api import matching
     measure, over = matching._measure_sensitivity, []
     monkeypatch.setattr(matching, "_measure_sensitivity", lambda *args: over.append(1) or measure(*args))
     changing("tanh", lambda y: watched or over or y[:2].zero_())

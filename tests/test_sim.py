@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pytest_amdgpu.backends.sim import open_device
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 
 
 @pytest.fixture

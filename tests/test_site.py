@@ -7,7 +7,7 @@ import pytest
 
 from pytest_amdgpu.matrix.document import Problem
 from pytest_amdgpu.report.html import render
-from pytest_amdgpu.report.looks import ROUTING_CAVEAT, evidence_label, verdict
+from pytest_amdgpu.report.wording import ROUTING_CAVEAT, evidence_label, verdict
 from tests.browser.pages import cell, matrix_of, saved
 
 SITE = Path(__file__).parents[1] / "site"

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_amdgpu import torch_private
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.errors import SetupError
 
 
 def test_a_name_that_has_moved_says_what_to_do(monkeypatch):

@@ -3,10 +3,10 @@
 import psutil
 import pytest
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.lifetime import describe_exit
 from pytest_amdgpu.worker.child import NO_FORK_VARIABLE
 from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.lifetime import describe_exit
 from pytest_amdgpu.worker.messages import Open
 
 TASK = """
@@ -148,8 +148,8 @@ def test_a_worker_that_cannot_be_killed_is_named_and_left_behind(detect, monkeyp
     with monkeypatch.context() as stuck:
         stuck.setattr("pytest_amdgpu.worker.worker.KILL_SECONDS", 0.2)
         stuck.setattr("pytest_amdgpu.worker.process.KILL_SECONDS", 0.2)
-        stuck.setattr("pytest_amdgpu.worker.lifetime.kill_tree", lambda pid: None)
-        stuck.setattr("pytest_amdgpu.worker.lifetime.Leash.release", lambda leash: None)
+        stuck.setattr("pytest_amdgpu.base.lifetime.kill_tree", lambda pid: None)
+        stuck.setattr("pytest_amdgpu.base.lifetime.Leash.release", lambda leash: None)
         ours = psutil.Process().children(recursive=True)
         [outcome] = device.supervisor.run("task:plan", {"ops": ["sin"]}, confirm=False).outcomes
     for process in ours:

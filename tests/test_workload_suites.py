@@ -12,19 +12,19 @@ import pytest
 import torch
 
 from pytest_amdgpu.backends.cpu import Cpu
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.checks.leaks import window_growth
-from pytest_amdgpu.errors import SetupError
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.matrix.speeds import compare_speeds
-from pytest_amdgpu.measurements import cells
-from pytest_amdgpu.measurements.export import nodes_on_the_cpu, plan_torchscript
-from pytest_amdgpu.measurements.fallback import plan_optimizer
-from pytest_amdgpu.measurements.half_probes import PROBES
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
 from pytest_amdgpu.workloads import datasets
 from pytest_amdgpu.workloads.definitions import workload
 from pytest_amdgpu.workloads.runner import Runner
+from pytest_amdgpu.workloads.tasks import cells
+from pytest_amdgpu.workloads.tasks.export import nodes_on_the_cpu, plan_torchscript
+from pytest_amdgpu.workloads.tasks.fallback import plan_optimizer
+from pytest_amdgpu.workloads.tasks.half_probes import PROBES
 
 SETTINGS = types.SimpleNamespace(depth="quick", data=None, max_batch=True)
 PLANTER = """

@@ -9,7 +9,6 @@ on:
       - pyproject.toml
       - pytest_amdgpu/**
       - site/**
-      - suites/**
       - tests/rigs/null_adapter/**
   schedule:
     - cron: "17 3 * * 1"

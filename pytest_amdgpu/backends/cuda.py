@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.backends.protocol import AMD, Backend, DeviceInfo, ErrorKind, evidence_for
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 
 if TYPE_CHECKING:
     import torch

@@ -20,8 +20,8 @@ from pytest_amdgpu.backends.protocol import (
     evidence_for,
     package_versions,
 )
-from pytest_amdgpu.doctor.explain import hint
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.advice import hint
+from pytest_amdgpu.base.errors import SetupError
 
 if TYPE_CHECKING:
     import torch

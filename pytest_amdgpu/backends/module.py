@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 
 if TYPE_CHECKING:
     import torch

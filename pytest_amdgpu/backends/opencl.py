@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from pytest_amdgpu.backends.protocol import PCI_VENDORS, Backend, DeviceInfo, ErrorKind, evidence_for, package_versions
-from pytest_amdgpu.doctor.explain import hint
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.advice import hint
+from pytest_amdgpu.base.errors import SetupError
 
 if TYPE_CHECKING:
     import torch

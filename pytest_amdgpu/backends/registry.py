@@ -2,27 +2,30 @@
 
 import pkgutil
 import sys
+from collections.abc import Callable
 from importlib import metadata
 from importlib.util import find_spec
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.errors import SetupError, unknown_name
+from pytest_amdgpu.base.errors import SetupError, unknown_name
 
 ENTRY_POINT_GROUP = "pytest_amdgpu.backends"
 AUTO = "auto"
+PREDICTING = "sim-directml"
 AMD_BACKENDS = ("rocm", "directml", "opencl", "vulkan")
 """In the order that `auto` tries them."""
 
 _BUILT_IN = {
-    "directml": "directml:DirectML",
-    "rocm": "cuda:Rocm",
-    "opencl": "opencl:OpenCL",
-    "vulkan": "vulkan:Vulkan",
-    "cuda": "cuda:Cuda",
-    "cpu": "cpu:Cpu",
-    "sim": "sim:Simulated",
-    "sim-directml": "imitation:Imitation",
+    "directml": "backends.directml:DirectML",
+    "rocm": "backends.cuda:Rocm",
+    "opencl": "backends.opencl:OpenCL",
+    "vulkan": "backends.vulkan:Vulkan",
+    "cuda": "backends.cuda:Cuda",
+    "cpu": "backends.cpu:Cpu",
+    "sim": "backends.sim:Simulated",
+    PREDICTING: "prediction.imitation:Imitation",
 }
+"""Named as entry points are, so that an adapter may live in any room, and is imported only when it is asked for."""
 _ALIASES = {"dml": "directml", "ocl": "opencl", "hip": "rocm", "sim-dml": "sim-directml"}
 _TORCH = ("torch", "Install the PyTorch build for your backend; for `sim` and `cpu`, `pip install torch` will do.")
 
@@ -46,19 +49,21 @@ def backend_name(given: str) -> str:
 
 def create(name: str, profile: str = "") -> Backend:
     if profile:
-        from pytest_amdgpu.backends.imitation import Imitation
-
-        return Imitation(profile)
+        return adapter_class(PREDICTING)(profile)
     if ":" in name:
         from pytest_amdgpu.backends.module import ModuleDevice
 
         return ModuleDevice(*name.split(":", 1))
+    return adapter_class(name)()
+
+
+def adapter_class(name: str) -> Callable[..., Backend]:
+    adapter: Callable[..., Backend]
     if name in _BUILT_IN:
-        adapter = pkgutil.resolve_name(f"pytest_amdgpu.backends.{_BUILT_IN[name]}")
+        adapter = pkgutil.resolve_name(f"pytest_amdgpu.{_BUILT_IN[name]}")
     else:
         adapter = metadata.entry_points(group=ENTRY_POINT_GROUP)[name].load()
-    backend: Backend = adapter()
-    return backend
+    return adapter
 
 
 def require_packages(name: str) -> None:

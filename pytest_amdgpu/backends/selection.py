@@ -1,7 +1,7 @@
 """Which of a backend's devices to use."""
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 
 
 def choose_device(devices: list[DeviceInfo], index: int | None, require_amd: bool) -> DeviceInfo:

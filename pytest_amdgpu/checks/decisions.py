@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from pytest_amdgpu import torch_private
-from pytest_amdgpu.checks.trees import tensors_in
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.trees import tensors_in
 
 # Any call that makes integers or booleans of floats is a decision. So are these, whose results are floats.
 _STEPS = {

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from pytest_amdgpu import torch_private
+from pytest_amdgpu.base import torch_private
 
 RANGE_PREFIX = "module::"
 ROOT = "(model)"

@@ -9,8 +9,8 @@ from functools import partial
 import torch
 from torch import nn
 
+from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.modules import ROOT
-from pytest_amdgpu.checks.trees import tensors_in
 
 # Masks are built from the dtype's own minimum, and such a value is meant to act as an infinity.
 _AS_GOOD_AS_INFINITE = 1e30

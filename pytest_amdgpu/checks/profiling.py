@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from pytest_amdgpu import torch_private
+from pytest_amdgpu.base import torch_private
 
 
 class Span:

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu import torch_private
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.tracing import PlainDispatchMode
-from pytest_amdgpu.checks.trees import tensors_in
-from pytest_amdgpu.torch_private import OpOverload
 
 # In units of the dtype's eps. Half-precision kernels work in float32 and round once; the others round every term.
 _DEVIATIONS = {torch.float16: 0.4, torch.bfloat16: 0.4, torch.float32: 4.0, torch.float64: 4.0}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pytest_amdgpu.torch_private import OpOverload, TorchDispatchMode
+from pytest_amdgpu.base.torch_private import OpOverload, TorchDispatchMode
 
 
 class PlainDispatchMode(TorchDispatchMode):

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.diff import compare
 from pytest_amdgpu.report.console import show
 from pytest_amdgpu.report.diff_text import DiffText

@@ -6,14 +6,14 @@ import re
 import sys
 from pathlib import Path
 
+from pytest_amdgpu.base.advice import explanations
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.files import MOST_BYTES, decode_text
 from pytest_amdgpu.doctor import render
 from pytest_amdgpu.doctor.collect import collect
 from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
-from pytest_amdgpu.doctor.explain import explanations
 from pytest_amdgpu.doctor.findings import Finding
 from pytest_amdgpu.doctor.privacy import anonymous
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.files import MOST_BYTES, decode_text
 
 _STANDARD_INPUT = "-"
 _LONGEST_QUOTE = 200

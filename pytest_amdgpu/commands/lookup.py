@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from pytest_amdgpu.errors import SetupError, unknown_name
+from pytest_amdgpu.base.errors import SetupError, unknown_name
+from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.lookup import aten_spellings, find, names_in
-from pytest_amdgpu.ops.catalogue import catalogue
 from pytest_amdgpu.report.console import show
 from pytest_amdgpu.report.inputs import add_incomplete_option, expand, load
 from pytest_amdgpu.report.lookup_text import answer

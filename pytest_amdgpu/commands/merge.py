@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.files import write_atomically
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.files import write_atomically
 from pytest_amdgpu.matrix.merge import merge
 from pytest_amdgpu.matrix.storage import encode, read_matrix
 from pytest_amdgpu.report.inputs import expand

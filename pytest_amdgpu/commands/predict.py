@@ -15,9 +15,9 @@ from typing import Any
 import msgspec
 
 from pytest_amdgpu.backends import registry
-from pytest_amdgpu.backends.imitation import Imitation
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.prediction.from_matrix import profile_from_file
+from pytest_amdgpu.prediction.imitation import Imitation
 from pytest_amdgpu.prediction.ledger import Ledger, keeping
 from pytest_amdgpu.prediction.stand_in import offer_torch_directml
 from pytest_amdgpu.report import predictions

@@ -15,11 +15,11 @@ from typing import NoReturn
 import msgspec
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.lifetime import become_disposable
 from pytest_amdgpu.doctor import runtimes, tables
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, LIST_DEVICES, OPEN_DEVICE, STAGES, Build, Step, StepStatus
 from pytest_amdgpu.doctor.reports import MARK, Report
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.worker.lifetime import become_disposable
 
 _DETAIL_LENGTH = 1500
 

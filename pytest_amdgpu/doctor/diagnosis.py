@@ -6,6 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.files import read_document, read_text
 from pytest_amdgpu.doctor import (
     overrides,
     rules_cuda,
@@ -20,8 +22,6 @@ from pytest_amdgpu.doctor import (
 from pytest_amdgpu.doctor.advice import Recommendation, install_fix, recommend
 from pytest_amdgpu.doctor.facts import EXTENSIONS, Facts
 from pytest_amdgpu.doctor.findings import Finding, Rule, importance
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.files import read_document, read_text
 
 FORMAT_VERSION, KIND = 1, "diagnosis"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from pytest_amdgpu.doctor.explain import Severity
+from pytest_amdgpu.base.advice import Severity
 from pytest_amdgpu.doctor.facts import Facts, Step
 
 COMMAND_INDENT = "    "

@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
+from pytest_amdgpu.base.lifetime import describe_exit
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, Build, Gpu, Probe, Step
 from pytest_amdgpu.doctor.process import Program
 from pytest_amdgpu.doctor.reports import MARK, Report
-from pytest_amdgpu.worker.lifetime import describe_exit
 
 # The child sees the modules that we see, and not whatever lies in the current folder.
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[4:]; from pytest_amdgpu.doctor.child import main; main()"

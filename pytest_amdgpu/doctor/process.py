@@ -9,8 +9,8 @@ import time
 from collections.abc import Mapping, Sequence
 from types import TracebackType
 
-from pytest_amdgpu.files import decode_text
-from pytest_amdgpu.worker import lifetime
+from pytest_amdgpu.base import lifetime
+from pytest_amdgpu.base.files import decode_text
 
 _POLL_SECONDS, _KILL_SECONDS = 0.1, 5
 _LINE_BYTES, _QUEUED_LINES, _MOST_LINES = 1 << 16, 1000, 2000

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
+from pytest_amdgpu.base.advice import Severity
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import install_fix
-from pytest_amdgpu.doctor.explain import Severity
 from pytest_amdgpu.doctor.facts import Facts
 from pytest_amdgpu.doctor.findings import Finding, first_line, with_commands
 from pytest_amdgpu.doctor.rules_machine import DRIVER_PAGE

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from pytest_amdgpu.base.advice import Severity, explanations
 from pytest_amdgpu.doctor.advice import install_fix
-from pytest_amdgpu.doctor.explain import Severity, explanations
 from pytest_amdgpu.doctor.facts import EXTENSIONS, STAGES, Facts, Step
 from pytest_amdgpu.doctor.findings import Finding, first_line
 from pytest_amdgpu.doctor.rules_extensions import driver_fix

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import built_targets, has_kernels, has_rocm_wheel, install_fix
-from pytest_amdgpu.doctor.explain import explanations
 from pytest_amdgpu.doctor.facts import CORE_STAGES, Facts, Gpu, Probe
 from pytest_amdgpu.doctor.findings import Finding, first_line, severity_for, with_commands
 from pytest_amdgpu.doctor.overrides import (

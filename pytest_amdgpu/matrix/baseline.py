@@ -6,8 +6,8 @@ from typing import Literal
 
 import msgspec
 
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.files import read_document, write_atomically
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.files import read_document, write_atomically
 from pytest_amdgpu.matrix.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix, Placement, Status
 from pytest_amdgpu.matrix.origins import device_failures, fault_ids, only_pytorch_fails
 from pytest_amdgpu.matrix.support import lacks

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import Environment, Matrix
 from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
 

@@ -12,10 +12,10 @@ from typing import Any, get_args
 
 import msgspec
 
-from pytest_amdgpu.dtypes import KNOWN
+from pytest_amdgpu.base.dtypes import KNOWN
+from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix, Phase, Placement, Status
-from pytest_amdgpu.ops.catalogue import catalogue
-from pytest_amdgpu.workloads import names as workloads
+from pytest_amdgpu.workloads import table as workloads
 
 HIDDEN = "<hidden>"
 _PACKAGE_PARENT = str(Path(__file__).parents[2])

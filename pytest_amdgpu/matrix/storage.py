@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.files import read_document
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.files import read_document
 from pytest_amdgpu.matrix.document import FORMAT_VERSION, Cell, Matrix
 from pytest_amdgpu.matrix.origins import with_inferred_origins
 

@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.checks.blame_triggers import Arguments, is_triggered
-from pytest_amdgpu.checks.blame_witnesses import is_present
+from pytest_amdgpu.base.trees import map_leaves
+from pytest_amdgpu.checks.blame.triggers import Arguments, is_triggered
+from pytest_amdgpu.checks.blame.witnesses import is_present
 from pytest_amdgpu.checks.precision import without_tf32
 from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS, KnownFault
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.ops import gradients
 from pytest_amdgpu.ops.blame_repairs import REPAIRS, Evidence
-from pytest_amdgpu.ops.case import Case, Operand, map_leaves
+from pytest_amdgpu.ops.case import Case, Operand
 from pytest_amdgpu.ops.comparison import Reference
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, observe

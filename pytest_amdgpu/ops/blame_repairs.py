@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.blame_triggers import HALF_OVERFLOW, as_list
-from pytest_amdgpu.checks.blame_witnesses import FLOAT32_SIXTH_ERROR
+from pytest_amdgpu.base.sample_data import weights
+from pytest_amdgpu.checks.blame.triggers import HALF_OVERFLOW, as_list
+from pytest_amdgpu.checks.blame.witnesses import FLOAT32_SIXTH_ERROR
 from pytest_amdgpu.ops.case import Case, Operand
-from pytest_amdgpu.ops.data import weights
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import Observation, identical, operand_name
 from pytest_amdgpu.ops.gradients import upstream_for

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
-from pytest_amdgpu.ops.case import DEVICE, Case, Operand, leaves
+from pytest_amdgpu.base.trees import leaves
+from pytest_amdgpu.ops.case import DEVICE, Case, Operand
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, operand_name, place
 

@@ -1,11 +1,14 @@
 """A case: one call of an op, described apart from any device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import torch
+
+from pytest_amdgpu.base.dtypes import short_name
+from pytest_amdgpu.base.trees import leaves, map_leaves
 
 View = tuple[str, tuple[Any, ...]]
 """A tensor method that returns a view, and its arguments."""
@@ -110,24 +113,3 @@ def _operand(tensor: torch.Tensor, keep_storage: bool) -> Operand:
         view = ("as_strided", (tuple(data.shape), data.stride(), data.storage_offset()))
         return Operand(storage, (view,), tensor.requires_grad)
     return Operand(data.resolve_conj().clone(memory_format=torch.contiguous_format), (), tensor.requires_grad)
-
-
-def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
-    kind = type(value)
-    if kind is tuple or kind is list:
-        return kind([map_leaves(change, item) for item in value])
-    if kind is dict:
-        return {key: map_leaves(change, item) for key, item in value.items()}
-    return change(value)
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
-
-
-def short_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")

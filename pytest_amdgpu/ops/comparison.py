@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
+from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.ops import tolerance, traits
-from pytest_amdgpu.ops.case import Case, leaves
+from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, Jitter, Observation, observe
 from pytest_amdgpu.ops.rounding import RoundEveryOp, shortened

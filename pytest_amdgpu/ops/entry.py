@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from pytest_amdgpu.matrix.catalogue import Listing, catalogue
 from pytest_amdgpu.ops import properties
 from pytest_amdgpu.ops.case import Case
-from pytest_amdgpu.ops.catalogue import Listing, catalogue
 from pytest_amdgpu.ops.signature import Signatures
 
 

@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 
+from pytest_amdgpu.base.dtypes import short_name
+from pytest_amdgpu.base.sample_data import weights
+from pytest_amdgpu.base.trees import leaves, map_leaves
 from pytest_amdgpu.ops import gradients, traits
-from pytest_amdgpu.ops.case import DEVICE, Case, Operand, leaves, map_leaves, short_name
-from pytest_amdgpu.ops.data import weights
+from pytest_amdgpu.ops.case import DEVICE, Case, Operand
 from pytest_amdgpu.ops.entry import Entry
 
 CPU = torch.device("cpu")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from pytest_amdgpu.ops.data import weights
+from pytest_amdgpu.base.sample_data import weights
 
 
 def upstream_for(output: torch.Tensor, values: torch.Tensor, layout: str = "") -> torch.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.ops import data
+from pytest_amdgpu.base import sample_data
 from pytest_amdgpu.ops.case import Case, Operand
 
 
@@ -14,7 +14,7 @@ def uniform_operand(
     shape: tuple[int, ...], low: float, high: float, dtype: torch.dtype, seed: int, requires_grad: bool = False
 ) -> Operand:
     recipe = f"uniform({shape}, {low!r}, {high!r}, {dtype}, seed={seed})"
-    return Operand(data.uniform(shape, low, high, dtype, seed), (), requires_grad, recipe=recipe)
+    return Operand(sample_data.uniform(shape, low, high, dtype, seed), (), requires_grad, recipe=recipe)
 
 
 class Maker:

@@ -15,10 +15,11 @@ from unittest import mock
 import numpy
 import torch
 
-from pytest_amdgpu.dtypes import TESTED
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.dtypes import TESTED
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.ops import traits
-from pytest_amdgpu.ops.case import DEVICE, Case, Operand, from_tensors, leaves
+from pytest_amdgpu.ops.case import DEVICE, Case, Operand, from_tensors
 from pytest_amdgpu.ops.entry import Entry
 
 try:

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu import torch_private
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.checks.scans import is_scan, scan_error
 from pytest_amdgpu.checks.tracing import PlainDispatchMode
-from pytest_amdgpu.ops.case import leaves
 from pytest_amdgpu.ops.tolerance import PRECISIONS
-from pytest_amdgpu.torch_private import OpOverload
 
 _NEVER_EXACT = re.compile(
     r"a?(sin|cos|tan)h?|atan2|sinc|exp(2|m1)?|log(2|10|1p)?|erfc?|sigmoid|rsqrt|lgamma|digamma|log(add|sum|cumsum)exp2?"

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.ops import data, gradients, randomness, traits
+from pytest_amdgpu.base import sample_data
+from pytest_amdgpu.ops import gradients, randomness, traits
 from pytest_amdgpu.ops.call_source import call_lines, literal, tensor_source, view_source
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.entry import Entry
@@ -149,7 +150,15 @@ def _check_lines(mismatch: Mismatch | None) -> list[str]:
 
 def _helper_sources(program: str, entry: Entry) -> list[str]:
     """The source of our functions that a program calls, and of those that they call."""
-    offered: list[Callable[..., Any] | None] = [flatten, host, form, element, data.uniform, data.lone, data.weights]
+    offered: list[Callable[..., Any] | None] = [
+        flatten,
+        host,
+        form,
+        element,
+        sample_data.uniform,
+        sample_data.lone,
+        sample_data.weights,
+    ]
     offered += [gradients.through, gradients.upstream_for, randomness.seeding_problem, randomness.distribution_problem]
     offered += [entry.function, entry.lawful_form.outputs, entry.lawful_form.gradient]
     sources: dict[str, str] = {}

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu import torch_private
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.checks.tracing import PlainDispatchMode
 from pytest_amdgpu.ops import traits
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.contract import META, results_on_meta
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import output_forms
-from pytest_amdgpu.torch_private import OpOverload
 
 
 class Decomposed(PlainDispatchMode):

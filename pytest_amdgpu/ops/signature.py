@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_amdgpu import torch_private
+from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.ops.case import Case, Operand
 
 REQUIRED = inspect.Parameter.empty

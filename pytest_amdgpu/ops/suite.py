@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
 from pytest_amdgpu.matrix.known_faults import KnownFault, suspects
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case, to_cell
 from pytest_amdgpu.matrix.support import as_working, ordinary_cases_pass
-from pytest_amdgpu.ops.catalogue import catalogue
 from pytest_amdgpu.ops.depth import BASE_FAMILIES
 from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.worker.device import Device

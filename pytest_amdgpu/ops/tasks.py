@@ -12,10 +12,10 @@ import torch
 
 from pytest_amdgpu.checks.precision import without_tf32
 from pytest_amdgpu.checks.tracing import OpRecorder
+from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.ops import script
 from pytest_amdgpu.ops.case import Case
-from pytest_amdgpu.ops.catalogue import catalogue
 from pytest_amdgpu.ops.contract import Contract
 from pytest_amdgpu.ops.entries import entries
 from pytest_amdgpu.ops.entry import Entry

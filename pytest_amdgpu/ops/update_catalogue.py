@@ -8,8 +8,9 @@ import warnings
 import msgspec
 import torch
 
-from pytest_amdgpu.dtypes import TESTED
-from pytest_amdgpu.ops import catalogue, traits
+from pytest_amdgpu.base.dtypes import TESTED
+from pytest_amdgpu.matrix import catalogue
+from pytest_amdgpu.ops import traits
 from pytest_amdgpu.ops.entries import entries
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, observe

@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
-from pytest_amdgpu import torch_private
-from pytest_amdgpu.torch_private import OpOverload
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload
 
 IMPLICIT = "CompositeImplicitAutograd"
 _KEYS = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd", IMPLICIT)

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.ops.case import leaves, short_name
-from pytest_amdgpu.torch_private import OpOverload
+from pytest_amdgpu.base.dtypes import short_name
+from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.base.trees import leaves
 
 _RANKS = (2, 3, 4, 5, 8)
 # It takes reading the values, so it is worked out only for the rules that ask.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import Cell, Matrix, Problem, Status
 from pytest_amdgpu.matrix.storage import read_matrix
 from pytest_amdgpu.prediction.profile import Effect, Profile, Rule

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import autocast, kernels
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.prediction.composites import IMPLICIT, composite_key, run_composite
 from pytest_amdgpu.prediction.newer_torch import OLDER_COMPOSITES, OLDER_NAMES
 from pytest_amdgpu.prediction.profile import Profile
 from pytest_amdgpu.prediction.router import Router
-from pytest_amdgpu.torch_private import OpOverload
 
 __tracebackhide__ = True
 

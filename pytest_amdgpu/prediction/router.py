@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 
+from pytest_amdgpu.base.dtypes import short_name
+from pytest_amdgpu.base.errors import PredictedFault
+from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.checks.callers import user_line
-from pytest_amdgpu.errors import PredictedFault
-from pytest_amdgpu.ops.case import leaves, short_name
 from pytest_amdgpu.prediction.features import HAS_NAN, features, has_nan
 from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
 from pytest_amdgpu.prediction.profile import Profile, Rule
 from pytest_amdgpu.prediction.ways_round import way_round
-from pytest_amdgpu.torch_private import OpOverload
 
 __tracebackhide__ = True
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from pytest_amdgpu.matrix.diff import Change, Difference
 from pytest_amdgpu.matrix.document import FAILING, Cell, Evidence, Matrix
 from pytest_amdgpu.matrix.privacy import hider_for
-from pytest_amdgpu.report.looks import evidence_label, in_words
 from pytest_amdgpu.report.terminal import describe
 from pytest_amdgpu.report.text import counted, markdown_text
+from pytest_amdgpu.report.wording import evidence_label, in_words
 
 _LONGEST_REASON = 200
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import filelock
 
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.files import write_together
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.files import write_together
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
 from pytest_amdgpu.matrix.summary import script_path

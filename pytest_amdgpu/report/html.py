@@ -3,7 +3,7 @@
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.origins import only_pytorch_fails
 from pytest_amdgpu.matrix.summary import CAVEATS, by_origin, findings
-from pytest_amdgpu.report import looks
+from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.html_data import finding_key, page_data
 from pytest_amdgpu.report.html_suites import summarise_suites
 from pytest_amdgpu.report.pages import render_page
@@ -27,21 +27,21 @@ def render(matrix: Matrix) -> str:
     found = findings(matrix.cells)
     of_device, of_pytorch = by_origin(found)
     suites = summarise_suites(matrix)
-    caveats = [CAVEATS.get(matrix.evidence), looks.is_routing_only(matrix) and looks.ROUTING_CAVEAT]
+    caveats = [CAVEATS.get(matrix.evidence), wording.is_routing_only(matrix) and wording.ROUTING_CAVEAT]
     return render_page(
         "matrix.html.j2",
         _SCRIPTS,
         page_data(matrix, found, suites),
         matrix=matrix,
         caveat=" ".join(caveat for caveat in caveats if caveat),
-        is_whole=looks.is_whole(matrix),
-        totals=looks.count_verdicts(looks.verdict(cell, matrix.evidence) for cell in matrix.cells),
+        is_whole=wording.is_whole(matrix),
+        totals=wording.count_verdicts(wording.verdict(cell, matrix.evidence) for cell in matrix.cells),
         op_count=len({cell.name for cell in matrix.cells if cell.suite == "ops"}),
-        fallback_count=sum(map(looks.falls_back, matrix.cells)),
+        fallback_count=sum(map(wording.falls_back, matrix.cells)),
         unknown_placement_count=sum(
-            cell.placement == "unknown" and looks.verdict(cell, matrix.evidence) == "pass" for cell in matrix.cells
+            cell.placement == "unknown" and wording.verdict(cell, matrix.evidence) == "pass" for cell in matrix.cells
         ),
-        has_partial=matrix.evidence != "predicted" and any(map(looks.works_except, matrix.cells)),
+        has_partial=matrix.evidence != "predicted" and any(map(wording.works_except, matrix.cells)),
         findings=of_device,
         known_faults=of_pytorch,
         only_pytorch_count=sum(map(only_pytorch_fails, matrix.cells)),

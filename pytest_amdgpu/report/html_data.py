@@ -13,7 +13,7 @@ from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
 from pytest_amdgpu.matrix.origins import fault_ids, only_pytorch_fails
 from pytest_amdgpu.matrix.summary import Finding, kind_label, script_path
 from pytest_amdgpu.report.html_suites import SuiteSummary
-from pytest_amdgpu.report.looks import exceptions, falls_back, is_predicted_speed, verdict
+from pytest_amdgpu.report.wording import exceptions, falls_back, is_predicted_speed, verdict
 
 
 def page_data(matrix: Matrix, findings: Sequence[Finding], suites: Sequence[SuiteSummary]) -> dict[str, Any]:

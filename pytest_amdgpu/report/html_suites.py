@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.report.looks import count_verdicts, falls_back, verdict
+from pytest_amdgpu.report.wording import count_verdicts, falls_back, verdict
 
 # Title and explanation, in the order of the page.
 _INTRODUCTIONS = {

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.storage import read_matrix
-from pytest_amdgpu.report.looks import is_predicted_speed, is_whole
+from pytest_amdgpu.report.wording import is_predicted_speed, is_whole
 
 
 def add_incomplete_option(parser: argparse.ArgumentParser) -> None:

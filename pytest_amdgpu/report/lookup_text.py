@@ -7,7 +7,7 @@ from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix
 from pytest_amdgpu.matrix.lookup import falls_back_in, find, reached
 from pytest_amdgpu.matrix.origins import explanations
 from pytest_amdgpu.matrix.support import lacks
-from pytest_amdgpu.report import looks
+from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.terminal import describe
 from pytest_amdgpu.report.text import counted
 
@@ -19,7 +19,7 @@ _LONGEST_REASON = 200
 def answer(name: str, matrix: Matrix, everything: bool) -> list[str]:
     cells = find(name, matrix.cells)
     lines = [
-        f"- {name}: {_headline(name, cells, matrix.environment.backend)} [{looks.evidence_label(matrix)}]",
+        f"- {name}: {_headline(name, cells, matrix.environment.backend)} [{wording.evidence_label(matrix)}]",
         f"  From {describe(matrix.environment)} {matrix.run.started[:10]}".rstrip(),
     ]
     rows: dict[tuple[str, str], list[Cell]] = defaultdict(list)
@@ -44,7 +44,7 @@ def _headline(name: str, cells: Sequence[Cell], backend: str) -> str:
         return f"this overload was not seen {place}; the op's others follow"
     failing = sum(cell.status not in ("pass", "not_applicable", "not_run") for cell in cells)
     # Cells that merely reach an ATen op may fall back for the sake of another.
-    falling = 0 if is_aten else sum(map(looks.falls_back, cells))
+    falling = 0 if is_aten else sum(map(wording.falls_back, cells))
     fallbacks = f", {falling:,} with CPU fallback" if falling else ""
     return f"{failing:,} of {counted(len(cells), 'cell')} failing or unsupported {place}{fallbacks}"
 
@@ -52,8 +52,8 @@ def _headline(name: str, cells: Sequence[Cell], backend: str) -> str:
 def _results(cells: Sequence[Cell], evidence: Evidence) -> list[str]:
     alike: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells:
-        exceptions = looks.exceptions(cell, evidence)
-        alike[looks.in_words(cell, evidence) + (f" ({exceptions})" if exceptions else "")].append(cell)
+        exceptions = wording.exceptions(cell, evidence)
+        alike[wording.in_words(cell, evidence) + (f" ({exceptions})" if exceptions else "")].append(cell)
     lines = []
     for words, group in alike.items():
         phases: dict[str, list[str]] = defaultdict(list)
@@ -61,7 +61,7 @@ def _results(cells: Sequence[Cell], evidence: Evidence) -> list[str]:
             phases[cell.phase].append(cell.dtype)
         places = "; ".join(f"{phase} in {', '.join(dtypes)}" for phase, dtypes in phases.items())
         first = group[0]
-        is_explained = looks.verdict(first, evidence) not in looks.RUNS_THROUGH
+        is_explained = wording.verdict(first, evidence) not in wording.RUNS_THROUGH
         remarks = {
             "On the CPU": ", ".join(sorted({op for cell in group for op in cell.fallback_ops})),
             "Why": first.detail.strip().partition("\n")[0][:_LONGEST_REASON] if is_explained else "",

@@ -10,8 +10,8 @@ from typing import Any
 
 import jinja2
 
-from pytest_amdgpu.report.looks import FAILING_VERDICTS, STATUS_LOOKS
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.report.wording import FAILING_VERDICTS, STATUS_LOOKS
 
 # A page's scripts are joined in order into one module, so each may use what those before it declare.
 _SHARED_SCRIPTS = (

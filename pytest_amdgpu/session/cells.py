@@ -5,7 +5,7 @@ import re
 import msgspec
 import pytest
 
-from pytest_amdgpu.doctor.explain import hint
+from pytest_amdgpu.base.advice import hint
 from pytest_amdgpu.fixtures import active_run
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
 from pytest_amdgpu.matrix.origins import device_failures, explanations, only_pytorch_fails

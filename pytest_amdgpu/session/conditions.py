@@ -9,8 +9,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from pytest_amdgpu.backends.registry import AUTO, backend_name
-from pytest_amdgpu.dtypes import dtype_name
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.dtypes import dtype_name
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.worker.device import Device
 
 NAMES = ("backend", "arch", "dtype", "min_memory_gb", "torch")

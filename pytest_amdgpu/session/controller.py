@@ -9,23 +9,23 @@ from typing import Any
 import msgspec
 import pytest
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.baseline import Origin, updated, write_baseline
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.ops.suite import uncatalogued_ops
 from pytest_amdgpu.report import folder
 from pytest_amdgpu.session import journal
-from pytest_amdgpu.session.briefing import load_baseline
 from pytest_amdgpu.session.cells import is_curated, key_of
 from pytest_amdgpu.session.distribution import Distribution, is_distributed, runs_tests_here
 from pytest_amdgpu.session.payload import Payload, Sighted, put_on, take_from
 from pytest_amdgpu.session.reporter import Reporter
 from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run, as_usage_error
+from pytest_amdgpu.session.run_inputs import load_baseline
 from pytest_amdgpu.session.selection import PLAN_KEY, Plan
 from pytest_amdgpu.session.user_tests import apply_gate
-from pytest_amdgpu.worker.trail import TRAIL
+from pytest_amdgpu.worker.running_case import TRAIL
 
 _NOTHING_RAN = (
     "no test ran on the device. Tests count if they use a fixture such as amd or amd_device, or a marker such as "

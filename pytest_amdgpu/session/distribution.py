@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import pytest
 
-from pytest_amdgpu.session.briefing import BRIEFING_KEY
 from pytest_amdgpu.session.run import Run
+from pytest_amdgpu.session.run_inputs import BRIEFING_KEY
 
 
 def is_distributed(config: pytest.Config) -> bool:

@@ -9,8 +9,8 @@ from typing import NoReturn
 import pytest
 from _pytest.skipping import xfailed_key
 
+from pytest_amdgpu.base import lifetime
 from pytest_amdgpu.session.run import ISOLATED_PLUGIN
-from pytest_amdgpu.worker import lifetime
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.channel import Channel
 

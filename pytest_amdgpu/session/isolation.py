@@ -11,12 +11,12 @@ from typing import Literal
 import msgspec
 import pytest
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.session.briefing import BRIEFING_KEY
 from pytest_amdgpu.session.cells import is_curated, key_of, with_hint
 from pytest_amdgpu.session.payload import junit_properties, put_on
 from pytest_amdgpu.session.run import Run
+from pytest_amdgpu.session.run_inputs import BRIEFING_KEY
 from pytest_amdgpu.session.user_tests import apply_gate
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.process import ChildProcess

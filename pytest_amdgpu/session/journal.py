@@ -9,10 +9,10 @@ from typing import BinaryIO
 import msgspec
 import psutil
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import Cell, CellKey
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.worker.trail import STALL_SECONDS, Position, read_positions, trail_files
+from pytest_amdgpu.worker.running_case import STALL_SECONDS, Position, read_positions, trail_files
 
 JOURNAL = "journal.jsonl"
 

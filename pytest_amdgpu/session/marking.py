@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from pytest_amdgpu.errors import SetupError, unknown_name
+from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.fixtures import BACKEND_OF_FIXTURE
 from pytest_amdgpu.markers import BACKEND_OF_MARKER
 from pytest_amdgpu.session import conditions

@@ -2,12 +2,12 @@
 
 from fnmatch import fnmatchcase
 
-from pytest_amdgpu.errors import SetupError, unknown_name
+from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.measurements.cells import recipes
 from pytest_amdgpu.ops import suite as ops
 from pytest_amdgpu.session.settings import Settings
-from pytest_amdgpu.workloads.names import ALL as WORKLOADS
+from pytest_amdgpu.workloads.table import ALL as WORKLOADS
+from pytest_amdgpu.workloads.tasks.cells import recipes
 
 
 def suite_cells(suite: str, settings: Settings) -> list[CellKey]:

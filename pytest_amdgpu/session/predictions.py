@@ -7,7 +7,7 @@ from collections.abc import Generator
 
 import pytest
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.prediction.ledger import STATUS_OF, Ledger, keeping, open_ledgers
 from pytest_amdgpu.prediction.stand_in import offer_torch_directml

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
-from pytest_amdgpu import __version__
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.version import VERSION
 from pytest_amdgpu.matrix.document import Cell, Matrix, RunInfo
 from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
 from pytest_amdgpu.matrix.merge import environment_differences, environment_facts
@@ -58,7 +58,7 @@ class Results:
         """All that a cell's result depends on."""
         settings = self._settings
         facts = environment_facts(self.device.environment) if self.device else {}
-        facts |= {"pytest-amdgpu": __version__, "--amd-depth": settings.depth, "--amd-cases": settings.families}
+        facts |= {"pytest-amdgpu": VERSION, "--amd-depth": settings.depth, "--amd-cases": settings.families}
         facts |= {"--amd-data": settings.data and settings.data.name, "--amd-variant": settings.variants}
         return {
             name: ",".join(map(str, fact)) if isinstance(fact, tuple) else str(fact) for name, fact in facts.items()
@@ -84,7 +84,7 @@ class Results:
             evidence=self.device.evidence,
             environment=self.device.environment,
             run=RunInfo(
-                tool_version=__version__,
+                tool_version=VERSION,
                 started=self._started.isoformat(timespec="seconds"),
                 seconds=round(time.monotonic() - self._clock, 1),
                 depth=settings.depth,

@@ -12,22 +12,22 @@ import pytest
 
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.baseline import Baseline
 from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.session.briefing import BRIEFING_KEY, Briefing, load_baseline, read_briefing
-from pytest_amdgpu.session.hardware import Hardware
 from pytest_amdgpu.session.planning import plan_cells
+from pytest_amdgpu.session.run_inputs import BRIEFING_KEY, Briefing, load_baseline, read_briefing
 from pytest_amdgpu.session.settings import SUITES, read_settings
-from pytest_amdgpu.session.sharing import SharedAnswers
 from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.hardware import Hardware
 from pytest_amdgpu.worker.messages import Open
+from pytest_amdgpu.worker.shared_answers import SharedAnswers
 from pytest_amdgpu.worker.worker import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     import torch
 
-    from pytest_amdgpu.models.amd import Amd
+    from pytest_amdgpu.api.amd import Amd
     from pytest_amdgpu.session.predictions import Predictions
 
 ISOLATED_PLUGIN = "amdgpu-isolated"
@@ -76,7 +76,7 @@ class Run:
         from pytest_amdgpu.session.isolation import Isolation
         from pytest_amdgpu.session.payload import PayloadWriter
         from pytest_amdgpu.session.selection import Selection
-        from pytest_amdgpu.session.shortcuts import Shortcuts
+        from pytest_amdgpu.session.skipped_cells import Shortcuts
         from pytest_amdgpu.session.user_tests import UserTests
 
         plugins = self.config.pluginmanager
@@ -151,8 +151,8 @@ class Run:
 
     def amd(self, backend: str | None, benchmark_fixture: Callable[[], Any] = lambda: None) -> Amd:
         adapter, device = self.open_or_skip(backend), self.device(backend)
-        from pytest_amdgpu.models.amd import Amd
-        from pytest_amdgpu.models.info import Info
+        from pytest_amdgpu.api.amd import Amd
+        from pytest_amdgpu.api.info import Info
 
         return Amd(adapter, lambda: Info.of(device), self.user_tests.record, benchmark_fixture)
 

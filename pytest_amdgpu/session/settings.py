@@ -12,8 +12,8 @@ import pytest
 
 from pytest_amdgpu import options
 from pytest_amdgpu.backends.registry import AUTO, backend_name
-from pytest_amdgpu.dtypes import TESTED, dtype_name
-from pytest_amdgpu.errors import SetupError, unknown_name
+from pytest_amdgpu.base.dtypes import TESTED, dtype_name
+from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES, default_families
 
 SUITES = ("ops", "fallback", "fp16", "memory", "throughput", "export")

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_amdgpu.api.record import CheckFailed, Record
 from pytest_amdgpu.fixtures import BACKEND_OF_FIXTURE, DEVICE_FIXTURES
 from pytest_amdgpu.markers import BACKEND_OF_MARKER
 from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.models.record import CheckFailed, Record
 from pytest_amdgpu.session.cells import is_curated, key_of, regression_of, tolerance_note, whose_fault, with_hint
 from pytest_amdgpu.session.marking import fallback_allowance
 from pytest_amdgpu.session.payload import Payload, attach
@@ -67,8 +67,8 @@ class UserTests:
         backend = self._backend_for(item) if allowed is not None or is_gated else None
         if backend is None:
             return (yield)
-        from pytest_amdgpu.models import placement
-        from pytest_amdgpu.models.watching import Sightings, watcher_for
+        from pytest_amdgpu.api import placement
+        from pytest_amdgpu.api.watching import Sightings, watcher_for
 
         sightings = Sightings(wants_names=allowed is not None)
         try:
@@ -125,7 +125,7 @@ class UserTests:
         if outcome.status in ("error", "unsupported") and isinstance(error, AssertionError | pytest.fail.Exception):
             outcome.status = "mismatch"
         if outcome.status == "error" and self._run.has_opened_a_device:
-            from pytest_amdgpu.checks.blame import known_fault_raised
+            from pytest_amdgpu.checks.blame.user_code import known_fault_raised
 
             if fault := known_fault_raised(error, self._run.adapter_in_use().device):
                 outcome.origin, outcome.known_fault = "pytorch", fault.id

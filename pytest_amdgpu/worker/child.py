@@ -12,12 +12,11 @@ from typing import NoReturn
 import msgspec
 from packaging.version import Version
 
-from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.backends.selection import choose_device, identical_devices
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.worker import lifetime
+from pytest_amdgpu.base import lifetime, torch_private
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.channel import Channel
 

@@ -8,7 +8,7 @@ import msgspec
 
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import Environment, Status
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case
 from pytest_amdgpu.worker.messages import Open, Opened

@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.worker import lifetime
+from pytest_amdgpu.base import lifetime
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.worker.messages import Died, Event, Garbled, Request
 
 # The child sees the modules that pytest sees, and not whatever lies in the current folder.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.errors import PredictedFault
+from pytest_amdgpu.base.errors import PredictedFault
 from pytest_amdgpu.matrix.outcomes import Outcome, general_cause
 
 _DETAIL_LIMIT = 2000

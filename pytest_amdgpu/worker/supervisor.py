@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import Status
 from pytest_amdgpu.matrix.outcomes import Outcome, general_cause
 from pytest_amdgpu.worker import messages as m

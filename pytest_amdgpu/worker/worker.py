@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base import lifetime
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.worker import lifetime
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.process import KILL_SECONDS, ChildProcess
-from pytest_amdgpu.worker.trail import STALL_SECONDS, TRAIL
+from pytest_amdgpu.worker.running_case import STALL_SECONDS, TRAIL
 
 DEFAULT_TIMEOUT = 60.0
 _IMPORT_SECONDS = 600

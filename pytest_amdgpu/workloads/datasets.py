@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 
 Labelled = tuple[NDArray[numpy.uint8], NDArray[numpy.uint8]]
 

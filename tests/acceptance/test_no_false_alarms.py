@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_amdgpu.ops.catalogue import catalogue
+from pytest_amdgpu.matrix.catalogue import catalogue
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_amdgpu.doctor import explain
-from pytest_amdgpu.doctor.explain import explanations, hint
+from pytest_amdgpu.base import advice
+from pytest_amdgpu.base.advice import explanations, hint
 
 # One known error on each line, after its id.
 SAMPLES = Path(__file__).with_name("samples") / "errors.txt"
@@ -33,7 +33,7 @@ def test_a_known_error_is_recognised_even_when_wrapped_and_coloured(id, text):
 
 
 def test_every_entry_has_a_sample_and_a_source():
-    entries = json.loads(Path(explain.__file__).with_name("errors.json").read_bytes())
+    entries = json.loads(Path(advice.__file__).with_name("errors.json").read_bytes())
     assert sorted(entry["id"] for entry in entries if entry["sources"]) == sorted({id for id, _ in KNOWN})
 
 
@@ -43,5 +43,5 @@ def test_other_texts_get_no_hint(text):
 
 
 def test_a_hint_loads_no_third_party_package():
-    code = "from pytest_amdgpu.doctor.explain import hint; assert hint('torch.dml')"
-    subprocess.run([sys.executable, "-S", "-c", code], cwd=Path(explain.__file__).parents[2], check=True)
+    code = "from pytest_amdgpu.base.advice import hint; assert hint('torch.dml')"
+    subprocess.run([sys.executable, "-S", "-c", code], cwd=Path(advice.__file__).parents[2], check=True)

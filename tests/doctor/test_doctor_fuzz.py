@@ -11,9 +11,9 @@ import msgspec
 import pytest
 from setups import BROKEN, FLAWED, HEALTHY
 
+from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.doctor import listings, render, sysfs, system
 from pytest_amdgpu.doctor.diagnosis import diagnose
-from pytest_amdgpu.doctor.explain import explanations
 from pytest_amdgpu.doctor.facts import Facts, System
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds Linux's sysfs")

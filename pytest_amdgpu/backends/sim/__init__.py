@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
-from pytest_amdgpu.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError
 
 if TYPE_CHECKING:
     import torch

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu import torch_private
-from pytest_amdgpu.torch_private import OpOverload, tree_map_only
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload, tree_map_only
 
 _IN_HALF_PRECISION = """
     addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d.input

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pytest_amdgpu.backends.sim.kernels import Run
-from pytest_amdgpu.torch_private import OpOverload, tree_map_only
+from pytest_amdgpu.base.torch_private import OpOverload, tree_map_only
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import autocast, kernels
 from pytest_amdgpu.backends.sim.memory import Allocation
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
-from pytest_amdgpu.torch_private import OpOverload
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload
 
 _libraries: list[torch.library.Library] = []  # torch drops a library's kernels when it is collected
 

@@ -15,7 +15,7 @@ from pytest_amdgpu.backends.sim import kernels
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
 from pytest_amdgpu.backends.sim.memory import to_device
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
-from pytest_amdgpu.torch_private import tree_map_only
+from pytest_amdgpu.base.torch_private import tree_map_only
 
 _compiled: set[str] = set()
 _leaked: list[object] = []

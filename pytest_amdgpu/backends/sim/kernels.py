@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import recurrent
 from pytest_amdgpu.backends.sim.memory import CPU_KEYS, point_at, to_device, to_host
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
-from pytest_amdgpu.torch_private import OpOverload
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload
 
 Run = Callable[[Sequence[Any], dict[str, Any]], Any]
 Hook = Callable[[OpOverload, Sequence[Any], dict[str, Any], Run], Any]

@@ -2,7 +2,7 @@
 
 import torch
 
-from pytest_amdgpu import torch_private
+from pytest_amdgpu.base import torch_private
 
 CPU_KEYS = torch_private.DispatchKeySet(torch_private.parse_key("CPU"))
 _SET_STORAGE = torch.ops.aten.set_.source_Storage_storage_offset

@@ -10,8 +10,8 @@ from pytest_amdgpu.backends.sim import kernels
 from pytest_amdgpu.backends.sim.call import Call
 from pytest_amdgpu.backends.sim.conditions import CONDITIONS
 from pytest_amdgpu.backends.sim.effects import EFFECTS
-from pytest_amdgpu.errors import SetupError, unknown_name
-from pytest_amdgpu.torch_private import OpOverload
+from pytest_amdgpu.base.errors import SetupError, unknown_name
+from pytest_amdgpu.base.torch_private import OpOverload
 
 _FAULT = re.compile(r"(\w+)(?:=(\S+?))?@(\S+)(?: +if +(\w+)(?:=(\S+))?)?")
 

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu import torch_private
-from pytest_amdgpu.checks.blame import KnownFault, known_fault_in
-from pytest_amdgpu.checks.errors import in_words
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.checks.blame.user_code import KnownFault, known_fault_in
+from pytest_amdgpu.checks.distance import in_words
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
 from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
@@ -32,7 +33,6 @@ from pytest_amdgpu.checks.references import reference_for
 from pytest_amdgpu.checks.references.attention import BACKWARD_OF
 from pytest_amdgpu.checks.references.call import HostCall, Unchecked, Violation
 from pytest_amdgpu.checks.tracing import PlainDispatchMode
-from pytest_amdgpu.torch_private import OpOverload
 
 _COMPUTES_NOTHING = re.compile(
     r"(new_)?empty(_like|_strided|_permuted)?|_?resize(_as|_output)?_|set_|_unsafe_view|_efficientzerotensor"

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.errors import OP_LIMITS, relative_error
+from pytest_amdgpu.checks.distance import OP_LIMITS, relative_error
 from pytest_amdgpu.checks.references.attention import swap_heads_in
 from pytest_amdgpu.checks.references.call import HostCall
 

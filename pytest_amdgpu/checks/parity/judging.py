@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu import torch_private
-from pytest_amdgpu.checks.errors import OP_LIMITS, distance, norm
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.checks.distance import OP_LIMITS, distance, norm
 from pytest_amdgpu.checks.parity.accumulation import in_own_dtype
 from pytest_amdgpu.checks.parity.meaning import meaning_of
 from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, tensors_in, written_by

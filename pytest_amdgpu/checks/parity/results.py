@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu import torch_private
-from pytest_amdgpu.torch_private import OpOverload
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.torch_private import OpOverload
 
 Place = tuple[int | str, int]
 """A result's position or a written argument's name, and the position in that list of tensors."""

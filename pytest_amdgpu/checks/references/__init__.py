@@ -1,8 +1,8 @@
 """References in plain maths, for the kernels that only GPUs have and for those that save values of their own."""
 
+from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.checks.references import attention, embedding_bag, norms, products, recurrent
 from pytest_amdgpu.checks.references.call import Reference
-from pytest_amdgpu.torch_private import OpOverload
 
 _BY_NAME: dict[str, Reference] = {
     **attention.REFERENCES,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.torch_private import OpOverload
+from pytest_amdgpu.base.torch_private import OpOverload
 
 
 class Unchecked(Exception):

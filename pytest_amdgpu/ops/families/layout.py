@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import torch
 
+from pytest_amdgpu.base.sample_data import uniform
 from pytest_amdgpu.ops import traits
 from pytest_amdgpu.ops.case import Case, Operand, View
-from pytest_amdgpu.ops.data import uniform
 from pytest_amdgpu.ops.families.seeds import Cases, Seeds
 
 _MOST_OPERANDS = 5

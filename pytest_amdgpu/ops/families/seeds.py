@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.ops.case import Case, Operand, leaves
+from pytest_amdgpu.base.trees import leaves
+from pytest_amdgpu.ops.case import Case, Operand
 from pytest_amdgpu.ops.contract import Contract, is_empty
 from pytest_amdgpu.ops.depth import LARGEST_SAMPLE, SAMPLES_READ
 from pytest_amdgpu.ops.entry import Entry

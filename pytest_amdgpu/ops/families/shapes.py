@@ -6,7 +6,8 @@ from functools import partial
 
 import torch
 
-from pytest_amdgpu.ops import data, traits
+from pytest_amdgpu.base import sample_data
+from pytest_amdgpu.ops import traits
 from pytest_amdgpu.ops.case import Case, Operand, Resize
 from pytest_amdgpu.ops.families import realistic
 from pytest_amdgpu.ops.families.axes import Group, Resizer
@@ -170,7 +171,7 @@ def _lone(case: Case, usual: int) -> Case:
     first = case.operands[0]
     shape = tuple(first.value.shape)
     recipe = f"lone({shape}, {usual}, {1 - usual}, torch.bool)"
-    return case.swap({first: first.holding(data.lone(shape, usual, 1 - usual, torch.bool), recipe)})
+    return case.swap({first: first.holding(sample_data.lone(shape, usual, 1 - usual, torch.bool), recipe)})
 
 
 def _other_ranks(seeds: Seeds, resizer: Resizer) -> Cases:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from pytest_amdgpu.report import looks
+from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.pages import render_template
 from pytest_amdgpu.report.site.columns import Column
 from pytest_amdgpu.report.text import printable
@@ -32,9 +32,9 @@ def render(column: Column) -> str:
     name = re.sub("[\ufffe\uffff]", " ", printable(name))  # XML forbids them
     subject = Segment(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…", _DARK)
     counted = sum(count for verdict, count in column.totals.items() if verdict != "not_applicable")
-    best = next((verdict for verdict in column.totals if verdict in looks.RUNS_THROUGH), None)
+    best = next((verdict for verdict in column.totals if verdict in wording.RUNS_THROUGH), None)
     if best:
-        score = f"{looks.STATUS_LOOKS[best].label}: {column.totals[best]:,} of {counted:,} applicable cells"
+        score = f"{wording.STATUS_LOOKS[best].label}: {column.totals[best]:,} of {counted:,} applicable cells"
     else:
         score = f"none of {counted:,} applicable cells got through"
     score += f"; {column.fallback_count:,} with CPU fallback" * bool(column.fallback_count)

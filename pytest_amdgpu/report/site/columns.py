@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, get_args
 
-from pytest_amdgpu.dtypes import KNOWN
+from pytest_amdgpu.base.dtypes import KNOWN
 from pytest_amdgpu.matrix.diff import Difference, compare
 from pytest_amdgpu.matrix.document import Environment, Evidence
-from pytest_amdgpu.report import looks
+from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.site.gaps import FALLBACK, Gap, workload_of
 from pytest_amdgpu.report.site.runs import Kind, Result, Run
 
@@ -81,7 +81,7 @@ class Column:
 
     @property
     def label(self) -> str:
-        return looks.label(self.runs[-1].evidence, self.runs[-1].is_routing_only, self.is_whole)
+        return wording.label(self.runs[-1].evidence, self.runs[-1].is_routing_only, self.is_whole)
 
     @property
     def date(self) -> str:
@@ -93,7 +93,7 @@ class Column:
 
     @cached_property
     def totals(self) -> dict[str, int]:
-        return looks.count_verdicts(result.kind.verdict for result in self.results)
+        return wording.count_verdicts(result.kind.verdict for result in self.results)
 
     @cached_property
     def fallback_count(self) -> int:
@@ -118,7 +118,7 @@ class Column:
             results = run.results.values()
             measured = {result.cell.id: result for result in results if result.kind.verdict != "not_run"}
             old, new = ([result.cell for result in side.values()] for side in (earlier, measured))
-            totals = looks.count_verdicts(result.kind.verdict for result in results)
+            totals = wording.count_verdicts(result.kind.verdict for result in results)
             fallback_count = sum(result.kind.falls_back for result in results)
             yield Step(run, totals, fallback_count, compare(old, new) if earlier else None)
             earlier |= measured
@@ -141,7 +141,7 @@ def workload_rows(columns: Iterable[Column]) -> list[tuple[str, str]]:
 
 
 def _standing(results: list[Result]) -> Standing:
-    deciding = min(results, key=lambda result: looks.WORST_FIRST.index(result.kind.verdict))
+    deciding = min(results, key=lambda result: wording.WORST_FIRST.index(result.kind.verdict))
     gaps: dict[Gap, list[Result]] = defaultdict(list)
     for result in results:
         for gap in result.gaps:

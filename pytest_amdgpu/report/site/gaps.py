@@ -6,8 +6,8 @@ from typing import NamedTuple
 from pytest_amdgpu.matrix.document import Cell, Evidence
 from pytest_amdgpu.matrix.lookup import aten_names
 from pytest_amdgpu.matrix.outcomes import general_cause
-from pytest_amdgpu.report import looks
-from pytest_amdgpu.workloads.names import ALL as WORKLOADS
+from pytest_amdgpu.report import wording
+from pytest_amdgpu.workloads.table import ALL as WORKLOADS
 
 FALLBACK = "fallback"
 _RUNNING_SUITES = ("fallback", "fp16", "memory", "throughput")
@@ -30,9 +30,9 @@ def workload_of(cell: Cell) -> str:
 
 
 def gaps_of(cell: Cell, evidence: Evidence) -> tuple[Gap, ...]:
-    verdict = looks.verdict(cell, evidence)
-    blockers = [] if verdict in looks.RUNS_THROUGH | looks.SAYS_NOTHING else _blockers(cell, verdict)
-    unnamed = ["an op that the backend does not name"] if looks.falls_back(cell) and not blockers else []
+    verdict = wording.verdict(cell, evidence)
+    blockers = [] if verdict in wording.RUNS_THROUGH | wording.SAYS_NOTHING else _blockers(cell, verdict)
+    unnamed = ["an op that the backend does not name"] if wording.falls_back(cell) and not blockers else []
     # An op that the CPU lacks too is first handed to it, and is still only one gap.
     fallbacks = [op for op in cell.fallback_ops or unnamed if op not in (gap.text for gap in blockers)]
     return tuple(dict.fromkeys([*blockers, *(Gap(FALLBACK, op) for op in fallbacks)]))

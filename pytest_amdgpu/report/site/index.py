@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from pytest_amdgpu import __version__
+from pytest_amdgpu.base.version import VERSION
 from pytest_amdgpu.matrix.document import Cell
-from pytest_amdgpu.report import looks
+from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.html_suites import introduce_suites
 from pytest_amdgpu.report.pages import render_page
 from pytest_amdgpu.report.site.columns import Column, workload_rows
@@ -52,8 +52,8 @@ def render(columns: Sequence[Column], reached: Mapping[str, set[str]], title: st
             for key in workload_rows(columns)
         ],
         "first_code": _FIRST_CODE,
-        "runs_through": sorted(looks.RUNS_THROUGH),
-        "says_nothing": sorted(looks.SAYS_NOTHING),
+        "runs_through": sorted(wording.RUNS_THROUGH),
+        "says_nothing": sorted(wording.SAYS_NOTHING),
     }
     data |= {"kinds": list(kinds), "ops": list(ops), "gaps": list(gaps)}
     return render_page(
@@ -63,14 +63,14 @@ def render(columns: Sequence[Column], reached: Mapping[str, set[str]], title: st
         stylesheets=["site.css"],
         loads_scripts=True,
         title=title,
-        version=__version__,
+        version=VERSION,
         columns=columns,
-        totals=looks.count_verdicts(kind.verdict for kind in kinds),
+        totals=wording.count_verdicts(kind.verdict for kind in kinds),
         has_partial=any(
             result.kind.is_partial for run in runs if run.evidence != "predicted" for result in run.results.values()
         ),
         op_count=max(column.op_count for column in columns),
-        routing_caveat=looks.ROUTING_CAVEAT,
+        routing_caveat=wording.ROUTING_CAVEAT,
     )
 
 

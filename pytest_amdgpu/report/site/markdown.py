@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from pytest_amdgpu.report.looks import STATUS_LOOKS, count_verdicts
 from pytest_amdgpu.report.site.columns import Column, Standing, workload_rows
 from pytest_amdgpu.report.site.gaps import FALLBACK
 from pytest_amdgpu.report.text import markdown_text
+from pytest_amdgpu.report.wording import STATUS_LOOKS, count_verdicts
 
 _GAPS_SHOWN = 2
 

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_amdgpu.errors import SetupError
-from pytest_amdgpu.files import decode_text, write_atomically
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.files import decode_text, write_atomically
 
 MANIFEST = ".pytest-amdgpu-site"
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from pytest_amdgpu.matrix.document import Cell, CellKey, Environment, Evidence, Matrix, RunInfo
-from pytest_amdgpu.report import looks
+from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.site.gaps import Gap, gaps_of, workload_of
 
 # The one metric by which a suite's cells are compared side by side: the first of these that a cell has.
@@ -59,7 +59,7 @@ class Run:
 
     @property
     def label(self) -> str:
-        return looks.label(self.evidence, self.is_routing_only, self.is_whole)
+        return wording.label(self.evidence, self.is_routing_only, self.is_whole)
 
 
 def summarise(matrix: Matrix, encoded: bytes) -> Run:
@@ -71,8 +71,8 @@ def summarise(matrix: Matrix, encoded: bytes) -> Run:
         environment=matrix.environment,
         evidence=matrix.evidence,
         info=matrix.run,
-        is_whole=looks.is_whole(matrix),
-        is_routing_only=looks.is_routing_only(matrix),
+        is_whole=wording.is_whole(matrix),
+        is_routing_only=wording.is_routing_only(matrix),
         started=started,
         results={sys.intern(cell.id): _result(cell, matrix.evidence) for cell in matrix.cells},
     )
@@ -82,7 +82,7 @@ def _column_key(matrix: Matrix) -> str:
     """The same in every build, so that links and badges last. Unlike evidence never shares a column."""
     found = matrix.environment
     identity = (found.backend, found.device_name, found.arch, found.driver, found.torch, found.os, found.profile)
-    everything = (*identity, sorted(found.versions.items()), matrix.evidence, looks.is_routing_only(matrix))
+    everything = (*identity, sorted(found.versions.items()), matrix.evidence, wording.is_routing_only(matrix))
     words = "-".join(re.findall(r"[a-z0-9]+", f"{found.backend} {found.device_name}".lower()))[:32].rstrip("-")
     return f"{words or 'device'}-{hashlib.sha256(ascii(everything).encode()).hexdigest()[:8]}"
 
@@ -102,7 +102,7 @@ def _result(cell: Cell, evidence: Evidence) -> Result:
         kept["fallback_ops"] = list(map(sys.intern, cell.fallback_ops))
     return Result(
         msgspec.structs.replace(_BLANK, **kept),
-        Kind(looks.verdict(cell, evidence), looks.falls_back(cell), bool(looks.works_except(cell))),
+        Kind(wording.verdict(cell, evidence), wording.falls_back(cell), bool(wording.works_except(cell))),
         None if evidence == "predicted" else _figure(cell),
         gaps_of(cell, evidence) if workload_of(cell) else (),
     )

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable
 
 from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.report import looks
+from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.site.runs import Run
 from pytest_amdgpu.report.text import printable
 
@@ -29,8 +29,8 @@ def rows(run: Run, matrix: Matrix) -> bytes:
         row(
             [
                 *(cell.id, cell.suite, cell.name, cell.dtype, cell.phase),
-                looks.verdict(cell, run.evidence),
-                "fallback" if looks.falls_back(cell) else cell.placement,
+                wording.verdict(cell, run.evidence),
+                "fallback" if wording.falls_back(cell) else cell.placement,
                 " ".join(cell.fallback_ops),
                 cell.category,
                 cell.detail.strip().partition("\n")[0],

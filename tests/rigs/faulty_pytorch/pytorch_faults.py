@@ -9,9 +9,9 @@ import functools
 import torch
 import torch.nn.functional as F
 
-from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import kernels
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
+from pytest_amdgpu.base import torch_private
 
 active = set()
 KERNELS, COMPOSITES = [], []

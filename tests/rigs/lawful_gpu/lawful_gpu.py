@@ -11,7 +11,7 @@ import torch
 
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
-from pytest_amdgpu.ops.case import map_leaves
+from pytest_amdgpu.base.trees import map_leaves
 
 NARROW = (torch.float32, torch.float16, torch.bfloat16)
 NEVER_ROUND = {"copy", "set", "resize", "fill", "zero", "cat", "where", "_local_scalar_dense", "nextafter"}

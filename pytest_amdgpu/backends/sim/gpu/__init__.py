@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu import torch_private
 from pytest_amdgpu.backends.sim import autocast, kernels
 from pytest_amdgpu.backends.sim.gpu import attention, convolution, norms, opencl, rnn
 from pytest_amdgpu.backends.sim.gpu.paths import Paths
-from pytest_amdgpu.errors import unknown_name
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.errors import unknown_name
 
 
 def _vendors(library: str) -> Paths:

@@ -1,0 +1,138 @@
+"""The object that the `amd` fixture gives."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from pytest_amdgpu.api import placement
+from pytest_amdgpu.api.growth import check_growth
+from pytest_amdgpu.api.half import HalfSource, check_half
+from pytest_amdgpu.api.info import Info
+from pytest_amdgpu.api.matching import compare_with_cpu
+from pytest_amdgpu.api.record import Record
+from pytest_amdgpu.api.speed import Throughput, time_step
+from pytest_amdgpu.api.state import keeping_generators
+from pytest_amdgpu.api.subject import ModelSource, load
+from pytest_amdgpu.api.watching import Sightings, Watcher, watcher_for
+from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.precision import without_tf32
+from pytest_amdgpu.matrix.outcomes import Outcome
+
+
+class _WatchedBlock(ContextDecorator):
+    """A class, so that a failure's traceback ends at the user's `with` and not inside contextlib."""
+
+    def __init__(self, watcher: Watcher, conclude: Callable[[Sightings], None]) -> None:
+        self._watcher, self._conclude = watcher, conclude
+        self._watch = ExitStack()
+
+    def __enter__(self) -> None:
+        self._sightings = self._watch.enter_context(self._watcher.watching(Sightings()))
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        __tracebackhide__ = True
+        self._watch.close()
+        if error_type is None:
+            self._conclude(self._sightings)
+
+
+class Amd:
+    """A device, and checks on it. They work on copies of a model, and restore the RNG and torch's flags."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        describe: Callable[[], Info],
+        record: Callable[[], Record] = Record,
+        benchmark_fixture: Callable[[], Any] = lambda: None,
+    ) -> None:
+        self._backend, self._describe = backend, describe
+        self._record, self._benchmark_fixture = record, benchmark_fixture
+
+    def __repr__(self) -> str:
+        return f"<Amd {self._backend.device}>"
+
+    @property
+    def device(self) -> torch.device:
+        self._record().used_device = True
+        return self._backend.device
+
+    @cached_property
+    def info(self) -> Info:
+        return self._describe()
+
+    def synchronize(self) -> None:
+        """Waits for the device's queued work."""
+        self._backend.synchronize()
+
+    def assert_matches_cpu(self, make_model: ModelSource, batch: Any, backward: bool = False) -> None:
+        """Compares every output with the CPU's, and redoes each op there in higher precision.
+
+        The failure names the first wrong aten op and its module.
+        """
+        __tracebackhide__ = True
+        with keeping_generators(self.device), without_tf32():
+            outcome = compare_with_cpu(load(make_model, "make_model"), batch, self.device, backward)
+        self._conclude("matches_cpu", outcome)
+
+    def assert_fp16_safe(self, load_fp32: ModelSource, batch: Any, half: HalfSource | None = None) -> None:
+        """Names the first module that overflows in half precision, even when the output is finite.
+
+        `half` loads the half-precision model, or makes it from the float32 one. By default that is `.half()`.
+        """
+        __tracebackhide__ = True
+        with keeping_generators(self.device), without_tf32():
+            outcome = check_half(load(load_fp32, "load_fp32"), batch, self.device, half)
+        self._conclude("fp16_safe", outcome)
+
+    def no_cpu_fallback(self, allow: str | Iterable[str] = ()) -> AbstractContextManager[None]:
+        """Fails at the end of the block if an op ran on the CPU, unless `allow` or the baseline lists it."""
+        allowed = [*placement.patterns(allow), *self._record().allowed_fallbacks]
+
+        def conclude(sightings: Sightings) -> None:
+            __tracebackhide__ = True
+            self._record().used_device |= sightings.used_device
+            self._conclude("no_cpu_fallback", placement.judge(sightings, allowed))
+
+        return _WatchedBlock(self._watcher, conclude)
+
+    def assert_no_leak(self, step: Callable[[], object], warmup: int = 20, steps: int = 80) -> None:
+        """Fails if memory keeps growing after `warmup` steps. Growth has to last for seven times `steps`."""
+        __tracebackhide__ = True
+        with keeping_generators(self.device), self._watcher.without_profiler():
+            outcome = check_growth(self._backend, step, warmup, steps)
+        self._conclude("no_leak", outcome)
+
+    def benchmark(self, step: Callable[[], object], items: float = 1) -> Throughput | None:
+        """Times `step`, which handles `items` samples. Returns None where a time would mean nothing."""
+        if not (isinstance(items, int | float) and 0 < items < math.inf):
+            raise ValueError(f"items={items!r} is not the number of samples in a step. Give a number above 0.")
+        fixture = self._benchmark_fixture()
+        with keeping_generators(self.device), self._watcher.without_profiler():
+            if self._backend.predicts or (fixture and fixture.disabled):
+                if fixture:
+                    fixture.skipped = True
+                step()
+                why = "a prediction has no throughput" if self._backend.predicts else "pytest-benchmark is disabled"
+                self._conclude("benchmark", Outcome(status="pass", notes=[f"Not timed: {why}."]))
+                return None
+            fixture = None if fixture and fixture.stats else fixture  # it can be used once in a test
+            speed = time_step(self._backend, step, items, fixture)
+        figures = {"samples_per_second": speed.items_per_second, "batch_size": items}
+        if fixture:
+            fixture.extra_info.update(figures, device=self.info.name, evidence=self.info.evidence)
+        metrics = {**figures, "step_seconds": speed.step_seconds, "round_seconds": speed.round_seconds}
+        self._conclude("benchmark", Outcome(status="pass", metrics=metrics))
+        return speed
+
+    @property
+    def _watcher(self) -> Watcher:
+        return watcher_for(self._backend)
+
+    def _conclude(self, check: str, outcome: Outcome) -> None:
+        __tracebackhide__ = True
+        self._record().add(check, outcome, self._backend.predicts)

@@ -1,0 +1,129 @@
+"""A private copy of the user's model, on one device, with the batch that it is to run."""
+
+import contextlib
+import copy
+import inspect
+import math
+import pickle
+import random
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy
+import torch
+from torch import nn
+
+from pytest_amdgpu.base.sample_data import weights
+from pytest_amdgpu.base.trees import map_tensors, named_leaves, tensors_in
+
+ModelSource = nn.Module | Callable[[], nn.Module]
+CPU = torch.device("cpu")
+HALVES = (torch.float16, torch.bfloat16)
+GRADIENTS = "the gradients"
+Leaves = dict[str, torch.Tensor]
+
+
+def load(source: ModelSource, argument: str) -> nn.Module:
+    model = source() if callable(source) and not isinstance(source, nn.Module) else source
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"{argument} has to be a torch.nn.Module, or a function that returns one; it gave {type(model).__name__}."
+        )
+    return model
+
+
+def _duplicate(model: nn.Module) -> nn.Module:
+    # deepcopy refuses computed attributes, such as weight_norm's weight or an attention map that was kept.
+    kept = (value for module in model.modules() for value in vars(module).values())
+    computed = {id(x): x.detach().clone() for x in kept if isinstance(x, torch.Tensor) and not x.is_leaf}
+    return copy.deepcopy(model, computed)
+
+
+def _tied_parameters(model: nn.Module) -> dict[str, str]:
+    first_names = {id(parameter): name for name, parameter in model.named_parameters()}
+    names = {name: first_names[id(parameter)] for name, parameter in model.named_parameters(remove_duplicate=False)}
+    return {name: first for name, first in names.items() if name != first}
+
+
+class Subject:
+    def __init__(self, model: nn.Module, batch: Any, device: torch.device, dtype: torch.dtype | None = None) -> None:
+        """`dtype` replaces that of the floating-point weights and inputs."""
+        self.model = _duplicate(model)
+        tied = _tied_parameters(self.model)
+        if dtype:  # `to(dtype)` would convert complex weights too
+            self.model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+        self.model.to(device)
+        for name, first in tied.items():  # moving to an extension's device unties them
+            owner, _, attribute = name.rpartition(".")
+            setattr(self.model.get_submodule(owner), attribute, self.model.get_parameter(first))
+        self.device, self.input_dtype, self._batch = device, dtype, batch
+        self.drew_random_numbers = False
+
+    @property
+    def dtypes(self) -> set[torch.dtype]:
+        return {x.dtype for x in (*self.model.parameters(), *self.model.buffers()) if x.is_floating_point()}
+
+    def run(self, backward: bool = False) -> Leaves:
+        """Every output, on the CPU; with `backward`, all gradients too, as one vector."""
+        inputs = map_tensors(lambda tensor: self._place(tensor, backward), self._batch)
+        args, kwargs = _arguments(self.model, inputs)
+        if backward:
+            _let_rnns_train(self.model)
+        before = _generator_states()
+        with torch.set_grad_enabled(backward):
+            output = self.model(*args, **kwargs)
+            self.drew_random_numbers = before != _generator_states()
+            leaves = {name: torch.as_tensor(leaf).detach().cpu() for name, leaf in named_leaves(output)}
+            if not tensors_in(output):
+                raise TypeError(f"the model returned {type(output).__name__}, with no tensor in it to compare.")
+            if backward:
+                leaves[GRADIENTS] = self._gradients(output, inputs)
+        return leaves
+
+    def _place(self, tensor: torch.Tensor, backward: bool) -> torch.Tensor:
+        dtype = self.input_dtype if tensor.is_floating_point() else None
+        placed = tensor.detach().to(dtype or tensor.dtype).to(self.device, copy=True)
+        return placed.requires_grad_(backward and tensor.requires_grad)
+
+    def _gradients(self, output: Any, inputs: Any) -> torch.Tensor:
+        outputs = [y for y in tensors_in(output) if y.requires_grad]
+        sources = [x for x in (*self.model.parameters(), *tensors_in(inputs)) if x.requires_grad and x.is_leaf]
+        if not outputs or not sources:
+            raise ValueError("backward=True, but no output of the model requires a gradient.")
+        # Scaled as a mean loss would be, so that half precision has room.
+        upstream = [weights(y.shape, number) / math.sqrt(y.numel() or 1) for number, y in enumerate(outputs)]
+        for source in sources:
+            source.grad = None
+        # Reentrant checkpointing refuses autograd.grad.
+        torch.autograd.backward(outputs, [u.to(y.dtype).to(y.device) for u, y in zip(upstream, outputs, strict=True)])
+        grads = [torch.zeros(x.shape) if x.grad is None else x.grad.cpu().to_dense() for x in sources]
+        return torch.cat(
+            [(torch.view_as_real(grad) if grad.is_complex() else grad).flatten().float() for grad in grads]
+        )
+
+
+def _let_rnns_train(model: nn.Module) -> None:
+    """cuDNN's and MIOpen's RNNs have no backward in eval mode. Training without dropout computes the same."""
+    for module in model.modules():
+        if isinstance(module, nn.RNNBase) and type(module) in (nn.RNN, nn.LSTM, nn.GRU) and not module.training:
+            module.training, module.dropout = True, 0.0
+
+
+def _generator_states() -> tuple[object, ...]:
+    return torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(numpy.random.get_state())
+
+
+def _arguments(model: nn.Module, batch: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A tuple is spread and a mapping gives keywords, unless the model takes them whole. A list is one argument."""
+    ways: list[tuple[tuple[Any, ...], dict[str, Any]]] = [((batch,), {})]
+    if isinstance(batch, Mapping):
+        ways.insert(0, ((), dict(batch)))
+    elif type(batch) is tuple:
+        ways.insert(0, (batch, {}))
+    elif isinstance(batch, list | tuple):
+        ways.append((tuple(batch), {}))
+    for args, kwargs in ways:
+        with contextlib.suppress(TypeError, ValueError):
+            inspect.signature(model.forward).bind(*args, **kwargs)
+            return args, kwargs
+    return ways[0]

@@ -1,0 +1,69 @@
+"""The functions and classes of torch's private API that we use, but for OpInfo, which `ops/opinfo.py` has.
+
+Each is looked up on first use, so one that a new torch has moved breaks only what needs it, and says so.
+"""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from pytest_amdgpu.base.errors import SetupError
+
+if TYPE_CHECKING:
+    from torch._ops import OpOverload as OpOverload
+    from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+
+PLACES = {
+    "OpOverload": "torch._ops:OpOverload",
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "tree_map_only": "torch.utils._pytree:tree_map_only",
+    "decompositions": "torch._decomp:decomposition_table",
+    "tree_map": "torch.utils._pytree:tree_map",
+    "tree_leaves": "torch.utils._pytree:tree_leaves",
+    # The dispatcher
+    "key_for_device": "torch._C:_dispatch_key_for_device",
+    "all_op_names": "torch._C:_dispatch_get_all_op_names",
+    "has_any_kernel": "torch._C:_dispatch_has_kernel",
+    "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "schemas_of": "torch._C:_jit_get_schemas_for_operator",
+    "parse_key": "torch._C:_dispatch_key_parse",
+    "DispatchKeySet": "torch._C:DispatchKeySet",
+    "excluding_keys": "torch._C:_ExcludeDispatchKeyGuard",
+    "without_autocast": "torch._C:_DisableAutocast",
+    "scoped_library": "torch.library:_scoped_library",
+    "extension_backend_name": "torch._C:_get_privateuse1_backend_name",
+    # Autograd and the profiler
+    "current_autograd_node": "torch._C:_current_autograd_node",
+    "next_node_number": "torch._C._autograd:_get_sequence_nr",
+    "start_profiler": "torch._C._autograd:_enable_profiler_legacy",
+    "stop_profiler": "torch._C._autograd:_disable_profiler_legacy",
+    "is_profiling": "torch._C._autograd:_profiler_enabled",
+    "prepare_users_profiler": "torch.autograd.profiler:_prepare_profiler",
+    "ProfilerConfig": "torch._C._profiler:ProfilerConfig",
+    "ProfilerState": "torch._C._profiler:ProfilerState",
+    "ExperimentalConfig": "torch._C._profiler:_ExperimentalConfig",
+    "HashStore": "torch._C._distributed_c10d:HashStore",
+    # The simulated device
+    "set_up_python_backend": "torch.utils.backend_registration:_setup_privateuseone_for_python_backend",
+    "empty_device_tensor": "torch._C:_acc.create_empty_tensor",
+    "storage_at": "torch._C:_construct_storage_from_data_pointer",
+    "takes_numbers_as_tensors": "torch._C:_should_allow_numbers_as_tensors",
+    "get_tracing_state": "torch._C:_get_tracing_state",
+    "set_tracing_state": "torch._C:_set_tracing_state",
+    "set_conj": "torch._C:_set_conj",
+    "set_neg": "torch._C:_set_neg",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in PLACES:
+        raise AttributeError(name)
+    import torch
+
+    try:
+        globals()[name] = found = pkgutil.resolve_name(PLACES[name])
+    except (ImportError, AttributeError):
+        raise SetupError(
+            f"torch {torch.__version__} has no {PLACES[name].replace(':', '.')}, which this release relies on. "
+            "Upgrade pytest-amdgpu, or use torch 2.4 to 2.16."
+        ) from None
+    return found

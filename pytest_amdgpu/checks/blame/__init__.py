@@ -1,0 +1,1 @@
+"""Tells PyTorch's own known faults from a device's."""

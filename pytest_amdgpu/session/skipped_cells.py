@@ -1,0 +1,41 @@
+"""Cells that are not run: those that an interrupted run has measured, and known crashes."""
+
+import pytest
+
+from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
+from pytest_amdgpu.session.cells import conclude, is_curated, key_of
+from pytest_amdgpu.session.payload import Payload, attach
+from pytest_amdgpu.session.run import Run
+from pytest_amdgpu.worker.running_case import TRAIL
+
+
+class Shortcuts:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        run.config.add_cleanup(TRAIL.close)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        briefing, key = self._run.briefing, key_of(item.nodeid)
+        if is_curated(item.nodeid) and not briefing.remote:
+            TRAIL.follow(self._run.settings.report, key.id)
+        if key.id in briefing.resumed:
+            if not is_curated(item.nodeid):  # its fixtures may be what stopped the machine
+                self._run.user_tests.leave_alone()
+                conclude(item, briefing.resumed[key.id])
+        elif self._run.settings.skip_known_crashes and (death := briefing.gate.known_death(key.id)):
+            reason = f"Skipped to save time, since {briefing.gate.name} has it as {death}."
+            self._run.user_tests.leave_alone()
+            attach(item, Payload(key.cell("not_run", detail=reason, metrics={SKIPPED_AS_KNOWN: death})))
+            raise pytest.skip.Exception(reason, _use_item_location=True)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        resumed = self._run.briefing.resumed
+        cell = resumed.get(key_of(pyfuncitem.nodeid).id) if resumed else None
+        if cell is None:
+            return None
+        if benchmark := pyfuncitem.funcargs.get("benchmark"):
+            vars(benchmark)["skipped"] = True
+        conclude(pyfuncitem, cell)
+        return True

@@ -1,0 +1,97 @@
+"""Features that a backend may lack. Lacking one is `unsupported`; having it and getting it wrong is a mismatch."""
+
+import io
+from collections.abc import Callable, Iterator
+
+import torch
+
+from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.worker.steps import Context, Step, raised
+from pytest_amdgpu.workloads.definitions import workload
+from pytest_amdgpu.workloads.runner import Runner
+from pytest_amdgpu.workloads.tasks.export import compared
+from pytest_amdgpu.workloads.tasks.steps import watched
+
+_DATA = torch.linspace(-2, 2, 24).reshape(4, 6)
+
+
+def plan(context: Context, name: str, small: bool) -> Iterator[Step]:
+    def run() -> Outcome:
+        try:
+            return _CHECKS[name](context.backend.device, small)
+        except Exception as error:
+            outcome = raised(context.backend, error)
+            if context.backend.classify(error) == "error":
+                outcome.status = "unsupported"
+            return outcome
+
+    # The compiler's own CPU work would fill the profiler.
+    yield Step(run) if name == "torch.compile" else watched(context, run)
+
+
+def _compile(device: torch.device, small: bool) -> Outcome:
+    def function(x: torch.Tensor) -> torch.Tensor:
+        return (x.sin() * x).sum(1)
+
+    compiled = torch.compile(function, backend="aot_eager" if small else "inductor", fullgraph=True)
+    outcome = compared(compiled(_DATA.to(device)), function(_DATA))
+    outcome.notes = ["Quick depth: only graph capture is tried, without Inductor's code generation."] * small
+    return outcome
+
+
+def _distributed(device: torch.device, small: bool) -> Outcome:
+    """A group of one process, through a store in memory."""
+    from torch import distributed
+
+    if not distributed.is_available():
+        raise NotImplementedError("this torch is built without torch.distributed")
+    library = "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
+    distributed.init_process_group(library, store=torch_private.HashStore(), rank=0, world_size=1)
+    try:
+        tensor = _DATA.to(device, copy=True)
+        distributed.all_reduce(tensor)
+        return compared(tensor, _DATA)
+    finally:
+        distributed.destroy_process_group()
+
+
+def _pinned_memory(device: torch.device, small: bool) -> Outcome:
+    pinned = _DATA.pin_memory()
+    if not pinned.is_pinned():
+        raise NotImplementedError("pin_memory() does not pin")
+    return compared(pinned.to(device, non_blocking=True), _DATA)
+
+
+def _checkpoint(device: torch.device, small: bool) -> Outcome:
+    """Training resumed from a checkpoint has to go on as if it had not stopped."""
+    task = workload("mnist", small=True)
+    original, resumed = Runner(task, device), Runner(task, device)
+    assert original.optimizer
+    assert resumed.optimizer
+    batch = original.place(task.batch())
+    original.train(batch)
+    file = io.BytesIO()
+    torch.save([original.model.state_dict(), original.optimizer.state_dict()], file)
+
+    def load(**options: object) -> list[dict[str, object]]:
+        return torch.load(io.BytesIO(file.getvalue()), **options)  # type: ignore[arg-type, no-any-return]
+
+    model_state, optimizer_state = load(map_location="cpu", weights_only=False)
+    resumed.model.load_state_dict(model_state)
+    resumed.optimizer.load_state_dict(optimizer_state)
+    outcome = compared(resumed.train(batch), original.train(batch).cpu())
+    for option, value in (("weights_only", True), ("map_location", device)):
+        try:
+            load(**{"weights_only": False, option: value})
+        except Exception:
+            outcome.notes.append(f'torch.load with {option}={value} fails. Save from, and load to, "cpu".')
+    return outcome
+
+
+_CHECKS: dict[str, Callable[[torch.device, bool], Outcome]] = {
+    "torch.compile": _compile,
+    "torch.distributed": _distributed,
+    "pinned_memory": _pinned_memory,
+    "checkpoint": _checkpoint,
+}

@@ -1,0 +1,80 @@
+"""The parent's side of the throughput suite: pytest-benchmark, and the variants."""
+
+from typing import Any
+
+import msgspec
+
+from pytest_amdgpu.matrix.document import Cell, CellKey
+from pytest_amdgpu.matrix.outcomes import deciding_case
+from pytest_amdgpu.matrix.speeds import compare_speeds
+from pytest_amdgpu.session.settings import TORCH_VARIANTS, Settings
+from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.supervisor import Supervisor
+from pytest_amdgpu.worker.worker import Worker
+from pytest_amdgpu.workloads import table
+from pytest_amdgpu.workloads.tasks import cells
+
+_NO_TIMING = (
+    "Timing is disabled, as it is under xdist and with --benchmark-disable. Run this suite on its own, with -n0."
+)
+_FRESH_WORKERS = 2
+
+
+class WorkerClock:
+    """pytest-benchmark's timer. It shows the times that the worker took, so the pipe's delay is not in them."""
+
+    def __init__(self) -> None:
+        self.now = 0.0
+
+    def __call__(self) -> float:
+        return self.now
+
+    def __repr__(self) -> str:
+        return "the worker's perf_counter"
+
+
+CLOCK = WorkerClock()
+
+
+def measure(key: CellKey, device: Device, settings: Settings, benchmark: Any) -> Cell:
+    benchmark.skipped = True  # or it warns, besides, about a cell that gives no figures
+    if device.detection.opened.info.evidence == "predicted":
+        return key.cell("not_applicable", detail="A prediction has no throughput.")
+    if benchmark.disabled:
+        return key.cell("not_run", detail=_NO_TIMING)
+    cell = cells.measure(key, device, settings)
+    rounds = cell.metrics.get("round_seconds")
+    if not rounds:
+        return cell
+    benchmark.skipped = False
+    remaining = iter(rounds)
+    benchmark.pedantic(lambda: setattr(CLOCK, "now", CLOCK.now + next(remaining, 0.0)), rounds=len(rounds))
+    benchmark.extra_info.update(cell.metrics, device=device.detection.opened.info.name)
+    if settings.variants and key.dtype == "float32" and key.name in table.ALL and cell.status == "pass":
+        variants = {f"{name}={value}": _try(key, device, settings, name, value) for name, value in settings.variants}
+        cell = msgspec.structs.replace(cell, metrics={**cell.metrics, "variants": variants})
+    return cell
+
+
+def _try(key: CellKey, device: Device, settings: Settings, name: str, value: str) -> dict[str, Any]:
+    """Alternates fresh workers with and without the setting, since processes differ more than rounds do."""
+    device.supervisor.worker.discard()
+    is_flag = name in TORCH_VARIANTS
+    times: dict[bool, list[float]] = {False: [], True: []}
+    for changed in (False, True) * _FRESH_WORKERS:
+        flag = [name, value] if changed and is_flag else []
+        variables = {name: value} if changed and not is_flag else {}
+        recipe = cells.workload_recipe(
+            "throughput:plan_rounds", key.name, settings, training=key.phase == "training", flag=flag
+        )
+        supervisor = Supervisor(Worker(device.detection.request, device.supervisor.worker.timeout, variables=variables))
+        try:
+            outcome = deciding_case(supervisor.run(recipe.task, recipe.parameters).outcomes)
+        finally:
+            supervisor.worker.close()
+        if outcome is None or outcome.status != "pass":
+            reason = outcome.detail.splitlines()[-1] if outcome and outcome.detail else "no result"
+            return {"speedup": None, "verdict": f"fails: {reason}"}
+        times[changed] += outcome.metrics["round_seconds"]
+    speedup, verdict = compare_speeds(times[False], times[True])
+    return {"speedup": speedup, "verdict": verdict}
