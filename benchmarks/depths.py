@@ -7,6 +7,7 @@ import tempfile
 import time
 
 from pytest_amdgpu.matrix.catalogue import catalogue
+from pytest_amdgpu.ops.cell import OpCell
 
 MOST_RATIO = 4
 MOST_BYTES = 256 << 20
@@ -32,7 +33,7 @@ def _largest_case(names: list[str]) -> tuple[int, str]:
         listing = catalogue()[name]
         for dtype in {"float32", "float64"} & set(listing.forward):
             Allocation.peak_bytes = before = Allocation.live_bytes
-            list(in_process.outcomes(in_process.parameters(name, dtype, dtype in listing.backward, ["shapes"])))
+            list(in_process.outcomes(OpCell(name, dtype, dtype in listing.backward, ("shapes",))))
             peaks.append((Allocation.peak_bytes - before, f"{name}/{dtype}"))
     return max(peaks)
 

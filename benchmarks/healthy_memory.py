@@ -1,12 +1,10 @@
 """Runs the memory suite again and again on a healthy device, each time in a fresh process, and counts its alarms."""
 
 import argparse
-import types
-from typing import Any
 
+from pytest_amdgpu.suites.protocol import Choices, recipes_of
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
-from pytest_amdgpu.workloads.tasks import cells
 
 
 def main() -> int:
@@ -14,13 +12,13 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--backend", default="sim")
     options = parser.parse_args()
-    settings: Any = types.SimpleNamespace(depth="quick", data=None, max_batch=False)
+    recipes = recipes_of("memory", Choices(depth="quick"))
     device = Device.detect(Open(options.backend, None, True), 60, ["torch._dynamo"])
     measured = []
     try:
         for _ in range(options.runs):
             device.supervisor.worker.discard()
-            measured += [cells.measure(key, device, settings) for key in cells.recipes("memory", settings)]
+            measured += [recipe.measure(key, device) for key, recipe in recipes.items()]
     finally:
         device.close()
     alarms = [cell for cell in measured if cell.status != "pass"]

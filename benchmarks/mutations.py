@@ -18,6 +18,7 @@ from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.matrix.catalogue import catalogue
+from pytest_amdgpu.ops.cell import OpCell
 from pytest_amdgpu.ops.entries import entries
 
 TARGET = 0.95
@@ -165,9 +166,7 @@ def uses(op: str, dtype: str, backward: bool) -> list[Use]:
 
     kernels.hooks.append(record)
     try:
-        list(
-            in_process.outcomes({**in_process.parameters(op, dtype, backward, ["opinfo", "models"]), "depth": "quick"})
-        )
+        list(in_process.outcomes(OpCell(op, dtype, backward, ("opinfo", "models"), depth="quick")))
     finally:
         kernels.hooks.remove(record)
     return list(found.values())
@@ -190,7 +189,7 @@ def is_found(fault: str, kind: Kind, use: Use) -> bool:
     names = [use.op, *(name for name in entries() if stem in name.split(".") and name != use.op)]
     open_device(fault)
     try:
-        return any(in_process.first_failure(in_process.parameters(name, kind.dtype, kind.backward)) for name in names)
+        return any(in_process.first_failure(OpCell(name, kind.dtype, kind.backward)) for name in names)
     finally:
         open_device("")
 

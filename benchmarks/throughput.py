@@ -6,10 +6,12 @@ import time
 
 from pytest_amdgpu.backends.sim import Simulated
 from pytest_amdgpu.matrix.outcomes import deciding_case
+from pytest_amdgpu.suites.test_throughput import TimeWorkload
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
-from pytest_amdgpu.workloads.definitions import workload
+from pytest_amdgpu.workloads.recipes import WorkloadChoice
 from pytest_amdgpu.workloads.runner import Runner
+from pytest_amdgpu.workloads.workload import workload
 
 TOLERANCE = 0.05
 _TURNS, _STEPS = 7, 400
@@ -22,7 +24,6 @@ def main() -> int:
     runner = Runner(task, backend.device)
     batch = runner.place(task.batch())
     device = Device.detect(Open("sim", None, False), 60, [])
-    parameters = {"name": "mnist", "small": False, "data": None, "dtype": "float32", "training": True}
 
     def bare() -> float:
         start = time.perf_counter()
@@ -32,7 +33,7 @@ def main() -> int:
         return task.batch_size * _STEPS / (time.perf_counter() - start)
 
     def ours() -> float:
-        result = device.supervisor.run("pytest_amdgpu.workloads.tasks.throughput:plan_workload", parameters)
+        result = device.supervisor.run(TimeWorkload(WorkloadChoice("mnist", small=False), "float32", training=True))
         outcome = deciding_case(result.outcomes)
         assert outcome
         return float(outcome.metrics["samples_per_second"])

@@ -12,21 +12,12 @@ if TYPE_CHECKING:
     from pytest_amdgpu.api.amd import Amd
     from pytest_amdgpu.session.run import Run
 
-BACKEND_OF_FIXTURE = {"dml_device": "directml", "rocm_device": "rocm", "opencl_device": "opencl"}
-DEVICE_FIXTURES = frozenset({*BACKEND_OF_FIXTURE, "amd_device", "amd"})
-
-_RUN: pytest.StashKey[Run] = pytest.StashKey()
-running: list[pytest.Config] = []
-"""The pytest runs in this process, innermost last, which the plain functions belong to."""
-
 
 def active_run(config: pytest.Config) -> Run:
-    """The plugin's state for this run, made on first use."""
-    if _RUN not in config.stash:
-        from pytest_amdgpu.session.run import Run
+    """An idle run never gets here, and so imports none of the session."""
+    from pytest_amdgpu.session.start import run_of
 
-        config.stash[_RUN] = Run(config)
-    return config.stash[_RUN]
+    return run_of(config)
 
 
 @pytest.fixture

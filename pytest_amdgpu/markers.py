@@ -2,7 +2,6 @@
 
 _CONDITIONS = "backend=None, arch=None, dtype=None, min_memory_gb=None, torch=None"
 
-BACKEND_OF_MARKER = {"amd_directml": "directml", "amd_rocm": "rocm", "amd_opencl": "opencl"}
 MARKERS = {
     "amd_directml": ": skip unless an AMD GPU is usable through torch-directml.",
     "amd_rocm": ": skip unless an AMD GPU is usable through ROCm.",

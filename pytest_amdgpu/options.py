@@ -1,6 +1,10 @@
 """The command-line options, each of which is also an ini key."""
 
+from typing import Any
+
 import pytest
+
+from pytest_amdgpu.suites.table import SUITES
 
 _VALUES = {
     "backend": (
@@ -9,7 +13,7 @@ _VALUES = {
         "sim, sim-directml, or MODULE:DEVICE",
     ),
     "device": ("INDEX", "which of the backend's devices; by default the best AMD one"),
-    "suite": ("LIST", "run the curated suites: ops, fallback, fp16, memory, throughput, export, or all"),
+    "suite": ("LIST", f"run the curated suites: {', '.join(SUITES)}, or all"),
     "ops": ("LIST", "only the cells with these names or globs"),
     "dtypes": ("LIST", "only the cells in these dtypes"),
     "cases": ("LIST", "only these case families; opinfo is OpInfo's own samples"),
@@ -46,42 +50,22 @@ _SWITCHES = {
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("amdgpu", "PyTorch on AMD GPUs")
+
+    def add(name: str, text: str, ini: dict[str, Any], **option: Any) -> None:
+        group.addoption(f"--amd-{name.replace('_', '-')}", help=text, **option)
+        parser.addini(f"amd_{name}", text, **ini)
+
     for name, (metavar, text) in _VALUES.items():
-        group.addoption(flag(name), metavar=metavar, help=text)
-        parser.addini(f"amd_{name}", text)
+        add(name, text, {}, metavar=metavar)
     for name, (metavar, text) in _REPEATED.items():
-        group.addoption(flag(name), metavar=metavar, action="append", help=text)
-        parser.addini(f"amd_{name}", text, type="linelist")
+        add(name, text, {"type": "linelist"}, metavar=metavar, action="append")
     for name, text in _SWITCHES.items():
-        group.addoption(flag(name), action="store_true", help=text)
-        parser.addini(f"amd_{name}", text, type="bool", default=False)
-
-
-def flag(name: str) -> str:
-    return f"--amd-{name.replace('_', '-')}"
-
-
-def value(config: pytest.Config, name: str) -> str | None:
-    """An option from the command line, or else from the ini file."""
-    given: str | None = config.getoption(f"amd_{name}")
-    if given is not None:
-        return given
-    from_ini = config.getini(f"amd_{name}")
-    return (",".join(from_ini) if isinstance(from_ini, list) else str(from_ini)) or None
-
-
-def values(config: pytest.Config, name: str) -> list[str]:
-    return list(config.getoption(f"amd_{name}") or config.getini(f"amd_{name}"))
-
-
-def switch(config: pytest.Config, name: str) -> bool:
-    return bool(config.getoption(f"amd_{name}") or config.getini(f"amd_{name}"))
+        add(name, text, {"type": "bool", "default": False}, action="store_true")
 
 
 def any_given(config: pytest.Config) -> bool:
+    keys = [f"amd_{name}" for name in (*_VALUES, *_SWITCHES)]
     try:
-        return any(value(config, name) is not None for name in _VALUES) or any(
-            switch(config, name) for name in _SWITCHES
-        )
+        return any(config.getoption(key) not in (None, False) or config.getini(key) for key in keys)
     except (ValueError, TypeError):  # reading the settings will word it
         return True

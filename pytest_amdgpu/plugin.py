@@ -1,12 +1,16 @@
 """The entry point. pytest loads it into every run, so it does nothing, and imports little, until asked."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_amdgpu import options
-from pytest_amdgpu.fixtures import active_run, amd, amd_device, dml_device, opencl_device, rocm_device, running
+from pytest_amdgpu import options, suites
+from pytest_amdgpu.api.hosting import hosts
+from pytest_amdgpu.fixtures import active_run, amd, amd_device, dml_device, opencl_device, rocm_device
 from pytest_amdgpu.markers import MARKERS
+from pytest_amdgpu.suites.table import SUITES
 
 __all__ = ["amd", "amd_device", "dml_device", "opencl_device", "rocm_device"]
 
@@ -18,10 +22,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     for name, text in MARKERS.items():
         config.addinivalue_line("markers", f"{name}{text}")
-    running.append(config)
-    config.add_cleanup(running.pop)  # type: ignore[arg-type]
+    hosts.append(partial(active_run, config))
+    config.add_cleanup(hosts.pop)  # type: ignore[arg-type]
     if options.any_given(config) and not config.getoption("help"):
         active_run(config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+    """For a suite's file that is named on the command line."""
+    suite = module_path.stem.removeprefix("test_")
+    if suite not in SUITES or not module_path.parent.samefile(suites.__path__[0]):
+        return None
+    from pytest_amdgpu.session.collection import suite_node
+
+    return suite_node(parent, suite, module_path)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if getattr(metafunc.module, "__package__", None) == suites.__name__:
+        from pytest_amdgpu.session.cells import parametrize
+
+        parametrize(metafunc, active_run(metafunc.config))
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

@@ -15,6 +15,7 @@ from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.ops import second_opinion, tasks
 from pytest_amdgpu.ops.case import Case, Operand
+from pytest_amdgpu.ops.cell import OpCell
 from pytest_amdgpu.ops.entries import entries
 from pytest_amdgpu.ops.families import cases_for
 from pytest_amdgpu.ops.operands import Maker
@@ -38,7 +39,7 @@ def lawful():
 
 def first_failure(cell, *families):
     name, dtype, *backward = cell.split("/")
-    return in_process.first_failure(in_process.parameters(name, dtype, bool(backward), families))
+    return in_process.first_failure(OpCell(name, dtype, bool(backward), families))
 
 
 def outcome_of(entry, case):
@@ -48,7 +49,7 @@ def outcome_of(entry, case):
 
 
 def statuses(entry, backward, *families):
-    seeds = tasks.seeds_for(**in_process.parameters(entry.name, "float32", backward))
+    seeds = tasks.seeds_for(OpCell(entry.name, "float32", backward))
     trials = [Trial(entry, case) for _, _, case in cases_for(seeds, families)]
     return {trial.run(in_process.CONTEXT.backend).status for trial in trials if trial.prepare() and not trial.is_random}
 
@@ -187,7 +188,7 @@ def test_a_repeatable_bug_of_the_cpu_is_not_charged_to_a_device_that_is_right():
 
 def left_out(cell, family):
     name, dtype, *backward = cell.split("/")
-    seeds = tasks.seeds_for(**in_process.parameters(name, dtype, bool(backward)))
+    seeds = tasks.seeds_for(OpCell(name, dtype, bool(backward)))
     trials = [(kind, Trial(seeds.entry, case)) for _, kind, case in cases_for(seeds, [family])]
     return {kind for kind, trial in trials if not trial.prepare() and "for want of a reference" in trial.left_out}
 

@@ -7,6 +7,7 @@ from benchmarks import in_process
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.ops import tasks
 from pytest_amdgpu.ops.case import Case, Operand
+from pytest_amdgpu.ops.cell import OpCell
 from pytest_amdgpu.ops.contract import Contract
 from pytest_amdgpu.ops.depth import FAMILIES
 from pytest_amdgpu.ops.entry import Entry
@@ -20,7 +21,7 @@ F = "nn.functional."
 
 def accepted(name, dtype="float32", families=FAMILIES, depth="standard"):
     """The op, and the kind of each case that would reach a device, with the case."""
-    seeds = tasks.seeds_for(**{**in_process.parameters(name, dtype, False), "depth": depth})
+    seeds = tasks.seeds_for(OpCell(name, dtype, False, depth=depth))
     cases = [(kind, case) for _, kind, case in cases_for(seeds, families) if Trial(seeds.entry, case).prepare()]
     assert cases
     return seeds.entry, cases
@@ -29,7 +30,7 @@ def accepted(name, dtype="float32", families=FAMILIES, depth="standard"):
 @pytest.mark.parametrize("name", ["zeros_like", "new_full", "randint_like", "to"])
 def test_a_gpu_in_the_host_adds_no_samples(monkeypatch, name):
     def samples():
-        seeds = tasks.seeds_for(**in_process.parameters(name, "float32", False))
+        seeds = tasks.seeds_for(OpCell(name, "float32", False))
         return [(case.describe(name), case.operands[0].value.sum().item()) for case in seeds.samples]
 
     without = samples()
@@ -118,7 +119,7 @@ def test_the_argument_that_names_a_variant_is_not_varied(name, dtype, argument):
     ],
 )
 def test_an_argument_is_varied_where_it_changes_the_result(name, kernel, argument):
-    cell = in_process.parameters(name, "float32", False, ["arguments"])
+    cell = OpCell(name, "float32", False, ("arguments",))
     assert in_process.first_failure(cell) is None
     open_device(f"ignore={argument}@{kernel}")
     try:
@@ -134,6 +135,6 @@ def test_the_gradient_of_a_pool_that_counts_its_padding_is_found(name):
 
     kernels.hooks.append(always_counting)
     try:
-        assert in_process.first_failure(in_process.parameters(F + name, "float32", True, ["arguments"]))
+        assert in_process.first_failure(OpCell(F + name, "float32", True, ("arguments",)))
     finally:
         kernels.hooks.remove(always_counting)

@@ -8,6 +8,7 @@ import pytest
 from benchmarks import in_process
 from pytest_amdgpu.backends.sim import open_device
 from pytest_amdgpu.ops import tasks
+from pytest_amdgpu.ops.cell import OpCell
 from pytest_amdgpu.ops.depth import FAMILIES
 from pytest_amdgpu.ops.families import cases_for
 
@@ -62,11 +63,11 @@ def healthy_again():
 
 def parameters(cell, family):
     name, dtype, *backward = cell.split("/")
-    return in_process.parameters(name, dtype, bool(backward), [family])
+    return OpCell(name, dtype, bool(backward), (family,))
 
 
 def explain(cell, failure):
-    [step] = tasks.plan_explanation(in_process.CONTEXT, failure.index, True, **cell)
+    [step] = tasks.plan_explanation(in_process.CONTEXT, cell, failure.index, True)
     return step.run()
 
 
@@ -111,7 +112,7 @@ def test_a_script_needs_only_torch_and_the_backend(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_cases_do_not_depend_on_what_ran_before():
     def data(name):
-        seeds = tasks.seeds_for(**in_process.parameters(name, "float32", False))
+        seeds = tasks.seeds_for(OpCell(name, "float32", False))
         return [
             (kind, [x.value.double().nan_to_num().sum().item() for x in case.operands])
             for _, kind, case in cases_for(seeds, FAMILIES)

@@ -1,5 +1,7 @@
 """The supervisor, against processes that really die."""
 
+import importlib
+
 import psutil
 import pytest
 
@@ -10,11 +12,19 @@ from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
 
 TASK = """
-import os, torch
+import os
 from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.worker.steps import Step
+from pytest_amdgpu.worker.steps import Step, Task
+
+class RunOps(Task, frozen=True):
+    ops: list[str]
+
+    def plan(self, context):
+        return plan(context, self.ops)
 
 def plan(context, ops):
+    import torch
+
     def run(op):
         if op == "rubbish":
             for descriptor in range(3, 6):
@@ -45,8 +55,8 @@ def detect(tmp_path, monkeypatch):
     assert not [child for child in psutil.Process().children(recursive=True) if child.status() != "zombie"]
 
 
-def run(device, *ops):
-    return device.supervisor.run("task:plan", {"ops": ops})
+def run(device, *ops, confirm=True):
+    return device.supervisor.run(importlib.import_module("task").RunOps(ops), confirm)
 
 
 def statuses(result):
@@ -151,7 +161,7 @@ def test_a_worker_that_cannot_be_killed_is_named_and_left_behind(detect, monkeyp
         stuck.setattr("pytest_amdgpu.base.lifetime.kill_tree", lambda pid: None)
         stuck.setattr("pytest_amdgpu.base.lifetime.Leash.release", lambda leash: None)
         ours = psutil.Process().children(recursive=True)
-        [outcome] = device.supervisor.run("task:plan", {"ops": ["sin"]}, confirm=False).outcomes
+        [outcome] = run(device, "sin", confirm=False).outcomes
     for process in ours:
         process.kill()
     psutil.wait_procs(ours, timeout=10)

@@ -2,9 +2,11 @@
 
 import dataclasses
 import gzip
+import importlib
 import json
 import pickle
 import struct
+import sys
 import types
 
 import numpy
@@ -16,25 +18,29 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.checks.leaks import window_growth
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.matrix.speeds import compare_speeds
+from pytest_amdgpu.suites.protocol import Choices, recipes_of
+from pytest_amdgpu.suites.test_fp16 import HALF_PROBES
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
 from pytest_amdgpu.workloads import datasets
-from pytest_amdgpu.workloads.definitions import workload
 from pytest_amdgpu.workloads.runner import Runner
-from pytest_amdgpu.workloads.tasks import cells
 from pytest_amdgpu.workloads.tasks.export import nodes_on_the_cpu, plan_torchscript
 from pytest_amdgpu.workloads.tasks.fallback import plan_optimizer
 from pytest_amdgpu.workloads.tasks.half_probes import PROBES
+from pytest_amdgpu.workloads.workload import workload
 
-SETTINGS = types.SimpleNamespace(depth="quick", data=None, max_batch=True)
+CHOICES = Choices(depth="quick", max_batch=True)
 PLANTER = """
 from pytest_amdgpu.backends.sim import open_device
 from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.worker.steps import Step
+from pytest_amdgpu.worker.steps import Step, Task
 
-def plan(context, faults):
-    open_device(faults)
-    yield Step(lambda: Outcome(status="pass"))
+class Plant(Task, frozen=True):
+    faults: str
+
+    def plan(self, context):
+        open_device(self.faults)
+        yield Step(lambda: Outcome(status="pass"))
 """
 
 
@@ -47,16 +53,18 @@ def device(tmp_path_factory):
         patch.setenv("PYTEST_AMDGPU_SIM_FAULTS", "")
         patch.setenv("OMP_NUM_THREADS", "1")
         found = Device.detect(Open("sim", None, False), 60, ["torch._dynamo"])
+        importlib.import_module("planter")
     yield found
     found.close()
 
 
 @pytest.fixture
 def measure(device):
-    def measure(cell_id, faults=""):
+    def measure(cell_id, faults="", choices=CHOICES):
         device.supervisor.worker.discard()
-        device.supervisor.run("planter:plan", {"faults": faults})
-        return cells.measure(CellKey.parse(cell_id), device, SETTINGS)
+        device.supervisor.run(sys.modules["planter"].Plant(faults))
+        key = CellKey.parse(cell_id)
+        return recipes_of(key.suite, choices)[key].measure(key, device)
 
     return measure
 
@@ -117,7 +125,7 @@ def test_flushing_denormals_is_a_property(measure):
 
 
 def test_every_probe_has_a_cell():
-    assert set(cells.HALF_PROBES) == {*PROBES, "denormals", "autocast"}
+    assert set(HALF_PROBES) == {*PROBES, "denormals", "autocast"}
 
 
 def test_an_overflow_is_blamed_on_its_module_though_the_output_is_finite():
@@ -196,10 +204,8 @@ def test_a_fused_optimizer_that_torch_lacks_for_the_device_is_no_failure(monkeyp
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_gradients_that_vanish_as_the_batch_is_learnt_are_not_wrong(device, dtype):
-    device.supervisor.run("planter:plan", {"faults": ""})
-    settings = types.SimpleNamespace(depth="standard", data=None, max_batch=False)
-    cell = cells.measure(CellKey.parse(f"fp16/mnist.autocast/{dtype}/training"), device, settings)
+def test_gradients_that_vanish_as_the_batch_is_learnt_are_not_wrong(measure, dtype):
+    cell = measure(f"fp16/mnist.autocast/{dtype}/training", choices=Choices())
     assert cell.status == "pass"
     assert cell.metrics["loss"][-1] < 1e-3
 
@@ -234,7 +240,7 @@ def test_a_traced_model_is_compared_with_the_cpu(measure):
 
 def test_a_torch_without_torchscript_is_no_fault_of_the_device(monkeypatch):
     monkeypatch.delattr(torch.jit, "trace", raising=False)
-    outcomes = [step.run() for step in plan_torchscript(None, name="mnist", small=True, data=None)]
+    outcomes = [step.run() for step in plan_torchscript(None, workload("mnist", small=True))]
     assert [outcome.status for outcome in outcomes if outcome.status] == ["not_applicable"]
 
 

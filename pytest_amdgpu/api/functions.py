@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu import fixtures
 from pytest_amdgpu.api.amd import Amd
 from pytest_amdgpu.api.half import HalfSource
+from pytest_amdgpu.api.hosting import hosts
 from pytest_amdgpu.api.info import Info
 from pytest_amdgpu.api.record import Record
 from pytest_amdgpu.api.speed import Throughput
@@ -32,15 +32,15 @@ class NoAmdGpu(SetupError, unittest.SkipTest):
 
 def open_amd(device: Where = None) -> Amd:
     """What the `amd` fixture gives. Outside pytest, PYTEST_AMDGPU_BACKEND selects the backend."""
-    run = fixtures.active_run(fixtures.running[-1]) if fixtures.running else None
+    run = hosts[-1]() if hosts else None
     if isinstance(device, torch.device):
         name = _backend_of(device)
         adapter = (run and run.adapter_on(device)) or registry.create(name)
         adapter.device = device
-        return Amd(adapter, lambda: open_amd(name).info, run.user_tests.record if run else Record)
-    chosen = device or ("" if run and run.settings.backend else os.environ.get(BACKEND_VARIABLE))
+        return Amd(adapter, lambda: open_amd(name).info, run.record if run else Record)
+    chosen = device or ("" if run and run.selected_backend else os.environ.get(BACKEND_VARIABLE))
     name = registry.backend_name(chosen or registry.AUTO)
-    if run and name != registry.AUTO and not run.settings.backend:
+    if run and name != registry.AUTO and not run.selected_backend:
         run.device(name)  # one that was asked for by name is required
     return run.amd(None if name == registry.AUTO else name) if run else _open_without_pytest(name)
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from importlib import metadata
 from importlib.util import find_spec
+from typing import cast
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import SetupError, unknown_name
@@ -58,12 +59,9 @@ def create(name: str, profile: str = "") -> Backend:
 
 
 def adapter_class(name: str) -> Callable[..., Backend]:
-    adapter: Callable[..., Backend]
     if name in _BUILT_IN:
-        adapter = pkgutil.resolve_name(f"pytest_amdgpu.{_BUILT_IN[name]}")
-    else:
-        adapter = metadata.entry_points(group=ENTRY_POINT_GROUP)[name].load()
-    return adapter
+        return cast(Callable[..., Backend], pkgutil.resolve_name(f"pytest_amdgpu.{_BUILT_IN[name]}"))
+    return cast(Callable[..., Backend], metadata.entry_points(group=ENTRY_POINT_GROUP)[name].load())
 
 
 def require_packages(name: str) -> None:

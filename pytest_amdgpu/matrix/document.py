@@ -44,6 +44,8 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     """`pytorch` for a known fault of PyTorch's own."""
     known_fault: str = ""
     """That fault's id."""
+    code: str = ""
+    """The cause, as one of the stable codes in `causes.py`."""
 
 
 class Cell(msgspec.Struct, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Cell, CellKey, Culprit, Placement, Problem, Status, worst
 from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.matrix.summary import kind_label
@@ -19,6 +20,7 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     """None for a step that only gathers facts."""
     detail: str = ""
     cause: str = ""
+    code: str = ""
     origin: Culprit = "device"
     known_fault: str = ""
     """The id of the fault of PyTorch's that explains it."""
@@ -36,6 +38,15 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     family: str = ""
     kind: str = ""
     label: str = ""
+
+    def fail(self, cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> "Outcome":
+        """`words` say more than the cause's own, still without sizes or values."""
+        self.status, self.code, self.cause, self.detail = status, cause.code, words or cause.value, detail
+        return self
+
+
+def failure(cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> Outcome:
+    return Outcome(status=status).fail(cause, detail, status, words)
 
 
 def general_cause(message: str) -> str:
@@ -66,7 +77,8 @@ def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", fl
             families[case.family][case.status] += 1
         if case.status and case.status not in ("pass", "not_applicable"):
             cause = without_paths(case.cause or general_cause(case.detail))
-            problems[Problem(case.family, case.kind, case.status, cause, 0, case.origin, case.known_fault)] += 1
+            code = case.code or Cause.OTHER.code
+            problems[Problem(case.family, case.kind, case.status, cause, 0, case.origin, case.known_fault, code)] += 1
     placements = {outcome.placement for outcome in outcomes}
     aten_ops = {op for outcome in outcomes for op in outcome.aten_ops}
     return key.cell(

@@ -15,7 +15,7 @@ import msgspec
 from pytest_amdgpu.base.dtypes import KNOWN
 from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix, Phase, Placement, Status
-from pytest_amdgpu.workloads import table as workloads
+from pytest_amdgpu.workloads.table import WORKLOADS
 
 HIDDEN = "<hidden>"
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
@@ -127,7 +127,7 @@ def _our_words() -> Collection[str]:
     """A user called max must not rename the op."""
     values = (value for field in (Status, Phase, Placement, Evidence) for value in get_args(field))
     suites = ("ops", "fp16", "memory", "throughput", "export")
-    names = (*catalogue(), *KNOWN, *workloads.ALL, *workloads.OPTIMIZERS, *values, *suites)
+    names = (*catalogue(), *KNOWN, *WORKLOADS, *values, *suites)
     return set(re.findall(r"[a-z0-9]+", " ".join(names).lower()))
 
 

@@ -15,6 +15,7 @@ from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.ops import gradients
 from pytest_amdgpu.ops.blame_repairs import REPAIRS, Evidence
 from pytest_amdgpu.ops.case import Case, Operand
+from pytest_amdgpu.ops.cell import OpCell
 from pytest_amdgpu.ops.comparison import Reference
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, observe
@@ -24,8 +25,8 @@ from pytest_amdgpu.ops.verdict import compare
 from pytest_amdgpu.worker.steps import Context, Step
 
 
-def plan_blame(context: Context, fault_id: str, failures: dict[str, bool], **cell: Any) -> Iterator[Step]:
-    """`failures` has, by a case's index, whether it raised the fault's own error. Steps keep those indices."""
+def plan_blame(context: Context, cell: OpCell, fault_id: str, failures: dict[int, bool]) -> Iterator[Step]:
+    """The steps keep the indices of the cell's cases."""
     fault, device = KNOWN_FAULTS[fault_id], context.backend.device
     torch.set_num_threads(1)
 
@@ -41,11 +42,11 @@ def plan_blame(context: Context, fault_id: str, failures: dict[str, bool], **cel
         return Outcome(status=None, origin="pytorch", known_fault=fault.id) if explained else Outcome(status=None)
 
     with without_tf32():
-        seeds = seeds_for(**cell)
-        indices = range(max(map(int, failures)) + 1)
-        for index, (family, kind, case) in zip(indices, cases_for(seeds, cell["families"]), strict=False):
-            label = f"the witness of {fault.id}" if str(index) in failures else None
-            yield Step(partial(judge, case, failures.get(str(index), False)), family, kind, partial(_given, label))
+        seeds = seeds_for(cell)
+        indices = range(max(failures) + 1)
+        for index, (family, kind, case) in zip(indices, cases_for(seeds, cell.families), strict=False):
+            label = f"the witness of {fault.id}" if index in failures else None
+            yield Step(partial(judge, case, failures.get(index, False)), family, kind, partial(_given, label))
 
 
 def _given(label: str | None) -> str | None:

@@ -2,7 +2,9 @@
 
 DEPTHS = ("quick", "standard", "full")
 BASE_FAMILIES = ("opinfo", "models")
-FAMILIES = (*BASE_FAMILIES, "layout", "forms", "types", "values", "shapes", "arguments", "gradients", "modes")
+DERIVED_FAMILIES = ("layout", "forms", "types", "values", "shapes", "arguments", "gradients", "modes")
+"""Each is a module of `families/`, with a function `cases(seeds)`."""
+FAMILIES = (*BASE_FAMILIES, *DERIVED_FAMILIES)
 
 SAMPLES_READ = {"quick": 48, "standard": None, "full": None}
 """A few ops have over a thousand samples, and making them all would be most of a quick run."""

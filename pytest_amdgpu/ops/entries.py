@@ -1,11 +1,14 @@
 """Every op that can be tested with this torch."""
 
+import importlib
+import pkgutil
 from functools import cache
 
-from pytest_amdgpu.ops import model_samples, opinfo
+from pytest_amdgpu.ops import extra, opinfo
 from pytest_amdgpu.ops.entry import Entry
 
 
 @cache
 def entries() -> dict[str, Entry]:
-    return {entry.name: entry for entry in (*model_samples.entries(), *opinfo.entries())}
+    ours = [importlib.import_module(f"{extra.__name__}.{found.name}") for found in pkgutil.iter_modules(extra.__path__)]
+    return {entry.name: entry for module in (*ours, opinfo) for entry in module.entries()}

@@ -10,6 +10,7 @@ import torch
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base import sample_data
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.ops import gradients, randomness, traits
 from pytest_amdgpu.ops.call_source import call_lines, literal, tensor_source, view_source
 from pytest_amdgpu.ops.case import Case
@@ -127,7 +128,7 @@ def _backward_lines(case: Case, inputs: list[str], lawful: str) -> list[str]:
 def _check_lines(mismatch: Mismatch | None) -> list[str]:
     if mismatch and mismatch.check == "random":
         draws = 'lambda: run(torch.device("cpu")), lambda: run(device)'
-        seeding = mismatch.cause == "Wrong seeding"
+        seeding = mismatch.cause is Cause.WRONG_SEEDING
         check = f"seeding_problem({draws})" if seeding else f"distribution_problem({draws}, {mismatch.slack:.3g})"
         return [f"problem = {check}", "assert not problem, problem"]
     lines = ['expected = run(torch.device("cpu"))', 'print("CPU:   ", expected, flush=True)']

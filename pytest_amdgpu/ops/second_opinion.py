@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from packaging.version import Version
 
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
@@ -52,7 +53,8 @@ def _scales_by_another_count() -> bool:
 
 def _loses_nan() -> bool:
     # The result is an uninitialised variable, so before the fix even a right answer is luck.
-    return torch.__version__ < (2, 14) or not torch.special.chebyshev_polynomial_u(torch.tensor(math.nan), 3).isnan()
+    is_older = Version(torch.__version__).release < (2, 14)
+    return is_older or not torch.special.chebyshev_polynomial_u(torch.tensor(math.nan), 3).isnan()
 
 
 CPU_FAULTS = (

@@ -4,9 +4,8 @@ import contextlib
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -16,6 +15,7 @@ from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.ops import script
 from pytest_amdgpu.ops.case import Case
+from pytest_amdgpu.ops.cell import OpCell
 from pytest_amdgpu.ops.contract import Contract
 from pytest_amdgpu.ops.entries import entries
 from pytest_amdgpu.ops.entry import Entry
@@ -34,40 +34,41 @@ _ORDINARY_RANK = 5
 entries()  # made before the template forks, so that a restart does not pay for it
 
 
-def plan_uncatalogued(context: Context) -> Iterator[Step]:
+def plan_uncatalogued() -> Iterator[Step]:
     yield Step(lambda: Outcome(status=None, notes=sorted(entries().keys() - catalogue().keys())), advisory=True)
 
 
-def plan_cell(context: Context, **cell: Any) -> Iterator[Step]:
-    entry = entries().get(cell["name"])
-    if entry is None or cell["dtype"] not in (entry.backward_dtypes if cell["backward"] else entry.dtypes):
-        yield Step(partial(Outcome, status="not_applicable", detail=_why_not(entry, **cell)))
+def plan_cell(context: Context, cell: OpCell) -> Iterator[Step]:
+    entry = entries().get(cell.name)
+    if entry is None or cell.dtype not in (entry.backward_dtypes if cell.backward else entry.dtypes):
+        yield Step(partial(Outcome, status="not_applicable", detail=_why_not(entry, cell.name, cell.dtype)))
         return
     torch.set_num_threads(1)  # the tensors are small, and the reference should not depend on the machine
     with without_tf32():
         context.planning(entry.source)
-        seeds = seeds_for(**cell)
+        seeds = seeds_for(cell)
         if not seeds.samples or not seeds.first_valid:
             detail = f"There is no reference: {seeds.rejection or 'it has no samples for the CPU'}"
             yield Step(partial(Outcome, status="not_applicable", detail=detail))
             return
-        yield from _steps(context, seeds, cell["families"])
+        yield from _steps(context, seeds, cell.families)
 
 
-def plan_explanation(context: Context, index: int, on_device: bool, **cell: Any) -> Iterator[Step]:
+def plan_explanation(context: Context, cell: OpCell, index: int, on_device: bool) -> Iterator[Step]:
     """Finds the smallest input of a failing case's kind, and writes its script."""
     torch.set_num_threads(1)
     with without_tf32():
-        seeds = seeds_for(**cell)
-        _, _, case = next(itertools.islice(cases_for(seeds, cell["families"]), index, None))
+        seeds = seeds_for(cell)
+        _, _, case = next(itertools.islice(cases_for(seeds, cell.families), index, None))
         yield Step(partial(_explain, context, seeds, case, on_device), advisory=True)
 
 
-def seeds_for(name: str, dtype: str, backward: bool, depth: str, partners: list[str], **_: Any) -> Seeds:
-    return Seeds(entries()[name], getattr(torch, dtype), backward, depth, [getattr(torch, name) for name in partners])
+def seeds_for(cell: OpCell) -> Seeds:
+    partners = [getattr(torch, name) for name in cell.partners]
+    return Seeds(entries()[cell.name], getattr(torch, cell.dtype), cell.backward, cell.depth, partners)
 
 
-def _why_not(entry: Entry | None, name: str, dtype: str, **_: Any) -> str:
+def _why_not(entry: Entry | None, name: str, dtype: str) -> str:
     if entry is None:
         return (
             "torchvision is not installed, or does not load." if "torchvision" in name else "This torch lacks the op."
@@ -77,7 +78,7 @@ def _why_not(entry: Entry | None, name: str, dtype: str, **_: Any) -> str:
     return f"There is no reference: in this torch the CPU lacks it in {dtype}."
 
 
-def _steps(context: Context, seeds: Seeds, families: list[str]) -> Iterator[Step]:
+def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[Step]:
     backend = context.backend
     traced: Counter[tuple[str, str]] = Counter()
     distributions: Counter[tuple[str, str, bool]] = Counter()

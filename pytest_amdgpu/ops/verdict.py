@@ -8,7 +8,8 @@ import torch
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.matrix.causes import Cause
+from pytest_amdgpu.matrix.outcomes import Outcome, failure
 from pytest_amdgpu.ops import randomness, second_opinion, tolerance, traits
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.comparison import Difference, Reference, as_real, describe_difference
@@ -21,7 +22,7 @@ from pytest_amdgpu.worker.steps import raised
 class Mismatch:
     check: Literal["form", "value", "untouched", "random"]
     quantity: str
-    cause: str
+    cause: Cause
     detail: str
     difference: Difference | None = None
     slack: float = 0.0
@@ -67,7 +68,7 @@ class Trial:
         try:
             actual = observe(self.entry, self.case, backend.device, watch=watch, changed=self._expected.changed)
         except NothingToDifferentiate:
-            outcome = Outcome(status="mismatch", detail="No output requires a gradient, though one does on the CPU.")
+            outcome = failure(Cause.NO_GRADIENT, Cause.NO_GRADIENT.value)
         except Exception as error:
             outcome = raised(backend, error)
         else:
@@ -80,7 +81,7 @@ class Trial:
             errors = {"max_abs_error": reference.max_abs_error, "max_rel_error": reference.max_rel_error}
             outcome = Outcome(status="pass", placement="device", metrics=errors)
             if self.mismatch:
-                outcome.status, outcome.cause, outcome.detail = "mismatch", self.mismatch.cause, self.mismatch.detail
+                outcome.fail(self.mismatch.cause, self.mismatch.detail)
         fallbacks.add_to(outcome)
         # An empty input is the smallest of all, but says the least about a fault that other inputs show too.
         outcome.size = self.case.size if self.result_size or not self.case.operands else 1 << 40
@@ -121,9 +122,9 @@ class Trial:
             slack = tolerance.distribution_slack(reference.dtype_for(name))
             # Gradients are added up in no fixed order, so only forward results have to repeat exactly.
             if not self.case.backward and (problem := randomness.seeding_problem(*draws)):
-                return Mismatch("random", name, "Wrong seeding", f"{name} {problem}", slack=slack)
+                return Mismatch("random", name, Cause.WRONG_SEEDING, f"{name} {problem}", slack=slack)
             if problem := randomness.distribution_problem(*draws, slack):
-                return Mismatch("random", name, "Wrong distribution", f"{name} {problem}", slack=slack)
+                return Mismatch("random", name, Cause.WRONG_DISTRIBUTION, f"{name} {problem}", slack=slack)
         return None
 
 
@@ -135,7 +136,7 @@ def compare(actual: Observation, reference: Reference, is_random: bool = False) 
         if wanted != found:
             return Mismatch("form", name, _form_cause(wanted, found), f"{name}: expected {wanted}, got {found}")
     if actual.invalid:
-        return Mismatch("value", next(iter(expected.values)), "Wrong values", f"Invalid result: {actual.invalid}")
+        return Mismatch("value", next(iter(expected.values)), Cause.WRONG_VALUES, f"Invalid result: {actual.invalid}")
     for name, value in expected.values.items():
         # What `out=` or an in-place form receives is the output, which has been judged in its lawful form.
         is_judged_already = reference.entry.lawful_form.outputs and name in expected.changed
@@ -153,18 +154,18 @@ def _left_out(reason: str) -> str:
     return f"Some cases were left out for want of a reference: {reason}."
 
 
-def _form_cause(wanted: str, found: str) -> str:
+def _form_cause(wanted: str, found: str) -> Cause:
     (wanted_dtype, _, wanted_rest), (found_dtype, _, found_rest) = wanted.partition("["), found.partition("[")
     if "nothing" in (wanted, found):
-        return "Wrong number of results"
+        return Cause.WRONG_RESULT_COUNT
     if wanted_dtype != found_dtype:
-        return "Wrong dtype"
-    return "Result on the wrong device" if found_rest.startswith(wanted_rest) else "Wrong shape"
+        return Cause.WRONG_DTYPE
+    return Cause.WRONG_DEVICE if found_rest.startswith(wanted_rest) else Cause.WRONG_SHAPE
 
 
-def _value_cause(difference: Difference) -> str:
+def _value_cause(difference: Difference) -> Cause:
     values = torch.tensor([difference.expected, difference.actual], dtype=torch.float64)
-    return "Wrong values" if values.isfinite().all() else "Wrong NaN or infinity"
+    return Cause.WRONG_VALUES if values.isfinite().all() else Cause.WRONG_NON_FINITE
 
 
 def _words(name: str, difference: Difference) -> str:
@@ -180,7 +181,7 @@ def _words(name: str, difference: Difference) -> str:
 
 
 def _touched(name: str, expected: torch.Tensor, actual: torch.Tensor) -> Mismatch:
-    cause = "Writes outside a view" if "around" in name else "Changes an input"
+    cause = Cause.WRITES_OUTSIDE_VIEW if "around" in name else Cause.CHANGES_INPUT
     if expected.shape != actual.shape or expected.dtype != actual.dtype:
         return Mismatch("untouched", name, cause, f"{name}: its dtype or shape has changed")
     expected, actual = as_real(expected), as_real(actual)

@@ -1,29 +1,36 @@
-"""What a suite file needs: its cells as parameters, the device, and a way to report a result."""
+"""Cells as pytest sees them: parameters, node ids, and the way in which a result ends a test."""
 
 import re
+from functools import partial
 
 import msgspec
 import pytest
 
 from pytest_amdgpu.base.advice import hint
-from pytest_amdgpu.fixtures import active_run
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
 from pytest_amdgpu.matrix.origins import device_failures, explanations, only_pytorch_fails
 from pytest_amdgpu.matrix.summary import kind_label, script_path
 from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.session.payload import Payload, attach
 from pytest_amdgpu.session.run import Run, as_usage_error
-from pytest_amdgpu.session.settings import Settings
-from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.suites.protocol import PlannedCell
 
 _NODE_ID = re.compile(r"suites/test_(\w+)\.py::\w+\[(\1/.+/\w+/\w+)\]")
 MODELS = "models"
 
 
-def parametrize(metafunc: pytest.Metafunc, suite: str) -> None:
+def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
+    """Gives a suite's test its cells."""
+
+    def report(cell: Cell) -> None:
+        conclude(run, run.test.item, cell)
+
+    suite = metafunc.module.__name__.rpartition(".test_")[2]
     with as_usage_error():
-        keys = [key for key in active_run(metafunc.config).planned if key.suite == suite]
-    metafunc.parametrize("key", keys, ids=[key.id for key in keys])
+        recipes = {key: recipe for key, recipe in run.planned.items() if key.suite == suite}
+    choices, device = run.settings.choices, partial(run.device_or_skip, None)
+    cells = [PlannedCell(key, recipe, choices, device, report) for key, recipe in recipes.items()]
+    metafunc.parametrize("cell", cells, ids=[key.id for key in recipes])
 
 
 def key_of(node_id: str) -> CellKey:
@@ -34,11 +41,6 @@ def key_of(node_id: str) -> CellKey:
 
 def is_curated(node_id: str) -> bool:
     return bool(_NODE_ID.match(node_id))
-
-
-def device_for_suites(request: pytest.FixtureRequest) -> tuple[Device, Settings]:
-    run = active_run(request.config)
-    return run.device_or_skip(None), run.settings
 
 
 def with_hint(cell: Cell) -> Cell:
@@ -70,13 +72,8 @@ def whose_fault(cell: Cell) -> list[str]:
     return [f"The device's own faults: {'; '.join(own)}.", *(f"Also, in other cases: {text}" for text in known)]
 
 
-def report(request: pytest.FixtureRequest, cell: Cell) -> None:
-    conclude(request.node, cell)
-
-
-def conclude(item: pytest.Item, cell: Cell) -> None:
+def conclude(run: Run, item: pytest.Item, cell: Cell) -> None:
     """Records a cell, and ends the test as its status and the baseline demand."""
-    run = active_run(item.config)
     cell = with_hint(cell)
     regression = regression_of(cell, run)
     attach(item, Payload(cell, ran=cell.status not in ("not_applicable", "not_run"), regression=regression))

@@ -11,8 +11,9 @@ import pytest
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.baseline import Origin, updated, write_baseline
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
+from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.ops.suite import uncatalogued_ops
 from pytest_amdgpu.report import folder
 from pytest_amdgpu.session import journal
@@ -23,7 +24,7 @@ from pytest_amdgpu.session.reporter import Reporter
 from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.run_inputs import load_baseline
-from pytest_amdgpu.session.selection import PLAN_KEY, Plan
+from pytest_amdgpu.session.selection import PLAN_KEY, Plan, Selection
 from pytest_amdgpu.session.user_tests import apply_gate
 from pytest_amdgpu.worker.running_case import TRAIL
 
@@ -34,8 +35,8 @@ _NOTHING_RAN = (
 
 
 class Controller:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, selection: Selection) -> None:
+        self._run, self._selection = run, selection
         self._results = Results(run.settings)
         self._reporter = Reporter(run, self._results)
         self._has_strayed = False
@@ -75,7 +76,7 @@ class Controller:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._results.expect(item.nodeid for item in session.items)
-        self._results.plan = self._run.selection.plan
+        self._results.plan = self._selection.plan
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
@@ -90,7 +91,7 @@ class Controller:
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         if not is_curated(crashitem):
             cause = "The test killed its pytest process"
-            outcome = Outcome(status="crash", cause=cause, detail=f"{cause}. --amd-isolate shows its last output.")
+            outcome = failure(Cause.PROCESS_DIED, f"{cause}. --amd-isolate shows its last output.", "crash", cause)
             report.when = "call"
             put_on(report, apply_gate(report, to_cell(key_of(crashitem), [outcome]), True, self._run))
         self.pytest_runtest_logfinish(crashitem)
@@ -146,7 +147,7 @@ class Controller:
         self._reporter.warnings += filter(None, [self._journal.trouble])
         green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         if green and not results.ran_on_device:
-            shard = " With --amd-shard, there may be more shards than tests." * bool(self._run.settings.shard)
+            shard = " With --amd-shard, there may be more shards than tests." if self._run.settings.shard else ""
             errors.append(f"--amd-backend={self._run.settings.backend}: {_NOTHING_RAN}{shard}")
         if errors:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR

@@ -12,7 +12,8 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
+from pytest_amdgpu.matrix.causes import Cause
+from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.session.cells import is_curated, key_of, with_hint
 from pytest_amdgpu.session.payload import junit_properties, put_on
 from pytest_amdgpu.session.run import Run
@@ -25,6 +26,10 @@ from pytest_amdgpu.worker.worker import what_happened, with_log
 _CHILD = "pytest_amdgpu.session.isolated"
 _COLLECTION_SECONDS = 600
 _TEST_SECONDS = 600
+
+
+def _not_run(reason: str) -> Outcome:
+    return Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=reason)
 
 
 class Isolation:
@@ -61,7 +66,7 @@ class Isolation:
         try:
             child = self._child or self._start_child()
         except SetupError as error:
-            return self._death(item, [], Outcome(status="not_run", detail=str(error)), 0)
+            return self._death(item, [], _not_run(str(error)), 0)
         child.clear_log()
         child.send(m.RunTest(item.nodeid, following))
         start, limit = time.monotonic(), self._run.settings.timeout or _TEST_SECONDS
@@ -74,11 +79,12 @@ class Isolation:
         if isinstance(event, m.Done):
             return reports
         if isinstance(event, m.Refused):
-            outcome = Outcome(status="not_run", detail=event.reason)
+            outcome = _not_run(event.reason)
         else:
             cause = f"The process {what_happened(event) if event else f'did not finish the test in {limit:g} s'}"
             detail = f"{cause}.{with_log(child.log_tail())}"
-            outcome = Outcome(status="crash" if event else "timeout", cause=cause, detail=detail)
+            kind = Cause.PROCESS_DIED if event else Cause.HUNG
+            outcome = failure(kind, detail, "crash" if event else "timeout", cause)
         self._end_child()
         return self._death(item, reports, outcome, time.monotonic() - start)
 

@@ -10,8 +10,9 @@ import msgspec
 import psutil
 
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Cell, CellKey
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
+from pytest_amdgpu.matrix.outcomes import failure, to_cell
 from pytest_amdgpu.worker.running_case import STALL_SECONDS, Position, read_positions, trail_files
 
 JOURNAL = "journal.jsonl"
@@ -139,7 +140,9 @@ class Journal:
             self.write(Stopped())
             self._file.close()
         if self._file or finished:
-            _remove([*trail_files(self.path.parent), *[self.path] * finished])
+            _remove(trail_files(self.path.parent))
+        if finished:
+            _remove([self.path])
 
 
 def _remove(paths: list[Path]) -> None:
@@ -155,13 +158,12 @@ def _blame(cell_id: str, next_start: Began, rebooted: bool, cuts: Counter[tuple[
     cuts[cell_id, position.case] += 1
     during = f"during {position.case}" if position.case else "while this ran"
     if rebooted:
-        outcome = Outcome(status="crash", cause="The machine froze or went down")
+        outcome = failure(Cause.MACHINE_DOWN, "", "crash")
     elif position.stalled and key.suite == "ops":  # a workload's step may rightly take that long
-        outcome = Outcome(
-            status="timeout", cause=f"The run was killed, over {STALL_SECONDS} s after its last progress,"
-        )
+        words = f"The run was killed, over {STALL_SECONDS} s after its last progress,"
+        outcome = failure(Cause.HUNG, "", "timeout", words)
     elif cuts[cell_id, position.case] > 1 and (position.case or key.suite == "models"):
-        outcome = Outcome(status="crash", cause="The run was cut off twice")
+        outcome = failure(Cause.CUT_OFF_TWICE, "", "crash")
     else:
         return None
     outcome.detail = f"{outcome.cause} {during}, so it was not tried again. To try it, run it without --amd-resume."

@@ -6,10 +6,9 @@ from typing import Any, NoReturn
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError, unknown_name
-from pytest_amdgpu.fixtures import BACKEND_OF_FIXTURE
-from pytest_amdgpu.markers import BACKEND_OF_MARKER
 from pytest_amdgpu.session import conditions
 from pytest_amdgpu.session.conditions import Conditions
+from pytest_amdgpu.session.device_requests import BACKEND_OF_MARKER, backends_of_fixtures
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.worker.device import Device
 
@@ -33,7 +32,7 @@ def apply_markers(item: pytest.Item, run: Run) -> None:
     fallback_allowance(item, run)
     if item.get_closest_marker("skip"):
         return
-    named = [BACKEND_OF_FIXTURE[name] for name in getattr(item, "fixturenames", ()) if name in BACKEND_OF_FIXTURE]
+    named = backends_of_fixtures(item)
     required = [rule for rule in rules if rule.marker == "amd_requires"]
     backends = named or [name for rule in required for name in rule.conditions.backends]
     try:

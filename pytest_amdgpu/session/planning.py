@@ -1,26 +1,23 @@
 """Which cells a run is to measure."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.ops import suite as ops
 from pytest_amdgpu.session.settings import Settings
-from pytest_amdgpu.workloads.table import ALL as WORKLOADS
-from pytest_amdgpu.workloads.tasks.cells import recipes
+from pytest_amdgpu.suites.protocol import Recipe, recipes_of
+from pytest_amdgpu.workloads.table import WORKLOADS
 
 
-def suite_cells(suite: str, settings: Settings) -> list[CellKey]:
-    return list(ops.cells(settings) if suite == "ops" else recipes(suite, settings))
-
-
-def plan_cells(suites: tuple[str, ...], settings: Settings) -> list[CellKey]:
-    keys = [key for suite in suites for key in suite_cells(suite, settings)]
+def plan_cells(suites: Iterable[str], settings: Settings) -> dict[CellKey, Recipe]:
+    recipes = {key: recipe for suite in suites for key, recipe in recipes_of(suite, settings.choices).items()}
+    keys = list(recipes)
     if settings.names:
         known = list(dict.fromkeys(key.name for key in keys))
         wanted = {name for pattern in settings.names for name in _matching(pattern, known)}
         keys = [key for key in keys if key.name in wanted]
-    chosen = [key for key in keys if key.dtype in settings.dtypes]
+    chosen = {key: recipes[key] for key in keys if key.dtype in settings.dtypes}
     if not chosen:
         raise SetupError(
             f"--amd-dtypes: the chosen cells do not exist in {', '.join(settings.dtypes)}. "

@@ -8,7 +8,8 @@ from collections.abc import Generator
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.matrix.causes import Cause
+from pytest_amdgpu.matrix.outcomes import Outcome, failure
 from pytest_amdgpu.prediction.ledger import STATUS_OF, Ledger, keeping, open_ledgers
 from pytest_amdgpu.prediction.stand_in import offer_torch_directml
 from pytest_amdgpu.session.run import Run
@@ -49,8 +50,8 @@ class Predictions:
         yield
         if blockers := self._ledger.blockers(stopped=False):
             lines = [*map(self._ledger.describe, blockers), "The real device raises no exception that could be caught."]
-            outcome = Outcome(status=STATUS_OF[blockers[0].effect], cause=blockers[0].text, detail="\n".join(lines))
-            self._run.user_tests.record().add("prediction", outcome, predicted=True)
+            outcome = failure(Cause.PREDICTED, "\n".join(lines), STATUS_OF[blockers[0].effect], blockers[0].text)
+            self._run.test.record.add("prediction", outcome, predicted=True)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -71,7 +72,7 @@ class Predictions:
     def _run_again(self, item: pytest.Item) -> None:
         case = getattr(item, "instance", None)
         with (
-            self._run.user_tests.off_the_record(),
+            self._run.test.off_the_record(),
             contextlib.redirect_stdout(io.StringIO()),
             contextlib.redirect_stderr(io.StringIO()),
             contextlib.suppress(pytest.fail.Exception, pytest.skip.Exception),

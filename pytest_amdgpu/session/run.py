@@ -17,7 +17,9 @@ from pytest_amdgpu.matrix.baseline import Baseline
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.session.planning import plan_cells
 from pytest_amdgpu.session.run_inputs import BRIEFING_KEY, Briefing, load_baseline, read_briefing
-from pytest_amdgpu.session.settings import SUITES, read_settings
+from pytest_amdgpu.session.running_test import RunningTest
+from pytest_amdgpu.session.settings import read_settings
+from pytest_amdgpu.suites.table import SUITES
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.hardware import Hardware
 from pytest_amdgpu.worker.messages import Open
@@ -28,7 +30,8 @@ if TYPE_CHECKING:
     import torch
 
     from pytest_amdgpu.api.amd import Amd
-    from pytest_amdgpu.session.predictions import Predictions
+    from pytest_amdgpu.api.record import Record
+    from pytest_amdgpu.suites.protocol import Recipe
 
 ISOLATED_PLUGIN = "amdgpu-isolated"
 
@@ -61,49 +64,17 @@ class Run:
         self.hardware = Hardware(
             Open(settings.backend or "", settings.device, settings.any_vendor, briefing.slot, briefing.profile),
             settings.timeout or DEFAULT_TIMEOUT,
-            ["pytest_amdgpu.ops.tasks"] if "ops" in settings.suites else [],
+            [module for suite in settings.suites for module in SUITES[suite]],
             SharedAnswers(None if briefing.remote else (self.worker_input or {}).get("testrunuid")),
         )
-        self.predictions: Predictions | None = None
+        self.test = RunningTest()
         self._opened: dict[str, Backend] = {}
         config.add_cleanup(self.hardware.close)
         if briefing.detection:
             self.hardware.adopt(briefing.detection)
-        self._register_plugins()
-
-    def _register_plugins(self) -> None:
-        from pytest_amdgpu.session.collection import SuiteCollector
-        from pytest_amdgpu.session.isolation import Isolation
-        from pytest_amdgpu.session.payload import PayloadWriter
-        from pytest_amdgpu.session.selection import Selection
-        from pytest_amdgpu.session.skipped_cells import Shortcuts
-        from pytest_amdgpu.session.user_tests import UserTests
-
-        plugins = self.config.pluginmanager
-        self.user_tests = UserTests(self)
-        plugins.register(self.user_tests, "amdgpu-user-tests")
-        if not self.is_isolated:
-            plugins.register(Isolation(self), "amdgpu-isolation")
-        if not self.settings.backend:
-            return
-        if self.briefing.profile or self.settings.backend == "sim-directml":
-            from pytest_amdgpu.session.predictions import Predictions
-
-            self.predictions = Predictions(self)
-            plugins.register(self.predictions, "amdgpu-predictions")
-        self.selection = Selection(self)
-        plugins.register(self.selection, "amdgpu-selection")
-        plugins.register(PayloadWriter(self), "amdgpu-payload")
-        plugins.register(Shortcuts(self), "amdgpu-shortcuts")
-        if self.settings.suites:
-            plugins.register(SuiteCollector(self.config, self.planned), "amdgpu-suites")
-        if self.worker_input is None and not self.config.getoption("collectonly"):
-            from pytest_amdgpu.session.controller import Controller
-
-            plugins.register(Controller(self), "amdgpu-controller")
 
     @cached_property
-    def planned(self) -> list[CellKey]:
+    def planned(self) -> dict[CellKey, Recipe]:
         # Without --amd-suite, suite files can still be named on the command line.
         return plan_cells(self.settings.suites or SUITES, self.settings)
 
@@ -149,12 +120,19 @@ class Run:
         """The one that can best read a test's errors."""
         return next(iter(self._opened.values()), None) or registry.create("cpu")
 
+    @property
+    def selected_backend(self) -> str | None:
+        return self.settings.backend
+
+    def record(self) -> Record:
+        return self.test.record
+
     def amd(self, backend: str | None, benchmark_fixture: Callable[[], Any] = lambda: None) -> Amd:
         adapter, device = self.open_or_skip(backend), self.device(backend)
         from pytest_amdgpu.api.amd import Amd
         from pytest_amdgpu.api.info import Info
 
-        return Amd(adapter, lambda: Info.of(device), self.user_tests.record, benchmark_fixture)
+        return Amd(adapter, lambda: Info.of(device), self.record, benchmark_fixture)
 
     def _check_one_extension(self, device: Device) -> None:
         built_in = ("cuda", "cpu")

@@ -8,10 +8,10 @@ import pytest
 
 from pytest_amdgpu.ops.depth import FAMILIES
 from pytest_amdgpu.session.cells import MODELS, is_curated, key_of
-from pytest_amdgpu.session.planning import suite_cells
+from pytest_amdgpu.session.device_requests import wants_device
 from pytest_amdgpu.session.run import Run
-from pytest_amdgpu.session.settings import SUITES
-from pytest_amdgpu.session.user_tests import wants_device
+from pytest_amdgpu.suites.protocol import recipes_of
+from pytest_amdgpu.suites.table import SUITES
 
 PLAN_KEY = "amd_plan"
 
@@ -56,9 +56,9 @@ class Selection:
 
     def _review_baseline(self, config: pytest.Config, is_first_shard: bool) -> None:
         entries = self._run.briefing.gate.entries
-        everything = dataclasses.replace(self._run.settings, families=FAMILIES, max_batch=True)
+        everything = dataclasses.replace(self._run.settings.choices, families=FAMILIES, max_batch=True)
         suites = {cell_id.partition("/")[0] for cell_id in entries}
-        curated = {key.id for suite in suites & set(SUITES) for key in suite_cells(suite, everything)}
+        curated = {key.id for suite in suites & set(SUITES) for key in recipes_of(suite, everything)}
         narrowed = any("::" in argument for argument in config.args) or config.getoption("lf", False)
         files = set() if narrowed else {node_id.partition("::")[0] for node_id in self._collected}
         filtered = narrowed or config.getoption("keyword") or config.getoption("markexpr")

@@ -10,14 +10,15 @@ from typing import TypeVar
 
 import pytest
 
-from pytest_amdgpu import options
 from pytest_amdgpu.backends.registry import AUTO, backend_name
 from pytest_amdgpu.base.dtypes import TESTED, dtype_name
 from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES, default_families
+from pytest_amdgpu.session import option_values
+from pytest_amdgpu.suites.benchmarking import TORCH_VARIANTS
+from pytest_amdgpu.suites.protocol import Choices
+from pytest_amdgpu.suites.table import SUITES
 
-SUITES = ("ops", "fallback", "fp16", "memory", "throughput", "export")
-TORCH_VARIANTS = {"cudnn.benchmark": ("0", "1"), "matmul_precision": ("highest", "high", "medium")}
 _NEED_A_DEVICE = ("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "shard", "resume")
 _T = TypeVar("_T")
 
@@ -49,23 +50,27 @@ class Settings:
     profile: Path | None
     strict: bool = False
 
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.depth, self.families, self.data, self.max_batch, self.variants)
+
 
 def read_settings(config: pytest.Config) -> Settings:
     def read(name: str, parse: Callable[[str], _T], default: _T) -> _T:
-        text = options.value(config, name)
+        text = option_values.value(config, name)
         try:
             if text is not None and not text.strip(", \n"):
                 raise SetupError("the value is empty. Give one, or leave the option out.")
             return default if text is None else parse(text.strip())
         except SetupError as error:
-            source = options.flag(name) if config.getoption(f"amd_{name}") is not None else f"ini key amd_{name}"
+            source = option_values.flag(name) if config.getoption(f"amd_{name}") is not None else f"ini key amd_{name}"
             raise SetupError(f"{source}: {error}") from None
 
     def path(name: str, text: str) -> Path:
         from_ini = config.getoption(f"amd_{name}") is None and config.inipath
         return (config.rootpath if from_ini else config.invocation_params.dir) / Path(text).expanduser()
 
-    suites: tuple[str, ...] = read("suite", lambda text: _choices("suite", text, SUITES), ())
+    suites: tuple[str, ...] = read("suite", lambda text: _choices("suite", text, list(SUITES)), ())
     depth = read("depth", lambda text: _choice("depth", text, DEPTHS), "standard")
     update = _switch(config, "update_baseline")
     profile = read("profile", partial(path, "profile"), None)
@@ -85,7 +90,7 @@ def read_settings(config: pytest.Config) -> Settings:
         report=read("report", lambda text: path("report", text), config.invocation_params.dir / "amd-report"),
         data=read("data", lambda text: _data_folder(path("data", text)), None),
         max_batch=_switch(config, "max_batch"),
-        variants=tuple(map(_variant, options.values(config, "variant"))),
+        variants=tuple(map(_variant, option_values.values(config, "variant"))),
         baseline=read("baseline", partial(path, "baseline"), config.rootpath / "amd-baseline.json" if update else None),
         update_baseline=update,
         skip_known_crashes=_switch(config, "skip_known_crashes"),
@@ -111,7 +116,7 @@ def read_settings(config: pytest.Config) -> Settings:
 
 def _switch(config: pytest.Config, name: str) -> bool:
     try:
-        return options.switch(config, name)
+        return option_values.switch(config, name)
     except (ValueError, TypeError) as error:
         raise SetupError(f"ini key amd_{name}: {error}. Write true or false.") from None
 

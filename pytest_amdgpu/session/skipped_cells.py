@@ -9,7 +9,7 @@ from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.worker.running_case import TRAIL
 
 
-class Shortcuts:
+class SkippedCells:
     def __init__(self, run: Run) -> None:
         self._run = run
         run.config.add_cleanup(TRAIL.close)
@@ -21,11 +21,11 @@ class Shortcuts:
             TRAIL.follow(self._run.settings.report, key.id)
         if key.id in briefing.resumed:
             if not is_curated(item.nodeid):  # its fixtures may be what stopped the machine
-                self._run.user_tests.leave_alone()
-                conclude(item, briefing.resumed[key.id])
+                self._run.test.is_judged = False
+                conclude(self._run, item, briefing.resumed[key.id])
         elif self._run.settings.skip_known_crashes and (death := briefing.gate.known_death(key.id)):
             reason = f"Skipped to save time, since {briefing.gate.name} has it as {death}."
-            self._run.user_tests.leave_alone()
+            self._run.test.is_judged = False
             attach(item, Payload(key.cell("not_run", detail=reason, metrics={SKIPPED_AS_KNOWN: death})))
             raise pytest.skip.Exception(reason, _use_item_location=True)
 
@@ -37,5 +37,5 @@ class Shortcuts:
             return None
         if benchmark := pyfuncitem.funcargs.get("benchmark"):
             vars(benchmark)["skipped"] = True
-        conclude(pyfuncitem, cell)
+        conclude(self._run, pyfuncitem, cell)
         return True

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_amdgpu.api.record import CheckFailed, Record
-from pytest_amdgpu.fixtures import BACKEND_OF_FIXTURE, DEVICE_FIXTURES
-from pytest_amdgpu.markers import BACKEND_OF_MARKER
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.session.cells import is_curated, key_of, regression_of, tolerance_note, whose_fault, with_hint
+from pytest_amdgpu.session.device_requests import backends_of_fixtures, wants_device
 from pytest_amdgpu.session.marking import fallback_allowance
 from pytest_amdgpu.session.payload import Payload, attach
 from pytest_amdgpu.session.run import Run
@@ -21,49 +21,25 @@ from pytest_amdgpu.worker.steps import raised
 
 if TYPE_CHECKING:
     from pytest_amdgpu.backends.protocol import Backend
-
-_DEVICE_MARKERS = frozenset({*BACKEND_OF_MARKER, "amd_requires"})
-
-
-def wants_device(item: pytest.Item) -> bool:
-    marked = any(mark.name in _DEVICE_MARKERS for mark in item.iter_markers())
-    return marked or not DEVICE_FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
+    from pytest_amdgpu.session.predictions import Predictions
 
 
 class UserTests:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._record = Record()
-        self._is_judged = False
-
-    def record(self) -> Record:
-        """That of the test that is running."""
-        return self._record
-
-    @contextlib.contextmanager
-    def off_the_record(self) -> Iterator[None]:
-        record, self._record = self._record, Record(["*"])
-        try:
-            yield
-        finally:
-            self._record = record
-
-    def leave_alone(self) -> None:
-        """The running test's cell comes from elsewhere."""
-        self._is_judged = False
+    def __init__(self, run: Run, predictions: Predictions | None) -> None:
+        self._run, self._test, self._predictions = run, run.test, predictions
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._is_judged = not is_curated(item.nodeid)
-        if self._is_judged:
-            self._record = Record(self._run.briefing.gate.allowed_fallbacks(key_of(item.nodeid).id))
+        self._test.item, self._test.is_judged = item, not is_curated(item.nodeid)
+        if self._test.is_judged:
+            self._test.record = Record(self._run.briefing.gate.allowed_fallbacks(key_of(item.nodeid).id))
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
         allowed = None if is_curated(item.nodeid) else fallback_allowance(item, self._run)
-        is_gated = self._is_judged and self._run.briefing.gate.name and self._is_cell(item)
+        is_gated = self._test.is_judged and self._run.briefing.gate.name and self._is_cell(item)
         backend = self._backend_for(item) if allowed is not None or is_gated else None
         if backend is None:
             return (yield)
@@ -75,42 +51,41 @@ class UserTests:
             with watcher_for(backend).watching(sightings):
                 yield
         finally:
-            self._record.used_device |= sightings.used_device
-            self._record.outcomes.append(placement.placement_of(sightings))
+            self._test.record.used_device |= sightings.used_device
+            self._test.record.outcomes.append(placement.placement_of(sightings))
         if allowed is not None and sightings.calls:
-            outcome = placement.judge(sightings, [*placement.patterns(allowed), *self._record.allowed_fallbacks])
-            self._record.add("no_cpu_fallback", outcome, backend.predicts)
+            outcome = placement.judge(sightings, [*placement.patterns(allowed), *self._test.record.allowed_fallbacks])
+            self._test.record.add("no_cpu_fallback", outcome, backend.predicts)
 
     def _backend_for(self, item: pytest.Item) -> Backend | None:
-        named = (BACKEND_OF_FIXTURE[name] for name in getattr(item, "fixturenames", ()) if name in BACKEND_OF_FIXTURE)
         with contextlib.suppress(pytest.skip.Exception):  # with no device, the test runs as it always did
-            return self._run.open_or_skip(next(named, None))
+            return self._run.open_or_skip(next(iter(backends_of_fixtures(item)), None))
         return None
 
     def _is_cell(self, item: pytest.Item) -> bool:
         in_baseline = key_of(item.nodeid).id in self._run.briefing.gate.entries
-        return self._record.used_device or wants_device(item) or in_baseline
+        return self._test.record.used_device or wants_device(item) or in_baseline
 
     def judge(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
         undecided = report.when == "teardown" or (report.when == "setup" and report.passed)
-        predictions = self._run.predictions
-        self._record.used_device |= bool(predictions and predictions.used_device)
-        if not self._is_judged or undecided or not self._is_cell(item):
+        predictions = self._predictions
+        self._test.record.used_device |= bool(predictions and predictions.used_device)
+        if not self._test.is_judged or undecided or not self._is_cell(item):
             return
-        self._record.outcomes.append(self._own_outcome(call, report))
+        self._test.record.outcomes.append(self._own_outcome(call, report))
         skipped = report.skipped and not hasattr(report, "wasxfail")
         if predictions and not skipped:
             only_fell_back = call.excinfo and call.excinfo.errisinstance(CheckFailed) and self._ended_by_fallback()
-            self._record.outcomes.append(predictions.outcome(item, call, not call.excinfo or bool(only_fell_back)))
-        cell = to_cell(key_of(item.nodeid), self._record.outcomes)
+            self._test.record.outcomes.append(predictions.outcome(item, call, not call.excinfo or bool(only_fell_back)))
+        cell = to_cell(key_of(item.nodeid), self._test.record.outcomes)
         if skipped and cell.status == "pass":  # after some of its checks had passed
-            cell = to_cell(key_of(item.nodeid), self._record.outcomes[-1:])
-        ran = report.when == "call" and not skipped and (self._record.used_device or wants_device(item))
+            cell = to_cell(key_of(item.nodeid), self._test.record.outcomes[-1:])
+        ran = report.when == "call" and not skipped and (self._test.record.used_device or wants_device(item))
         attach(item, apply_gate(report, with_hint(cell), ran, self._run))
 
     def _ended_by_fallback(self) -> bool:
         return all(
-            found.status in (None, "pass") or found.family == "no_cpu_fallback" for found in self._record.outcomes
+            found.status in (None, "pass") or found.family == "no_cpu_fallback" for found in self._test.record.outcomes
         )
 
     def _own_outcome(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> Outcome:
@@ -118,12 +93,12 @@ class UserTests:
         if error is None:
             return Outcome(status="pass")
         if isinstance(error, CheckFailed):
-            return Outcome(status=None if self._record.outcomes else "mismatch")
+            return Outcome(status=None if self._test.record.outcomes else "mismatch")
         if isinstance(error, pytest.xfail.Exception) or (report.skipped and not hasattr(report, "wasxfail")):
             return Outcome(status="not_applicable", detail=str(error))
         outcome = raised(self._run.adapter_in_use(), error)
         if outcome.status in ("error", "unsupported") and isinstance(error, AssertionError | pytest.fail.Exception):
-            outcome.status = "mismatch"
+            outcome.status, outcome.code = "mismatch", Cause.ASSERTION_FAILED.code
         if outcome.status == "error" and self._run.has_opened_a_device:
             from pytest_amdgpu.checks.blame.user_code import known_fault_raised
 
@@ -138,7 +113,7 @@ def apply_gate(report: pytest.TestReport, cell: Cell, ran: bool, run: Run) -> Pa
     if report.passed and cell.status != "pass":  # the test caught a check's failure on purpose
         regression = ""
     if regression and not report.failed:
-        sites = [note for note in cell.notes if note.startswith("CPU fallback")]
+        sites = cell.notes if cell.placement == "fallback" else []
         report.outcome = "failed"
         report.longrepr = "\n".join([f"Regression: {regression}.", *filter(None, [cell.detail]), *sites])
     elif report.failed and cell.status != "pass" and run.briefing.gate.tolerates(cell):

@@ -1,1 +1,1 @@
-"""The curated suites, shipped as pytest_amdgpu.suites."""
+"""The curated suites: a short pytest file each, and their table."""

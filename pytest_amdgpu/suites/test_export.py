@@ -1,15 +1,50 @@
 """TorchScript, ONNX Runtime, and the features that a backend may lack."""
 
-import pytest
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.session.cells import device_for_suites, parametrize, report
-from pytest_amdgpu.workloads.tasks.cells import measure
+from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
+from pytest_amdgpu.worker.steps import Context, Step, Task
+from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.workloads.table import WORKLOADS
+
+if TYPE_CHECKING:
+    from pytest_amdgpu.workloads.workload import Workload
+
+_CAPABILITIES = ("torch.compile", "torch.distributed", "pinned_memory", "checkpoint")
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    parametrize(metafunc, "export")
+class TorchScript(WorkloadTask, frozen=True):
+    def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import export
+
+        return export.plan_torchscript(context, workload)
 
 
-def test_export(request: pytest.FixtureRequest, key: CellKey) -> None:
-    report(request, measure(key, *device_for_suites(request)))
+class Onnx(WorkloadTask, frozen=True):
+    def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import export
+
+        return export.plan_onnx(context, workload)
+
+
+class Capability(Task, frozen=True):
+    name: str
+    small: bool
+
+    def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import capabilities
+
+        return capabilities.plan(context, self.name, self.small)
+
+
+def recipes(choices: Choices) -> Iterator[Recipe]:
+    for name in WORKLOADS:
+        yield Recipe(f"{name}.torchscript", "float32", "inference", TorchScript(choices.workload(name)))
+        yield Recipe(f"{name}.onnx", "float32", "inference", Onnx(choices.workload(name)))
+    for name in _CAPABILITIES:
+        yield Recipe(name, "float32", "forward", Capability(name, choices.small), spoils_worker=True)
+
+
+def test_export(cell: PlannedCell) -> None:
+    cell.report(cell.measure())

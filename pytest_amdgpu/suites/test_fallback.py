@@ -1,15 +1,67 @@
 """Which aten ops of each workload and optimizer run on the CPU, by phase."""
 
-import pytest
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.session.cells import device_for_suites, parametrize, report
-from pytest_amdgpu.workloads.tasks.cells import measure
+from pytest_amdgpu.matrix.document import Phase
+from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
+from pytest_amdgpu.worker.steps import Context, Step, Task
+from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.workloads.table import WORKLOADS
+
+if TYPE_CHECKING:
+    from pytest_amdgpu.workloads.workload import Workload
+
+_PHASES: tuple[Phase, ...] = ("forward", "backward", "optimizer", "inference")
+_WITH_FOREACH = ("foreach", "for_loop")
+_WITH_FUSED = (*_WITH_FOREACH, "fused")
+OPTIMIZERS: dict[str, tuple[str, ...]] = {
+    "ASGD": _WITH_FOREACH,
+    "Adadelta": _WITH_FOREACH,
+    "Adafactor": _WITH_FOREACH,
+    "Adagrad": _WITH_FUSED,
+    "Adam": _WITH_FUSED,
+    "AdamW": _WITH_FUSED,
+    "Adamax": _WITH_FOREACH,
+    "LBFGS": (),
+    "Muon": (),
+    "NAdam": _WITH_FOREACH,
+    "RAdam": _WITH_FOREACH,
+    "RMSprop": _WITH_FOREACH,
+    "Rprop": _WITH_FOREACH,
+    "SGD": _WITH_FUSED,
+    "SparseAdam": (),
+}
+"""Each with the paths that it has beside its default one."""
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    parametrize(metafunc, "fallback")
+class WatchPhase(WorkloadTask, frozen=True):
+    phase: Phase
+
+    def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import fallback
+
+        return fallback.plan_workload(context, workload, self.phase)
 
 
-def test_fallback(request: pytest.FixtureRequest, key: CellKey) -> None:
-    report(request, measure(key, *device_for_suites(request)))
+class WatchOptimizer(Task, frozen=True):
+    name: str
+    path: str
+
+    def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import fallback
+
+        return fallback.plan_optimizer(context, self.name, self.path)
+
+
+def recipes(choices: Choices) -> Iterator[Recipe]:
+    for name, row in WORKLOADS.items():
+        for phase in _PHASES if row.is_trained else _PHASES[-1:]:
+            yield Recipe(name, "float32", phase, WatchPhase(choices.workload(name), phase))
+    for name, paths in OPTIMIZERS.items():
+        for path in ("", *paths):
+            yield Recipe(f"optim.{name}.{path}".rstrip("."), "float32", "optimizer", WatchOptimizer(name, path))
+
+
+def test_fallback(cell: PlannedCell) -> None:
+    cell.report(cell.measure())

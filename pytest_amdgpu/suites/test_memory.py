@@ -1,15 +1,39 @@
 """Whether memory grows from step to step, with fixed and with changing shapes."""
 
-import pytest
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.session.cells import device_for_suites, parametrize, report
-from pytest_amdgpu.workloads.tasks.cells import measure
+from pytest_amdgpu.matrix.document import Phase
+from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
+from pytest_amdgpu.worker.steps import Context, Step
+from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.workloads.table import WORKLOADS
+
+if TYPE_CHECKING:
+    from pytest_amdgpu.workloads.workload import Workload
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    parametrize(metafunc, "memory")
+class Growth(WorkloadTask, frozen=True):
+    def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import memory
+
+        return memory.plan_growth(context, workload, self.choice.small)
 
 
-def test_memory(request: pytest.FixtureRequest, key: CellKey) -> None:
-    report(request, measure(key, *device_for_suites(request)))
+class LargestBatch(WorkloadTask, frozen=True):
+    def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import memory
+
+        return memory.plan_largest_batch(context, workload)
+
+
+def recipes(choices: Choices) -> Iterator[Recipe]:
+    phases: dict[str, Phase] = {name: "training" if row.is_trained else "inference" for name, row in WORKLOADS.items()}
+    for name, phase in phases.items():
+        yield Recipe(name, "float32", phase, Growth(choices.workload(name)))
+    for name, phase in phases.items() if choices.max_batch else ():
+        yield Recipe(f"{name}.max_batch", "float32", phase, LargestBatch(choices.workload(name)), spoils_worker=True)
+
+
+def test_memory(cell: PlannedCell) -> None:
+    cell.report(cell.measure())

@@ -1,15 +1,19 @@
 """Every op, in every dtype that applies, forward and backward, against the CPU."""
 
-import pytest
+from collections.abc import Iterator
 
-from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.ops.suite import measure
-from pytest_amdgpu.session.cells import device_for_suites, parametrize, report
+from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    parametrize(metafunc, "ops")
+def recipes(choices: Choices) -> Iterator[Recipe]:
+    for name, listing in catalogue().items():
+        if listing.source == "opinfo" or choices.families != ("opinfo",):
+            # An op with no dtype still gets a cell, which says why.
+            yield from (Recipe(name, dtype, "forward") for dtype in listing.forward or ["float32"])
+            yield from (Recipe(name, dtype, "backward") for dtype in listing.backward)
 
 
-def test_op(request: pytest.FixtureRequest, key: CellKey) -> None:
-    report(request, measure(key, *device_for_suites(request)))
+def test_op(cell: PlannedCell) -> None:
+    cell.report(measure(cell.key, cell.device(), cell.choices.depth, cell.choices.families))

@@ -1,18 +1,48 @@
 """Samples a second in training and inference, through pytest-benchmark."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.session.cells import device_for_suites, parametrize, report
-from pytest_amdgpu.workloads.tasks.throughput_report import CLOCK, measure
+from pytest_amdgpu.matrix.document import Phase
+from pytest_amdgpu.suites.benchmarking import CLOCK, benchmarked
+from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
+from pytest_amdgpu.worker.steps import Context, Step
+from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.workloads.table import WORKLOADS
+
+if TYPE_CHECKING:
+    from pytest_amdgpu.workloads.workload import Workload
+
+_PHASES: tuple[Phase, ...] = ("training", "inference")
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    parametrize(metafunc, "throughput")
+class TimeWorkload(WorkloadTask, frozen=True):
+    dtype: str
+    training: bool
+
+    def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import throughput
+
+        return throughput.plan_workload(context, workload, self.dtype, self.training, self.choice.small)
+
+
+class TimeLoaders(WorkloadTask, frozen=True):
+    def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import throughput
+
+        return throughput.plan_loaders(context, workload, self.choice.small)
+
+
+def recipes(choices: Choices) -> Iterator[Recipe]:
+    for name, row in WORKLOADS.items():
+        for dtype in ("float32", "float16"):
+            for phase in _PHASES if row.is_trained else _PHASES[1:]:
+                yield Recipe(name, dtype, phase, TimeWorkload(choices.workload(name), dtype, phase == "training"))
+    yield Recipe("dataloader", "float32", "training", TimeLoaders(choices.workload("cifar_cnn")))
 
 
 @pytest.mark.benchmark(timer=CLOCK, group="amdgpu: one step")
-def test_throughput(request: pytest.FixtureRequest, key: CellKey, benchmark: Any) -> None:
-    report(request, measure(key, *device_for_suites(request), benchmark))
+def test_throughput(cell: PlannedCell, benchmark: Any) -> None:
+    cell.report(benchmarked(cell, benchmark))

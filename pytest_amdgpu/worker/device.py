@@ -9,13 +9,15 @@ import msgspec
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Environment, Status
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case
 from pytest_amdgpu.worker.messages import Open, Opened
+from pytest_amdgpu.worker.probe_tasks import CopyDtype, Probe, TryCapability
+from pytest_amdgpu.worker.steps import Task
 from pytest_amdgpu.worker.supervisor import Supervisor
 from pytest_amdgpu.worker.worker import Worker
 
-_PROBES = "pytest_amdgpu.worker.probes"
 CAPABILITIES = ("float16", "bfloat16", "float64", "autocast", "inference_mode", "flash_attention")
 _COMPUTE_PROBES = ("elementwise", "reduction", "matmul")
 
@@ -94,9 +96,7 @@ class Device:
 
     def capabilities(self) -> dict[str, bool]:
         was_running = self.supervisor.worker.running
-        found = {
-            name: _outcome(self.supervisor, "plan_capability", name=name).status == "pass" for name in CAPABILITIES
-        }
+        found = {name: _outcome(self.supervisor, TryCapability(name)).status == "pass" for name in CAPABILITIES}
         if not was_running:
             self.close()
         return found
@@ -104,7 +104,7 @@ class Device:
     def dtype_outcome(self, dtype: str) -> Outcome:
         """How a copy of a tensor of this dtype goes. Found out once."""
         if dtype not in self._dtypes:
-            self._dtypes[dtype] = _outcome(self.supervisor, "plan_dtype", dtype=dtype)
+            self._dtypes[dtype] = _outcome(self.supervisor, CopyDtype(dtype))
         return self._dtypes[dtype]
 
     def fatal_dtype(self, dtype: str) -> Outcome | None:
@@ -113,23 +113,23 @@ class Device:
         if outcome.status not in ("crash", "timeout"):
             return None
         detail = f"Every {dtype} tensor does this, so the cell itself was not run. {outcome.detail}"
-        return msgspec.structs.replace(outcome, detail=detail)
+        return msgspec.structs.replace(outcome, code=Cause.FATAL_DTYPE.code, detail=detail)
 
     def close(self) -> None:
         self.supervisor.worker.close()
 
 
-def _outcome(supervisor: Supervisor, task: str, **parameters: str) -> Outcome:
-    return deciding_case(supervisor.run(f"{_PROBES}:{task}", parameters).outcomes) or Outcome(status="not_run")
+def _outcome(supervisor: Supervisor, task: Task) -> Outcome:
+    return deciding_case(supervisor.run(task).outcomes) or Outcome(status="not_run")
 
 
 def _probe(supervisor: Supervisor, name: str) -> None:
     fix = "Check that the driver and this build of torch support the card."
-    copy = _outcome(supervisor, "plan_probe", name="copy")
+    copy = _outcome(supervisor, Probe("copy"))
     if copy.status != "pass":
         raise SetupError(f"{name} is unusable: a copy to it and back failed. {fix}\n{copy.detail}")
     supervisor.health["copy"] = "pass"
-    outcomes = {probe: _outcome(supervisor, "plan_probe", name=probe) for probe in _COMPUTE_PROBES}
+    outcomes = {probe: _outcome(supervisor, Probe(probe)) for probe in _COMPUTE_PROBES}
     if not any(outcome.status in ("pass", "mismatch") for outcome in outcomes.values()):
         raise SetupError(f"{name} is unusable: every computation failed. {fix}\n{outcomes['elementwise'].detail}")
     supervisor.health.update({probe: outcome.status or "not_run" for probe, outcome in outcomes.items()})

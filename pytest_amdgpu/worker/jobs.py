@@ -1,10 +1,10 @@
 """The child's side of a job: runs its steps, and says what it is about to do before it does it."""
 
-import pkgutil
 import traceback
 from collections.abc import Callable
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.probes import symptom
@@ -20,7 +20,7 @@ def run_job(backend: Backend, job: m.Job, send: Send) -> None:
         lost = _run_steps(backend, job, send)
     except Exception:
         detail = f"A fault in pytest-amdgpu itself stopped this cell. Please report it.\n{traceback.format_exc()}"
-        send(m.Finished(Outcome(status="not_run", detail=detail)))
+        send(m.Finished(Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=detail)))
         lost = None
     if lost is None:
         send(m.Planning(""))
@@ -32,7 +32,7 @@ def run_job(backend: Backend, job: m.Job, send: Send) -> None:
 def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
     context = Context(backend, alive=lambda: send(m.Alive()), planning=lambda family: send(m.Planning(family)))
     failures = 0
-    for index, step in enumerate(pkgutil.resolve_name(job.task)(context, **job.parameters)):
+    for index, step in enumerate(job.task().plan(context)):
         if index < job.start or (step.family, step.kind) in job.skipped_kinds:
             continue
         send(m.Preparing(index))

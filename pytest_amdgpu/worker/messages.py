@@ -1,5 +1,6 @@
 """What crosses the process boundary, one JSON object a line."""
 
+import pkgutil
 from typing import Any
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.matrix.document import Status
 from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.worker.steps import Task
 
 
 class Message(msgspec.Struct, tag=True):
@@ -26,15 +28,23 @@ class Open(Message):
 class Job(Message):
     """Runs the steps that a task plans."""
 
-    task: str
-    """`module:function`; the function takes the backend and the parameters, and yields steps."""
-    parameters: dict[str, Any]
+    task_class: str
+    task_fields: msgspec.Raw
     health: dict[str, Status] = {}
     """How the probes went on the fresh device."""
     start: int = 0
     skipped_kinds: list[tuple[str, str]] = []
     careful: bool = False
     """Check the device after every step, to find the one that breaks it."""
+
+    @classmethod
+    def of(cls, task: Task, health: dict[str, Status]) -> "Job":
+        name = f"{type(task).__module__}:{type(task).__qualname__}"
+        return cls(name, msgspec.Raw(msgspec.json.encode(task)), health)
+
+    def task(self) -> Task:
+        task: Task = msgspec.json.decode(self.task_fields, type=pkgutil.resolve_name(self.task_class))
+        return task
 
 
 class Fork(Message):

@@ -82,8 +82,3 @@ def _mode(name: str, device: torch.device) -> AbstractContextManager[object]:
     if name == "autocast":
         return torch.autocast(device.type, torch.float16)
     return torch.inference_mode(name == "inference_mode")
-
-
-def plan_nothing(context: Context) -> Iterator[Step]:
-    """Every job ends with a check of the device, so an empty one is just that."""
-    yield from ()

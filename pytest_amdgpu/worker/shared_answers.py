@@ -2,16 +2,17 @@
 
 import contextlib
 import hashlib
-import os
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
+
+from pytest_amdgpu.base.files import write_atomically
+
 _PREFIX = "pytest-amdgpu-"
-_WAIT_SECONDS = 600
 
 
 @dataclass
@@ -32,34 +33,13 @@ class SharedAnswers:
             return
         self._folder.mkdir(mode=0o700, exist_ok=True)
         path = self._folder / hashlib.sha256(question.encode()).hexdigest()[:16]
-        claim = path.with_suffix(".claim")
-        try:
-            with claim.open("x") as file:
-                file.write(str(os.getpid()))
-        except FileExistsError:
-            yield Answer(_wait_for(path, claim))
-            return
-        answer = Answer()
-        try:
-            yield answer
-        finally:
-            draft = path.with_suffix(".draft")
-            draft.write_bytes(answer.known)
-            draft.replace(path)
+        with filelock.FileLock(path.with_suffix(".lock")):  # the system lets go of it if its holder dies
+            if path.exists():
+                yield Answer(path.read_bytes())
+            else:
+                yield (answer := Answer())
+                write_atomically(path, answer.known)
 
     def remove(self) -> None:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _wait_for(path: Path, claim: Path) -> bytes:
-    import psutil
-
-    deadline = time.monotonic() + _WAIT_SECONDS
-    with contextlib.suppress(OSError):
-        while not path.exists() and time.monotonic() < deadline:
-            if (owner := claim.read_text()) and not psutil.pid_exists(int(owner)):
-                break
-            time.sleep(0.05)
-        return path.read_bytes()
-    return b""

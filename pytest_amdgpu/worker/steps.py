@@ -1,11 +1,14 @@
 """How a task describes its work to the worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+import msgspec
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import PredictedFault
-from pytest_amdgpu.matrix.outcomes import Outcome, general_cause
+from pytest_amdgpu.matrix.causes import Cause
+from pytest_amdgpu.matrix.outcomes import Outcome, failure, general_cause
 
 _DETAIL_LIMIT = 2000
 
@@ -32,16 +35,25 @@ class Step:
     """It only gathers facts, so a death in it is no verdict."""
 
 
+class Task(msgspec.Struct, frozen=True):
+    """Work for the worker, as data. The parent makes it, so a subclass imports torch only within `plan`."""
+
+    def plan(self, context: Context) -> Iterator[Step]:
+        """Every job ends with a check of the device, so a task with no steps is just that check."""
+        yield from ()
+
+
 def raised(backend: Backend, error: BaseException) -> Outcome:
     """The outcome of a step in which the device raised."""
     text = backend.error_text(error)
     if isinstance(error, PredictedFault):
-        return Outcome(status=error.status, cause=error.cause, detail=str(error))
+        return failure(Cause.PREDICTED, str(error), error.status, error.cause)
     kind = backend.classify(error)
     if kind == "unsupported":  # torch follows this with a table of every backend's kernels
         text = text.partition(" This could be because")[0]
-    return Outcome(
-        status="unsupported" if kind == "unsupported" else "error",
-        cause="Out of memory" if kind == "out_of_memory" else general_cause(text),
-        detail=text[:_DETAIL_LIMIT].encode(errors="replace").decode(),
-    )
+    detail = text[:_DETAIL_LIMIT].encode(errors="replace").decode()
+    if kind == "out_of_memory":
+        return failure(Cause.OUT_OF_MEMORY, detail, "error")
+    if kind == "unsupported":
+        return failure(Cause.UNSUPPORTED, detail, "unsupported", general_cause(text))
+    return failure(Cause.RAISED, detail, "error", general_cause(text))

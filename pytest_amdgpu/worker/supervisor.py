@@ -2,23 +2,20 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
-
-import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Status
-from pytest_amdgpu.matrix.outcomes import Outcome, general_cause
+from pytest_amdgpu.matrix.outcomes import Outcome, failure, general_cause
 from pytest_amdgpu.worker import messages as m
+from pytest_amdgpu.worker.steps import Task
 from pytest_amdgpu.worker.worker import Incident, Worker, with_log
 
 PATIENCE_ON_REPLAY = 4
 """A kernel that is compiled on first use looks hung. It gets this many times as long before it counts as hung."""
-DEVICE_LOST = "The device was lost"
 """The cause of a step after which the device no longer worked."""
 _RESTART_TRIES = 3
 _MOST_REPLAYS = 2
-_CHECK_HEALTH = "pytest_amdgpu.worker.probes:plan_nothing"
 
 
 @dataclass
@@ -45,10 +42,10 @@ class Supervisor:
         self._deliberate_abort = opened.deliberate_abort
         return opened
 
-    def run(self, task: str, parameters: dict[str, Any], confirm: bool = True) -> TaskResult:
+    def run(self, task: Task, confirm: bool = True) -> TaskResult:
         """Runs every step of a task. An incident counts once it has recurred, unless `confirm` is off."""
         result = TaskResult()
-        job = m.Job(task, parameters, self.health)
+        job = m.Job.of(task, self.health)
         unconfirmed: list[Incident] = []
         while self._ensure_worker():
             job.careful = bool(unconfirmed)
@@ -67,7 +64,7 @@ class Supervisor:
             unconfirmed = []
             if not self._record(incident, job, result):
                 return result
-        result.outcomes.append(Outcome(status="not_run", detail=self._gave_up))
+        result.outcomes.append(Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=self._gave_up))
         return result
 
     def _ensure_worker(self) -> bool:
@@ -81,7 +78,7 @@ class Supervisor:
             except SetupError as error:
                 reason = str(error)
                 continue
-            incident = self.worker.run(m.Job(_CHECK_HEALTH, {}, self.health), PATIENCE_ON_REPLAY).incident
+            incident = self.worker.run(m.Job.of(Task(), self.health), PATIENCE_ON_REPLAY).incident
             if incident is None:
                 return True
             reason = incident.what
@@ -130,17 +127,15 @@ class Supervisor:
     def _outcome(self, incident: Incident) -> Outcome:
         if incident.kind == "lost":
             own = incident.outcome or Outcome(status="error")
-            return msgspec.structs.replace(
-                own,
-                status="mismatch" if own.status == "mismatch" else "error",
-                cause=DEVICE_LOST,
-                detail=f"{DEVICE_LOST}: {incident.what}\n{own.detail}".strip(),
-            )
+            detail = f"The device was lost: {incident.what}\n{own.detail}".strip()
+            return own.fail(Cause.DEVICE_LOST, detail, "mismatch" if own.status == "mismatch" else "error")
         headline = f"The process {incident.what}"
         if last_words := self._last_words(incident):
             headline += f": {last_words}"
-        cause = headline if incident.kind == "crash" else general_cause(headline)
-        return Outcome(status=incident.kind, cause=cause, detail=f"{headline}.{with_log(incident.log)}")
+        detail = f"{headline}.{with_log(incident.log)}"
+        if incident.kind == "crash":
+            return failure(Cause.PROCESS_DIED, detail, "crash", headline)
+        return failure(Cause.HUNG, detail, "timeout", general_cause(headline))
 
 
 def _did_not_recur(incident: Incident) -> str:

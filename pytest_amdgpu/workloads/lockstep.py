@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pytest_amdgpu.checks.distance import OUTPUT_LIMITS, distance, in_words, norm, relative_error
-from pytest_amdgpu.workloads.definitions import Batch
+from pytest_amdgpu.workloads.batches import Batch
 from pytest_amdgpu.workloads.runner import Runner
 
 # One ReLU that changes sign moves a healthy float32 gradient by up to 1%, so finer faults are for the per-op check.

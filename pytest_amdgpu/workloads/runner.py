@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.workloads.definitions import Batch, Workload
+from pytest_amdgpu.workloads.batches import Batch
+from pytest_amdgpu.workloads.workload import Workload
 
 # The default of 65536 would spend the first few of a short run's steps on backing off.
 _INITIAL_SCALE = 256.0

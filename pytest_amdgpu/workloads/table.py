@@ -1,12 +1,24 @@
-"""The workloads' names, for the pytest process, which imports no torch."""
+"""The workloads, for the pytest process too, which imports no torch."""
 
-TRAINED = ("mnist", "cifar_cnn", "resnet101", "vit", "gpt", "lstm", "unet", "detection")
-INFERENCE_ONLY = ("matmul", "resnet18", "resnet50")
-ALL = (*INFERENCE_ONLY, *TRAINED)
+from typing import NamedTuple
 
-OPTIMIZERS = (
-    *("ASGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Muon", "NAdam", "RAdam"),
-    *("RMSprop", "Rprop", "SGD", "SparseAdam"),
-)
-WITHOUT_FOREACH = ("LBFGS", "Muon", "SparseAdam")
-WITH_FUSED = ("Adagrad", "Adam", "AdamW", "SGD")
+
+class Row(NamedTuple):
+    module: str
+    """In `definitions/`, with a function `define(request)`."""
+    is_trained: bool = True
+
+
+WORKLOADS = {
+    "matmul": Row("matmul", is_trained=False),
+    "resnet18": Row("resnet", is_trained=False),
+    "resnet50": Row("resnet", is_trained=False),
+    "mnist": Row("mnist"),
+    "cifar_cnn": Row("cifar_cnn"),
+    "resnet101": Row("resnet"),
+    "vit": Row("vit"),
+    "gpt": Row("gpt"),
+    "lstm": Row("lstm"),
+    "unet": Row("unet"),
+    "detection": Row("detection"),
+}

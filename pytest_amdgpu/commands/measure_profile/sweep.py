@@ -26,9 +26,9 @@ from pytest_amdgpu.ops.execution import Placed, call, place
 from pytest_amdgpu.ops.families import cases_for
 from pytest_amdgpu.ops.families.seeds import Seeds, most_varied
 from pytest_amdgpu.prediction.profile import Profile, Rule
-from pytest_amdgpu.workloads import table
-from pytest_amdgpu.workloads.definitions import workload
 from pytest_amdgpu.workloads.runner import Runner
+from pytest_amdgpu.workloads.table import WORKLOADS
+from pytest_amdgpu.workloads.workload import workload
 
 _DTYPES = (torch.float32, torch.float16, torch.int64, torch.bool, torch.float64)
 _FAMILIES = ("types", "arguments")
@@ -139,11 +139,13 @@ def _workload_trials(name: str) -> Iterator[Trial]:
         with observer:
             (runner.train if training else runner.infer)(runner.place(chosen.batch(size=2)))
 
-    yield from (partial(run, dtype, training) for dtype in _DTYPES[:2] for training in (False, name in table.TRAINED))
+    yield from (
+        partial(run, dtype, training) for dtype in _DTYPES[:2] for training in (False, WORKLOADS[name].is_trained)
+    )
 
 
 def _groups() -> list[Group]:
-    groups: list[Group] = [partial(_workload_trials, name) for name in table.ALL]
+    groups: list[Group] = [partial(_workload_trials, name) for name in WORKLOADS]
     for name, entry in entries().items():
         dtypes = [dtype for dtype in _DTYPES if str(dtype).removeprefix("torch.") in entry.dtypes]
         groups += [partial(_op_trials, name, dtype, False) for dtype in dtypes]

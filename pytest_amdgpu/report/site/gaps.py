@@ -7,7 +7,7 @@ from pytest_amdgpu.matrix.document import Cell, Evidence
 from pytest_amdgpu.matrix.lookup import aten_names
 from pytest_amdgpu.matrix.outcomes import general_cause
 from pytest_amdgpu.report import wording
-from pytest_amdgpu.workloads.table import ALL as WORKLOADS
+from pytest_amdgpu.workloads.table import WORKLOADS
 
 FALLBACK = "fallback"
 _RUNNING_SUITES = ("fallback", "fp16", "memory", "throughput")

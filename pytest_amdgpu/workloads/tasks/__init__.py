@@ -1,1 +1,1 @@
-"""The suites other than `ops`. `cells` and `throughput_report` are the parent's side; the rest run in the worker."""
+"""The worker's side of the suites that run workloads."""

@@ -8,10 +8,10 @@ import torch
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
-from pytest_amdgpu.workloads.definitions import workload
 from pytest_amdgpu.workloads.runner import Runner
 from pytest_amdgpu.workloads.tasks.export import compared
 from pytest_amdgpu.workloads.tasks.steps import watched
+from pytest_amdgpu.workloads.workload import workload
 
 _DATA = torch.linspace(-2, 2, 24).reshape(4, 6)
 

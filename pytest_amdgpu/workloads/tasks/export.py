@@ -16,8 +16,8 @@ import torch
 from pytest_amdgpu.checks.distance import OUTPUT_LIMITS, in_words, relative_error
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step
-from pytest_amdgpu.workloads.definitions import Workload
-from pytest_amdgpu.workloads.tasks.steps import on_workload, watched
+from pytest_amdgpu.workloads.tasks.steps import watched
+from pytest_amdgpu.workloads.workload import Workload
 
 _CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -38,8 +38,7 @@ def _example(workload: Workload) -> tuple[torch.nn.Module, torch.Tensor, torch.T
         return model, traced_with, inputs, model(inputs)
 
 
-@on_workload
-def plan_torchscript(context: Context, workload: Workload, **_: Any) -> Iterator[Step]:
+def plan_torchscript(context: Context, workload: Workload) -> Iterator[Step]:
     def run() -> Outcome:
         device = context.backend.device
         model, traced_with, inputs, expected = _example(workload)
@@ -54,8 +53,7 @@ def plan_torchscript(context: Context, workload: Workload, **_: Any) -> Iterator
         yield Step(partial(Outcome, status="not_applicable", detail="This torch no longer has TorchScript."))
 
 
-@on_workload
-def plan_onnx(context: Context, workload: Workload, **_: Any) -> Iterator[Step]:
+def plan_onnx(context: Context, workload: Workload) -> Iterator[Step]:
     provider, reason = _provider(context)
     if not provider:
         yield Step(partial(Outcome, status="not_applicable", detail=reason))

@@ -17,10 +17,9 @@ from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.matrix.document import Status
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
-from pytest_amdgpu.workloads.definitions import Workload
 from pytest_amdgpu.workloads.runner import Runner
-from pytest_amdgpu.workloads.tasks.steps import on_workload
 from pytest_amdgpu.workloads.workarounds import workaround_for
+from pytest_amdgpu.workloads.workload import Workload
 
 _OPTIMIZER_STEPS = 3
 _UPDATE_LIMIT = 1e-3
@@ -76,8 +75,7 @@ class Watch:
         return outcome
 
 
-@on_workload
-def plan_workload(context: Context, workload: Workload, phase: str, **_: Any) -> Iterator[Step]:
+def plan_workload(context: Context, workload: Workload, phase: str) -> Iterator[Step]:
     def case(shrinks: tuple[int, ...], mode: str, detailed: bool) -> Outcome:
         runner = Runner(workload, context.backend.device)
         watch = Watch(context.backend, phase, runner.model)

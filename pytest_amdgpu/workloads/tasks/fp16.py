@@ -4,7 +4,6 @@ import math
 import statistics
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -13,11 +12,11 @@ from pytest_amdgpu.checks.distance import OP_LIMITS, OUTPUT_LIMITS, in_words, re
 from pytest_amdgpu.checks.parity import check_run
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step
-from pytest_amdgpu.workloads.definitions import Workload
 from pytest_amdgpu.workloads.lockstep import Divergence, Twins
 from pytest_amdgpu.workloads.runner import Runner, strict_autocast
 from pytest_amdgpu.workloads.tasks.half_probes import PROBES
-from pytest_amdgpu.workloads.tasks.steps import on_workload, watched
+from pytest_amdgpu.workloads.tasks.steps import watched
+from pytest_amdgpu.workloads.workload import Workload
 
 CPU = torch.device("cpu")
 _BATCHES = 2
@@ -86,8 +85,7 @@ def _grad_scaler(device: torch.device, dtype: torch.dtype) -> Outcome:
     return Outcome(status="mismatch", cause="Wrong GradScaler step", detail=detail)
 
 
-@on_workload
-def plan_inference(context: Context, workload: Workload, dtype: str, autocast: bool, **_: Any) -> Iterator[Step]:
+def plan_inference(context: Context, workload: Workload, dtype: str, autocast: bool) -> Iterator[Step]:
     half = getattr(torch, dtype)
 
     def run() -> Outcome:
@@ -112,7 +110,6 @@ def plan_inference(context: Context, workload: Workload, dtype: str, autocast: b
     yield watched(context, run)
 
 
-@on_workload
 def plan_training(context: Context, workload: Workload, dtype: str, small: bool) -> Iterator[Step]:
     precision = getattr(torch, dtype)
 

@@ -5,7 +5,6 @@ import itertools
 import sys
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import psutil
 
@@ -13,16 +12,14 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.leaks import measure_growth
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
-from pytest_amdgpu.workloads.definitions import Workload
 from pytest_amdgpu.workloads.runner import Runner
-from pytest_amdgpu.workloads.tasks.steps import on_workload
+from pytest_amdgpu.workloads.workload import Workload
 
 _SHRINKS = {"fixed shapes": (0,), "changing shapes": (0, 3, 1, 2)}
 # Past 4 GiB in one tensor DirectML's sizes wrap round, and hidden layers are many times larger than the input.
 _LARGEST_INPUT_BYTES = 256 << 20
 
 
-@on_workload
 def plan_growth(context: Context, workload: Workload, small: bool) -> Iterator[Step]:
     import torch._dynamo  # noqa: F401 (optimizers import it, and it should be frozen with the rest)
 
@@ -66,8 +63,7 @@ def _emptied(backend: Backend) -> int | None:
     return None if before is None or after is None else before - after
 
 
-@on_workload
-def plan_largest_batch(context: Context, workload: Workload, **_: Any) -> Iterator[Step]:
+def plan_largest_batch(context: Context, workload: Workload) -> Iterator[Step]:
     yield Step(partial(_largest_batch, context, workload))
 
 

@@ -16,9 +16,8 @@ from pytest_amdgpu.checks.distance import in_words, relative_error
 from pytest_amdgpu.checks.timing import Timing, time_steps
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
-from pytest_amdgpu.workloads.definitions import Workload
 from pytest_amdgpu.workloads.runner import Runner
-from pytest_amdgpu.workloads.tasks.steps import on_workload
+from pytest_amdgpu.workloads.workload import Workload
 
 _ROUNDS, _ROUND_SECONDS = {True: 5, False: 9}, {True: 0.04, False: 0.3}
 """By whether the run is quick."""
@@ -39,7 +38,6 @@ class _Subject:
         return time_steps(self.backend, self.step, rounds or _ROUNDS[small], _ROUND_SECONDS[small], context.alive)
 
 
-@on_workload
 def plan_workload(context: Context, workload: Workload, dtype: str, training: bool, small: bool) -> Iterator[Step]:
     def run() -> Outcome:
         subject = _Subject(workload, context.backend, getattr(torch, dtype), training)
@@ -70,8 +68,9 @@ def plan_workload(context: Context, workload: Workload, dtype: str, training: bo
     yield Step(run)
 
 
-@on_workload
-def plan_rounds(context: Context, workload: Workload, training: bool, small: bool, flag: list[str]) -> Iterator[Step]:
+def plan_rounds(
+    context: Context, workload: Workload, training: bool, small: bool, flag: tuple[str, ...]
+) -> Iterator[Step]:
     """Only the rounds' times, in a worker of their own, with one of torch's flags perhaps set."""
 
     def run() -> Outcome:
@@ -116,7 +115,6 @@ def _phase_seconds(subject: _Subject) -> dict[str, float]:
     return {phase: statistics.median(seconds) for phase, seconds in times.items()}
 
 
-@on_workload
 def plan_loaders(context: Context, workload: Workload, small: bool) -> Iterator[Step]:
     def run() -> Outcome:
         outcome, loaders = Outcome(status="pass"), {}

@@ -1,19 +1,25 @@
 """The parent's side of the throughput suite: pytest-benchmark, and the variants."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from pytest_amdgpu.matrix.document import Cell, CellKey
 from pytest_amdgpu.matrix.outcomes import deciding_case
 from pytest_amdgpu.matrix.speeds import compare_speeds
-from pytest_amdgpu.session.settings import TORCH_VARIANTS, Settings
+from pytest_amdgpu.suites.protocol import Choices, PlannedCell
 from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.steps import Context, Step
 from pytest_amdgpu.worker.supervisor import Supervisor
 from pytest_amdgpu.worker.worker import Worker
-from pytest_amdgpu.workloads import table
-from pytest_amdgpu.workloads.tasks import cells
+from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.workloads.table import WORKLOADS
 
+if TYPE_CHECKING:
+    from pytest_amdgpu.workloads.workload import Workload
+
+TORCH_VARIANTS = {"cudnn.benchmark": ("0", "1"), "matmul_precision": ("highest", "high", "medium")}
 _NO_TIMING = (
     "Timing is disabled, as it is under xdist and with --benchmark-disable. Run this suite on its own, with -n0."
 )
@@ -36,13 +42,24 @@ class WorkerClock:
 CLOCK = WorkerClock()
 
 
-def measure(key: CellKey, device: Device, settings: Settings, benchmark: Any) -> Cell:
+class TimeRounds(WorkloadTask, frozen=True):
+    training: bool
+    flag: tuple[str, ...]
+
+    def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
+        from pytest_amdgpu.workloads.tasks import throughput
+
+        return throughput.plan_rounds(context, workload, self.training, self.choice.small, self.flag)
+
+
+def benchmarked(planned: PlannedCell, benchmark: Any) -> Cell:
+    key, device, choices = planned.key, planned.device(), planned.choices
     benchmark.skipped = True  # or it warns, besides, about a cell that gives no figures
     if device.detection.opened.info.evidence == "predicted":
         return key.cell("not_applicable", detail="A prediction has no throughput.")
     if benchmark.disabled:
         return key.cell("not_run", detail=_NO_TIMING)
-    cell = cells.measure(key, device, settings)
+    cell = planned.measure()
     rounds = cell.metrics.get("round_seconds")
     if not rounds:
         return cell
@@ -50,26 +67,24 @@ def measure(key: CellKey, device: Device, settings: Settings, benchmark: Any) ->
     remaining = iter(rounds)
     benchmark.pedantic(lambda: setattr(CLOCK, "now", CLOCK.now + next(remaining, 0.0)), rounds=len(rounds))
     benchmark.extra_info.update(cell.metrics, device=device.detection.opened.info.name)
-    if settings.variants and key.dtype == "float32" and key.name in table.ALL and cell.status == "pass":
-        variants = {f"{name}={value}": _try(key, device, settings, name, value) for name, value in settings.variants}
+    if choices.variants and key.dtype == "float32" and key.name in WORKLOADS and cell.status == "pass":
+        variants = {f"{name}={value}": _try(key, device, choices, name, value) for name, value in choices.variants}
         cell = msgspec.structs.replace(cell, metrics={**cell.metrics, "variants": variants})
     return cell
 
 
-def _try(key: CellKey, device: Device, settings: Settings, name: str, value: str) -> dict[str, Any]:
+def _try(key: CellKey, device: Device, choices: Choices, name: str, value: str) -> dict[str, Any]:
     """Alternates fresh workers with and without the setting, since processes differ more than rounds do."""
     device.supervisor.worker.discard()
     is_flag = name in TORCH_VARIANTS
     times: dict[bool, list[float]] = {False: [], True: []}
     for changed in (False, True) * _FRESH_WORKERS:
-        flag = [name, value] if changed and is_flag else []
+        flag = (name, value) if changed and is_flag else ()
         variables = {name: value} if changed and not is_flag else {}
-        recipe = cells.workload_recipe(
-            "throughput:plan_rounds", key.name, settings, training=key.phase == "training", flag=flag
-        )
+        task = TimeRounds(choices.workload(key.name), key.phase == "training", flag)
         supervisor = Supervisor(Worker(device.detection.request, device.supervisor.worker.timeout, variables=variables))
         try:
-            outcome = deciding_case(supervisor.run(recipe.task, recipe.parameters).outcomes)
+            outcome = deciding_case(supervisor.run(task).outcomes)
         finally:
             supervisor.worker.close()
         if outcome is None or outcome.status != "pass":

@@ -1,0 +1,63 @@
+"""Why a case went wrong. Code decides by a cause's code, which never changes; its words are for people."""
+
+from enum import Enum, unique
+
+
+@unique
+class Cause(Enum):
+    """Its code is its name in lower case."""
+
+    # One op, against the CPU
+    WRONG_VALUES = "Wrong values"
+    WRONG_NON_FINITE = "Wrong NaN or infinity"
+    WRONG_SHAPE = "Wrong shape"
+    WRONG_DTYPE = "Wrong dtype"
+    WRONG_RESULT_COUNT = "Wrong number of results"
+    WRONG_DEVICE = "Result on the wrong device"
+    WRONG_SEEDING = "Wrong seeding"
+    WRONG_DISTRIBUTION = "Wrong distribution"
+    CHANGES_INPUT = "Changes an input"
+    WRITES_OUTSIDE_VIEW = "Writes outside a view"
+    NO_GRADIENT = "No output requires a gradient, though one does on the CPU."
+    # Half precision
+    HALF_ACCUMULATOR = "Accumulates in half precision"
+    INTERMEDIATE_OVERFLOW = "An intermediate overflows"
+    OVERFLOW_STAYS_FINITE = "Overflow does not give infinity"
+    WRONG_WITH_MASK = "Wrong with a mask"
+    WRONG_IMAGE = "Wrong, flat or NaN image"
+    WRONG_IN_FLOAT32_TOO = "Wrong values, in float32 too"
+    WRONG_AUTOCAST = "Wrong autocast"
+    WRONG_GRAD_SCALER = "Wrong GradScaler step"
+    OVERFLOW = "Overflow"
+    # Models
+    WRONG_OP = "Wrong op"
+    WRONG_OUTPUT = "Wrong output"
+    WRONG_EVAL_OUTPUT = "Wrong output in eval mode"
+    WRONG_LOSS = "Wrong loss"
+    WRONG_GRADIENT = "Wrong gradient"
+    DROPPED_GRADIENT = "Dropped gradient"
+    NON_FINITE_GRADIENTS = "Non-finite gradients"
+    WRONG_OPTIMIZER_STEP = "Wrong optimizer step"
+    WRONG_BUFFER = "Wrong buffer"
+    DOES_NOT_LEARN = "Does not learn"
+    MEMORY_GROWS = "Memory grows with every step"
+    CPU_FALLBACK = "CPU fallback"
+    SYNCHRONIZE_RETURNS_EARLY = "synchronize() returns before the queued work has finished"
+    # Exceptions and deaths. A problem's `cause` mostly has the backend's own words in place of these.
+    UNSUPPORTED = "The backend lacks it"
+    RAISED = "An exception"
+    ASSERTION_FAILED = "A test's own assertion failed"
+    OUT_OF_MEMORY = "Out of memory"
+    DEVICE_LOST = "The device was lost"
+    PROCESS_DIED = "The process died"
+    HUNG = "The process hung"
+    FATAL_DTYPE = "Every tensor of this dtype ends or hangs the process"
+    MACHINE_DOWN = "The machine froze or went down"
+    CUT_OFF_TWICE = "The run was cut off twice"
+    PREDICTED = "Predicted to go wrong"
+    NOT_MEASURED = "It was not measured"
+    OTHER = "Another cause"
+
+    @property
+    def code(self) -> str:
+        return self.name.lower()

@@ -1,0 +1,78 @@
+"""What a suite's file is given, and what it gives."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from pytest_amdgpu.matrix.document import Cell, CellKey, Phase
+from pytest_amdgpu.matrix.outcomes import to_cell
+from pytest_amdgpu.ops.depth import FAMILIES
+from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.steps import Task
+from pytest_amdgpu.workloads.recipes import WorkloadChoice
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What a run asks of the suites."""
+
+    depth: str = "standard"
+    families: tuple[str, ...] = FAMILIES
+    data: Path | None = None
+    max_batch: bool = False
+    variants: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def small(self) -> bool:
+        return self.depth == "quick"
+
+    def workload(self, name: str) -> WorkloadChoice:
+        return WorkloadChoice(name, self.small, str(self.data) if self.data else None)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A cell, and the task that measures it."""
+
+    name: str
+    dtype: str
+    phase: Phase
+    task: Task = field(default_factory=Task)
+    """A suite that needs several tasks for a cell makes them in its test."""
+    spoils_worker: bool = False
+    """It leaves memory pools or hooks behind, so the next cell gets a fresh worker."""
+
+    def measure(self, key: CellKey, device: Device) -> Cell:
+        if fatal := device.fatal_dtype(key.dtype):
+            return to_cell(key, [fatal])
+        result = device.supervisor.run(self.task)
+        if self.spoils_worker:
+            device.supervisor.worker.discard()
+        return to_cell(key, result.outcomes, flaky=result.flaky)
+
+
+@dataclass(frozen=True, repr=False)
+class PlannedCell:
+    """The parameter `cell` of a suite's test."""
+
+    key: CellKey
+    recipe: Recipe
+    choices: Choices
+    device: Callable[[], Device]
+    """Skips the test if there is none."""
+    report: Callable[[Cell], None]
+    """Records the result, and ends the test as it demands."""
+
+    def measure(self) -> Cell:
+        return self.recipe.measure(self.key, self.device())
+
+
+def suite_module(suite: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.test_{suite}")
+
+
+def recipes_of(suite: str, choices: Choices) -> dict[CellKey, Recipe]:
+    found: list[Recipe] = list(suite_module(suite).recipes(choices))
+    return {CellKey(suite, recipe.name, recipe.dtype, recipe.phase): recipe for recipe in found}

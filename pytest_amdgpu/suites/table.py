@@ -1,0 +1,12 @@
+"""The suites. pytest's help reads this in every run, so it imports nothing."""
+
+SUITES: dict[str, tuple[str, ...]] = {
+    "ops": ("pytest_amdgpu.ops.tasks",),
+    "fallback": (),
+    "fp16": (),
+    "memory": (),
+    "throughput": (),
+    "export": (),
+}
+"""Each is `test_<name>.py`, with `recipes(choices)` and a test. Beside it are the slow imports that a worker's restart
+should not repeat."""

@@ -1,0 +1,32 @@
+"""The tasks with which the parent has a device probed."""
+
+from collections.abc import Iterator
+
+from pytest_amdgpu.worker.steps import Context, Step, Task
+
+
+class Probe(Task, frozen=True):
+    name: str
+
+    def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.worker import probes
+
+        return probes.plan_probe(context, self.name)
+
+
+class CopyDtype(Task, frozen=True):
+    dtype: str
+
+    def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.worker import probes
+
+        return probes.plan_dtype(context, self.dtype)
+
+
+class TryCapability(Task, frozen=True):
+    name: str
+
+    def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.worker import probes
+
+        return probes.plan_capability(context, self.name)
