@@ -1,7 +1,8 @@
-"""Recognises known error texts. It needs only the standard library, so any part of the package may use it."""
+"""The one table of advice. It needs only the standard library, so any part of the package may use it."""
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,24 @@ from typing import Literal
 Severity = Literal["error", "warning", "info"]
 
 _COLOURS = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
+_LAST_RESORT = "directml-kernel-limit"
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A row of advice.json."""
+
+    id: str
+    severity: Severity
+    cause: str
+    fix: str
+    sources: Sequence[str]
+    patterns: Sequence[str] = ()
+    """For the error's text in a message or a log, in any case and across lines."""
+    symptom: str = ""
+    """A pattern for the ops and errors that the fix gets round, whether they fall back or fail."""
+    blocker: str = ""
+    """A pattern for those that it gets round only where they fail."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +39,26 @@ class Explanation:
     fix: str
     quote: str
     """The words that were recognised."""
+
+
+@cache
+def table() -> dict[str, Advice]:
+    return {row["id"]: Advice(**row) for row in json.loads(Path(__file__).with_name("advice.json").read_bytes())}
+
+
+def advice_for(symptom: str) -> Advice | None:
+    """`symptom` holds the name of an op that falls back or fails, or its error."""
+    return next((row for row in table().values() if row.symptom and re.search(row.symptom, symptom)), None)
+
+
+def way_round(symptom: str, is_blocker: bool = False) -> str:
+    """What to do about an op, or "" if nothing is known. For one that fails there is always the CPU."""
+    if known := advice_for(symptom):
+        return known.fix
+    if not is_blocker:
+        return ""
+    fitting = (row for row in table().values() if row.blocker and re.search(row.blocker, symptom))
+    return next(fitting, table()[_LAST_RESORT]).fix
 
 
 def hint(text: str) -> str:
@@ -43,11 +82,5 @@ def explanations(text: str) -> list[Explanation]:
 
 
 @cache
-def _known_errors() -> list[tuple[Explanation, list[re.Pattern[bytes]]]]:
-    return [
-        (
-            Explanation(row["id"], row["severity"], row["cause"], row["fix"], ""),
-            [re.compile(pattern.encode().lower()) for pattern in row["patterns"]],
-        )
-        for row in json.loads(Path(__file__).with_name("advice.json").read_bytes())
-    ]
+def _known_errors() -> list[tuple[Advice, list[re.Pattern[bytes]]]]:
+    return [(row, [re.compile(pattern.encode().lower()) for pattern in row.patterns]) for row in table().values()]

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from pytest_amdgpu.base.advice import way_round
 from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.base.errors import PredictedFault
 from pytest_amdgpu.base.torch_private import OpOverload
@@ -17,7 +18,6 @@ from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.prediction.features import HAS_NAN, features, has_nan
 from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
 from pytest_amdgpu.prediction.profile import Profile, Rule
-from pytest_amdgpu.prediction.ways_round import way_round
 
 __tracebackhide__ = True
 
@@ -81,7 +81,7 @@ class Router:
 
     def fall_back(self, ops: Iterable[str]) -> None:
         for op in ops:
-            self._note(Finding("fallback", op, f"{op} would run on the CPU", way_round(op, False)))
+            self._note(Finding("fallback", op, f"{op} would run on the CPU", way_round(op)))
             self._warn(op)
 
     def is_unknown(self, op: str, why: str) -> None:
@@ -106,7 +106,7 @@ class Router:
         if rule.effect == "mismatch" and _is_printing():
             return None
         message = rule.message.replace("{op}", op)
-        way = way_round(f"{culprit} {message}", True)
+        way = way_round(f"{culprit} {message}", is_blocker=True)
         would = _WOULD.get(rule.effect, f"would raise {rule.error}")
         text = f"{subject} {would}: {rule.message.replace('{op}', op if op == culprit else '...').rstrip('.')}"
         self._note(Finding(rule.effect, culprit, text, way))

@@ -80,4 +80,4 @@ class Hardware:
 
 def _with_hint(reason: str) -> str:
     known = hint(reason)
-    return f"{reason} {known}" if known and known not in reason else reason
+    return f"{reason} {known}" if known else reason

@@ -1,4 +1,4 @@
-"""Known ways round missing kernels. The fallback suite tries each on the device before it recommends it."""
+"""How to try a way round. The fallback suite does so on the device before it recommends one."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,6 +9,8 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+
+from pytest_amdgpu.base.advice import advice_for
 
 
 @dataclass(frozen=True)
@@ -54,26 +56,17 @@ def _unrolled_lstm(self: torch.nn.LSTM, inputs: Tensor) -> tuple[Tensor, tuple[T
     return torch.stack(outputs, 1), (hidden, cell)
 
 
-_WORKAROUNDS = (
-    Workaround(
-        re.compile(r"aten::(_foreach_)?lerp|aten::_fused_adam"),
-        "Pass foreach=False and fused=False, and set "
-        "`torch.Tensor.lerp_ = lambda self, end, weight: self.add_((end - self) * weight)`.",
-        _without_lerp,
-    ),
-    Workaround(re.compile(r"aten::_(foreach|fused)_"), "Pass foreach=False and fused=False.", _plain_optimizer_loops),
-    Workaround(
-        re.compile(r"_thnn_fused_lstm_cell"),
-        "Replace nn.LSTM by a loop of linear, sigmoid and tanh over the same weights.",
-        lambda: mock.patch.object(torch.nn.LSTM, "forward", _unrolled_lstm),
-    ),
-    Workaround(
-        re.compile(r"inference tensor"),
-        "Use torch.no_grad() in place of torch.inference_mode().",
-        lambda: mock.patch.object(torch, "inference_mode", torch.no_grad),
-    ),
-)
+_TRIALS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
+    "optimizer-lerp": _without_lerp,
+    "optimizer-foreach": _plain_optimizer_loops,
+    "directml-recurrent": lambda: mock.patch.object(torch.nn.LSTM, "forward", _unrolled_lstm),
+    "directml-inference-mode": lambda: mock.patch.object(torch, "inference_mode", torch.no_grad),
+}
+"""By the advice's id."""
 
 
 def workaround_for(symptom: str) -> Workaround | None:
-    return next((workaround for workaround in _WORKAROUNDS if workaround.applies_to.search(symptom)), None)
+    advice = advice_for(symptom)
+    if advice is None or advice.id not in _TRIALS:
+        return None
+    return Workaround(re.compile(advice.symptom), advice.fix, _TRIALS[advice.id])

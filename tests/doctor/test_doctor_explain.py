@@ -33,8 +33,29 @@ def test_a_known_error_is_recognised_even_when_wrapped_and_coloured(id, text):
 
 
 def test_every_entry_has_a_sample_and_a_source():
-    entries = json.loads(Path(advice.__file__).with_name("errors.json").read_bytes())
-    assert sorted(entry["id"] for entry in entries if entry["sources"]) == sorted({id for id, _ in KNOWN})
+    rows = json.loads(Path(advice.__file__).with_name("advice.json").read_bytes())
+    assert [row["id"] for row in rows if row["sources"]] == list(advice.table())
+    assert sorted(row["id"] for row in rows if "patterns" in row) == sorted({id for id, _ in KNOWN})
+    assert all(row.patterns or row.symptom or row.blocker for row in advice.table().values())
+
+
+@pytest.mark.parametrize(
+    ("symptom", "if_it_falls_back", "if_it_fails"),
+    [
+        ("aten::_foreach_lerp_.Scalar", "lerp_", "lerp_"),
+        ("aten::_fused_sgd_", "fused=False", "fused=False"),
+        ("aten::_thnn_fused_gru_cell", "loop of linear", "loop of linear"),
+        ("Cannot set version_counter for inference tensor", "no_grad", "no_grad"),
+        ("aten::view_as_complex", "", "FFTs"),
+        ("uint16", "", "int32"),
+        ("autocast", "", ".half()"),
+        ("aten::lgamma.out", "", ".cpu()"),
+    ],
+)
+def test_a_way_round_suits_the_symptom(symptom, if_it_falls_back, if_it_fails):
+    way = advice.way_round(symptom)
+    assert if_it_falls_back in way if if_it_falls_back else not way
+    assert if_it_fails in advice.way_round(symptom, is_blocker=True)
 
 
 @pytest.mark.parametrize("text", UNKNOWN)
