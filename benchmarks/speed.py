@@ -55,7 +55,9 @@ def run(arguments: Sequence[str], python: str = sys.executable, watch: bool = Fa
 
 def holds(what: str, ratio: float, least: float = 0, most: float = float("inf")) -> bool:
     met = least <= ratio <= most
-    print(f"{what}: {ratio:.2f} (target: {f'at least {least}' if least else f'at most {most}'}){' MISSED' * (not met)}")
+    target = f"at least {least}" if least else f"at most {most}"
+    line = f"{what}: {ratio:.2f} (target: {target})"
+    print(line if met else f"{line} MISSED")
     return met
 
 

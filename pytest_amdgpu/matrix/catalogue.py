@@ -6,6 +6,8 @@ from pathlib import Path
 import msgspec
 
 PATH = Path(__file__).with_name("catalogue.json")
+BASE_FAMILIES = ("opinfo", "models")
+"""The case families that call an op in the ordinary way. The others vary their cases."""
 
 
 class Listing(msgspec.Struct, frozen=True, omit_defaults=True):

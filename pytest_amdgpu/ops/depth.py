@@ -1,7 +1,8 @@
 """The case families, and how much of them each depth runs."""
 
+from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
+
 DEPTHS = ("quick", "standard", "full")
-BASE_FAMILIES = ("opinfo", "models")
 DERIVED_FAMILIES = ("layout", "forms", "types", "values", "shapes", "arguments", "gradients", "modes")
 """Each is a module of `families/`, with a function `cases(seeds)`."""
 FAMILIES = (*BASE_FAMILIES, *DERIVED_FAMILIES)

@@ -32,7 +32,8 @@ class GateReport:
                 f"{counted(new, 'cell')} {'added' if self.was_updated else 'not in it'}" if new else "",
                 f"{len(uncovered):,} of its cells not in this run" if uncovered else "",
             ]
-            notices.append(f"Baseline {gate.name}{', updated' * self.was_updated}: {', '.join(filter(None, counts))}.")
+            name = f"{gate.name}, updated" if self.was_updated else gate.name
+            notices.append(f"Baseline {name}: {', '.join(filter(None, counts))}.")
         if self.changes_of_environment:
             notices.append(f"The baseline is from another environment: {'; '.join(self.changes_of_environment)}.")
         if self.why_speed_is_not_gated:
@@ -49,7 +50,7 @@ class GateReport:
         improved = [(cell.id, how) for cell in self.cells if (how := self.gate.improvement(cell))]
         lists = {
             "Regressions": sorted(self.regressions.items()),
-            "Improved" + "; keep that with --amd-update-baseline" * (not self.was_updated): improved,
+            "Improved" if self.was_updated else "Improved; keep that with --amd-update-baseline": improved,
             "Stale; delete these lines": [(cell_id, "no such cell exists") for cell_id in self.stale],
         }
         return {heading: rows for heading, rows in lists.items() if rows}
@@ -58,5 +59,6 @@ class GateReport:
         lines = self.notices()
         for heading, rows in self.lists().items():
             lines += [f"{heading}:", *(f"  {cell_id}: {what}" for cell_id, what in rows[:_MOST_LISTED])]
-            lines += [f"  ... and {len(rows) - _MOST_LISTED:,} more."] * (len(rows) > _MOST_LISTED)
+            if len(rows) > _MOST_LISTED:
+                lines.append(f"  ... and {len(rows) - _MOST_LISTED:,} more.")
         return lines

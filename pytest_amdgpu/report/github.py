@@ -54,7 +54,9 @@ def _table(heading: str, columns: Sequence[str], rows: Sequence[Sequence[object]
     lines = [f"#### {markdown_text(heading)}\n", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
     for row in rows[:_MOST_ROWS]:
         lines.append(f"| {' | '.join(markdown_text(str(value)[:_MOST_CHARACTERS]) for value in row)} |")
-    return "\n".join(lines) + f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." * (len(rows) > _MOST_ROWS)
+    if len(rows) > _MOST_ROWS:
+        lines.append(f"\nAnd {len(rows) - _MOST_ROWS:,} more.")
+    return "\n".join(lines)
 
 
 def annotations(

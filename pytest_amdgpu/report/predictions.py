@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pytest_amdgpu.matrix.document import Matrix
 
 BLOCKED, UNKNOWN, FALLS_BACK, CLEAR = VERDICTS = ("blocked", "unknown", "falls back", "no known blocker")
-"""The first that applies is the verdict."""
+"""The values of a cell's `prediction`, which are saved and so never change. The first that applies is the verdict."""
 _MOST_CLEAR_LISTED = 20
 
 Row = tuple[str, str, list[str]]

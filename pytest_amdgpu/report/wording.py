@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix, Status
+from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
+from pytest_amdgpu.matrix.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix, Status
 from pytest_amdgpu.matrix.origins import only_pytorch_fails
 from pytest_amdgpu.matrix.summary import kind_label
 from pytest_amdgpu.matrix.support import lacks
+from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK
 
-BASE_FAMILIES = ("opinfo", "models")
 _HARMLESS: frozenset[Status] = frozenset({"pass", "not_applicable"})
 
 
@@ -35,13 +36,12 @@ STATUS_LOOKS: dict[str, StatusLook] = {
     "unknown": StatusLook("~", "unknown", "This kind of run can't tell."),
     "not_applicable": StatusLook("·", "not applicable", "No such op, or no reference to compare with."),
 }
-WORST_FIRST = (
-    *("crash", "timeout", "mismatch", "leak", "error", "blocked", "unsupported", "not_run", "unknown"),
-    *("no_known_blocker", "unchecked", "pass", "not_applicable"),
-)
+_RANKED_AFTER = {"error": ("blocked",), "unsupported": ("unknown", "no_known_blocker", "unchecked")}
+"""Where the four stand-ins go among the statuses."""
+_RANKED = [name for status in WORST_FIRST for name in (status, *_RANKED_AFTER.get(status, ()))]
 RUNS_THROUGH = frozenset({"pass", "unchecked", "no_known_blocker"})
 SAYS_NOTHING = frozenset({"not_run", "unknown", "not_applicable"})
-FAILING_VERDICTS = frozenset({"crash", "timeout", "mismatch", "leak", "error", "blocked", "not_run"})
+FAILING_VERDICTS = frozenset({*FAILING, "blocked"})
 
 EVIDENCE_LABELS: dict[Evidence, str] = {
     "amd-hardware": "AMD hardware",
@@ -53,7 +53,7 @@ EVIDENCE_LABELS: dict[Evidence, str] = {
 }
 ROUTING_CAVEAT = "Routing only: it shows what falls back, is refused or aborts, and nothing about values or speed."
 
-_PREDICTIONS = {"blocked": "blocked", "falls back": "no_known_blocker", "no known blocker": "no_known_blocker"}
+_PREDICTIONS = {BLOCKED: "blocked", FALLS_BACK: "no_known_blocker", CLEAR: "no_known_blocker"}
 
 
 def verdict(cell: Cell, evidence: Evidence) -> str:
@@ -67,8 +67,13 @@ def verdict(cell: Cell, evidence: Evidence) -> str:
     return cell.status
 
 
+def rank(name: str) -> int:
+    """Of a verdict. The worst has the lowest."""
+    return _RANKED.index(name)
+
+
 def falls_back(cell: Cell) -> bool:
-    return cell.placement == "fallback" or cell.metrics.get("prediction") == "falls back"
+    return cell.placement == "fallback" or cell.metrics.get("prediction") == FALLS_BACK
 
 
 def is_predicted_speed(cell: Cell, evidence: Evidence) -> bool:
@@ -95,7 +100,12 @@ def is_whole(matrix: Matrix) -> bool:
 
 
 def label(evidence: Evidence, routing_only: bool, whole: bool) -> str:
-    return "; ".join([EVIDENCE_LABELS[evidence], *["routing only"] * routing_only, *["incomplete"] * (not whole)])
+    parts = [EVIDENCE_LABELS[evidence]]
+    if routing_only:
+        parts.append("routing only")
+    if not whole:
+        parts.append("incomplete")
+    return "; ".join(parts)
 
 
 def evidence_label(matrix: Matrix) -> str:

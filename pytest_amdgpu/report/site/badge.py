@@ -37,7 +37,8 @@ def render(column: Column) -> str:
         score = f"{wording.STATUS_LOOKS[best].label}: {column.totals[best]:,} of {counted:,} applicable cells"
     else:
         score = f"none of {counted:,} applicable cells got through"
-    score += f"; {column.fallback_count:,} with CPU fallback" * bool(column.fallback_count)
+    if column.fallback_count:
+        score += f"; {column.fallback_count:,} with CPU fallback"
     if column.is_amd and column.is_whole and counted:
         share = column.totals.get("pass", 0) / counted
         segments = [subject, Segment(score, next(colour for least, colour in _COLOURS if share >= least))]

@@ -141,12 +141,13 @@ def workload_rows(columns: Iterable[Column]) -> list[tuple[str, str]]:
 
 
 def _standing(results: list[Result]) -> Standing:
-    deciding = min(results, key=lambda result: wording.WORST_FIRST.index(result.kind.verdict))
     gaps: dict[Gap, list[Result]] = defaultdict(list)
     for result in results:
         for gap in result.gaps:
             gaps[gap].append(result)
     blocked = [result for result in results if any(gap.verdict != FALLBACK for gap in result.gaps)]
+    # A known blocker says more than a cell that did not run.
+    deciding = min(blocked or results, key=lambda result: wording.rank(result.kind.verdict))
     kind = Kind(
         deciding.kind.verdict,
         any(result.kind.falls_back for result in results),
