@@ -15,7 +15,7 @@ from pytest_amdgpu.checks.blame.triggers import HALF_OVERFLOW, as_list
 from pytest_amdgpu.checks.blame.witnesses import FLOAT32_SIXTH_ERROR
 from pytest_amdgpu.ops.case import Case, Operand
 from pytest_amdgpu.ops.entry import Entry
-from pytest_amdgpu.ops.execution import Observation, identical, operand_name
+from pytest_amdgpu.ops.execution import Observation, afterwards_name, gradient_name, identical, surroundings_name
 from pytest_amdgpu.ops.gradients import upstream_for
 
 
@@ -29,10 +29,10 @@ class Evidence:
     actual: Observation
 
     def afterwards(self, operand: Operand) -> str:
-        return f"{operand_name(self.case, operand)} afterwards"
+        return afterwards_name(self.case, operand)
 
     def gradient(self, operand: Operand) -> str:
-        return f"the gradient of {operand_name(self.case, operand)}"
+        return gradient_name(self.case, operand)
 
     def excuse(self, name: str, where: Tensor) -> None:
         self.actual.values[name] = torch.where(where, self.expected.values[name], self.actual.values[name])
@@ -48,7 +48,7 @@ def _read_out_as_contiguous(evidence: Evidence) -> None:
     for out in as_list(evidence.arguments["out"]):
         if out.value.is_contiguous():
             continue
-        name, around = evidence.afterwards(out), f"the memory around {operand_name(evidence.case, out)}"
+        name, around = evidence.afterwards(out), surroundings_name(evidence.case, out)
         memory = actual.untouched[around].clone()
         out.view_of(memory).copy_(actual.values[name])
         written = memory.view(-1).narrow(0, out.value.storage_offset(), out.value.numel())
@@ -89,7 +89,7 @@ def _keep_dimensions(evidence: Evidence) -> None:
     for name, value in expected.values.items():
         if actual.values[name].dim() == 0 and actual.values[name].dtype == value.dtype:
             actual.values[name] = actual.values[name].reshape(value.shape)
-            actual.forms[name] = actual.forms[name].replace("[]", str(list(value.shape)))
+            actual.forms[name] = actual.forms[name]._replace(shape=tuple(value.shape))
 
 
 def _use_an_exact_sixth(evidence: Evidence) -> None:

@@ -32,7 +32,9 @@ def literal(value: Any, name_of: Callable[[Any], str] = repr) -> str:
         return "{" + ", ".join(f"{key!r}: {literal(item, name_of)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         items = ", ".join(literal(item, name_of) for item in value)
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        if isinstance(value, list):
+            return f"[{items}]"
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if type(value).__module__.startswith("torch.nn"):
         return f"torch.nn.{value!r}"
     return repr(value)
@@ -92,7 +94,9 @@ def _call(name: str, arguments: list[str]) -> str:
         return f"{arguments[0]}.{name.split('.')[-2]}"
     if name.startswith("torch.Tensor."):
         return arguments[0] + _method_call(name.removeprefix("torch.Tensor."), arguments[1:])
-    return f"{'torch.ops.' * (not name.startswith('torch') and '.' in name)}{name}({', '.join(arguments)})"
+    if "." in name and not name.startswith("torch"):
+        name = f"torch.ops.{name}"
+    return f"{name}({', '.join(arguments)})"
 
 
 class _Recorder(TorchFunctionMode):

@@ -50,7 +50,8 @@ class Operand:
 
     def __repr__(self) -> str:
         strides = f" strides {self.value.stride()} offset {self.value.storage_offset()}" if self.views else ""
-        return f"{short_name(self.base.dtype)}{list(self.value.shape)}{strides}{' on the CPU' * self.on_host}"
+        place = " on the CPU" if self.on_host else ""
+        return f"{short_name(self.base.dtype)}{list(self.value.shape)}{strides}{place}"
 
 
 @dataclass(frozen=True, eq=False)

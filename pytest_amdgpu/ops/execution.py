@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -36,9 +36,20 @@ class NothingToDifferentiate(Exception):
     pass
 
 
+class Form(NamedTuple):
+    kind: str
+    """A tensor's dtype, or the type of anything else."""
+    shape: tuple[int, ...] | None = None
+    misplaced_on: str = ""
+
+    def __str__(self) -> str:
+        tensor = self.kind if self.shape is None else f"{self.kind}{list(self.shape)}"
+        return f"{tensor} on {self.misplaced_on}" if self.misplaced_on else tensor
+
+
 @dataclass
 class Observation:
-    forms: dict[str, str] = field(default_factory=dict)
+    forms: dict[str, Form] = field(default_factory=dict)
     """The dtype and shape of each raw result. They are checked before any value is."""
     values: dict[str, torch.Tensor] = field(default_factory=dict)
     """The results, in their lawful form, and the operands that the op is meant to change."""
@@ -62,6 +73,18 @@ class Placed:
 
 def operand_name(case: Case, operand: Operand) -> str:
     return f"x{case.operands.index(operand)}"
+
+
+def afterwards_name(case: Case, operand: Operand) -> str:
+    return f"{operand_name(case, operand)} afterwards"
+
+
+def surroundings_name(case: Case, operand: Operand) -> str:
+    return f"the memory around {operand_name(case, operand)}"
+
+
+def gradient_name(case: Case, operand: Operand) -> str:
+    return f"the gradient of {operand_name(case, operand)}"
 
 
 def lawful_arguments(entry: Entry, case: Case) -> dict[str, Any]:
@@ -150,14 +173,14 @@ def _to_host(value: Any) -> torch.Tensor:
     return host.to_dense() if host.layout != torch.strided else host.resolve_conj()
 
 
-def _form(value: Any, device: torch.device | None = None) -> str:
+def _form(value: Any, device: torch.device | None = None) -> Form:
     if not isinstance(value, torch.Tensor):
-        return type(value).__name__
-    misplaced = f" on {value.device.type}" if device and value.device.type != device.type else ""
-    return f"{short_name(value.dtype)}{list(value.shape)}{misplaced}"
+        return Form(type(value).__name__)
+    is_misplaced = device and value.device.type != device.type
+    return Form(short_name(value.dtype), tuple(value.shape), value.device.type if is_misplaced else "")
 
 
-def output_forms(results: list[Any], device: torch.device) -> dict[str, str]:
+def output_forms(results: list[Any], device: torch.device) -> dict[str, Form]:
     names = ["output"] if len(results) == 1 else [f"output[{number}]" for number in range(len(results))]
     return {name: _form(result, device) for name, result in zip(names, results, strict=True)}
 
@@ -198,7 +221,7 @@ def _observe_gradients(
     for operand, grad in zip(inputs, grads, strict=True):
         # No gradient and a gradient of zeros mean the same, and backends differ in which they give.
         host = torch.zeros_like(operand.value, dtype=placed.bases[operand].dtype) if grad is None else _to_host(grad)
-        name = f"the gradient of {operand_name(case, operand)}"
+        name = gradient_name(case, operand)
         seen.forms[name] = _form(host)
         if form.gradient and operand is first and host.shape == first.value.shape:
             host = form.gradient(host, [_to_host(output) for output in outputs], first.value, _to_host(upstream[0]))
@@ -217,10 +240,10 @@ def _may_be_written(entry: Entry, case: Case, placed: Placed) -> set[Operand]:
 
 def _observe_operands(entry: Entry, case: Case, placed: Placed, seen: Observation, changed: set[str] | None) -> None:
     written = _may_be_written(entry, case, placed) if changed is None else set()
-    for number, operand in enumerate(case.operands):
+    for operand in case.operands:
         if operand.base.layout != torch.strided:
             continue
-        name = f"x{number} afterwards"
+        name = afterwards_name(case, operand)
         base = _to_host(placed.bases[operand])
         if changed is None:
             is_changed = operand in written or not identical(base, operand.base.to(base.dtype))
@@ -236,7 +259,7 @@ def _observe_operands(entry: Entry, case: Case, placed: Placed, seen: Observatio
         if operand.views and base.shape == operand.base.shape:
             around = base.clone()
             operand.view_of(around).zero_()
-            seen.untouched[f"the memory around x{number}"] = around
+            seen.untouched[surroundings_name(case, operand)] = around
 
 
 def identical(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -15,7 +15,7 @@ from pytest_amdgpu.ops import gradients, randomness, traits
 from pytest_amdgpu.ops.call_source import call_lines, literal, tensor_source, view_source
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.entry import Entry
-from pytest_amdgpu.ops.execution import lawful_arguments
+from pytest_amdgpu.ops.execution import afterwards_name, gradient_name, lawful_arguments, surroundings_name
 from pytest_amdgpu.ops.verdict import Mismatch
 from pytest_amdgpu.report.folder import SCRIPT_MARK
 
@@ -72,7 +72,7 @@ def _operand_lines(case: Case) -> list[str]:
         if operand.views:
             lines.append(f"base{n} = {copy}")
             copy = view_source(f"base{n}", operand)
-        lines.append(f"x{n} = {copy}{'.detach().requires_grad_()' * operand.requires_grad}")
+        lines.append(f"x{n} = {copy}.detach().requires_grad_()" if operand.requires_grad else f"x{n} = {copy}")
     return lines
 
 
@@ -82,7 +82,7 @@ def _in_mode(case: Case, lines: list[str]) -> list[str]:
 
 def _result_lines(entry: Entry, case: Case, mismatch: Mismatch | None) -> list[str]:
     """Statements that return the quantity that was wrong."""
-    lines = [f"outputs = flatten(result){'[:1]' * traits.first_output_only(entry.name)}"]
+    lines = ["outputs = flatten(result)[:1]" if traits.first_output_only(entry.name) else "outputs = flatten(result)"]
     first = view_source("data0", case.operands[0]) if case.operands else "torch.zeros(())"
     quantities = entry.lawful_form.outputs
     lawful = f"{quantities.__name__}(out, {first}, {literal(lawful_arguments(entry, case))})" if quantities else ""
@@ -94,17 +94,18 @@ def _result_lines(entry: Entry, case: Case, mismatch: Mismatch | None) -> list[s
     if mismatch is None:
         return [*lines, f"return [host(y) for y in {'grads' if case.backward else 'outputs'} if y is not None]"]
     name = mismatch.quantity
-    if operand := re.fullmatch(r"x(\d+) afterwards", name):
-        whole_base = mismatch.check == "untouched" and case.operands[int(operand[1])].views
-        return [*lines, f"return host({'base' if whole_base else 'x'}{operand[1]})"]
-    if operand := re.fullmatch(r"the memory around x(\d+)", name):
-        around = view_source("around", case.operands[int(operand[1])])
-        return [*lines, f"around = host(base{operand[1]}).clone()", f"{around}.zero_()", "return around"]
-    if operand := re.fullmatch(r"the gradient of (x\d+)", name):
-        grad = f"host(grads[{inputs.index(operand[1])}])"
-        if entry.lawful_form.gradient and operand[1] == "x0" and mismatch.check != "form":
-            grad = f"{entry.lawful_form.gradient.__name__}({grad}, [host(outputs[0])], {first}, host(upstream[0]))"
-        return [*lines, f"return {grad}"]
+    for n, operand in enumerate(case.operands):
+        if name == afterwards_name(case, operand):
+            whole_base = mismatch.check == "untouched" and operand.views
+            return [*lines, f"return host({'base' if whole_base else 'x'}{n})"]
+        if name == surroundings_name(case, operand):
+            around = view_source("around", operand)
+            return [*lines, f"around = host(base{n}).clone()", f"{around}.zero_()", "return around"]
+        if name == gradient_name(case, operand):
+            grad = f"host(grads[{inputs.index(f'x{n}')}])"
+            if entry.lawful_form.gradient and n == 0 and mismatch.check != "form":
+                grad = f"{entry.lawful_form.gradient.__name__}({grad}, [host(outputs[0])], {first}, host(upstream[0]))"
+            return [*lines, f"return {grad}"]
     if mismatch.check == "form":
         return [*lines, "return [(form(y), getattr(y, 'device', device).type == device.type) for y in outputs]"]
     if lawful:

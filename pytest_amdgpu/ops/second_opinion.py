@@ -17,7 +17,7 @@ from pytest_amdgpu.ops import traits
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.contract import META, results_on_meta
 from pytest_amdgpu.ops.entry import Entry
-from pytest_amdgpu.ops.execution import output_forms
+from pytest_amdgpu.ops.execution import Form, output_forms
 
 
 class Decomposed(PlainDispatchMode):
@@ -27,7 +27,7 @@ class Decomposed(PlainDispatchMode):
         return torch_private.decompositions.get(func, func)(*args, **(kwargs or {}))
 
 
-def forms_by_the_rules(entry: Entry, case: Case) -> dict[str, str]:
+def forms_by_the_rules(entry: Entry, case: Case) -> dict[str, Form]:
     """The dtypes and shapes of the outputs on the meta device; none if it can't tell."""
     with contextlib.suppress(Exception):
         return output_forms(results_on_meta(entry, case), META)

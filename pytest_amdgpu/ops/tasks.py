@@ -91,7 +91,8 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
     def run(trial: Trial, family: str, kind: str) -> Outcome:
         # It takes dozens of calls, so it is spent on a small case of each kind, and one large enough to tell.
         budget = (family, kind, trial.result_size in _TELLING_SIZES)
-        distributions[budget] += trial.is_random
+        if trial.is_random:
+            distributions[budget] += 1
         affordable = trial.result_size < _TELLING_SIZES.stop and distributions[budget] <= (1 if kind else 3)
         outcome = trial.run(backend, check_distribution=affordable)
         if family == seeds.entry.source and (_is_ordinary(trial.case) or not has_ordinary_samples):
@@ -106,7 +107,7 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
         if not trial.accepted and trial.left_out and trial.left_out not in left_out:
             left_out.append(trial.left_out)
         traced[family, kind] += 1
-        if traced[family, kind] <= _TRACED.get((family, kind), len(traced) == 1):
+        if traced[family, kind] <= _TRACED.get((family, kind), 1 if len(traced) == 1 else 0):
             to_trace.append((family, kind, trial))
     # These come last, so that a case's index is its step's.
     yield Step(partial(Outcome, status=None, notes=left_out), advisory=True)

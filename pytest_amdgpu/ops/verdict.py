@@ -14,7 +14,15 @@ from pytest_amdgpu.ops import randomness, second_opinion, tolerance, traits
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.comparison import Difference, Reference, as_real, describe_difference
 from pytest_amdgpu.ops.entry import Entry
-from pytest_amdgpu.ops.execution import CPU, NothingToDifferentiate, Observation, identical, observe
+from pytest_amdgpu.ops.execution import (
+    CPU,
+    Form,
+    NothingToDifferentiate,
+    Observation,
+    identical,
+    observe,
+    surroundings_name,
+)
 from pytest_amdgpu.worker.steps import raised
 
 
@@ -132,9 +140,10 @@ def compare(actual: Observation, reference: Reference, is_random: bool = False) 
     """The first thing that is wrong in what a device did."""
     expected = reference.native
     for name in (*expected.forms, *actual.forms):
-        wanted, found = expected.forms.get(name, "nothing"), actual.forms.get(name, "nothing")
+        wanted, found = expected.forms.get(name), actual.forms.get(name)
         if wanted != found:
-            return Mismatch("form", name, _form_cause(wanted, found), f"{name}: expected {wanted}, got {found}")
+            detail = f"{name}: expected {wanted or 'nothing'}, got {found or 'nothing'}"
+            return Mismatch("form", name, _form_cause(wanted, found), detail)
     if actual.invalid:
         return Mismatch("value", next(iter(expected.values)), Cause.WRONG_VALUES, f"Invalid result: {actual.invalid}")
     for name, value in expected.values.items():
@@ -146,7 +155,9 @@ def compare(actual: Observation, reference: Reference, is_random: bool = False) 
             return Mismatch("value", name, _value_cause(difference), _words(name, difference), difference)
     for name, value in expected.untouched.items():
         if not identical(value, found_value := actual.untouched.get(name, value)):
-            return _touched(name, value, found_value)
+            surroundings = (surroundings_name(reference.case, operand) for operand in reference.case.operands)
+            cause = Cause.WRITES_OUTSIDE_VIEW if name in surroundings else Cause.CHANGES_INPUT
+            return _touched(name, cause, value, found_value)
     return None
 
 
@@ -154,13 +165,12 @@ def _left_out(reason: str) -> str:
     return f"Some cases were left out for want of a reference: {reason}."
 
 
-def _form_cause(wanted: str, found: str) -> Cause:
-    (wanted_dtype, _, wanted_rest), (found_dtype, _, found_rest) = wanted.partition("["), found.partition("[")
-    if "nothing" in (wanted, found):
+def _form_cause(wanted: Form | None, found: Form | None) -> Cause:
+    if wanted is None or found is None:
         return Cause.WRONG_RESULT_COUNT
-    if wanted_dtype != found_dtype:
+    if wanted.kind != found.kind:
         return Cause.WRONG_DTYPE
-    return Cause.WRONG_DEVICE if found_rest.startswith(wanted_rest) else Cause.WRONG_SHAPE
+    return Cause.WRONG_DEVICE if wanted.shape == found.shape else Cause.WRONG_SHAPE
 
 
 def _value_cause(difference: Difference) -> Cause:
@@ -180,8 +190,7 @@ def _words(name: str, difference: Difference) -> str:
     )
 
 
-def _touched(name: str, expected: torch.Tensor, actual: torch.Tensor) -> Mismatch:
-    cause = Cause.WRITES_OUTSIDE_VIEW if "around" in name else Cause.CHANGES_INPUT
+def _touched(name: str, cause: Cause, expected: torch.Tensor, actual: torch.Tensor) -> Mismatch:
     if expected.shape != actual.shape or expected.dtype != actual.dtype:
         return Mismatch("untouched", name, cause, f"{name}: its dtype or shape has changed")
     expected, actual = as_real(expected), as_real(actual)

@@ -50,7 +50,7 @@ def with_hint(cell: Cell) -> Cell:
 
 
 def regression_of(cell: Cell, run: Run) -> str:
-    gate = run.briefing.gate
+    gate = run.inputs.gate
     slowdown = gate.slowdown(cell)
     if slowdown and gate.why_speed_is_not_gated(run.device().detection.environment(), run.settings.depth):
         slowdown = ""
@@ -58,7 +58,7 @@ def regression_of(cell: Cell, run: Run) -> str:
 
 
 def tolerance_note(cell: Cell, run: Run) -> str:
-    gate = run.briefing.gate
+    gate = run.inputs.gate
     reason = gate.entries[cell.id].reason if cell.id in gate.entries else ""
     return f"{cell.status}, tolerated by {gate.name}: {reason or cell.detail.partition(chr(10))[0]}"
 
@@ -77,9 +77,9 @@ def conclude(run: Run, item: pytest.Item, cell: Cell) -> None:
     cell = with_hint(cell)
     regression = regression_of(cell, run)
     attach(item, Payload(cell, ran=cell.status not in ("not_applicable", "not_run"), regression=regression))
-    if not regression and run.briefing.gate.excuses(cell):
+    if not regression and run.inputs.gate.excuses(cell):
         pytest.xfail(f"{cell.status}. {' '.join(explanations(cell))}")
-    if not regression and cell.status in FAILING and run.briefing.gate.tolerates(cell):
+    if not regression and cell.status in FAILING and run.inputs.gate.tolerates(cell):
         pytest.xfail(tolerance_note(cell, run))
     if regression or cell.status in FAILING:
         lines = [

@@ -26,7 +26,7 @@ from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.run_inputs import load_baseline
 from pytest_amdgpu.session.selection import PLAN_KEY, Plan, Selection
 from pytest_amdgpu.session.user_tests import apply_gate
-from pytest_amdgpu.worker.running_case import TRAIL
+from pytest_amdgpu.worker.running_case import RUNNING_CASE
 
 _NOTHING_RAN = (
     "no test ran on the device. Tests count if they use a fixture such as amd or amd_device, or a marker such as "
@@ -60,7 +60,7 @@ class Controller:
         self._journal = journal.Journal(settings.report)
         with as_usage_error("--amd-resume: "):
             if settings.resume:
-                self._run.briefing.resumed = self._journal.resume()
+                self._run.inputs.resumed = self._journal.resume()
             self._check_conditions()
 
     def _check_conditions(self) -> None:
@@ -97,7 +97,7 @@ class Controller:
         self.pytest_runtest_logfinish(crashitem)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        if (cell_id := key_of(nodeid).id) not in self._run.briefing.resumed:
+        if (cell_id := key_of(nodeid).id) not in self._run.inputs.resumed:
             self._journal.write(journal.Running(cell_id))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -111,12 +111,7 @@ class Controller:
         self._results.add(payload)
         cell = payload.cell
         # The user's own tests run again on resuming, since their code may have changed.
-        if (
-            cell
-            and is_curated(report.nodeid)
-            and cell.status != "not_run"
-            and cell.id not in self._run.briefing.resumed
-        ):
+        if cell and is_curated(report.nodeid) and cell.status != "not_run" and cell.id not in self._run.inputs.resumed:
             self._journal.write(journal.Ran(cell.id, cell))
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
@@ -142,7 +137,7 @@ class Controller:
         matrix = self._reporter.matrix = None if self._has_strayed else results.matrix()
         if matrix and self._is_worth_saving():
             self._save(matrix)
-        TRAIL.close()
+        RUNNING_CASE.close()
         self._journal.close(finished=self._reporter.saved and not results.unfinished and not results.lost)
         self._reporter.warnings += filter(None, [self._journal.trouble])
         green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -162,7 +157,7 @@ class Controller:
     def _add_skipped_files(self) -> None:
         for node_id, reason in self._results.plan.skipped_whole.items():
             cell = to_cell(key_of(node_id), [Outcome(status="not_applicable", detail=reason)])
-            regression = self._run.briefing.gate.regression(cell)
+            regression = self._run.inputs.gate.regression(cell)
             self._results.add(Payload(cell, regression=regression and f"{regression}: {reason}"))
 
     def _save(self, matrix: Matrix) -> None:

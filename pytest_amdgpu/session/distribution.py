@@ -1,4 +1,4 @@
-"""Under xdist, gives each worker its GPU and its briefing."""
+"""Under xdist, gives each worker its GPU and its inputs."""
 
 from collections import Counter
 from typing import Any
@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.session.run import Run
-from pytest_amdgpu.session.run_inputs import BRIEFING_KEY
+from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY
 
 
 def is_distributed(config: pytest.Config) -> bool:
@@ -41,7 +41,7 @@ class Distribution:
             host = str(spec.socket or "").rpartition(":")[0] or str(spec.ssh or spec.via or "")
             spec.amd_slot = self._slots_taken[host]
             self._slots_taken[host] += 1
-        briefing = msgspec.structs.replace(self._run.briefing, slot=spec.amd_slot, remote=not _is_local(spec))
-        if not briefing.remote:
-            briefing.detection = self._run.device().detection.for_slot(spec.amd_slot)
-        node.workerinput[BRIEFING_KEY] = msgspec.json.encode(briefing).decode()
+        inputs = msgspec.structs.replace(self._run.inputs, slot=spec.amd_slot, remote=not _is_local(spec))
+        if not inputs.remote:
+            inputs.detection = self._run.device().detection.for_slot(spec.amd_slot)
+        node.workerinput[RUN_INPUTS_KEY] = msgspec.json.encode(inputs).decode()

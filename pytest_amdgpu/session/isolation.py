@@ -17,7 +17,7 @@ from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.session.cells import is_curated, key_of, with_hint
 from pytest_amdgpu.session.payload import junit_properties, put_on
 from pytest_amdgpu.session.run import Run
-from pytest_amdgpu.session.run_inputs import BRIEFING_KEY
+from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY
 from pytest_amdgpu.session.user_tests import apply_gate
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.process import ChildProcess
@@ -89,14 +89,14 @@ class Isolation:
         return self._death(item, reports, outcome, time.monotonic() - start)
 
     def _start_child(self) -> ChildProcess:
-        briefing = msgspec.structs.replace(self._run.briefing)
+        inputs = msgspec.structs.replace(self._run.inputs)
         if self._run.settings.backend:
             with contextlib.suppress(SetupError):
-                briefing.detection = self._run.device().detection
+                inputs.detection = self._run.device().detection
         self._run.release_workers()
         invocation = self._run.config.invocation_params
         self._child = child = ChildProcess(_CHILD)
-        worker_input = {BRIEFING_KEY: msgspec.json.encode(briefing).decode()}
+        worker_input = {RUN_INPUTS_KEY: msgspec.json.encode(inputs).decode()}
         child.send(m.Collect(list(invocation.args), str(invocation.dir), worker_input))
         event = child.first_message(_COLLECTION_SECONDS)
         if isinstance(event, m.Done):

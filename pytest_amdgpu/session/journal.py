@@ -13,7 +13,7 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Cell, CellKey
 from pytest_amdgpu.matrix.outcomes import failure, to_cell
-from pytest_amdgpu.worker.running_case import STALL_SECONDS, Position, read_positions, trail_files
+from pytest_amdgpu.worker.running_case import STALL_SECONDS, Position, position_files, read_positions
 
 JOURNAL = "journal.jsonl"
 
@@ -70,7 +70,7 @@ class Journal:
         """What the results depend on."""
         self.trouble = ""
         self._file: BinaryIO | None = None
-        self._positions, self._old_trails = read_positions(folder), trail_files(folder)
+        self._positions, self._old_positions = read_positions(folder), position_files(folder)
         self._is_resuming = False
 
     def resume(self) -> dict[str, Cell]:
@@ -126,7 +126,7 @@ class Journal:
             if self._file is None:
                 self._file = self.path.open("ab" if self._is_resuming else "wb", buffering=0)
                 self._file.write(b"\n" + msgspec.json.encode(Began(self.conditions, _boot(), self._positions)) + b"\n")
-                _remove(self._old_trails)
+                _remove(self._old_positions)
             self._file.write(msgspec.json.encode(record) + b"\n")
             if isinstance(record, Running):  # it has to outlast a frozen machine, and takes the last result with it
                 os.fsync(self._file.fileno())
@@ -140,7 +140,7 @@ class Journal:
             self.write(Stopped())
             self._file.close()
         if self._file or finished:
-            _remove(trail_files(self.path.parent))
+            _remove(position_files(self.path.parent))
         if finished:
             _remove([self.path])
 

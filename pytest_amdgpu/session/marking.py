@@ -105,7 +105,7 @@ def _parse(mark: pytest.Mark) -> _Rule | None:
         for name in mark.kwargs:
             if name not in (*conditions.NAMES, *own):
                 raise unknown_name("argument", name, (*conditions.NAMES, *own))
-        if len(mark.args) + ("backend" in mark.kwargs) > 1:
+        if len(mark.args) > 1 or (mark.args and "backend" in mark.kwargs):
             raise SetupError("only the backend may go without its name, and only once. Give several as a list.")
         given = {name: value for name, value in mark.kwargs.items() if name not in own}
         arguments = {name: value for name, value in mark.kwargs.items() if name in own}

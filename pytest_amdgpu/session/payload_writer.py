@@ -14,7 +14,7 @@ from pytest_amdgpu.session.user_tests import UserTests
 class PayloadWriter:
     def __init__(self, run: Run, user_tests: UserTests) -> None:
         self._run, self._user_tests = run, user_tests
-        self._has_to_introduce = run.briefing.remote
+        self._has_to_introduce = run.inputs.remote
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -33,7 +33,7 @@ class Reporter:
             detection = self._run.device().detection
             lines = terminal.header(detection.environment(), detection.opened.info.evidence, detection.health)
         if self._run.settings.resume:
-            kept = len(self._run.briefing.resumed)
+            kept = len(self._run.inputs.resumed)
             lines.append(f"amdgpu: resuming, with {kept:,} cells kept" if kept else "amdgpu: nothing to resume")
         return lines
 
@@ -58,7 +58,7 @@ class Reporter:
                 junit.add_global_property("amd_evidence", device.evidence)
 
     def _gate_report(self, matrix: Matrix) -> GateReport:
-        gate = self._run.briefing.gate
+        gate = self._run.inputs.gate
         return GateReport(
             gate,
             matrix.cells,

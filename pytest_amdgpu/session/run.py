@@ -16,7 +16,7 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.baseline import Baseline
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.session.planning import plan_cells
-from pytest_amdgpu.session.run_inputs import BRIEFING_KEY, Briefing, load_baseline, read_briefing
+from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY, RunInputs, load_baseline, read_run_inputs
 from pytest_amdgpu.session.running_test import RunningTest
 from pytest_amdgpu.session.settings import read_settings
 from pytest_amdgpu.suites.table import SUITES
@@ -50,28 +50,28 @@ class Run:
         isolated = config.pluginmanager.get_plugin(ISOLATED_PLUGIN)
         self.is_isolated = isolated is not None
         self.worker_input: dict[str, Any] | None = getattr(isolated or config, "workerinput", None)
-        self.baseline, self.briefing = Baseline(), Briefing()
+        self.baseline, self.inputs = Baseline(), RunInputs()
         with as_usage_error():
             self.settings = settings = read_settings(config)
             if settings.suites:
                 self.planned  # noqa: B018 (a bad name is refused before any work)
-            if self.worker_input and BRIEFING_KEY in self.worker_input:
-                self.briefing = msgspec.json.decode(self.worker_input[BRIEFING_KEY], type=Briefing)
+            if self.worker_input and RUN_INPUTS_KEY in self.worker_input:
+                self.inputs = msgspec.json.decode(self.worker_input[RUN_INPUTS_KEY], type=RunInputs)
             elif settings.backend:
                 self.baseline = load_baseline(settings)
-                self.briefing = read_briefing(settings, self.baseline)
-        briefing = self.briefing
+                self.inputs = read_run_inputs(settings, self.baseline)
+        inputs = self.inputs
         self.hardware = Hardware(
-            Open(settings.backend or "", settings.device, settings.any_vendor, briefing.slot, briefing.profile),
+            Open(settings.backend or "", settings.device, settings.any_vendor, inputs.slot, inputs.profile),
             settings.timeout or DEFAULT_TIMEOUT,
             [module for suite in settings.suites for module in SUITES[suite]],
-            SharedAnswers(None if briefing.remote else (self.worker_input or {}).get("testrunuid")),
+            SharedAnswers(None if inputs.remote else (self.worker_input or {}).get("testrunuid")),
         )
         self.test = RunningTest()
         self._opened: dict[str, Backend] = {}
         config.add_cleanup(self.hardware.close)
-        if briefing.detection:
-            self.hardware.adopt(briefing.detection)
+        if inputs.detection:
+            self.hardware.adopt(inputs.detection)
 
     @cached_property
     def planned(self) -> dict[CellKey, Recipe]:

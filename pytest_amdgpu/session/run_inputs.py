@@ -10,10 +10,10 @@ from pytest_amdgpu.matrix.storage import read_matrix
 from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.worker.device import Detection
 
-BRIEFING_KEY = "amd_briefing"
+RUN_INPUTS_KEY = "amd_run_inputs"
 
 
-class Briefing(msgspec.Struct):
+class RunInputs(msgspec.Struct):
     gate: Gate = Gate()
     profile: str = ""
     """What the simulated device is to imitate, as JSON."""
@@ -35,7 +35,7 @@ def load_baseline(settings: Settings) -> Baseline:
     return read_baseline(settings.baseline)
 
 
-def read_briefing(settings: Settings, baseline: Baseline) -> Briefing:
+def read_run_inputs(settings: Settings, baseline: Baseline) -> RunInputs:
     speeds = Speeds.of(read_matrix(settings.throughput_baseline)) if settings.throughput_baseline else None
     if speeds and not speeds.rounds:
         raise SetupError(
@@ -43,9 +43,9 @@ def read_briefing(settings: Settings, baseline: Baseline) -> Briefing:
             "with the throughput suite or amd.benchmark."
         )
     name = settings.baseline.name if settings.baseline else ""
-    briefing = Briefing(Gate(name, baseline.cells, settings.update_baseline, speeds, settings.strict))
+    inputs = RunInputs(Gate(name, baseline.cells, settings.update_baseline, speeds, settings.strict))
     if settings.profile:
         from pytest_amdgpu.prediction.from_matrix import profile_from_file
 
-        briefing.profile = msgspec.json.encode(profile_from_file(settings.profile)).decode()
-    return briefing
+        inputs.profile = msgspec.json.encode(profile_from_file(settings.profile)).decode()
+    return inputs

@@ -23,7 +23,7 @@ def run_of(config: pytest.Config) -> Run:
 
 def _register_plugins(run: Run) -> None:
     plugins, predictions = run.config.pluginmanager, None
-    if run.briefing.profile or run.settings.backend == PREDICTING:
+    if run.inputs.profile or run.settings.backend == PREDICTING:
         from pytest_amdgpu.session.predictions import Predictions
 
         predictions = Predictions(run)

@@ -32,14 +32,14 @@ class UserTests:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         self._test.item, self._test.is_judged = item, not is_curated(item.nodeid)
         if self._test.is_judged:
-            self._test.record = Record(self._run.briefing.gate.allowed_fallbacks(key_of(item.nodeid).id))
+            self._test.record = Record(self._run.inputs.gate.allowed_fallbacks(key_of(item.nodeid).id))
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
         allowed = None if is_curated(item.nodeid) else fallback_allowance(item, self._run)
-        is_gated = self._test.is_judged and self._run.briefing.gate.name and self._is_cell(item)
+        is_gated = self._test.is_judged and self._run.inputs.gate.name and self._is_cell(item)
         backend = self._backend_for(item) if allowed is not None or is_gated else None
         if backend is None:
             return (yield)
@@ -63,7 +63,7 @@ class UserTests:
         return None
 
     def _is_cell(self, item: pytest.Item) -> bool:
-        in_baseline = key_of(item.nodeid).id in self._run.briefing.gate.entries
+        in_baseline = key_of(item.nodeid).id in self._run.inputs.gate.entries
         return self._test.record.used_device or wants_device(item) or in_baseline
 
     def judge(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
@@ -116,7 +116,7 @@ def apply_gate(report: pytest.TestReport, cell: Cell, ran: bool, run: Run) -> Pa
         sites = cell.notes if cell.placement == "fallback" else []
         report.outcome = "failed"
         report.longrepr = "\n".join([f"Regression: {regression}.", *filter(None, [cell.detail]), *sites])
-    elif report.failed and cell.status != "pass" and run.briefing.gate.tolerates(cell):
+    elif report.failed and cell.status != "pass" and run.inputs.gate.tolerates(cell):
         report.outcome = "skipped"
         report.wasxfail = tolerance_note(cell, run)
     elif report.failed and (remarks := "\n".join(filter(None, [cell.hint, *whose_fault(cell)]))):

@@ -17,7 +17,7 @@ class Position(msgspec.Struct):
     stalled: bool = False
 
 
-class Trail:
+class RunningCase:
     """One for each process that runs cells. Its file is small, and is overwritten in place."""
 
     def __init__(self) -> None:
@@ -46,16 +46,16 @@ class Trail:
         self._descriptor = None
 
 
-TRAIL = Trail()
+RUNNING_CASE = RunningCase()
 
 
 def read_positions(folder: Path) -> list[Position]:
     positions = []
-    for path in trail_files(folder):
+    for path in position_files(folder):
         with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
             positions.append(msgspec.json.decode(path.read_bytes(), type=Position))
     return positions
 
 
-def trail_files(folder: Path) -> list[Path]:
+def position_files(folder: Path) -> list[Path]:
     return list(folder.glob(f"{_PREFIX}*"))

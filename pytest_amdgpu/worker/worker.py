@@ -9,7 +9,7 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.process import KILL_SECONDS, ChildProcess
-from pytest_amdgpu.worker.running_case import STALL_SECONDS, TRAIL
+from pytest_amdgpu.worker.running_case import RUNNING_CASE, STALL_SECONDS
 
 DEFAULT_TIMEOUT = 60.0
 _IMPORT_SECONDS = 600
@@ -147,12 +147,12 @@ def _receive(process: ChildProcess, step: m.Event | None, limit: float) -> m.Eve
     if not isinstance(step, m.Running):
         return process.receive(limit)
     case = f"case {step.index}, {step.label}"
-    TRAIL.mark(case)
+    RUNNING_CASE.mark(case)
     event = process.receive(min(limit, STALL_SECONDS))
     if event is None and limit > STALL_SECONDS:
-        TRAIL.mark(case, stalled=True)
+        RUNNING_CASE.mark(case, stalled=True)
         event = process.receive(limit - STALL_SECONDS)
-        TRAIL.mark(case)
+        RUNNING_CASE.mark(case)
     return event
 
 

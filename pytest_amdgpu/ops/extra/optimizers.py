@@ -62,7 +62,8 @@ def _foreach(variants: tuple[tuple[Any, ...], ...], new: Maker) -> Iterator[Case
 
 def _fused_adam(kernel: str, new: Maker) -> Iterator[Case]:
     for shapes, special in zip(_LIST_SHAPES[:2], (True, False), strict=True):
-        states = [[new(shape, low, 1) for shape in shapes] for low in (-1, -1, -1, 0.25, 0.25)[: 4 + special]]
+        lows = (-1, -1, -1, 0.25, 0.25) if special else (-1, -1, -1, 0.25)
+        states = [[new(shape, low, 1) for shape in shapes] for low in lows]
         steps = [Operand(torch.tensor(3)) for _ in shapes]
         options = {"lr": 0.25, "beta1": 0.9, "beta2": 0.99, "weight_decay": 0.5, "eps": 1e-8}
         yield new.case(states, steps, kernel=kernel, amsgrad=special, maximize=special, **options)

@@ -102,7 +102,7 @@ class Resizer:
             subsets = (s for count in range(1, len(axes) + 1) for s in itertools.combinations(axes, count))
             # All at once is tried in any case: it is the usual answer for ops with many operands.
             for group in [*itertools.islice(self._plausible(subsets), _MOST_TRIES), tuple(axes)]:
-                if set(group) <= set(free) and self.seeds.results(self.build({group: 2 * length + 2 * (length == 1)})):
+                if set(group) <= set(free) and self.seeds.results(self.build({group: max(2 * length, 4)})):
                     free = [axis for axis in free if axis not in group]
                     yield group
 

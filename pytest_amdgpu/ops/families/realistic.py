@@ -23,7 +23,7 @@ def _convolution(new: Maker, name: str) -> Iterator[Case]:
         (32, 32, 3, 2, 32, 2),
     ):
         pair = (channels_in, channels_out // groups) if "transpose" in name else (channels_out, channels_in // groups)
-        image = new((1 + (shrink > 1), channels_in, *[extent // shrink] * rank))
+        image = new((2 if shrink > 1 else 1, channels_in, *[extent // shrink] * rank))
         weight = new((*pair, *[kernel] * rank), -0.25, 0.25)
         yield new.case(image, weight, new((channels_out,)), stride=stride, padding=kernel // 2, groups=groups)
 
@@ -89,7 +89,7 @@ def _accumulation(new: Maker, name: str) -> Iterator[Case]:
         index = uniform_operand((count,), 0, 0, torch.int64, 0)
         yield new.case(new((3,)), 0, index, new((count,), 0, 0.5))
     elif "add" not in name:
-        yield new.case(*(new((count,), 0.25, 0.75) for _ in range(1 + ("dot" in name))))
+        yield new.case(*(new((count,), 0.25, 0.75) for _ in range(2 if "dot" in name else 1)))
 
 
 def _square_matrix(new: Maker, name: str) -> Iterator[Case]:

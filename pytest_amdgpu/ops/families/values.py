@@ -118,7 +118,8 @@ def _changes(seeds: Seeds) -> Iterator[tuple[str, Change]]:
         yield "tiny", lambda x: x * (2**-6 if seeds.dtype == torch.float16 else 2**-18)
         if not traits.overflows_in_float64(seeds.name):
             yield "far from zero", lambda x: x + (96 if narrow else 1000)
-        yield "all negative", lambda x: -x.abs() - 100 * (seeds.exact or _SOFTMAX(seeds.name))
+        shift = 100 if seeds.exact or _SOFTMAX(seeds.name) else 0
+        yield "all negative", lambda x: -x.abs() - shift
     if seeds.backward:
         return
     if seeds.category in _NAN_CATEGORIES and not (_SPREADS_NAN(seeds.name) or traits.reads_bit_patterns(seeds.name)):
