@@ -54,3 +54,13 @@ def test_code_data_and_the_rest_of_a_sentence_are_kept():
 def test_tests_that_differ_only_in_a_hidden_name_stay_two_cells():
     cells = [cell(f"models/test[/home/{user}/x]/float32/forward") for user in ("zelda", "quux")]
     assert [one.name for one in anonymous(matrix_of(*cells)).cells] == ["test[~/x]", "test[~/x] (2)"]
+
+
+@pytest.mark.parametrize("user", ["max", "mnist", "adam", "cifar_cnn", "newsuite", "hung"])
+def test_a_users_name_renames_no_curated_cell_and_no_code(monkeypatch, user):
+    monkeypatch.setattr(privacy, "_own_names", lambda: frozenset({user, "zelda"}))
+    names = ["ops/max", "memory/mnist", "fallback/optim.Adam", "newsuite/cifar_cnn", "models/test[zelda]"]
+    problems = [Problem("", "", "timeout", "The process hung", 1, code="hung")]
+    cells = anonymous(matrix_of(*(cell(f"{name}/float32/forward", problems=problems) for name in names))).cells
+    assert {f"{one.suite}/{one.name}" for one in cells} == {*names[:-1], "models/test[<hidden>]"}
+    assert {one.problems[0].code for one in cells} == {"hung"}

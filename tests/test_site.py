@@ -7,6 +7,7 @@ import pytest
 
 from pytest_amdgpu.matrix.document import Problem
 from pytest_amdgpu.report.html import render
+from pytest_amdgpu.report.site.gaps import workload_of
 from pytest_amdgpu.report.wording import ROUTING_CAVEAT, evidence_label, verdict
 from tests.browser.pages import cell, matrix_of, saved
 
@@ -59,3 +60,18 @@ def test_only_runs_on_a_gpu_can_be_contributed(tmp_path):
     saved(tmp_path, matrix_of(evidence="software"))
     with pytest.raises(SystemExit, match="Only runs on a GPU"):
         contributed_matrices(tmp_path)
+
+
+def test_a_model_is_known_by_its_cells_fields_even_in_a_new_suite():
+    models = [
+        "newsuite/newnet/float32/training",
+        "fallback/newnet/float32/backward",
+        "fp16/newnet.autocast/float16/inference",
+    ]
+    others = [
+        *("ops/matmul/float32/forward", "fp16/denormals/float16/forward", "fallback/optim.Adam/float32/optimizer"),
+        *("export/vit.onnx/float32/inference", "memory/vit.max_batch/float32/training"),
+        *("throughput/dataloader/float32/training", "export/checkpoint/float32/forward"),
+    ]
+    assert {workload_of(cell(cell_id)) for cell_id in models} == {"newnet"}
+    assert {workload_of(cell(cell_id)) for cell_id in others} == {""}

@@ -61,3 +61,13 @@ class Cause(Enum):
     @property
     def code(self) -> str:
         return self.name.lower()
+
+
+BY_CODE = {cause.code: cause for cause in Cause}
+OPEN_ENDED = frozenset(
+    {
+        *(Cause.UNSUPPORTED, Cause.RAISED, Cause.ASSERTION_FAILED, Cause.PROCESS_DIED, Cause.HUNG, Cause.FATAL_DTYPE),
+        *(Cause.MEMORY_GROWS, Cause.PREDICTED, Cause.NOT_MEASURED, Cause.OTHER),
+    }
+)
+"""Each of these stands for many causes, which a problem's own words tell apart."""

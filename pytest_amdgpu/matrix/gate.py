@@ -6,7 +6,7 @@ from pytest_amdgpu.matrix.baseline import Entry
 from pytest_amdgpu.matrix.document import FAILING, Cell, Environment, Matrix
 from pytest_amdgpu.matrix.origins import device_failures, only_pytorch_fails
 from pytest_amdgpu.matrix.regressions import is_better, is_worse, new_fallbacks
-from pytest_amdgpu.matrix.speeds import compare_speeds
+from pytest_amdgpu.matrix.speeds import SLOWER, compare_speeds
 from pytest_amdgpu.matrix.support import lacks
 
 SKIPPED_AS_KNOWN = "skipped_as_known"
@@ -116,6 +116,6 @@ class Gate(msgspec.Struct, frozen=True):
         if not earlier or not now:
             return ""
         speedup, verdict = compare_speeds(earlier, now)
-        if verdict == "slower" and 1 / speedup > _LEAST_SLOWDOWN:
+        if verdict == SLOWER and 1 / speedup > _LEAST_SLOWDOWN:
             return f"{1 / speedup:.2f} times as slow as in the earlier run, in every round"
         return ""

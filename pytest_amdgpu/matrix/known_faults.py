@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from pytest_amdgpu.matrix.document import Status
+from pytest_amdgpu.matrix.causes import Cause
 
 _ISSUES = "https://github.com/pytorch/pytorch/issues"
 _BAD_VIEW = r"view size is not compatible with input tensor's size and stride"
-_WRONG = "^Wrong values$"
 _BOTH_PHASES = ("forward", "backward")
 _OTHER_ANTIALIASING = ("nn.functional.interpolate.bilinear", "nn.functional.interpolate.bicubic")
 
@@ -15,11 +14,15 @@ _OTHER_ANTIALIASING = ("nn.functional.interpolate.bilinear", "nn.functional.inte
 class Sign:
     """How a fault shows among the problems of a saved matrix."""
 
-    status: Status
-    cause: str
-    """A pattern. That of an error also recognises the refusal in a live run."""
+    cause: Cause
     kinds: tuple[str, ...] = ()
     """Empty for any."""
+    error_text: str = ""
+    """A pattern for torch's own words, if it raises. It also recognises the refusal in a live run."""
+
+
+def _raises(error_text: str, kinds: tuple[str, ...]) -> Sign:
+    return Sign(Cause.RAISED, kinds, error_text)
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,12 @@ class KnownFault:
     @property
     def refusal(self) -> str:
         """A pattern for the errors that it raises; empty if there are none."""
-        return "|".join(sign.cause for sign in self.signs if sign.status == "error")
+        return "|".join(sign.error_text for sign in self.signs if sign.error_text)
 
     @property
     def is_silent(self) -> bool:
         """Whether it can give a wrong result with no error."""
-        return any(sign.status == "mismatch" for sign in self.signs)
+        return any(sign.cause is not Cause.RAISED for sign in self.signs)
 
     def applies_to(self, dtype: str, phase: str) -> bool:
         return phase in self.phases and (not self.dtypes or dtype in self.dtypes)
@@ -65,21 +68,21 @@ _FAULTS = (
         "out-strides-ignored",
         "These copies fill a transposed out= tensor as if it were contiguous, which scrambles it.",
         ("_chunk_cat", "split_with_sizes_copy"),
-        (Sign("mismatch", _WRONG, ("forms: out= into a view",)),),
+        (Sign(Cause.WRONG_VALUES, ("forms: out= into a view",)),),
         phases=("forward",),
     ),
     KnownFault(
         "avg-pool-out-strides",
         "avg_pool2d fills any out= tensor as if it were contiguous.",
         ("nn.functional.avg_pool2d",),
-        (Sign("mismatch", _WRONG, ("forms: out= into a view",)),),
+        (Sign(Cause.WRONG_VALUES, ("forms: out= into a view",)),),
         phases=("forward",),
     ),
     KnownFault(
         "avg-pool-channels-last-padding",
         "For a channels-last input, the gradient of a padded avg_pool2d is shifted by the padding.",
         ("nn.functional.avg_pool2d",),
-        (Sign("mismatch", _WRONG, ("layout: channels-last",)),),
+        (Sign(Cause.WRONG_VALUES, ("layout: channels-last",)),),
         f"{_ISSUES}/188344",
         phases=("backward",),
         related_ops=("nn.functional.avg_pool1d",),
@@ -90,9 +93,9 @@ _FAULTS = (
         "Given a bias and no weight, batch norm's backward raises, or loses the bias's gradient.",
         ("_native_batch_norm_legit", "native_batch_norm", "nn.functional.batch_norm", "nn.functional.instance_norm"),
         (
-            Sign("mismatch", _WRONG, _WITHOUT_WEIGHT),
-            Sign("error", r"tensor does not have a device", _WITHOUT_WEIGHT),
-            Sign("error", r"BatchNorm\w+ returned an invalid gradient at index [2N] - got \[[0N]\]", _WITHOUT_WEIGHT),
+            Sign(Cause.WRONG_VALUES, _WITHOUT_WEIGHT),
+            _raises(r"tensor does not have a device", _WITHOUT_WEIGHT),
+            _raises(r"BatchNorm\w+ returned an invalid gradient at index [2N] - got \[[0N]\]", _WITHOUT_WEIGHT),
         ),
         phases=("backward",),
         related_ops=("nn.functional.batch_norm.without_cudnn", "_batch_norm_with_update"),
@@ -101,7 +104,7 @@ _FAULTS = (
         "batch-norm-strided-statistics",
         "batch_norm updates a copy of running statistics that are not contiguous, so they never change.",
         ("nn.functional.batch_norm",),
-        (Sign("mismatch", _WRONG, ("layout: stepped",)),),
+        (Sign(Cause.WRONG_VALUES, ("layout: stepped",)),),
         f"{_ISSUES}/33867",
     ),
     KnownFault(
@@ -109,8 +112,7 @@ _FAULTS = (
         "_batch_norm_with_update passes strided operands on to a library that takes only contiguous ones.",
         ("_batch_norm_with_update",),
         (
-            Sign(
-                "error",
+            _raises(
                 r"Expected input->is_contiguous\(|Expected contiguous tensor, but got non-contiguous tensor",
                 ("layout: transposed", "layout: permuted", "layout: stepped", "layout: expanded"),
             ),
@@ -120,26 +122,26 @@ _FAULTS = (
         "rnn-noncontiguous-weight",
         "Recurrent layers raise while packing a transposed or expanded weight for cuDNN or MIOpen.",
         ("nn.GRU", "nn.LSTM", "nn.RNN"),
-        (Sign("error", _BAD_VIEW, ("layout: transposed", "layout: expanded")),),
+        (_raises(_BAD_VIEW, ("layout: transposed", "layout: expanded")),),
     ),
     KnownFault(
         "channel-shuffle-view",
         "channel_shuffle raises for an input or an upstream gradient whose strides allow no view.",
         ("nn.functional.channel_shuffle",),
-        (Sign("error", _BAD_VIEW, ("layout: transposed", "layout: permuted", "gradients: transposed upstream")),),
+        (_raises(_BAD_VIEW, ("layout: transposed", "layout: permuted", "gradients: transposed upstream")),),
     ),
     KnownFault(
         "aminmax-keepdim",
         "aminmax over all dimensions ignores keepdim=True.",
         ("aminmax",),
-        (Sign("mismatch", "^Wrong shape$", ("arguments: keepdim",)),),
+        (Sign(Cause.WRONG_SHAPE, ("arguments: keepdim",)),),
         phases=("forward",),
     ),
     KnownFault(
         "antialias-empty-batch",
         "Antialiased resizing of an empty batch fails to launch its kernel.",
         ("_upsample_bilinear2d_aa",),
-        (Sign("error", r"(CUDA|HIP) error: invalid (configuration )?argument", ("shapes: empty",)),),
+        (_raises(r"(CUDA|HIP) error: invalid (configuration )?argument", ("shapes: empty",)),),
         related_ops=_OTHER_ANTIALIASING,
     ),
     KnownFault(
@@ -147,8 +149,7 @@ _FAULTS = (
         "Antialiased shrinking by a factor of a hundred or so asks for more shared memory than a GPU has.",
         ("_upsample_bilinear2d_aa",),
         (
-            Sign(
-                "error",
+            _raises(
                 r"Provided interpolation parameters can not be handled|Too much shared memory required",
                 ("shapes: lengths", "shapes: long"),
             ),
@@ -160,7 +161,7 @@ _FAULTS = (
         "attention-mask-only-gradient",
         "Fused attention's backward fails if the mask needs a gradient and the query, key and value do not.",
         ("nn.functional.scaled_dot_product_attention",),
-        (Sign("error", r"LSE is not correctly aligned", ("gradients: one input",)),),
+        (_raises(r"LSE is not correctly aligned", ("gradients: one input",)),),
         f"{_ISSUES}/148476",
         phases=("backward",),
         related_ops=("nn.functional.scaled_dot_product_attention.efficient",),
@@ -170,7 +171,7 @@ _FAULTS = (
         "float32-one-sixth",
         "In float64, hardsigmoid and hardswish multiply by a float32 sixth, and so are off by 3e-8.",
         ("nn.functional.hardsigmoid", "nn.functional.hardswish"),
-        (Sign("mismatch", _WRONG),),
+        (Sign(Cause.WRONG_VALUES),),
         phases=("forward",),
         dtypes=("float64",),
         largest_error=3.1e-8,
@@ -179,7 +180,7 @@ _FAULTS = (
         "half-mean-count-overflow",
         "A float16 nanmean or masked mean of 65,520 elements or more is 0, since their count overflows.",
         ("masked.mean", "nanmean"),
-        (Sign("mismatch", _WRONG, ("shapes: long", "shapes: realistic")),),
+        (Sign(Cause.WRONG_VALUES, ("shapes: long", "shapes: realistic")),),
         phases=("forward",),
         dtypes=("float16",),
     ),
@@ -187,7 +188,7 @@ _FAULTS = (
         "grid-sample-half-coordinates",
         "grid_sample's backward rounds pixel coordinates to float16, and may take the slope of the next pixel.",
         ("grid_sampler_2d",),
-        (Sign("mismatch", _WRONG, ("shapes: lengths",)),),
+        (Sign(Cause.WRONG_VALUES, ("shapes: lengths",)),),
         "https://github.com/pytorch/pytorch/pull/120543",
         phases=("backward",),
         dtypes=("float16",),
@@ -197,7 +198,7 @@ _FAULTS = (
         "zeta-underflow-nan",
         "special.zeta gives NaN where its float32 result should underflow to 0.",
         ("special.zeta",),
-        (Sign("mismatch", "^Wrong NaN or infinity$", ("values: large",)),),
+        (Sign(Cause.WRONG_NON_FINITE, ("values: large",)),),
         phases=("forward",),
         dtypes=("float32",),
     ),
@@ -205,7 +206,7 @@ _FAULTS = (
         "eig-overwrites-input",
         "linalg.eig and eigvals overwrite a column-major input.",
         ("linalg.eig", "linalg.eigvals"),
-        (Sign("mismatch", "^Changes an input$", ("layout: transposed",)),),
+        (Sign(Cause.CHANGES_INPUT, ("layout: transposed",)),),
         backends=("cuda",),  # ROCm's builds had another solver when this was seen
     ),
 )

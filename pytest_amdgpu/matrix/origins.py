@@ -64,8 +64,8 @@ def _could_meet(cell: Cell, fault: KnownFault) -> bool:
 def _shows(problem: Problem, fault: KnownFault) -> bool:
     kind = kind_label(problem.family, problem.kind)
     return any(
-        problem.status == sign.status
+        problem.code == sign.cause.code
         and (not sign.kinds or kind in sign.kinds)
-        and re.search(sign.cause, problem.cause)
+        and re.search(sign.error_text, problem.cause)
         for sign in fault.signs
     )

@@ -5,7 +5,7 @@ import getpass
 import re
 import socket
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
@@ -14,8 +14,9 @@ import msgspec
 
 from pytest_amdgpu.base.dtypes import KNOWN
 from pytest_amdgpu.matrix.catalogue import catalogue
+from pytest_amdgpu.matrix.causes import BY_CODE
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix, Phase, Placement, Status
-from pytest_amdgpu.workloads.table import WORKLOADS
+from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
 
 HIDDEN = "<hidden>"
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
@@ -54,17 +55,27 @@ def hider_for(*matrices: Matrix) -> Callable[[str], str]:
     scripts = {cell.script for matrix in matrices for cell in matrix.cells}
     prose = {match["prose"] or "" for script in scripts for match in _PROSE.finditer(script)}
     texts = (set(_texts(list(matrices))) - scripts) | prose
-    return _hider(_own_names() | {name for text in texts for name in _names_in(text)})
+    names = _own_names() | {name for text in texts for name in _names_in(text)}
+    curated = _curated_names(matrices)
+    return _hider(frozenset(name for name in names if not _as_words([name]).search(curated)))
 
 
 def anonymous(matrix: Matrix) -> Matrix:
     hide, texts, scripts = hider_for(matrix), set(_texts(matrix)), {cell.script for cell in matrix.cells}
+    texts -= {*BY_CODE, *KNOWN_FAULTS}  # programs decide by these
     changes = {text: _hide_in_script(text, hide) if text in scripts else hide(text) for text in texts}
     changes = {text: hidden for text, hidden in changes.items() if hidden != text}
     if not changes:
         return matrix
     cleaned: Matrix = _replaced(matrix, changes)
     return msgspec.structs.replace(cleaned, cells=list(_with_distinct_ids(cleaned.cells)))
+
+
+def _curated_names(matrices: Iterable[Matrix]) -> str:
+    """We chose these, so a user called adam or mnist must not rename them. Only users name the cells of `models`."""
+    cells = (cell for matrix in matrices for cell in matrix.cells if cell.suite != "models")
+    names = {name for cell in cells for name in (cell.suite, cell.name)}
+    return "\n".join(name for name in names if not any(_names_in(name)))
 
 
 def _hider(names: frozenset[str]) -> Callable[[str], str]:
@@ -116,9 +127,11 @@ def _path_pattern() -> re.Pattern[str]:
 @cache
 def _name_pattern(names: frozenset[str]) -> re.Pattern[str] | None:
     telling = [name for name in names if not _COMMON.fullmatch(name) and name.lower() not in _our_words()]
-    if not telling:
-        return None
-    alternatives = "|".join(map(re.escape, sorted(telling, key=len, reverse=True)))
+    return _as_words(telling) if telling else None
+
+
+def _as_words(names: Iterable[str]) -> re.Pattern[str]:
+    alternatives = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return re.compile(rf"(?<![^\W_])(?:{alternatives})(?![^\W_])", re.IGNORECASE)
 
 
@@ -126,8 +139,7 @@ def _name_pattern(names: frozenset[str]) -> re.Pattern[str] | None:
 def _our_words() -> Collection[str]:
     """A user called max must not rename the op."""
     values = (value for field in (Status, Phase, Placement, Evidence) for value in get_args(field))
-    suites = ("ops", "fp16", "memory", "throughput", "export")
-    names = (*catalogue(), *KNOWN, *WORKLOADS, *values, *suites)
+    names = (*catalogue(), *KNOWN, *values)
     return set(re.findall(r"[a-z0-9]+", " ".join(names).lower()))
 
 

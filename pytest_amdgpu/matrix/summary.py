@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from pytest_amdgpu.matrix.causes import BY_CODE, OPEN_ENDED, Cause
 from pytest_amdgpu.matrix.document import WORST_FIRST, Cell, Culprit, Evidence, Problem, Status, worst
 from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
 
@@ -27,6 +28,8 @@ class Finding:
     cell_ids: tuple[str, ...]
     origin: Culprit = "device"
     known_fault: str = ""
+    code: str = ""
+    """Empty where it takes the words to tell this cause from others."""
 
     @property
     def link(self) -> str:
@@ -44,7 +47,7 @@ def findings(cells: Iterable[Cell]) -> list[Finding]:
     for cell in cells:
         for problem in cell.problems:
             is_known = problem.origin == "pytorch"
-            groups[(problem.known_fault,) if is_known else (problem.status, problem.cause)].append((cell, problem))
+            groups[(problem.known_fault,) if is_known else (problem.status, headline(problem))].append((cell, problem))
     found = map(_finding, groups.values())
     return sorted(found, key=lambda finding: (-len(finding.cell_ids), WORST_FIRST.index(finding.status), finding.cause))
 
@@ -55,12 +58,24 @@ def _finding(group: list[tuple[Cell, Problem]]) -> Finding:
     kinds = Counter(kind_label(problem.family, problem.kind) for _, problem in group)
     return Finding(
         worst(problem.status for _, problem in group),
-        fault.summary if fault else first.cause,
+        fault.summary if fault else headline(first),
         tuple(kind for kind, _ in kinds.most_common()),
         tuple(dict.fromkeys(cell.id for cell, _ in group)),
         first.origin,
         first.known_fault,
+        first.code if _sole_cause(first) else "",
     )
+
+
+def headline(problem: Problem) -> str:
+    """The same for one cause, whichever release worded the problem."""
+    cause = _sole_cause(problem)
+    return cause.value if cause else problem.cause
+
+
+def _sole_cause(problem: Problem) -> Cause | None:
+    cause = BY_CODE.get(problem.code)
+    return None if cause in OPEN_ENDED else cause
 
 
 def by_origin(found: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:

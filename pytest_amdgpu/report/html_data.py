@@ -36,7 +36,8 @@ def page_data(matrix: Matrix, findings: Sequence[Finding], suites: Sequence[Suit
 
 def finding_key(finding: Finding) -> str:
     """Names a finding in a link. Unlike its rank, this still means the same cause in the next run's page."""
-    return finding.known_fault or hashlib.sha256(ascii((finding.status, finding.cause)).encode()).hexdigest()[:10]
+    identity = finding.status, finding.code or finding.cause
+    return finding.known_fault or hashlib.sha256(ascii(identity).encode()).hexdigest()[:10]
 
 
 def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from pytest_amdgpu.matrix.document import Cell, Evidence
 from pytest_amdgpu.matrix.lookup import aten_names
 from pytest_amdgpu.matrix.outcomes import general_cause
+from pytest_amdgpu.matrix.summary import headline
 from pytest_amdgpu.report import wording
-from pytest_amdgpu.workloads.table import WORKLOADS
 
 FALLBACK = "fallback"
-_RUNNING_SUITES = ("fallback", "fp16", "memory", "throughput")
+_WHOLE_STEPS = ("training", "inference")
 
 
 class Gap(NamedTuple):
@@ -22,11 +22,13 @@ class Gap(NamedTuple):
 
 
 def workload_of(cell: Cell) -> str:
-    """Empty for ops, probes, optimizers on their own, exports and the search for the largest batch."""
+    """Empty for ops, probes, optimizers on their own, data loaders, exports and the search for the largest batch."""
     if cell.suite == "models":
         return cell.name
     name = cell.name.removesuffix(".autocast")
-    return name if cell.suite in _RUNNING_SUITES and name in WORKLOADS else ""
+    # The fallback suite takes a step apart into its phases. After a dot comes what else is done with a model.
+    runs_a_step = cell.phase in _WHOLE_STEPS or cell.suite == "fallback"
+    return name if runs_a_step and "." not in name and name != "dataloader" else ""
 
 
 def gaps_of(cell: Cell, evidence: Evidence) -> tuple[Gap, ...]:
@@ -46,7 +48,7 @@ def _blockers(cell: Cell, verdict: str) -> list[Gap]:
         if not missing or problem.status != cell.status:
             # A model that fails only in this mode has a way round, which the reader should see.
             mode = " (inference_mode)" if problem.kind == "inference_mode" else ""
-            gaps.append(Gap(problem.status, _without_exception_type(problem.cause) + mode))
+            gaps.append(Gap(problem.status, _without_exception_type(headline(problem)) + mode))
     return gaps or [Gap(verdict, _without_exception_type(general_cause(first_line)) or "no reason was recorded")]
 
 
