@@ -1,34 +1,28 @@
 """Reads files as people save them, and writes them so that none is ever half there."""
 
-import codecs
+import contextlib
 import itertools
 import json
 import os
 import re
 import stat
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
 
-MOST_BYTES = 256 << 20
+MOST_BYTES = 48 << 20
+MOST_ITEMS = 3_000_000
+"""Commas and opening brackets. Each can cost 200 bytes once parsed, so the size alone would not keep memory modest."""
 MOST_NESTING = 64
 
 _T = TypeVar("_T")
-# The closing quote is optional, or a string that is never closed would take quadratic time.
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
-_TOKEN = re.compile(rf"({_STRING})(\s*:)?|[\[\]{{}}]")
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7}|\|{7})( |\r?$)|^={7}\r?$", re.MULTILINE)
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_LONGEST_TO_PARSE_AGAIN = 8 << 20
 _RESTORE = "Restore it from version control, or make it again."
 
 
@@ -41,14 +35,13 @@ class _DuplicateKey(Exception):
     pass
 
 
+class _NotANumber(Exception):
+    pass
+
+
 def decode_text(data: bytes, errors: str = "replace") -> str:
     """UTF-8, or the UTF-16 that PowerShell's `>` writes, with or without a byte order mark."""
-    for mark, encoding in _ENCODINGS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors)
-    if len(data) > 1 and data[:2].count(0) == 1:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors)
-    return data.decode("utf-8-sig", errors)
+    return data.decode(json.detect_encoding(data), errors)
 
 
 def read_text(path: Path, what: str) -> str:
@@ -67,6 +60,10 @@ def read_text(path: Path, what: str) -> str:
         raise SetupError(f"cannot read the {what} {path}: {cause}. Check the path.") from None
     if len(data) > MOST_BYTES:
         raise too_large
+    if sum(map(data.count, b",[{")) > MOST_ITEMS:
+        raise SetupError(
+            f"{path} has more than {MOST_ITEMS:,} commas and brackets, which no {what} has. Check the path."
+        )
     try:
         return decode_text(data, "strict")
     except UnicodeDecodeError as error:
@@ -76,14 +73,10 @@ def read_text(path: Path, what: str) -> str:
         ) from None
 
 
-def read_json(path: Path, what: str, type: type[_T]) -> _T:
-    return _convert(_checked_json(path, what), path, what, type)
-
-
 def read_document(path: Path, kind: str, type: type[_T], newest: int) -> _T:
     """Reads one of our own versioned files, and refuses another kind or a later format."""
-    text = _checked_json(path, kind)
-    header = _convert(text, path, kind, _Header)
+    data = _checked_json(path, kind).encode()  # one emoji makes a str four times as large
+    header = _convert(data, path, kind, _Header)
     if header.format_version is None:
         raise SetupError(f"{path} is not a {kind}: it has no format_version. Check the path.")
     if header.kind != kind:
@@ -95,12 +88,12 @@ def read_document(path: Path, kind: str, type: type[_T], newest: int) -> _T:
         raise SetupError(
             f"{path} has format_version {version}, and this release reads up to {newest}. Upgrade pytest-amdgpu."
         )
-    return _convert(text, path, kind, type)
+    return _convert(data, path, kind, type)
 
 
-def _convert(text: str, path: Path, what: str, type: type[_T]) -> _T:
+def _convert(data: bytes, path: Path, what: str, type: type[_T]) -> _T:
     try:
-        return msgspec.json.decode(text, type=type)
+        return msgspec.json.decode(data, type=type)
     except msgspec.DecodeError as error:
         raise SetupError(f"{path} is not a valid {what}: {error}. Check the path, or correct the file.") from None
 
@@ -112,47 +105,68 @@ def _checked_json(path: Path, what: str) -> str:
         line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
         return SetupError(f"{path}, line {line}, column {column}: {problem}")
 
-    if not text.strip():
+    if not text or text.isspace():
         raise SetupError(f"{path} is empty, so it is no {what}. {_RESTORE}")
     try:
-        json.loads(text, object_pairs_hook=_refuse_duplicates, parse_int=len, parse_float=len)
+        # msgspec, which reads the values afterwards, names no line and lets a duplicate key pass.
+        outline = json.loads(
+            text, object_pairs_hook=_object_depth, parse_int=_ignore, parse_float=_ignore, parse_constant=_refuse
+        )
+        too_deep = _depth(outline) > MOST_NESTING
+    except RecursionError:
+        too_deep = True
     except json.JSONDecodeError as error:
         if marker := _CONFLICT_MARKER.search(text):
             raise refusal(marker.start(), "a merge-conflict marker. Resolve the conflict.") from None
         if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
             raise refusal(error.pos, f"the {what} is cut short here. {_RESTORE}") from None
         raise refusal(error.pos, f"this is not JSON ({error.msg}). Check that it is the {what}.") from None
-    except (_DuplicateKey, RecursionError):
-        raise refusal(*next(_structure_problems(text))) from None
-    if _nesting(text) > MOST_NESTING:
-        raise refusal(*next(_structure_problems(text)))
+    except _NotANumber as error:
+        raise SetupError(f"{path} holds {error}, which JSON does not allow. Write a number or null.") from None
+    except _DuplicateKey as error:
+        key = json.dumps(error.args[0], ensure_ascii=False).encode(errors="backslashreplace").decode()
+        problem = f"the key {key:.200} is there twice. Keep one."
+        position = _place_of_duplicate(text, key) if len(text) <= _LONGEST_TO_PARSE_AGAIN else None
+        raise (refusal(position, problem) if position else SetupError(f"{path}: {problem}")) from None
+    if too_deep:
+        raise SetupError(f"{path} is nested more than {MOST_NESTING} deep, which no {what} is. Check the path.")
     return text
 
 
-def _refuse_duplicates(pairs: list[tuple[str, Any]]) -> None:
-    if len(dict(pairs)) < len(pairs):
-        raise _DuplicateKey
+def _ignore(number: str) -> None:
+    return None
 
 
-def _nesting(text: str) -> int:
-    brackets = re.sub(rf'{_STRING}|[^"\[\]{{}}]+', "", text)
-    return max(itertools.accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0)
+def _refuse(constant: str) -> NoReturn:
+    raise _NotANumber(constant)
 
 
-def _structure_problems(text: str) -> Iterator[tuple[int, str]]:
-    """Finds the place of a fault that the parser reports without one."""
-    open_keys: list[set[str]] = []
-    for token in _TOKEN.finditer(text):
-        if token[0] in "[{":
-            open_keys.append(set())
-            if len(open_keys) > MOST_NESTING:
-                yield token.start(), f"it is nested more than {MOST_NESTING} deep, which no file of ours is."
-        elif token[0] in "]}":
-            open_keys.pop()
-        elif token[2]:
-            if (key := json.loads(token[1])) in open_keys[-1]:
-                yield token.start(), f"the key {token[1]:.200} is there twice. Keep one."
-            open_keys[-1].add(key)
+def _object_depth(pairs: list[tuple[str, Any]]) -> int:
+    """Stands in for the object, which need not be kept."""
+    for key, following in itertools.pairwise(sorted(key for key, _ in pairs)):
+        if key == following:
+            raise _DuplicateKey(key)
+    return _depth([value for _, value in pairs])
+
+
+def _depth(outline: object) -> int:
+    if isinstance(outline, list):
+        return 1 + max(map(_depth, outline), default=0)
+    return outline if type(outline) is int else 0
+
+
+def _place_of_duplicate(text: str, key: str) -> int | None:
+    """The parser tells its hook no position, so the text is parsed again with the position written into the key."""
+    places: list[int] = []
+
+    def note(pairs: list[tuple[str, Any]]) -> None:
+        places.extend([int(name[1:]) for name, _ in pairs if name.startswith("\0")][1:])
+
+    pattern = rf"{re.escape(key)}(?=\s*:)"
+    marked = re.sub(pattern, lambda found: f'"\\u0000{found.start()}"', text)
+    with contextlib.suppress(ValueError, RecursionError):  # a later fault
+        json.loads(marked, object_pairs_hook=note, parse_int=_ignore, parse_float=_ignore)
+    return places[0] if places else None
 
 
 def write_atomically(path: Path, content: bytes) -> None:
