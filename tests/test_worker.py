@@ -157,7 +157,7 @@ def test_a_worker_that_cannot_be_killed_is_named_and_left_behind(detect, monkeyp
     device = detect("hang@sin", timeout=0.5)
     with monkeypatch.context() as stuck:
         stuck.setattr("pytest_amdgpu.worker.worker.KILL_SECONDS", 0.2)
-        stuck.setattr("pytest_amdgpu.worker.process.KILL_SECONDS", 0.2)
+        stuck.setattr("pytest_amdgpu.base.processes.KILL_SECONDS", 0.2)
         stuck.setattr("pytest_amdgpu.base.lifetime.kill_tree", lambda pid: None)
         stuck.setattr("pytest_amdgpu.base.lifetime.Leash.release", lambda leash: None)
         ours = psutil.Process().children(recursive=True)

@@ -1,9 +1,7 @@
 """The parent's side of a probe: starts the child, and records how far it got."""
 
 import contextlib
-import os
 import re
-import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -13,12 +11,10 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from pytest_amdgpu.base.lifetime import describe_exit
+from pytest_amdgpu.base.processes import PYTHON_VARIABLES, Program, python_command
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, Build, Gpu, Probe, Step
-from pytest_amdgpu.doctor.process import Program
 from pytest_amdgpu.doctor.reports import MARK, Report
 
-# The child sees the modules that we see, and not whatever lies in the current folder.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[4:]; from pytest_amdgpu.doctor.child import main; main()"
 # A cold disk slows the import, and MIOpen compiles its kernels on first use.
 _SLOW_STEPS, _PATIENCE = (IMPORT_TORCH, "convolution", "batchnorm", "backward"), 4
 _LEAST_START_SECONDS = 20
@@ -37,13 +33,13 @@ def run_child(
     task: str, seconds: float, spare_rocm: bool = False, variables: Mapping[str, str] | None = None
 ) -> Result:
     """`seconds` is the limit for each step. With `spare_rocm`, the child launches no ROCm kernel."""
-    command = [sys.executable, "-c", _BOOTSTRAP, str(os.getpid()), task, str(spare_rocm), *sys.path]
+    command = python_command("pytest_amdgpu.doctor.child", task, str(spare_rocm))
     with contextlib.ExitStack() as cleanup:
-        settings = {"PYTHONIOENCODING": "utf-8:backslashreplace", "CUDA_CACHE_DISABLE": "1", **(variables or {})}
+        settings = {**PYTHON_VARIABLES, "CUDA_CACHE_DISABLE": "1", **(variables or {})}
         with contextlib.suppress(OSError):  # Mesa and PoCL would leave their caches in the home folder
             settings["XDG_CACHE_HOME"] = cleanup.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
         try:
-            program = cleanup.enter_context(Program(command, settings))
+            program = cleanup.enter_context(contextlib.closing(Program(command, settings)))
         except OSError as error:
             return Result(Probe([Step("start Python", "error", str(error))]))
         return _follow(program, seconds)
@@ -57,7 +53,8 @@ def _follow(program: Program, seconds: float) -> Result:
     while line := program.line(deadline):
         if not (report := _report_in(line)):
             text = line.decode(errors="replace").replace("\0", "").rstrip()
-            log += [text[:_LINE_LENGTH]] if text and not _PYTHON_STACK.match(text) else []
+            if text and not _PYTHON_STACK.match(text):
+                log.append(text[:_LINE_LENGTH])
         elif report.done:
             return result
         elif report.starting:
@@ -93,4 +90,4 @@ def _record(report: Report, result: Result, log: Iterable[str]) -> None:
 
 
 def _with_log(step: Step, log: Iterable[str]) -> Step:
-    return step if step.status == "pass" else Step(step.name, step.status, "\n".join([step.detail, *log]))
+    return step if step.status == "pass" else msgspec.structs.replace(step, detail="\n".join([step.detail, *log]))

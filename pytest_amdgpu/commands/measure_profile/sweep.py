@@ -3,10 +3,8 @@
 import contextlib
 import itertools
 import multiprocessing
-import os
 import re
 import signal
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +17,7 @@ import torch
 
 from pytest_amdgpu.backends.directml import DirectML
 from pytest_amdgpu.base import lifetime
+from pytest_amdgpu.base.processes import run_forked
 from pytest_amdgpu.commands.measure_profile.observer import Call, Calling, Explained, Hazards, Observer, Returned
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.entries import entries
@@ -50,26 +49,6 @@ class Observations:
     results: dict[Call, set[Rule | None]] = field(default_factory=lambda: defaultdict(set))
     reached: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """For each composite, the overloads that it called."""
-
-
-def in_a_child(work: Callable[[IO[bytes]], object]) -> tuple[int, bytes, str]:
-    """The exit status, what the work wrote to its file, and the last words on stderr."""
-    with tempfile.TemporaryFile(buffering=0) as log, tempfile.TemporaryFile() as stderr:
-        parent = os.getpid()
-        if not (child := os.fork()):
-            for stream in (1, 2):
-                os.dup2(stderr.fileno(), stream)
-            lifetime.become_disposable(parent)
-            try:
-                work(log)
-            except BaseException as error:
-                os.write(2, f"{error}\n".encode())
-                os._exit(1)
-            os._exit(0)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        log.seek(0)
-        stderr.seek(0)
-        return status, log.read(), stderr.read()[-2000:].decode(errors="replace")
 
 
 def open_device() -> torch.device:
@@ -149,7 +128,8 @@ def _groups() -> list[Group]:
     for name, entry in entries().items():
         dtypes = [dtype for dtype in _DTYPES if str(dtype).removeprefix("torch.") in entry.dtypes]
         groups += [partial(_op_trials, name, dtype, False) for dtype in dtypes]
-        groups += [partial(_op_trials, name, torch.float32, True)] * ("float32" in entry.backward_dtypes)
+        if "float32" in entry.backward_dtypes:
+            groups.append(partial(_op_trials, name, torch.float32, True))
     return groups
 
 
@@ -170,7 +150,7 @@ def _sweep_part(table: Profile, number: int) -> Observations:
     decoder = msgspec.json.Decoder(_Starting | Calling | Returned)
     next_up = _Starting(0, 0)
     while True:
-        status, log, last_words = in_a_child(partial(_run_from, next_up, groups, table, hazards))
+        status, log, last_words = run_forked(partial(_run_from, next_up, groups, table, hazards))
         open_calls: list[Calling] = []
         for event in decoder.decode_lines(log):
             if isinstance(event, _Starting):

@@ -11,8 +11,9 @@ import torch
 
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.processes import run_forked
 from pytest_amdgpu.commands.measure_profile.observer import rule_for
-from pytest_amdgpu.commands.measure_profile.sweep import death, in_a_child, open_device
+from pytest_amdgpu.commands.measure_profile.sweep import death, open_device
 from pytest_amdgpu.prediction.composites import composite_key
 from pytest_amdgpu.prediction.profile import Profile, Rule
 
@@ -23,7 +24,7 @@ _DTYPES = """
 
 
 def read_table() -> Profile:
-    status, written, last_words = in_a_child(_write_table)
+    status, written, last_words = run_forked(_write_table)
     if status:
         raise SetupError(f"the real torch-directml does not start here: {last_words.strip()}")
     dtypes = {name: _fault(partial(_copy, name)) for name in _DTYPES.split()}
@@ -78,5 +79,5 @@ def _fault(attempt: Callable[[torch.device], object]) -> Rule | None:
                 msgspec.json.encode(msgspec.structs.replace(rule, message=rule.message.replace("aten::matmul", "{op}")))
             )
 
-    status, written, last_words = in_a_child(work)
+    status, written, last_words = run_forked(work)
     return death("*", status, last_words) if status else msgspec.json.decode(written, type=Rule) if written else None
