@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.backends.protocol import AMD, Backend, DeviceInfo, ErrorKind, evidence_for
-from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.errors import NoDevice
 
 if TYPE_CHECKING:
     import torch
@@ -29,16 +29,16 @@ class Cuda(Backend):
 
         self._check_build()
         if not torch.cuda.is_available():
-            raise SetupError(f"torch {torch.__version__} sees no GPU. {_why_no_gpu()}")
+            raise NoDevice(f"torch {torch.__version__} sees no GPU", _why_no_gpu())
         return [_describe(index) for index in range(torch.cuda.device_count())]
 
     def _check_build(self) -> None:
         import torch
 
         if torch.version.hip:
-            raise SetupError(f"torch {torch.__version__} is a ROCm build. Use --amd-backend=rocm.")
+            raise NoDevice(f"torch {torch.__version__} is a ROCm build", "Use --amd-backend=rocm.")
         if not torch.version.cuda:
-            raise SetupError(f"torch {torch.__version__} is a CPU build. Install a CUDA build of torch.")
+            raise NoDevice(f"torch {torch.__version__} is a CPU build", "Install a CUDA build of torch.")
 
     def open(self, index: int) -> torch.device:
         import torch
@@ -59,9 +59,10 @@ class Rocm(Cuda):
         import torch
 
         if not torch.version.hip:
-            raise SetupError(
+            raise NoDevice(
                 f"torch {torch.__version__} is a {'CUDA' if torch.version.cuda else 'CPU'} build "
-                "(torch.version.hip is None). Install a ROCm build of torch: `pytest-amdgpu doctor` prints the command."
+                "(torch.version.hip is None)",
+                "Install a ROCm build of torch: `pytest-amdgpu doctor` prints the command.",
             )
 
 

@@ -21,11 +21,12 @@ from pytest_amdgpu.backends.protocol import (
     package_versions,
 )
 from pytest_amdgpu.base.advice import hint
-from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.errors import NoDevice, SetupError
 
 if TYPE_CHECKING:
     import torch
 
+NO_ADAPTER = "no_adapter"
 _TILE_BYTES = 1_000_000
 
 
@@ -45,7 +46,9 @@ class DirectML(Backend):
         plugin = _load_plugin()
         # With no adapter, device() still answers and the first tensor segfaults.
         if not plugin.device_count():
-            raise SetupError("DirectML lists no adapter. It needs a DirectX 12 GPU with its driver installed.")
+            raise NoDevice(
+                "DirectML lists no adapter", "It needs a DirectX 12 GPU with its driver installed.", NO_ADAPTER
+            )
         adapters = {adapter.name: adapter for adapter in dxcore.adapters()}
         names = [plugin.device_name(index).strip("\0 ") for index in range(plugin.device_count())]
         return [_describe(index, name, adapters.get(name)) for index, name in enumerate(names)]

@@ -153,7 +153,9 @@ class Backend(ABC):
     def _call(self, name: str) -> Any:
         """Calls a function of the backend's torch module, if it has it. Not all of them take a device."""
         function = self._module_function(name)
-        return function(*[self.device] * self.functions_take_device) if function else None
+        if not function:
+            return None
+        return function(self.device) if self.functions_take_device else function()
 
     def _module_function(self, name: str) -> Any:
         import torch

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import cast
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.base.errors import SetupError, unknown_name
+from pytest_amdgpu.base.errors import NoDevice, SetupError, unknown_name
 
 ENTRY_POINT_GROUP = "pytest_amdgpu.backends"
 AUTO = "auto"
@@ -70,4 +70,4 @@ def require_packages(name: str) -> None:
     needed = create(name).packages if name in _BUILT_IN else ()
     for module, fix in (*needed, _TORCH):
         if module not in sys.modules and find_spec(module) is None:
-            raise SetupError(f"the {module} package is not installed. {fix}")
+            raise NoDevice(f"the {module} package is not installed", fix)

@@ -1,13 +1,13 @@
 """Which of a backend's devices to use."""
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
-from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.errors import NoDevice, SetupError
 
 
 def choose_device(devices: list[DeviceInfo], index: int | None, require_amd: bool) -> DeviceInfo:
     """The device asked for; by default AMD's, discrete before integrated, in the backend's own order."""
     if not devices:
-        raise SetupError("the backend lists no device. Check that the GPU's driver is installed.")
+        raise NoDevice("the backend lists no device", "Check that the GPU's driver is installed.")
     candidates = [device for device in devices if index in (None, device.index)]
     if not candidates:
         raise SetupError(f"there is no device {index}. Found {_listing(devices)}. Give one of these to --amd-device.")

@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from pytest_amdgpu.backends.protocol import PCI_VENDORS, Backend, DeviceInfo, evidence_for, package_versions
-from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.errors import NoDevice
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +28,7 @@ class Vulkan(Backend):
         importlib.import_module("torchvulkan")
         vulkan = torch.get_device_module("vulkan")
         if not vulkan.is_available():
-            raise SetupError("torchvulkan finds no device. Install a Vulkan 1.3 driver for the GPU.")
+            raise NoDevice("torchvulkan finds no device", "Install a Vulkan 1.3 driver for the GPU.")
         return [_describe(index, vulkan.get_device_properties(index)) for index in range(vulkan.device_count())]
 
     def open(self, index: int) -> torch.device:

@@ -9,6 +9,14 @@ class SetupError(Exception):
     """A bad option or file, or a missing device. The message names the cause and the fix."""
 
 
+class NoDevice(SetupError):
+    """A backend has no device to give. The parts are kept apart for the doctor, which has better fixes."""
+
+    def __init__(self, problem: str, fix: str = "", code: str = "") -> None:
+        super().__init__(f"{problem}. {fix}" if fix else problem)
+        self.problem, self.code = problem, code
+
+
 class PredictedFault(Exception):
     """The device that is imitated would end the process, hang or silently give a wrong value here.
 

@@ -15,7 +15,7 @@ from typing import NoReturn
 import msgspec
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.errors import NoDevice, SetupError
 from pytest_amdgpu.base.lifetime import become_disposable
 from pytest_amdgpu.doctor import runtimes, tables
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, LIST_DEVICES, OPEN_DEVICE, STAGES, Build, Step, StepStatus
@@ -55,18 +55,24 @@ class _Child:
         """Runs one step. An action that gets a wrong answer returns its description."""
         self.send(Report(starting=name))
         status: StepStatus
+        code = ""
         try:
             detail = action() or ""
             status = "mismatch" if detail else "pass"
         except BaseException as error:  # a package may call sys.exit() as it loads
             lacking = name in STAGES and self._backend and self._backend.classify(error) == "unsupported"
             status, detail = "unsupported" if lacking else "error", self._describe(error)
-        self.send(Report(finished=Step(name, status, detail[:_DETAIL_LENGTH].encode(errors="replace").decode())))
+            if isinstance(error, NoDevice):
+                code = error.code
+        detail = detail[:_DETAIL_LENGTH].encode(errors="replace").decode()
+        self.send(Report(finished=Step(name, status, detail, code)))
         return status == "pass"
 
     def _describe(self, error: BaseException) -> str:
         if isinstance(error, SetupError):  # its advice is for pytest's options, so only its cause is of use here
-            return self._describe(error.__cause__) if error.__cause__ else str(error).partition(". ")[0]
+            if error.__cause__:
+                return self._describe(error.__cause__)
+            return error.problem if isinstance(error, NoDevice) else str(error)
         text = self._backend.error_text(error) if self._backend else traceback.format_exception_only(error)[-1].strip()
         text = text.partition(" This could be because")[0]  # torch goes on with a table of every backend's kernels
         return f"{text}\nCaused by {error.__cause__!r}" if error.__cause__ else text

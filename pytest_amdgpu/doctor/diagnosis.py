@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_amdgpu.backends.directml import NO_ADAPTER
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import read_document, read_text
 from pytest_amdgpu.doctor import (
@@ -83,8 +84,17 @@ def read_facts(path: Path) -> Facts:
             raise SetupError(f"{path}: its JSON block is not a valid {KIND}: {error}. Copy the whole report.") from None
         if saved.format_version > FORMAT_VERSION:
             raise SetupError(f"{path} has format_version {saved.format_version}. Upgrade pytest-amdgpu.")
-        return saved.facts
-    return read_document(path, KIND, _Saved, FORMAT_VERSION).facts
+        return _with_codes(saved.facts)
+    return _with_codes(read_document(path, KIND, _Saved, FORMAT_VERSION).facts)
+
+
+def _with_codes(facts: Facts) -> Facts:
+    """Reports that were saved before steps had codes say it only in words."""
+    if probe := facts.probes.get("directml"):
+        for index, step in enumerate(probe.steps):
+            if not step.code and "lists no adapter" in step.detail:
+                probe.steps[index] = msgspec.structs.replace(step, code=NO_ADAPTER)
+    return facts
 
 
 def diagnose(facts: Facts) -> Diagnosis:

@@ -78,6 +78,8 @@ class Step(msgspec.Struct, frozen=True):
     name: str
     status: StepStatus
     detail: str = ""
+    code: str = ""
+    """The backend's code for the failure, if it has one."""
 
 
 class Probe(msgspec.Struct):

@@ -68,7 +68,8 @@ def _verdict(diagnosis: Diagnosis) -> str:
     if not diagnosis.usable:
         return "No AMD backend is usable."
     stand_in = any(finding.id == "not-amd-hardware" for finding in diagnosis.findings)
-    return f"Usable: {', '.join(map(printable, diagnosis.usable))}{', on a stand-in for AMD hardware' * stand_in}."
+    usable = ", ".join(map(printable, diagnosis.usable))
+    return f"Usable: {usable}, on a stand-in for AMD hardware." if stand_in else f"Usable: {usable}."
 
 
 def _advice(diagnosis: Diagnosis) -> str:
@@ -135,12 +136,13 @@ def _probe(probe: Probe) -> Iterator[str]:
 
 
 def _gpu(gpu: Gpu) -> str:
-    kind, driver = "integrated" * gpu.integrated, gpu.driver and f"driver {gpu.driver}"
+    kind = "integrated" if gpu.integrated else ""
+    driver = gpu.driver and f"driver {gpu.driver}"
     return _listed(gpu.name, gpu.target, kind, _memory(gpu.memory_bytes), driver, gpu.problem)
 
 
 def _device(device: DeviceInfo) -> str:
-    kind = "software" if device.software else "integrated" * device.integrated
+    kind = "software" if device.software else "integrated" if device.integrated else ""
     return f"{device.index}: {_listed(device.name, device.arch, kind, _memory(device.memory_bytes))}"
 
 

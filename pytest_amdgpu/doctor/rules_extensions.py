@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pytest_amdgpu.backends.directml import NO_ADAPTER
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.base.advice import Severity
 from pytest_amdgpu.doctor import shell
@@ -28,7 +29,7 @@ def directml(facts: Facts) -> Iterator[Finding]:
     if not (probe and probe.failure and probe.found_no_device):
         return
     detail, system = probe.failure.detail, facts.system
-    if "lists no adapter" in detail:
+    if probe.failure.code == NO_ADAPTER:
         message = "DirectML lists no adapter. It skips software ones, such as Microsoft's Basic Render Driver."
         yield Finding("directml-no-adapter", "error", message, driver_fix(facts, "directml"))
     elif system.os == "Linux":

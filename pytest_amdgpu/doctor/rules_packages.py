@@ -121,9 +121,12 @@ def outside_the_tables(facts: Facts) -> Iterator[Finding]:
     torch, python, rocm = f"torch {series(build.version)}", series(facts.system.python), build.rocm or build.hip
     if release := RELEASES.torch.get(series(build.version)):
         oldest, newest = map(numbers, release.python)
-        unlisted += [f"{torch} on Python {python}"] * (not oldest <= numbers(python) <= newest)
-        unlisted += [f"{torch} with ROCm {series(rocm)}"] * bool(rocm and series(rocm) not in release.rocm)
-        unlisted += [f"{torch} with CUDA {build.cuda}"] * bool(build.cuda and series(build.cuda) not in release.cuda)
+        if not oldest <= numbers(python) <= newest:
+            unlisted.append(f"{torch} on Python {python}")
+        if rocm and series(rocm) not in release.rocm:
+            unlisted.append(f"{torch} with ROCm {series(rocm)}")
+        if build.cuda and series(build.cuda) not in release.cuda:
+            unlisted.append(f"{torch} with CUDA {build.cuda}")
     else:
         unlisted.append(torch)
     if unlisted:

@@ -48,7 +48,8 @@ def _relations(values: dict[str, Any]) -> Iterator[str]:
         return
     if isinstance(index, torch.Tensor) and isinstance(dim, int) and index.dim() == tensor.dim() > 0:
         differing = {axis for axis in range(index.dim()) if index.shape[axis] != tensor.shape[axis]}
-        yield from ["index and self differ in a dimension other than dim, taken as it is"] * bool(differing - {dim})
+        if differing - {dim}:
+            yield "index and self differ in a dimension other than dim, taken as it is"
     if isinstance(size, list | tuple) and math.prod(size) > tensor.numel():
         yield "size has more elements than self"
     if values.get("ceil_mode") and _has_partial_window(tensor, values):
@@ -85,13 +86,15 @@ def _of_argument(name: str, value: Any) -> Iterator[str]:
             yield from _of_tensor(f"one of {name}", item) if isinstance(item, torch.Tensor) else _of_item(name, item)
     elif value is None or isinstance(value, bool | str | torch.dtype | torch.memory_format):
         yield f"{name} is {value}".replace("torch.", "")
-        yield from [f"{name} is given"] * (value is not None)
+        if value is not None:
+            yield f"{name} is given"
     elif isinstance(value, int | float):
         yield f"{name} is given"
         yield f"{name} is {'an int' if isinstance(value, int) else 'a float'}"
         yield f"{name} is {value:g}" if value in (0, 1, 2) else f"{name} is {'negative' if value < 0 else 'positive'}"
         yield from [f"{name} is not {usual}" for usual in (0, 1, 2) if value != usual]
-        yield from [f"{name} is beyond float16"] * (not abs(value) <= 65504)
+        if not abs(value) <= 65504:
+            yield f"{name} is beyond float16"
 
 
 def _of_item(name: str, item: Any) -> Iterator[str]:
@@ -99,7 +102,8 @@ def _of_item(name: str, item: Any) -> Iterator[str]:
         yield f"one of {name} is None"
     elif isinstance(item, int):
         yield f"one of {name} is {'negative' if item < 0 else item if item < 2 else 'above 1'}"
-        yield from [f"one of {name} is positive"] * (item > 0)
+        if item > 0:
+            yield f"one of {name} is positive"
 
 
 def _of_tensor(name: str, tensor: torch.Tensor) -> Iterator[str]:
@@ -108,9 +112,12 @@ def _of_tensor(name: str, tensor: torch.Tensor) -> Iterator[str]:
     yield f"{name} has rank {tensor.dim()}"
     yield from (f"{name} has rank above {rank}" for rank in _RANKS if tensor.dim() > rank)
     yield f"{name} is {'not empty' if tensor.numel() else 'empty'}"
-    yield from [f"{name} is empty, but not in its last dimension"] * (not tensor.numel() and tensor.shape[-1] > 0)
-    yield from [f"{name} has one element"] * (tensor.numel() == 1)
-    yield from [f"{name} has one channel"] * (tensor.dim() > 1 and tensor.shape[1] == 1)
+    if not tensor.numel() and tensor.shape[-1] > 0:
+        yield f"{name} is empty, but not in its last dimension"
+    if tensor.numel() == 1:
+        yield f"{name} has one element"
+    if tensor.dim() > 1 and tensor.shape[1] == 1:
+        yield f"{name} has one channel"
     if tensor.layout != torch.strided:
         yield f"{name} is sparse"
     elif not tensor.is_contiguous():

@@ -1,11 +1,12 @@
 """Makes a profile of a measured matrix, whose cells say which overloads they reached and what became of them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Cell, Matrix, Problem, Status
 from pytest_amdgpu.matrix.storage import read_matrix
 from pytest_amdgpu.prediction.profile import Effect, Profile, Rule
@@ -20,14 +21,17 @@ _EFFECTS: dict[Status, Effect] = {
 _FEATURES = {
     "empty": "an input is empty",
     "0-d": "an input has rank 0",
+    "0-d operand of a wider dtype": "an input has rank 0",
     "high rank": "an input has rank above 4",
     "rank above 8": "an input has rank above 8",
     "NaN": "an input has a NaN",
-    "mixed": "the inputs' dtypes differ",
-    **dict.fromkeys(("transposed", "stepped", "expanded", "channels"), "an input is not contiguous"),
+    **dict.fromkeys(("mixed dtypes", "mixed dtypes in-place"), "the inputs' dtypes differ"),
+    **dict.fromkeys(
+        ("transposed", "stepped", "expanded", "channels-last", "transposed upstream", "expanded upstream"),
+        "an input is not contiguous",
+    ),
 }
-_BASE_FAMILIES = ("opinfo", "models")
-_WHOLE_DTYPE = re.compile(r"Every \w+ tensor does this")
+"""By the kind of case."""
 
 
 def profile_from_file(path: Path) -> Profile:
@@ -50,7 +54,7 @@ def profile_from(matrix: Matrix, file: str) -> Profile:
     for cell in cells:
         for op in cell.aten_ops:
             measured[op].add(cell.dtype)
-    dead = {cell.dtype: cell for cell in cells if _WHOLE_DTYPE.match(cell.detail)}
+    dead = {cell.dtype: p for cell in cells for p in cell.problems if p.code == Cause.FATAL_DTYPE.code}
     return Profile(
         name=f"{file} ({environment.backend} on {environment.device_name}, {matrix.evidence})",
         backend=environment.backend,
@@ -58,7 +62,7 @@ def profile_from(matrix: Matrix, file: str) -> Profile:
         arch=environment.arch,
         memory_bytes=environment.memory_bytes,
         warning=f"The operator '{{op}}' will fall back to run on the CPU on {environment.backend}.",
-        fatal_dtypes={dtype: _rule("*", (), cell.problems[0]) for dtype, cell in dead.items() if cell.problems},
+        fatal_dtypes={dtype: _rule("*", (), problem) for dtype, problem in dead.items()},
         autocast=_autocast(matrix),
         inference_mode=next(
             (_rule("*", (), p) for cell in cells for p in cell.problems if "inference tensor" in p.cause), None
@@ -106,7 +110,7 @@ def _faults(cells: list[Cell]) -> Iterator[Rule]:
                 _feature(p) and p.cause == problem.cause and _some_pass(cell) for p in cell.problems
             ):
                 continue  # the op's samples that fail are of a kind that has its own rule
-            always = problem.family in _BASE_FAMILIES and _mostly_fails(cell, problem.family)
+            always = problem.family in BASE_FAMILIES and _mostly_fails(cell, problem.family)
             for op in suspects or (own if cell.phase == "forward" else []):
                 when = (f"an input is {cell.dtype}", *filter(None, [feature]))
                 # One that fails in some cases, for a reason that the matrix does not give, may or may not fail here.
@@ -118,7 +122,7 @@ def _faults(cells: list[Cell]) -> Iterator[Rule]:
 
 
 def _feature(problem: Problem) -> str:
-    return next((feature for kind, feature in _FEATURES.items() if kind in problem.kind), "")
+    return _FEATURES.get(problem.kind, "")
 
 
 def _some_pass(cell: Cell) -> bool:
@@ -134,8 +138,8 @@ def _mostly_fails(cell: Cell, family: str) -> bool:
 
 def _shares(cell: Cell, problem: Problem) -> bool:
     """Whether a cell fails to clear its ops of a problem."""
-    if problem.family in _BASE_FAMILIES:
-        return any(found.family in _BASE_FAMILIES for found in cell.problems)
+    if problem.family in BASE_FAMILIES:
+        return any(found.family in BASE_FAMILIES for found in cell.problems)
     return problem.family not in cell.families or any(found.family == problem.family for found in cell.problems)
 
 

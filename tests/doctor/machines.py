@@ -152,10 +152,10 @@ def device(card, index=0, arch=None):
     return DeviceInfo(index, card.name, "amd-hardware", "AMD", integrated=card.integrated, arch=arch)
 
 
-def probe(*devices, fails=None, status="error", detail="", chosen=0):
+def probe(*devices, fails=None, status="error", detail="", chosen=0, code=""):
     """A probe that goes well up to the step that `fails`."""
     names = [IMPORT_TORCH, LIST_DEVICES, OPEN_DEVICE, *STAGES]
     steps = [Step(name, "pass") for name in names[: names.index(fails) if fails else None]]
     return Probe(
-        [*steps, *([Step(fails, status, detail)] if fails else [])], list(devices), chosen if devices else None
+        [*steps, *([Step(fails, status, detail, code)] if fails else [])], list(devices), chosen if devices else None
     )

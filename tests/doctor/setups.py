@@ -53,8 +53,11 @@ def rocm(*devices, **failure):
     return {"rocm": probe(*devices, **failure)}
 
 
-def sees_nothing(backend="rocm", detail="torch 2.5.1 sees no GPU"):
-    return {backend: probe(fails=LIST_DEVICES, detail=detail)}
+def sees_nothing(backend="rocm", detail="torch 2.5.1 sees no GPU", code=""):
+    return {backend: probe(fails=LIST_DEVICES, detail=detail, code=code)}
+
+
+NO_ADAPTER = sees_nothing("directml", "DirectML lists no adapter", "no_adapter")
 
 
 def first_kernel_fails(*devices, text="RuntimeError: HIP error: invalid device function", **more):
@@ -188,10 +191,10 @@ BROKEN = [
     ("RX 6600, torch-directml on plain Linux", "directml-on-linux", "device-gfx1032",
      Setup("Linux", [m.RX_6600], m.CUDA_121, sees_nothing("directml", NO_D3D12), packages=DIRECTML)),
     ("RX 6600, only the basic display driver", "gpu-driver-missing", "amd.com",
-     Setup("Windows", [m.RX_6600], m.CPU, sees_nothing("directml", "DirectML lists no adapter"), packages=DIRECTML,
+     Setup("Windows", [m.RX_6600], m.CPU, NO_ADAPTER, packages=DIRECTML,
            controller={"Name": "Microsoft Basic Display Adapter"})),
     ("Vega 8, DirectML lists no adapter", "directml-no-adapter", "amd.com",
-     Setup("WSL2", [m.VEGA_8_CEZANNE], m.CUDA_121, sees_nothing("directml", "DirectML lists no adapter"),
+     Setup("WSL2", [m.VEGA_8_CEZANNE], m.CUDA_121, NO_ADAPTER,
            packages=DIRECTML)),
     ("Vega 8, the tutorial's CPU wheel and pyopencl", "opencl-no-provider", "pytorch_dlprim",
      Setup("Linux", [m.VEGA_8_CEZANNE], Build("2.3.0+cpu"), packages={"pyopencl": Package("2024.1")},

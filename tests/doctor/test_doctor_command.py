@@ -35,6 +35,17 @@ def test_saved_facts_are_diagnosed_afresh(doctor, tmp_path, encoding):
     assert list(diagnosis["findings"][0]) == ["id", "severity", "message", "fix"]
 
 
+@pytest.mark.parametrize(
+    "said", [{"detail": "DirectML lists no adapter"}, {"detail": "Reworded", "code": "no_adapter"}]
+)
+def test_a_step_is_known_by_its_code_or_in_an_old_report_by_its_words(doctor, tmp_path, said):
+    saved = json.loads(SAMPLE.read_text())
+    saved["facts"]["probes"]["directml"] = {"steps": [{"name": "list devices", "status": "error", **said}]}
+    (tmp_path / "old.json").write_text(json.dumps(saved))
+    findings = json.loads(doctor("--from", tmp_path / "old.json", "--json")[1])["findings"]
+    assert "directml-no-adapter" in [finding["id"] for finding in findings]
+
+
 def test_a_bug_report_holds_the_facts_to_diagnose_it_again(doctor, tmp_path):
     _, report = doctor("--from", SAMPLE, "--markdown")
     assert "**error `gfx-target-missing`**" in report

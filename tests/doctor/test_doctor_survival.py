@@ -89,6 +89,13 @@ def test_a_driver_that_hangs_is_ended(doctor, tmp_path, hang):
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
+def test_a_backend_without_a_device_gives_its_problem_and_code_but_not_its_fix(tmp_path, monkeypatch):
+    m.write(tmp_path, {"torch/__init__.py": ROCM_TORCH.format("pass"), "torch_directml.py": "device_count = int"})
+    monkeypatch.syspath_prepend(tmp_path)
+    failure = run_child("directml", 30).probe.failure
+    assert (failure.detail, failure.code) == ("DirectML lists no adapter", "no_adapter")
+
+
 def test_no_kernel_is_launched_on_a_gpu_that_an_override_endangers(tmp_path, monkeypatch):
     m.write(tmp_path, {"torch/__init__.py": ROCM_TORCH.format("return True")})
     monkeypatch.syspath_prepend(tmp_path)
