@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.checks.modules import ModuleTracker
-from pytest_amdgpu.checks.parity import OpChecker, add_to_outcome, check_run
+from pytest_amdgpu.checks.parity import OpChecker, add_to_outcome, check_each_op
 from pytest_amdgpu.matrix.outcomes import Outcome
 
 
@@ -34,7 +34,7 @@ def check(work, faults="", dtype=torch.float32, shape=(64, 64)):
 
 def outcome_of(checker):
     outcome = Outcome(status="pass")
-    add_to_outcome(checker, outcome)
+    add_to_outcome(checker.findings(), outcome)
     return outcome
 
 
@@ -172,7 +172,7 @@ def test_the_fused_encoder_layer_is_checked_though_hooks_turn_it_off(kernel, dty
     layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).to(device, dtype).eval()
     x, outcome = torch.randn(2, 8, 32).to(device, dtype), Outcome(status="pass")
     with torch.no_grad():
-        check_run(layer, lambda: layer(x), outcome)
+        add_to_outcome(check_each_op(layer, lambda: layer(x)), outcome)
     assert (outcome.metrics.get("first_wrong_op"), outcome.notes) == (kernel and f"aten::{kernel}", [])
 
 

@@ -62,9 +62,9 @@ def lawful(amd):
 @pytest.fixture
 def watched(monkeypatch):
     "Whether each op is being checked. A kernel can't tell, since torch leaves the mode to call it."
-    from pytest_amdgpu.api import matching
-    now, check = [], matching.check_each_op
-    monkeypatch.setattr(matching, "check_each_op", lambda *args: (now.append(1), check(*args), now.clear()))
+    from pytest_amdgpu.checks import model_parity
+    now, check = [], model_parity._check_ops
+    monkeypatch.setattr(model_parity, "_check_ops", lambda *args: (now.append(1), check(*args), now.clear())[1])
     return now
 
 def test_chaotic(amd):
@@ -116,9 +116,9 @@ def test_fault_that_hides_from_the_check_of_each_op(amd, make, watched):
 
 @pytest.mark.parametrize("make", [Buckets, Experts])
 def test_fault_in_the_compared_run_only(amd, make, watched, monkeypatch):
-    from pytest_amdgpu.api import matching
-    measure, over = matching._measure_sensitivity, []
-    monkeypatch.setattr(matching, "_measure_sensitivity", lambda *args: over.append(1) or measure(*args))
+    from pytest_amdgpu.checks import model_parity
+    measure, over = model_parity.measure_sensitivity, []
+    monkeypatch.setattr(model_parity, "measure_sensitivity", lambda *args: over.append(1) or measure(*args))
     changing("tanh", lambda y: watched or over or y[:2].zero_())
     with fails("Rounding does not explain that: output"):
         amd.assert_matches_cpu(make, X)

@@ -3,24 +3,41 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ContextDecorator, ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from pytest_amdgpu.api import placement
-from pytest_amdgpu.api.growth import check_growth
-from pytest_amdgpu.api.half import HalfSource, check_half
+from pytest_amdgpu.api.half import HalfSource, in_half
 from pytest_amdgpu.api.info import Info
-from pytest_amdgpu.api.matching import compare_with_cpu
+from pytest_amdgpu.api.parity_wording import parity_outcome
 from pytest_amdgpu.api.record import Record
-from pytest_amdgpu.api.speed import Throughput, time_step
-from pytest_amdgpu.api.state import keeping_generators
-from pytest_amdgpu.api.subject import ModelSource, load
-from pytest_amdgpu.api.watching import Sightings, Watcher, watcher_for
+from pytest_amdgpu.api.speed import Throughput
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.fallback_watcher import Sightings, Watcher, watcher_for
+from pytest_amdgpu.checks.generators import keeping_generators
+from pytest_amdgpu.checks.half_precision import ModelRun, check_half
+from pytest_amdgpu.checks.leaks import measure_growth
+from pytest_amdgpu.checks.model_copy import CPU, ModelSource, Subject, load
+from pytest_amdgpu.checks.model_parity import compare_with_cpu
+from pytest_amdgpu.checks.parity import OpFindings, check_each_op
 from pytest_amdgpu.checks.precision import without_tf32
+from pytest_amdgpu.checks.timing import repeat_plainly, time_steps
 from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.prediction.ledger import Ledger, keeping
+
+_ROUNDS, _ROUND_SECONDS = 9, 0.1
+
+
+def _each_op_aside(model: torch.nn.Module, work: Callable[[], object]) -> OpFindings:
+    """Under a dispatch mode other ops run than the user's code would, so a prediction must not count them."""
+    with keeping(Ledger(carrying_on=True)):
+        return check_each_op(model, work)
+
+
+def _repeat_through(benchmark_fixture: Any, advance: Callable[[], None], rounds: int, steps: int) -> None:
+    benchmark_fixture.pedantic(advance, rounds=rounds, iterations=steps)
 
 
 class _WatchedBlock(ContextDecorator):
@@ -76,8 +93,8 @@ class Amd:
         """
         __tracebackhide__ = True
         with keeping_generators(self.device), without_tf32():
-            outcome = compare_with_cpu(load(make_model, "make_model"), batch, self.device, backward)
-        self._conclude("matches_cpu", outcome)
+            parity = compare_with_cpu(load(make_model, "make_model"), batch, self.device, backward, _each_op_aside)
+        self._conclude("matches_cpu", parity_outcome(parity))
 
     def assert_fp16_safe(self, load_fp32: ModelSource, batch: Any, half: HalfSource | None = None) -> None:
         """Names the first module that overflows in half precision, even when the output is finite.
@@ -86,7 +103,13 @@ class Amd:
         """
         __tracebackhide__ = True
         with keeping_generators(self.device), without_tf32():
-            outcome = check_half(load(load_fp32, "load_fp32"), batch, self.device, half)
+            model = load(load_fp32, "load_fp32")
+            twin, subject = Subject(model, batch, CPU, torch.float32), in_half(model, batch, self.device, half)
+            runs = ModelRun(subject.model, subject.run), ModelRun(twin.model, twin.run)
+            found = check_half(*runs, subject.input_dtype or torch.float16, _each_op_aside)
+        outcome = found.outcome()
+        if found.worst_output and math.isfinite(found.worst_output.error):
+            outcome.metrics["max_output_error"] = found.worst_output.error
         self._conclude("fp16_safe", outcome)
 
     def no_cpu_fallback(self, allow: str | Iterable[str] = ()) -> AbstractContextManager[None]:
@@ -104,7 +127,9 @@ class Amd:
         """Fails if memory keeps growing after `warmup` steps. Growth has to last for seven times `steps`."""
         __tracebackhide__ = True
         with keeping_generators(self.device), self._watcher.without_profiler():
-            outcome = check_growth(self._backend, step, warmup, steps)
+            growth = measure_growth(self._backend, step, warmup, steps)
+        outcome = growth.outcome()
+        outcome.metrics["growth_per_step"] = growth.growth_per_step
         self._conclude("no_leak", outcome)
 
     def benchmark(self, step: Callable[[], object], items: float = 1) -> Throughput | None:
@@ -121,12 +146,16 @@ class Amd:
                 self._conclude("benchmark", Outcome(status="pass", notes=[f"Not timed: {why}."]))
                 return None
             fixture = None if fixture and fixture.stats else fixture  # it can be used once in a test
-            speed = time_step(self._backend, step, items, fixture)
+            repeat = partial(_repeat_through, fixture) if fixture else repeat_plainly
+            timing = time_steps(self._backend, step, _ROUNDS, _ROUND_SECONDS, repeat=repeat)
+        speed = Throughput(items / timing.median, timing.median, timing.step_seconds)
         figures = {"samples_per_second": speed.items_per_second, "batch_size": items}
         if fixture:
             fixture.extra_info.update(figures, device=self.info.name, evidence=self.info.evidence)
         metrics = {**figures, "step_seconds": speed.step_seconds, "round_seconds": speed.round_seconds}
-        self._conclude("benchmark", Outcome(status="pass", metrics=metrics))
+        # The figures are right all the same, so it does not fail the user's test.
+        notes = [timing.early_return] if timing.unfinished_share else []
+        self._conclude("benchmark", Outcome(status="pass", metrics=metrics, notes=notes))
         return speed
 
     @property

@@ -16,9 +16,9 @@ from pytest_amdgpu.api.hosting import hosts
 from pytest_amdgpu.api.info import Info
 from pytest_amdgpu.api.record import Record
 from pytest_amdgpu.api.speed import Throughput
-from pytest_amdgpu.api.subject import ModelSource
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.checks.model_copy import ModelSource
 from pytest_amdgpu.worker.hardware import Hardware
 
 BACKEND_VARIABLE = "PYTEST_AMDGPU_BACKEND"

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from pytest_amdgpu.api.watching import Sightings
+from pytest_amdgpu.base.advice import way_round
 from pytest_amdgpu.checks.fallback import kernel_name
+from pytest_amdgpu.checks.fallback_watcher import Sightings
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.report.text import counted
-from pytest_amdgpu.workloads.workarounds import workaround_for
 
 _MOST_SITES = 12
 
@@ -52,7 +53,7 @@ def judge(sightings: Sightings, allowed: list[str]) -> Outcome:
     outcome = placement_of(sightings)
     outcome.status = "pass"
     if sites := describe_sites(sightings, allowed):
-        ways = {way.advice for op in sightings.ops if not is_allowed(op, allowed) and (way := workaround_for(op))}
-        outcome.status, outcome.cause = "error", "CPU fallback"
-        outcome.detail = "\n".join([*sites, *(f"A way round: {advice}" for advice in sorted(ways))])
+        ways = {way for op in sightings.ops if not is_allowed(op, allowed) and (way := way_round(op))}
+        lines = [*sites, *(f"A way round: {advice}" for advice in sorted(ways))]
+        outcome.fail(Cause.CPU_FALLBACK, "\n".join(lines), "error")
     return outcome

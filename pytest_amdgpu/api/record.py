@@ -22,4 +22,4 @@ class Record:
         outcome.family = check
         self.outcomes.append(outcome)
         if outcome.status != "pass":
-            raise CheckFailed(f"{'Predicted: ' * predicted}{outcome.detail}")
+            raise CheckFailed(f"Predicted: {outcome.detail}" if predicted else outcome.detail)

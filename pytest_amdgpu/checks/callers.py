@@ -5,7 +5,7 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -20,11 +20,20 @@ _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scr
 
 def user_line() -> str:
     """Such as `AdamW.step (train.py:41)`: what the user's code called, and where."""
+    return _innermost_line(_user_path)
+
+
+def line_within(folder: Path) -> str:
+    """The same for code of our own, such as a workload's."""
+    return _innermost_line(lambda file: Path(file).name if file.startswith(f"{folder}{os.sep}") else "")
+
+
+def _innermost_line(path_of: Callable[[str], str]) -> str:
     # Backward runs on a thread with no frames of the user's, while the main thread waits in `backward()`.
     for innermost in (sys._getframe(), sys._current_frames().get(threading.main_thread().ident or 0)):
         called = ""
         for frame in _outwards(innermost):
-            if path := _user_path(frame.f_code.co_filename):
+            if path := path_of(frame.f_code.co_filename):
                 place = f"{path}:{frame.f_lineno}"
                 return f"{called} ({place})" if called else place
             called = _method(frame) or called

@@ -1,14 +1,9 @@
-"""How far a result is from its reference, as one number, and how far it may be."""
+"""How far a result is from its reference, as one number."""
 
 import math
+from dataclasses import dataclass
 
 import torch
-
-# Measured on five pretrained models: no healthy op exceeded 1e-6 in float32 or 2.5e-3 in float16, and no op with a
-# fault of 1% was below 4.7e-3. One rounding to bfloat16 costs 1.7e-3, and its limit is two whole ulps, so 3% shows.
-OP_LIMITS = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 1.6e-2}
-# A coarse gate: whole healthy models reach 4.9e-3 in float16, while faults start at 2.9e-4.
-OUTPUT_LIMITS = {torch.float64: 1e-7, torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 
 
 def norm(tensor: torch.Tensor) -> float:
@@ -32,6 +27,38 @@ def distance(actual: torch.Tensor, expected: torch.Tensor) -> float:
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     apart, size = distance(actual, expected), norm(expected)
     return apart / size if size else math.inf if apart else 0.0
+
+
+def output_error(found: torch.Tensor, wanted: torch.Tensor) -> float:
+    """For anything that a model returns. For integers it is the share of elements that differ."""
+    if found.shape != wanted.shape:
+        return math.inf
+    found, wanted = found.detach().cpu().to_dense(), wanted.to_dense()
+    if wanted.is_complex():
+        found, wanted = torch.view_as_real(found.resolve_conj()), torch.view_as_real(wanted.resolve_conj())
+    if not wanted.is_floating_point():
+        return float((found != wanted).sum()) / max(wanted.numel(), 1)
+    # Masked logits, at the dtype's minimum, would drown every other value.
+    masked = (found == torch.finfo(found.dtype).min) & (wanted == torch.finfo(wanted.dtype).min)
+    return relative_error(found.masked_fill(masked, 0), wanted.masked_fill(masked, 0))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    error: float
+    limit: float
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.error > self.limit
+
+    def __str__(self) -> str:
+        return f"{self.name} {in_words(self.error)}"
+
+
+def compare_output(found: torch.Tensor, wanted: torch.Tensor, limit: float, name: str = "output") -> Comparison:
+    return Comparison(name, output_error(found, wanted), limit)
 
 
 def in_words(error: float) -> str:

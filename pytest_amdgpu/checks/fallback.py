@@ -3,9 +3,10 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -52,9 +53,9 @@ def watch_fallbacks(backend: Backend, found: Fallbacks) -> Iterator[None]:
     spans: list[Span] = []
     try:
         with ExitStack() as signals:
-            signals.enter_context(_python_warnings(messages))
+            signals.enter_context(listening_to_warnings(messages.append))
             signals.enter_context(_native_output(messages))
-            if backend.device.type != "cuda":  # it has no generic fallback
+            if has_generic_fallback(backend):
                 signals.enter_context(profiled(spans))
             yield
     finally:
@@ -65,11 +66,9 @@ def watch_fallbacks(backend: Backend, found: Fallbacks) -> Iterator[None]:
                 named[op] += count
             elif op is not None:
                 found.unnamed += [message.partition(" (Triggered internally")[0][:300]] * count
-        bases = {kernel_name(op) for op in named}
+        generic = generic_fallbacks(spans)
         found.ops.update(named)
-        # torch's generic fallback copies its arguments with `_to_cpu`, whether or not the backend warns.
-        generic = dict.fromkeys(span.parent for span in spans if span.name == GENERIC_FALLBACK and span.parent)
-        found.ops.update(f"{span.name}.*" for span in generic if kernel_name(span.name) not in bases)
+        found.ops.update(f"{call.name}.*" for call in unwarned(generic, named))
         found.spans += spans
         found.generic += generic
 
@@ -79,17 +78,45 @@ def kernel_name(op: str) -> str:
     return op.partition(".")[0].removesuffix("_")
 
 
+def has_generic_fallback(backend: Backend) -> bool:
+    return backend.device.type not in ("cpu", "cuda")
+
+
+def generic_fallbacks(spans: Iterable[Span]) -> list[Span]:
+    """torch's generic fallback copies its arguments with `_to_cpu`, whether or not the backend warns."""
+    return list(dict.fromkeys(span.parent for span in spans if span.name == GENERIC_FALLBACK and span.parent))
+
+
+def unwarned(calls: Iterable[Span], warned_ops: Iterable[str]) -> list[Span]:
+    """A warning names the overload, so the profiler's word counts only where there was none."""
+    kernels = {kernel_name(op) for op in warned_ops}
+    return [call for call in calls if kernel_name(call.name) not in kernels]
+
+
+@dataclass(frozen=True)
+class _Listener:
+    hear: Callable[[str], bool | None]
+    show: Callable[..., None]
+
+    def __call__(self, message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        if self.hear(str(message)):
+            self.show(message, *args, **kwargs)
+
+
 @contextmanager
-def _python_warnings(messages: list[str]) -> Iterator[None]:
+def listening_to_warnings(hear: Callable[[str], bool | None], every_time: str = "") -> Iterator[None]:
+    """`hear` says whether a warning is shown too. Those that match `every_time` get past all filters."""
     warned_always = torch.is_warn_always_enabled()
-    torch.set_warn_always(True)  # otherwise DirectML warns once in a process, for the first op only
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", every_time)
+        show = warnings.showwarning
+        if not (isinstance(show, _Listener) and show.hear == hear):  # or nested blocks would count it twice
+            warnings.showwarning = _Listener(hear, show)
+        torch.set_warn_always(True)  # otherwise DirectML warns once in a process, for the first op only
         try:
             yield
         finally:
             torch.set_warn_always(warned_always)
-            messages += [str(warning.message) for warning in caught]
 
 
 @contextmanager

@@ -6,47 +6,56 @@ import itertools
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import psutil
 import torch
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.callers import user_line
+from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind, trace_origins
+from pytest_amdgpu.checks.limits import LEAK_THRESHOLDS, STEADY_GROWTH
+from pytest_amdgpu.matrix.causes import Cause
+from pytest_amdgpu.matrix.outcomes import Outcome
 
 WINDOWS = 4
 LEAST_ROUNDS, MOST_ROUNDS = 3, 6
 """Growth has to go on for several rounds, each twice as long as the last, before it counts as a leak."""
-_STEADY = 0.85
-"""Growth that falls below this share of the last round's is a cache filling up, and gets another round."""
-THRESHOLDS = {
-    # Keeping `loss` leaks four bytes of tensor a step, with kilobytes of graph behind them, so any growth counts.
-    "device": 0,
-    "live tensors": 0,
-    "host heap": 4096,
-    # The process's own total moves by whole pages and arenas, but also sees what bypasses malloc.
-    "host": 65536,
-}
 _MOST_SAMPLES = 40
+_MOST_TRACED_STEPS = 40
+_MOST_NAMED = 3
+_NO_TENSORS = "No tensor that Python can see piles up, so it is in other objects or in the backend."
 
 Readings = dict[str, int | None]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Growth:
-    steps: list[int] = field(default_factory=list)
-    bytes: dict[str, list[int] | None] = field(default_factory=dict)
+    steps: list[int]
+    bytes: dict[str, list[int] | None]
     """None for a counter that can't be measured here."""
-    growth_per_step: dict[str, float | None] = field(default_factory=dict)
-    leaking: list[str] = field(default_factory=list)
-    levelled_off: list[str] = field(default_factory=list)
-    new_tensors: Counter[str] = field(default_factory=Counter)
+    growth_per_step: dict[str, float | None]
+    levelled_off: list[str]
+    leaking: list[str]
+    new_tensors: Counter[str]
     """The kinds of tensor that piled up in the last round."""
+    origins: tuple[Origin, ...] = ()
 
-    def describe(self) -> str:
+    def outcome(self) -> Outcome:
+        notes = [f"{name} grew and then levelled off, as a cache does." for name in self.levelled_off]
+        outcome = Outcome(status="pass", notes=notes)
+        if self.leaking:
+            outcome.fail(Cause.MEMORY_GROWS, self._describe(), "leak", f"Memory grows: {', '.join(self.leaking)}")
+        return outcome
+
+    def _describe(self) -> str:
         rates = ", ".join(f"{name} by {self.growth_per_step[name]:,.0f} bytes" for name in self.leaking)
-        piles = "".join(f"\n{count} more of {kind}" for kind, count in self.new_tensors.most_common(3))
-        return f"Memory grows with every step, for all of {self.steps[-1]} steps: {rates}.{piles}"
+        traced = {kind for origin in self.origins for kind in origin.kinds}
+        untraced = [f"{count} more of {kind}" for kind, count in self.new_tensors.most_common() if kind not in traced]
+        piles = [*map(str, self.origins[:_MOST_NAMED]), *untraced[:_MOST_NAMED]] or [_NO_TENSORS]
+        return "\n".join([f"Memory grows with every step, for all of {self.steps[-1]} steps: {rates}.", *piles])
 
 
 def window_growth(steps: Sequence[int], sizes: Sequence[int]) -> list[float]:
@@ -57,14 +66,46 @@ def window_growth(steps: Sequence[int], sizes: Sequence[int]) -> list[float]:
     return [(high - low) / (later - step) for (step, low), (later, high) in itertools.pairwise(floors)]
 
 
-def measure_growth(backend: Backend, step: Callable[[], object], warmup: int, steps: int, cycle: int = 1) -> Growth:
-    """`cycle` is the number of steps after which the shapes repeat."""
-    for _ in range(warmup):
-        step()
-    growth, done = Growth(), 0
-    suspects = list(THRESHOLDS)
+def measure_growth(
+    backend: Backend,
+    step: Callable[[], object],
+    warmup: int,
+    steps: int,
+    cycle: int = 1,
+    locate: Callable[[], str] = user_line,
+) -> Growth:
+    """`cycle` is the number of steps after which the shapes repeat. `locate` names the line that makes a tensor."""
+    if warmup < 0 or steps < WINDOWS:
+        raise ValueError(f"warmup has to be 0 or more, and steps {WINDOWS} or more; they are {warmup} and {steps}.")
+    with _older_objects_hidden():
+        for _ in range(warmup):
+            step()
+        growth = _watch_counters(backend, step, steps, cycle)
+    if not growth.leaking:
+        return growth
+    return replace(growth, origins=trace_origins(step, min(steps, _MOST_TRACED_STEPS), cycle, locate))
+
+
+@contextmanager
+def _older_objects_hidden() -> Iterator[None]:
+    """Each reading scans the heap, of which the imported libraries are nearly all."""
+    if gc.get_freeze_count():
+        yield
+        return
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def _watch_counters(backend: Backend, step: Callable[[], object], steps: int, cycle: int) -> Growth:
+    series, done = _Series(), 0
+    suspects = list(LEAK_THRESHOLDS)
+    levelled_off: list[str] = []
     for number in range(1, MOST_ROUNDS + 1):
-        earlier = dict(growth.growth_per_step)
+        earlier = dict(series.rates)
         stride = cycle * -(-steps // (cycle * _MOST_SAMPLES))
         count = max(steps // stride, WINDOWS)
         tensors = _tensor_census()
@@ -72,36 +113,40 @@ def measure_growth(backend: Backend, step: Callable[[], object], warmup: int, st
             for _ in range(stride):
                 step()
             done += stride
-            _record(growth, done, read_counters(backend))
-        growing = _judge_round(growth, count)
-        growth.levelled_off += [name for name in suspects if name not in growing and done > count * stride]
+            series.record(done, read_counters(backend))
+        growing = series.judge_round(count)
+        if number > 1:
+            levelled_off += [name for name in suspects if name not in growing]
         suspects = [name for name in suspects if name in growing]
-        if not suspects:
-            return growth
-        growth.new_tensors = _tensor_census() - tensors
-        steady = any((growth.growth_per_step[name] or 0) >= _STEADY * (earlier.get(name) or 0) for name in suspects)
-        if steady and number >= LEAST_ROUNDS:
+        steady = any((series.rates[name] or 0) >= STEADY_GROWTH * (earlier.get(name) or 0) for name in suspects)
+        if not suspects or (steady and number >= LEAST_ROUNDS):
             break
         steps *= 2
-    growth.leaking = suspects
-    return growth
+    new_tensors = _tensor_census() - tensors if suspects else Counter()
+    return Growth(series.steps, series.bytes, series.rates, levelled_off, suspects, new_tensors)
 
 
-def _record(growth: Growth, done: int, readings: Readings) -> None:
-    growth.steps.append(done)
-    for name, size in readings.items():
-        series = growth.bytes.setdefault(name, [])
-        growth.bytes[name] = None if series is None or size is None else [*series, size]
+class _Series:
+    def __init__(self) -> None:
+        self.steps: list[int] = []
+        self.bytes: dict[str, list[int] | None] = {}
+        self.rates: dict[str, float | None] = {}
 
+    def record(self, done: int, readings: Readings) -> None:
+        self.steps.append(done)
+        for name, size in readings.items():
+            sizes = self.bytes.setdefault(name, [])
+            self.bytes[name] = None if sizes is None or size is None else [*sizes, size]
 
-def _judge_round(growth: Growth, count: int) -> list[str]:
-    growing = []
-    for name, series in growth.bytes.items():
-        rates = window_growth(growth.steps[-count:], series[-count:]) if series else []
-        growth.growth_per_step[name] = sorted(rates)[len(rates) // 2] if rates else None
-        if rates and min(rates) > THRESHOLDS[name]:
-            growing.append(name)
-    return growing
+    def judge_round(self, count: int) -> list[str]:
+        """Updates the rates from the last `count` readings, and returns the counters that grew."""
+        growing = []
+        for name, sizes in self.bytes.items():
+            rates = window_growth(self.steps[-count:], sizes[-count:]) if sizes else []
+            self.rates[name] = sorted(rates)[len(rates) // 2] if rates else None
+            if rates and min(rates) > LEAK_THRESHOLDS[name]:
+                growing.append(name)
+        return growing
 
 
 def read_counters(backend: Backend) -> Readings:
@@ -123,11 +168,6 @@ def live_tensors() -> list[torch.Tensor]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor)]
-
-
-def tensor_kind(tensor: torch.Tensor) -> str:
-    graph = " with grad_fn" if tensor.grad_fn else ""
-    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} on {tensor.device}{graph}"
 
 
 def _tensor_census() -> Counter[str]:

@@ -1,7 +1,8 @@
 """Knows which of a model's modules is running, in forward and in backward."""
 
 import bisect
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -12,6 +13,26 @@ from pytest_amdgpu.base import torch_private
 
 RANGE_PREFIX = "module::"
 ROOT = "(model)"
+
+
+def _hookable(model: nn.Module) -> list[tuple[str, nn.Module]]:
+    named = model.named_modules()
+    return [(name or ROOT, module) for name, module in named if not isinstance(module, torch.jit.ScriptModule)]
+
+
+@contextmanager
+def after_each_module(model: nn.Module, note: Callable[[str, int, object], None]) -> Iterator[None]:
+    """Gives `note` the module's name, the number of its call from 1, and its output."""
+    calls: Counter[str] = Counter()
+
+    def hook(name: str, module: nn.Module, inputs: object, output: object) -> None:
+        calls[name] += 1
+        note(name, calls[name], output)
+
+    with ExitStack() as hooks:
+        for name, module in _hookable(model):
+            hooks.enter_context(module.register_forward_hook(partial(hook, name)))
+        yield
 
 
 class ModuleTracker:
@@ -26,10 +47,9 @@ class ModuleTracker:
     def attached(self, ranges: bool = False) -> Iterator[None]:
         """With `ranges`, each module's forward also shows in the profiler."""
         with ExitStack() as hooks:
-            for name, module in self._model.named_modules() if self._model else ():
-                if not isinstance(module, torch.jit.ScriptModule):  # they take no hooks
-                    hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, name or ROOT, ranges)))
-                    hooks.enter_context(module.register_forward_hook(self._leave, always_call=True))
+            for name, module in _hookable(self._model) if self._model is not None else ():
+                hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, name, ranges)))
+                hooks.enter_context(module.register_forward_hook(self._leave, always_call=True))
             yield
 
     @property

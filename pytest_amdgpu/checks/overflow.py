@@ -1,16 +1,13 @@
 """Finds the first module that overflows in half precision, even when the model's output is finite."""
 
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
-import torch
 from torch import nn
 
 from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks.modules import ROOT
+from pytest_amdgpu.checks.modules import after_each_module
 
 # Masks are built from the dtype's own minimum, and such a value is meant to act as an infinity.
 _AS_GOOD_AS_INFINITE = 1e30
@@ -37,20 +34,14 @@ class Overflow:
 
 @contextmanager
 def recording_extents(model: nn.Module, extents: Extents) -> Iterator[None]:
-    calls: Counter[str] = Counter()
-
-    def record(name: str, module: nn.Module, inputs: object, output: object) -> None:
+    def record(name: str, call: int, output: object) -> None:
         tensors = [x for x in tensors_in(output) if x.is_floating_point()]
         sizes = [tensor.detach().cpu().float().abs() for tensor in tensors if tensor.numel()]
         finite = [size < _AS_GOOD_AS_INFINITE for size in sizes]
         peak = max((float(size.where(ok, 0).max()) for size, ok in zip(sizes, finite, strict=True)), default=0.0)
-        extents[name, calls[name]] = Extent(peak, sum(int((~ok).sum()) for ok in finite))
-        calls[name] += 1
+        extents[name, call] = Extent(peak, sum(int((~ok).sum()) for ok in finite))
 
-    with ExitStack() as hooks:
-        for name, module in model.named_modules():
-            if not isinstance(module, torch.jit.ScriptModule):
-                hooks.enter_context(module.register_forward_hook(partial(record, name or ROOT)))
+    with after_each_module(model, record):
         yield
 
 

@@ -8,10 +8,9 @@ import torch
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import tensors_in
+from pytest_amdgpu.checks.limits import ROUNDING_DEVIATIONS
 from pytest_amdgpu.checks.tracing import PlainDispatchMode
 
-# In units of the dtype's eps. Half-precision kernels work in float32 and round once; the others round every term.
-_DEVIATIONS = {torch.float16: 0.4, torch.bfloat16: 0.4, torch.float32: 4.0, torch.float64: 4.0}
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _DISTINCT_ERRORS = 1021
 # These only move or select values, so they are exact on every device.
@@ -41,11 +40,11 @@ class RoundingNoise(PlainDispatchMode):
         return result
 
     def _move(self, tensor: torch.Tensor) -> None:
-        if tensor.dtype not in _DEVIATIONS or tensor.is_nested:
+        if tensor.dtype not in ROUNDING_DEVIATIONS or tensor.is_nested:
             return
         values, limits = tensor.data, torch.finfo(tensor.dtype)
         errors = self._errors[(values.view(_BITS[values.element_size()]) % _DISTINCT_ERRORS).long()]
-        moved = values + values * (errors * _DEVIATIONS[values.dtype] * limits.eps)
+        moved = values + values * (errors * ROUNDING_DEVIATIONS[values.dtype] * limits.eps)
         sizes = values.abs()
         counts = (values == values.round()) & (sizes < 0.125 / limits.eps)  # larger values are whole by chance
         masks = sizes > limits.max / 2

@@ -29,12 +29,13 @@ def scan_error(name: str, values: torch.Tensor, dim: int, dtype: torch.dtype) ->
     exact: torch.Tensor = getattr(torch, name)(rows.double(), 0)
     # A product's error is a share of it, while a sum keeps its error when it passes through zero.
     unit = exact.abs() if name == "cumprod" else torch.ones(())
-    errors = [(scan(name, rows) - exact).abs() / unit for scan in (_serial, _tree)]
+    errors = [(scan(name, rows) - exact).abs() / unit for scan in (serial_scan, _tree)]
     worst = torch.maximum(*(error.nan_to_num(0, torch.inf).where(exact.isfinite(), 0) for error in errors))
     return (worst.cummax(0)[0] * unit).nan_to_num(0, torch.inf).movedim(0, dim)
 
 
-def _serial(name: str, rows: torch.Tensor) -> torch.Tensor:
+def serial_scan(name: str, rows: torch.Tensor) -> torch.Tensor:
+    """Along the first dimension, rounding the total after each term."""
     combine, in_numpy = _STEPS[name]
     if rows.dtype != torch.bfloat16:  # which numpy lacks
         with numpy.errstate(all="ignore"):

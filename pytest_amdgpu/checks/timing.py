@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import torch
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.limits import LEAST_UNFINISHED_SECONDS, UNFINISHED_SHARE
+from pytest_amdgpu.matrix.causes import Cause
 
-_LEAST_UNFINISHED_SECONDS = 0.005
-_UNFINISHED_SHARE = 0.2
+Repeat = Callable[[Callable[[], None], int, int], object]
+"""Calls a function in so many rounds of so many steps."""
 
 
 @dataclass(frozen=True)
@@ -26,23 +28,53 @@ class Timing:
     def median(self) -> float:
         return statistics.median(self.step_seconds)
 
+    @property
+    def early_return(self) -> str:
+        """What to say about a `synchronize()` that does not wait, or else nothing."""
+        if not self.unfinished_share:
+            return ""
+        return (
+            f"{Cause.SYNCHRONIZE_RETURNS_EARLY.value}: {self.unfinished_share:.0%} of the time was still to come. "
+            "These figures include it, since each round ends by reading a result back."
+        )
 
-def read_back(result: object) -> None:
+
+def _read_back(result: object) -> None:
     if isinstance(result, torch.Tensor) and result.numel():
         result.detach()[(-1,) * result.dim()].cpu()
 
 
-def _timed_round(backend: Backend, step: Callable[[], object], steps: int) -> tuple[float, float]:
-    """The round's time, and how much of it came after synchronising. Only a result on the host proves an end."""
-    start = time.perf_counter()
-    for _ in range(steps):
-        result = step()
-    backend.synchronize()
-    synchronized = time.perf_counter()
-    read_back(result)
-    end = time.perf_counter()
-    read_back(result)
-    return end - start, (end - synchronized) - (time.perf_counter() - end)
+class _Rounds:
+    """Is driven a step at a time, so that pytest-benchmark can count the steps of the same rounds."""
+
+    def __init__(self, backend: Backend, step: Callable[[], object], steps: int, alive: Callable[[], None]) -> None:
+        self._backend, self._step, self._steps, self._alive = backend, step, steps, alive
+        self._done, self._start = 0, 0.0
+        self.times: list[tuple[float, float]] = []
+        """Each round's time, and how much of it came after synchronising."""
+
+    def advance(self) -> None:
+        if not self._done:
+            self._alive()
+            self._start = time.perf_counter()
+        result = self._step()
+        self._done = (self._done + 1) % self._steps
+        if not self._done:
+            self._finish(result)
+
+    def _finish(self, result: object) -> None:
+        """Only a result on the host proves an end."""
+        self._backend.synchronize()
+        synchronized = time.perf_counter()
+        _read_back(result)
+        end = time.perf_counter()
+        _read_back(result)
+        self.times.append((end - self._start, (end - synchronized) - (time.perf_counter() - end)))
+
+
+def repeat_plainly(advance: Callable[[], None], rounds: int, steps: int) -> None:
+    for _ in range(rounds * steps):
+        advance()
 
 
 def time_steps(
@@ -51,18 +83,25 @@ def time_steps(
     rounds: int,
     round_seconds: float,
     alive: Callable[[], None] = lambda: None,
+    repeat: Repeat = repeat_plainly,
 ) -> Timing:
-    """`step` should return a tensor that depends on all of its work."""
+    """`step` should return a tensor that depends on all of its work. `repeat` runs the rounds that count."""
+
+    def trial(steps: int) -> float:
+        one = _Rounds(backend, step, steps, alive)
+        repeat_plainly(one.advance, 1, steps)
+        return one.times[0][0]
+
     backend.synchronize()
-    first = _timed_round(backend, step, 1)[0]
+    first = trial(1)  # kernels are compiled, and memory is pooled, on first use
     steps = 1
-    while (warm := _timed_round(backend, step, steps)[0]) < round_seconds / 4:
+    while (warm := trial(steps)) < round_seconds / 4:
         steps *= 2
     steps = math.ceil(steps * round_seconds / warm)
-    measured = []
-    for _ in range(rounds):
-        alive()
-        measured.append(_timed_round(backend, step, steps))
+    counted = _Rounds(backend, step, steps, alive)
+    repeat(counted.advance, rounds, steps)
+    backend.synchronize()  # pytest-benchmark takes one step more
+    times = counted.times[:rounds]
     # In every round, since one slow readback is just the scheduler.
-    late = min(after / total if after > _LEAST_UNFINISHED_SECONDS else 0.0 for total, after in measured)
-    return Timing(first, [total / steps for total, _ in measured], late if late > _UNFINISHED_SHARE else 0.0)
+    late = min(after / total if after > LEAST_UNFINISHED_SECONDS else 0.0 for total, after in times)
+    return Timing(first, [total / steps for total, _ in times], late if late > UNFINISHED_SHARE else 0.0)

@@ -11,23 +11,23 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.distance import OUTPUT_LIMITS, distance, in_words, norm, relative_error
+from pytest_amdgpu.checks.distance import distance, in_words, norm, relative_error
+from pytest_amdgpu.checks.limits import (
+    BUFFER_SCALE,
+    GRADIENT_LIMITS,
+    NEGLIGIBLE_GRADIENT_SHARE,
+    OUTPUT_LIMITS,
+    TWIN_MARGIN,
+    TWIN_UPDATE_LIMIT,
+    WEIGHT_ROUNDING,
+)
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.workloads.batches import Batch
 from pytest_amdgpu.workloads.runner import Runner
 
-# One ReLU that changes sign moves a healthy float32 gradient by up to 1%, so finer faults are for the per-op check.
-_GRADIENT_LIMITS = {torch.float32: 0.05, torch.float16: 0.15, torch.bfloat16: 0.4}
-_NEGLIGIBLE_SHARE = {torch.float32: 1e-4, torch.float16: 3e-3, torch.bfloat16: 2e-2}
-"""Some gradients are zero but for rounding: that of a bias before a norm, and all of them once the batch is learnt.
-
-These are shares of the largest whole gradient so far.
-"""
-_UPDATE_LIMIT = 0.01
-_MARGIN = 4
-
 
 class Divergence(Exception):
-    def __init__(self, cause: str, detail: str, name: str = "") -> None:
+    def __init__(self, cause: Cause, detail: str, name: str = "") -> None:
         super().__init__(detail)
         self.cause = cause
         self.module = name.rpartition(".")[0]
@@ -50,8 +50,12 @@ class Twins:
             loss = runner.forward(runner.place(batch))
             losses.append(loss.item())
             runner.backward(loss)
-        if not math.isclose(self.losses[-1], self.cpu_losses[-1], rel_tol=_MARGIN * self._limit, abs_tol=self._limit):
-            raise self._at_this_step("Wrong loss", f"the loss is {self.losses[-1]:.6g}, not {self.cpu_losses[-1]:.6g}")
+        if not math.isclose(
+            self.losses[-1], self.cpu_losses[-1], rel_tol=TWIN_MARGIN * self._limit, abs_tol=self._limit
+        ):
+            raise self._at_this_step(
+                Cause.WRONG_LOSS, f"the loss is {self.losses[-1]:.6g}, not {self.cpu_losses[-1]:.6g}"
+            )
         scaler = self.device.scaler
         if scaler and self.device.optimizer:
             scaler.unscale_(self.device.optimizer)
@@ -69,32 +73,32 @@ class Twins:
         """A falling loss proves too little: wrong running statistics show only in eval mode."""
         expected = self.cpu.infer(batch)
         error = relative_error(self.device.infer(self.device.place(batch)), expected)
-        if error > self._limit and error > _MARGIN * relative_error(self._jittered().infer(batch), expected):
-            raise Divergence("Wrong output in eval mode", f"After training, the output in eval mode {in_words(error)}.")
+        if error > self._limit and error > TWIN_MARGIN * relative_error(self._jittered().infer(batch), expected):
+            raise Divergence(Cause.WRONG_EVAL_OUTPUT, f"After training, the output in eval mode {in_words(error)}.")
         return error
 
     @property
     def _limit(self) -> float:
         return OUTPUT_LIMITS[self.dtype]
 
-    def _at_this_step(self, cause: str, what: str, name: str = "") -> Divergence:
+    def _at_this_step(self, cause: Cause, what: str, name: str = "") -> Divergence:
         return Divergence(cause, f"At step {len(self.losses)}, {what}.", name)
 
     def _compare_gradients(self, gradients: dict[str, Tensor | None], batch: Batch) -> None:
         expected = {name: p.grad for name, p in self.cpu.model.named_parameters() if p.grad is not None}
         self._largest_gradient = max(self._largest_gradient, math.hypot(*map(norm, expected.values())))
-        negligible = _NEGLIGIBLE_SHARE[self.dtype] * self._largest_gradient
+        negligible = NEGLIGIBLE_GRADIENT_SHARE[self.dtype] * self._largest_gradient
         noise: dict[str, float] = {}
         for name, wanted in reversed(expected.items()):  # backward's order, so that the first to go wrong is named
             found = gradients[name]
             if found is None or (not found.any() and norm(wanted) > negligible):
-                raise self._at_this_step("Dropped gradient", f"{name} gets no gradient", name)
+                raise self._at_this_step(Cause.DROPPED_GRADIENT, f"{name} gets no gradient", name)
             apart = distance(found, wanted)
-            if apart > _GRADIENT_LIMITS[self.dtype] * norm(wanted) + negligible:
+            if apart > GRADIENT_LIMITS[self.dtype] * norm(wanted) + negligible:
                 noise = noise or self._gradient_noise(batch, expected)
-                if apart > _MARGIN * noise[name]:
+                if apart > TWIN_MARGIN * noise[name]:
                     words = in_words(relative_error(found, wanted))
-                    raise self._at_this_step("Wrong gradient", f"the gradient of {name} {words}", name)
+                    raise self._at_this_step(Cause.WRONG_GRADIENT, f"the gradient of {name} {words}", name)
             self.max_gradient_error = max(self.max_gradient_error, apart / (norm(wanted) + negligible))
 
     def _jittered(self) -> Runner:
@@ -123,16 +127,15 @@ class Twins:
         for name, parameter in self.device.model.named_parameters():
             found, wanted = parameter.detach().cpu(), twins[name].detach()
             change = distance(wanted, before[name])
-            if (apart := distance(found, wanted)) > _UPDATE_LIMIT * change + 1e-6 * norm(wanted):
+            if (apart := distance(found, wanted)) > TWIN_UPDATE_LIMIT * change + WEIGHT_ROUNDING * norm(wanted):
                 words = in_words(apart / change if change else math.inf)
-                raise self._at_this_step("Wrong optimizer step", f"the update of {name} {words}", name)
+                raise self._at_this_step(Cause.WRONG_OPTIMIZER_STEP, f"the update of {name} {words}", name)
             wanted.copy_(found)
 
     def _compare_buffers(self) -> None:
         twins = dict(self.cpu.model.named_buffers())
         for name, buffer in self.device.model.named_buffers():
             wanted = twins[name]
-            # A running mean is near zero, so it is judged on the scale of the activations.
-            if distance(buffer, wanted) > self._limit * (norm(wanted) + 0.1 * math.sqrt(wanted.numel())):
+            if distance(buffer, wanted) > self._limit * (norm(wanted) + BUFFER_SCALE * math.sqrt(wanted.numel())):
                 words = in_words(relative_error(buffer, wanted))
-                raise self._at_this_step("Wrong buffer", f"the buffer {name} {words}", name)
+                raise self._at_this_step(Cause.WRONG_BUFFER, f"the buffer {name} {words}", name)

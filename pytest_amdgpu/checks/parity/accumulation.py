@@ -2,20 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pytest_amdgpu.checks.references.call import HostCall
+from pytest_amdgpu.checks.scans import is_scan, serial_scan
 
-_SCANS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cumsum": torch.add,
-    "cumprod": torch.mul,
-    "logcumsumexp": torch.logaddexp,
-    "_logcumsumexp": torch.logaddexp,
-}
 _SPREADING_BACKWARD = re.compile(r"(upsample_(linear|bi|tri)|_pad\dd|grid_sampler|adaptive_\w+_pool|pool3d).*backward")
 # An output of bilinear interpolation has four neighbours.
 _NEIGHBOURS = 4
@@ -26,11 +20,9 @@ def in_own_dtype(call: HostCall, expected: Tensor, generator: torch.Generator) -
     name, dtype = call.op._opname.removesuffix("_"), call["precision"]
     if dtype not in (torch.float16, torch.bfloat16) or not expected.numel():
         return None
-    if name in _SCANS and call["self"].dim() and call["self"].dtype == (call.first("dtype") or dtype):
-        totals = list(call["self"].unbind(call["dim"]))
-        for position in range(1, len(totals)):
-            totals[position] = _SCANS[name](totals[position - 1], totals[position])
-        return torch.stack(totals, call["dim"])
+    scan = name.removeprefix("_")
+    if is_scan(scan) and call["self"].dim() and call["self"].dtype == (call.first("dtype") or dtype):
+        return serial_scan(scan, call["self"].movedim(call["dim"], 0).contiguous()).movedim(0, call["dim"])
     if terms := _terms_per_gradient(name, call, expected):
         noise = torch.randn(expected.shape, generator=generator, dtype=expected.dtype)
         return expected * (1 + noise * torch.finfo(dtype).eps * math.sqrt(terms) / 6)

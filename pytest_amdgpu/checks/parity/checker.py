@@ -13,21 +13,14 @@ from torch import Tensor
 
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.blame.user_code import KnownFault, known_fault_in
 from pytest_amdgpu.checks.distance import in_words
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
 from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
 from pytest_amdgpu.checks.parity.randomness import check_random
-from pytest_amdgpu.checks.parity.results import (
-    RETURN_A_NUMBER,
-    Results,
-    as_list,
-    by_place,
-    host_copy,
-    tensors_in,
-    written_by,
-)
+from pytest_amdgpu.checks.parity.results import RETURN_A_NUMBER, Results, as_list, by_place, host_copy, written_by
 from pytest_amdgpu.checks.parity.saved import ForwardInputs
 from pytest_amdgpu.checks.references import reference_for
 from pytest_amdgpu.checks.references.attention import BACKWARD_OF
@@ -61,6 +54,15 @@ class WrongOp:
         return f"{self.op}{where} {how} ({self.phase}, {str(self.dtype).removeprefix('torch.')}){part}"
 
 
+@dataclass(frozen=True)
+class OpFindings:
+    wrong_ops: tuple[WrongOp, ...]
+    checked: int
+    unchecked: Counter[tuple[str, str]]
+    stopped_by: Exception | None = None
+    """What ended the run early. Under a dispatch mode it says nothing about the device."""
+
+
 class OpChecker(PlainDispatchMode):
     """PyTorch's known faults are marked when the `with` block ends."""
 
@@ -79,6 +81,9 @@ class OpChecker(PlainDispatchMode):
     @property
     def wrong(self) -> WrongOp | None:
         return next(iter(self.wrong_ops), None)
+
+    def findings(self, stopped_by: Exception | None = None) -> OpFindings:
+        return OpFindings(tuple(self.wrong_ops), self.checked, self.unchecked.copy(), stopped_by)
 
     def __enter__(self) -> Any:
         if not self._depth:

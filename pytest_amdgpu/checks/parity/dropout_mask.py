@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.distance import OP_LIMITS, relative_error
+from pytest_amdgpu.checks.distance import relative_error
+from pytest_amdgpu.checks.limits import OP_LIMITS
 from pytest_amdgpu.checks.references.attention import swap_heads_in
 from pytest_amdgpu.checks.references.call import HostCall
 

@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 
 from pytest_amdgpu.base import torch_private
-from pytest_amdgpu.checks.distance import OP_LIMITS, distance, norm
+from pytest_amdgpu.base.trees import tensors_in
+from pytest_amdgpu.checks.distance import distance, norm
+from pytest_amdgpu.checks.limits import CANCELLATION_MARGIN, DRIFT_MARGIN, LEAST_INNER_ROUNDING, OP_LIMITS, UPDATE_ULPS
 from pytest_amdgpu.checks.parity.accumulation import in_own_dtype
 from pytest_amdgpu.checks.parity.meaning import meaning_of
-from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, tensors_in, written_by
+from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, written_by
 from pytest_amdgpu.checks.parity.saved import run_on_cpu
 from pytest_amdgpu.checks.references import reference_for
 from pytest_amdgpu.checks.references.attention import BIAS_NAMES
@@ -24,9 +26,6 @@ from pytest_amdgpu.checks.references.call import HostCall, Unchecked
 _REFUSALS = (RuntimeError, TypeError, ValueError, IndexError)
 _COMPLEX = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 _LAWFUL_RUNS = 8
-# cuDNN's float32 recurrent networks are this far off.
-_LEAST_INNER_ROUNDING = 1e-5
-_UPDATE_ULPS = 4
 # Of the ops with a reference, the CPU can run these without trusting what the device saved.
 _ALSO_THE_CPUS = re.compile(r"^_?(native_\w+|batch)_norm|for_cpu")
 
@@ -93,7 +92,7 @@ class Judgement:
         if limit and (before := self._updated.get(place)) is not None and _real(before).shape == expected.shape:
             # An optimizer's step is far smaller than the weight, so the limit applies to the step.
             step = norm(expected - _real(before))
-            allowed = min(allowed, limit * step + _UPDATE_ULPS * torch.finfo(dtype).eps * size)
+            allowed = min(allowed, limit * step + UPDATE_ULPS * torch.finfo(dtype).eps * size)
         if limit:
             allowed += _underflow(dtype) * math.sqrt(actual.numel())
         if apart <= allowed or self._is_lawful(place, actual, expected, allowed):
@@ -121,7 +120,7 @@ class Judgement:
         if not actual.is_floating_point():
             return min(distance(actual, centre) for centre in centres) == 0 or distance(actual, expected) <= radius
         apart, centre = min(((distance(actual, centre), centre) for centre in centres), key=lambda pair: pair[0])
-        if apart <= allowed or distance(actual, expected) <= 2 * radius:
+        if apart <= allowed or distance(actual, expected) <= CANCELLATION_MARGIN * radius:
             return True
         for run in self._lawful_runs():
             if place not in run:
@@ -133,8 +132,8 @@ class Judgement:
             drift = max(drift, _along(other, expected))
             # Rounding points every way. An error along the result itself is systematic, however small beside the noise.
             measurable = self._reference is not None and radius < norm(expected) / 4
-            systematic = measurable and _along(actual, centre) > allowed + 3 * drift
-            if apart <= 2 * radius and not systematic:
+            systematic = measurable and _along(actual, centre) > allowed + DRIFT_MARGIN * drift
+            if apart <= CANCELLATION_MARGIN * radius and not systematic:
                 return True
         return False
 
@@ -207,7 +206,7 @@ class Judgement:
             precision = torch.promote_types(precision, torch.float32)
 
         def round_once(x: Tensor) -> Tensor:
-            amplitude = max(torch.finfo(precision).eps / 2, min(_LEAST_INNER_ROUNDING, OP_LIMITS[precision]))
+            amplitude = max(torch.finfo(precision).eps / 2, min(LEAST_INNER_ROUNDING, OP_LIMITS[precision]))
             noise = torch.rand(x.shape, generator=self._generator, dtype=x.dtype) * 2 - 1
             return (x * (1 + amplitude * noise)).to(precision).to(x.dtype)
 

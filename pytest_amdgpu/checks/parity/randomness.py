@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.distance import OP_LIMITS, distance, in_words, norm, relative_error
+from pytest_amdgpu.checks.distance import distance, in_words, norm, relative_error
+from pytest_amdgpu.checks.limits import OP_LIMITS
 from pytest_amdgpu.checks.references import chance
 from pytest_amdgpu.checks.references.call import HostCall, Unchecked, Violation
 

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
 
 Place = tuple[int | str, int]
@@ -16,10 +15,6 @@ Results = dict[Place, Tensor]
 RETURN_A_NUMBER = ("_local_scalar_dense", "equal")
 # The schemas of most BatchNorm kernels don't declare these writes.
 _RUNNING_STATISTICS = ("running_mean", "running_var")
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in torch_private.tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
 def host_copy(value: Any) -> Any:

@@ -4,28 +4,28 @@ from collections.abc import Callable
 
 from torch import nn
 
+from pytest_amdgpu.checks.fallback_watcher import unwatched
 from pytest_amdgpu.checks.modules import ModuleTracker
-from pytest_amdgpu.checks.parity.checker import OpChecker
-from pytest_amdgpu.checks.parity.wording import add_to_outcome
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.checks.parity.checker import OpChecker, OpFindings
+
+EachOp = Callable[[nn.Module, Callable[[], object]], OpFindings]
+"""`check_each_op`, with whatever its caller needs around it."""
 
 
-def check_run(
-    model: nn.Module, work: Callable[[], object], outcome: Outcome, alive: Callable[[], None] = lambda: None
-) -> None:
-    """Adds to the outcome what is wrong in `work`, which runs the model, and what could not be checked."""
+def check_each_op(model: nn.Module, work: Callable[[], object], alive: Callable[[], None] = lambda: None) -> OpFindings:
+    """What is wrong in `work`, which runs the model, and what could not be checked."""
     tracker = ModuleTracker(model)
     checker = OpChecker(tracker, alive)
-    try:
-        with tracker.attached(), checker:
-            work()
-        if not checker.wrong and any(map(_fuses_without_hooks, model.modules())):
-            with checker:
+    with unwatched():
+        try:
+            with tracker.attached(), checker:
                 work()
-    except Exception as error:
-        add_to_outcome(checker, outcome, stopped_by=error)
-    else:
-        add_to_outcome(checker, outcome)
+            if not checker.wrong and any(map(_fuses_without_hooks, model.modules())):
+                with checker:
+                    work()
+        except Exception as error:
+            return checker.findings(stopped_by=error)
+    return checker.findings()
 
 
 def _fuses_without_hooks(module: nn.Module) -> bool:

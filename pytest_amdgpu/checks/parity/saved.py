@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.checks.parity.results import tensors_in
+from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.references.attention import BACKWARD_OF
 from pytest_amdgpu.checks.references.call import HostCall, Unchecked
 

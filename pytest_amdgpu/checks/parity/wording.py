@@ -2,31 +2,33 @@
 
 from collections import Counter
 
-from pytest_amdgpu.checks.parity.checker import OpChecker, WrongOp
+from pytest_amdgpu.checks.parity.checker import OpFindings, WrongOp
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 
 _MOST_NAMED = 5
 
 
-def add_to_outcome(checker: OpChecker, outcome: Outcome, stopped_by: Exception | None = None) -> None:
-    """`stopped_by` is what ended the run early. Under a dispatch mode it says nothing about the device."""
-    _add_coverage(checker, outcome, stopped_by)
-    if not checker.wrong_ops:
+def add_to_outcome(found: OpFindings, outcome: Outcome) -> None:
+    """An outcome that has already failed keeps its cause."""
+    _add_coverage(found, outcome)
+    if not found.wrong_ops:
         return
-    first, *others = checker.wrong_ops
-    faults = {wrong.known_fault.id: wrong.known_fault for wrong in checker.wrong_ops if wrong.known_fault}
+    first, *others = found.wrong_ops
+    faults = {wrong.known_fault.id: wrong.known_fault for wrong in found.wrong_ops if wrong.known_fault}
     sentences = [outcome.detail, f"The first wrong op: {first}.", _others(others)]
     for fault in faults.values():
-        ops = ", ".join(dict.fromkeys(wrong.op for wrong in checker.wrong_ops if wrong.known_fault == fault))
+        ops = ", ".join(dict.fromkeys(wrong.op for wrong in found.wrong_ops if wrong.known_fault == fault))
         sentences += [f"{ops} meets a known fault of PyTorch's own: {fault.summary}", fault.link]
     if first.known_fault and all(wrong.known_fault for wrong in others):
         outcome.origin, outcome.known_fault = "pytorch", first.known_fault.id
-    outcome.status, outcome.cause = "mismatch", outcome.cause or "Wrong op"
+    if outcome.status == "pass":
+        outcome.fail(Cause.WRONG_OP, "")
     outcome.detail = " ".join(sentence for sentence in sentences if sentence)
     outcome.metrics.update(
         first_wrong_op=first.op,
         first_wrong_module=first.module or outcome.metrics.get("first_wrong_module", ""),
-        wrong_ops=[{"op": wrong.op, "module": wrong.module, "phase": wrong.phase} for wrong in checker.wrong_ops],
+        wrong_ops=[{"op": wrong.op, "module": wrong.module, "phase": wrong.phase} for wrong in found.wrong_ops],
     )
 
 
@@ -39,13 +41,13 @@ def _others(others: list[WrongOp]) -> str:
     return f"Also wrong: {', '.join(named[:_MOST_NAMED])}{more}."
 
 
-def _add_coverage(checker: OpChecker, outcome: Outcome, stopped_by: Exception | None) -> None:
+def _add_coverage(found: OpFindings, outcome: Outcome) -> None:
     calls: Counter[str] = Counter()
-    for (op, reason), count in checker.unchecked.items():
+    for (op, reason), count in found.unchecked.items():
         calls[op] += count
         outcome.notes.append(f"Not checked: {op}, {count} call{'s' if count > 1 else ''} ({reason}).")
-    outcome.metrics.update(ops_checked=checker.checked, ops_unchecked=dict(calls))
-    if stopped_by:
-        outcome.notes.append(f"Only the first {checker.checked} ops were checked one by one: {stopped_by!r:.200}")
-    if not checker.checked:
+    outcome.metrics.update(ops_checked=found.checked, ops_unchecked=dict(calls))
+    if found.stopped_by:
+        outcome.notes.append(f"Only the first {found.checked} ops were checked one by one: {found.stopped_by!r:.200}")
+    if not found.checked:
         outcome.notes.append("No op at all was checked one by one.")

@@ -9,8 +9,7 @@ from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
 from pytest_amdgpu.workloads.runner import Runner
-from pytest_amdgpu.workloads.tasks.export import compared
-from pytest_amdgpu.workloads.tasks.steps import watched
+from pytest_amdgpu.workloads.tasks.steps import compared, watched
 from pytest_amdgpu.workloads.workload import workload
 
 _DATA = torch.linspace(-2, 2, 24).reshape(4, 6)
@@ -36,7 +35,8 @@ def _compile(device: torch.device, small: bool) -> Outcome:
 
     compiled = torch.compile(function, backend="aot_eager" if small else "inductor", fullgraph=True)
     outcome = compared(compiled(_DATA.to(device)), function(_DATA))
-    outcome.notes = ["Quick depth: only graph capture is tried, without Inductor's code generation."] * small
+    if small:
+        outcome.notes.append("Quick depth: only graph capture is tried, without Inductor's code generation.")
     return outcome
 
 

@@ -13,21 +13,12 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.checks.distance import OUTPUT_LIMITS, in_words, relative_error
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step
-from pytest_amdgpu.workloads.tasks.steps import watched
+from pytest_amdgpu.workloads.tasks.steps import compared, watched
 from pytest_amdgpu.workloads.workload import Workload
 
 _CPU_PROVIDER = "CPUExecutionProvider"
-
-
-def compared(actual: torch.Tensor, expected: torch.Tensor) -> Outcome:
-    error = relative_error(actual, expected)
-    outcome = Outcome(status="pass", metrics={"output_error": error})
-    if error > OUTPUT_LIMITS[torch.float32]:
-        outcome.status, outcome.cause, outcome.detail = "mismatch", "Wrong output", f"The output {in_words(error)}."
-    return outcome
 
 
 def _example(workload: Workload) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor, torch.Tensor]:

@@ -12,17 +12,18 @@ import torch
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.distance import in_words, relative_error
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
-from pytest_amdgpu.checks.fallback_sites import fallback_sites
+from pytest_amdgpu.checks.fallback_sites import Site, fallback_sites
+from pytest_amdgpu.checks.limits import MUON_LIMIT, OPTIMIZER_LIMIT
 from pytest_amdgpu.checks.modules import ModuleTracker
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Status
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.matrix.outcomes import Outcome, failure
 from pytest_amdgpu.worker.steps import Context, Step, raised
 from pytest_amdgpu.workloads.runner import Runner
 from pytest_amdgpu.workloads.workarounds import workaround_for
 from pytest_amdgpu.workloads.workload import Workload
 
 _OPTIMIZER_STEPS = 3
-_UPDATE_LIMIT = 1e-3
 # At the usual rate these move a weight by so little that rounding the weight would be much of the update.
 _RATES = {"Adadelta": 1.0, "LBFGS": 0.2}
 # torch's own refusal, before the device is asked; as for Adagrad on ROCm and CUDA in older versions.
@@ -68,11 +69,13 @@ class Watch:
             sites = fallback_sites(self.found, self.tracker)
             share = min(sum(site["seconds"] for site in sites) / self.seconds, 1.0)
             outcome.metrics = {"fallbacks": sites, "fallback_share": share}
-            outcome.detail = outcome.detail or "\n".join(
-                f"{site['op']} ran on the CPU {site['calls']} times a step{site['module'] and ', in '}{site['module']}"
-                for site in sites[:10]
-            )
+            outcome.detail = outcome.detail or "\n".join(map(_describe, sites[:10]))
         return outcome
+
+
+def _describe(site: Site) -> str:
+    where = f", in {site['module']}" if site["module"] else ""
+    return f"{site['op']} ran on the CPU {site['calls']} times a step{where}"
 
 
 def plan_workload(context: Context, workload: Workload, phase: str) -> Iterator[Step]:
@@ -141,9 +144,8 @@ def plan_optimizer(context: Context, name: str, path: str) -> Iterator[Step]:
                 if _NOT_FUSED_HERE not in str(refusal):
                     raise
                 return Outcome(status="not_applicable", detail="This torch has no fused form of it for this device.")
-            # Muon orthogonalises in bfloat16.
-            if error > (0.1 if name == "Muon" else _UPDATE_LIMIT):
-                return Outcome(status="mismatch", cause="Wrong optimizer step", detail=f"The update {in_words(error)}.")
+            if error > (MUON_LIMIT if name == "Muon" else OPTIMIZER_LIMIT):
+                return failure(Cause.WRONG_OPTIMIZER_STEP, f"The update {in_words(error)}.")
             return None
 
         return watch.outcome(steps, detailed=True)

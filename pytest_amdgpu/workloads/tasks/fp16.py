@@ -7,10 +7,12 @@ from functools import partial
 
 import torch
 
-from pytest_amdgpu.checks import overflow
-from pytest_amdgpu.checks.distance import OP_LIMITS, OUTPUT_LIMITS, in_words, relative_error
-from pytest_amdgpu.checks.parity import check_run
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.checks.distance import in_words, relative_error
+from pytest_amdgpu.checks.half_precision import ModelRun, check_half
+from pytest_amdgpu.checks.limits import OP_LIMITS
+from pytest_amdgpu.checks.parity import add_to_outcome, check_each_op
+from pytest_amdgpu.matrix.causes import Cause
+from pytest_amdgpu.matrix.outcomes import Outcome, failure
 from pytest_amdgpu.worker.steps import Context, Step
 from pytest_amdgpu.workloads.lockstep import Divergence, Twins
 from pytest_amdgpu.workloads.runner import Runner, strict_autocast
@@ -40,10 +42,11 @@ def _probe(name: str, device: torch.device, dtype: torch.dtype) -> Outcome:
         flat = " It is constant." if actual.numel() > 1 and actual.min() == actual.max() else ""
         in_float32 = probe.function(*(x.float().to(device) for x in inputs)).cpu().to(dtype)
         half_only = relative_error(in_float32, expected) <= OP_LIMITS[dtype] or name == "overflow.to_infinity"
-        outcome.status, outcome.cause = "mismatch", probe.cause if half_only else "Wrong values, in float32 too"
-        outcome.detail = (
-            f"{outcome.cause}: the {actual.dtype} result of {name} {in_words(error)}. "
-            f"Its first value is {actual.flatten()[0]:.6g}, and should be {expected.flatten()[0]:.6g}.{flat}"
+        cause = probe.cause if half_only else Cause.WRONG_IN_FLOAT32_TOO
+        outcome.fail(
+            cause,
+            f"{cause.value}: the {actual.dtype} result of {name} {in_words(error)}. "
+            f"Its first value is {actual.flatten()[0]:.6g}, and should be {expected.flatten()[0]:.6g}.{flat}",
         )
     return outcome
 
@@ -67,7 +70,7 @@ def _autocast(device: torch.device, dtype: torch.dtype) -> Outcome:
     if (product.dtype, loss.dtype) == (dtype, torch.float32) and loss.item() == 9:
         return Outcome(status="pass")
     found = f"matmul gives {product.dtype}, and mse_loss {loss.item():g} in {loss.dtype}"
-    return Outcome(status="mismatch", cause="Wrong autocast", detail=f"Under autocast to {dtype}, {found}.")
+    return failure(Cause.WRONG_AUTOCAST, f"Under autocast to {dtype}, {found}.")
 
 
 def _grad_scaler(device: torch.device, dtype: torch.dtype) -> Outcome:
@@ -82,7 +85,7 @@ def _grad_scaler(device: torch.device, dtype: torch.dtype) -> Outcome:
     if found == ([0.5] * 3, 2.0):
         return Outcome(status="pass")
     detail = f"After an infinite gradient and a finite one, the weights and the scale are {found}, not 0.5 and 2."
-    return Outcome(status="mismatch", cause="Wrong GradScaler step", detail=detail)
+    return failure(Cause.WRONG_GRAD_SCALER, detail)
 
 
 def plan_inference(context: Context, workload: Workload, dtype: str, autocast: bool) -> Iterator[Step]:
@@ -91,20 +94,12 @@ def plan_inference(context: Context, workload: Workload, dtype: str, autocast: b
     def run() -> Outcome:
         runner, twin = Runner(workload, context.backend.device, half, autocast), Runner(workload, CPU)
         batch = workload.batch(size=min(workload.batch_size, 4) if workload.batch_size < 100 else None)
-        extents: overflow.Extents = {}
-        cpu_extents: overflow.Extents = {}
-        with overflow.recording_extents(runner.model, extents), overflow.recording_extents(twin.model, cpu_extents):
-            actual, expected = runner.infer(runner.place(batch)).cpu(), twin.infer(batch)
-        error = relative_error(actual, expected)
-        outcome = Outcome(status="pass", metrics={"output_error": error})
-        overflowed = overflow.first_overflow(cpu_extents, extents)
-        check_run(runner.model, lambda: runner.infer(runner.place(batch)), outcome, context.alive)
-        if outcome.status != "pass":
-            return outcome
-        if overflowed:
-            return _failed(outcome, "Overflow", f"{overflowed}.", overflowed.module)
-        if error > OUTPUT_LIMITS[half]:
-            return _failed(outcome, "Wrong output", f"The output {in_words(error)}.", "")
+        on_device = ModelRun(runner.model, lambda: {"output": runner.infer(runner.place(batch))})
+        on_cpu = ModelRun(twin.model, lambda: {"output": twin.infer(batch)})
+        found = check_half(on_device, on_cpu, half, partial(check_each_op, alive=context.alive))
+        outcome = found.outcome()
+        if found.worst_output:
+            outcome.metrics["output_error"] = found.worst_output.error
         return outcome
 
     yield watched(context, run)
@@ -124,11 +119,13 @@ def plan_training(context: Context, workload: Workload, dtype: str, small: bool)
             outcome.metrics["output_error"] = twins.compare_evaluation(workload.batch(_BATCHES))
             _check_learning(twins)
         except Divergence as divergence:
-            _failed(outcome, divergence.cause, str(divergence), divergence.module)
+            outcome.fail(divergence.cause, str(divergence))
+            if divergence.module:
+                outcome.metrics["first_wrong_module"] = divergence.module
         outcome.metrics["max_gradient_error"] = twins.max_gradient_error
         fresh = make()
         batch = fresh.place(workload.batch(size=min(workload.batch_size, 8)))
-        check_run(fresh.model, lambda: fresh.backward(fresh.forward(batch)), outcome, context.alive)
+        add_to_outcome(check_each_op(fresh.model, lambda: fresh.backward(fresh.forward(batch)), context.alive), outcome)
         return outcome
 
     yield watched(context, run)
@@ -137,14 +134,7 @@ def plan_training(context: Context, workload: Workload, dtype: str, small: bool)
 def _check_learning(twins: Twins) -> None:
     if twins.updates < len(twins.losses) / 2:
         skipped = len(twins.losses) - twins.updates
-        raise Divergence("Non-finite gradients", f"GradScaler skipped {skipped} of {len(twins.losses)} steps.")
+        raise Divergence(Cause.NON_FINITE_GRADIENTS, f"GradScaler skipped {skipped} of {len(twins.losses)} steps.")
     first, last = statistics.mean(twins.losses[:_BATCHES]), statistics.mean(twins.losses[-_BATCHES:])
     if not last < first:
-        raise Divergence("Does not learn", f"The loss went from {first:.4g} to {last:.4g}.")
-
-
-def _failed(outcome: Outcome, cause: str, detail: str, module: str) -> Outcome:
-    outcome.status, outcome.cause, outcome.detail = "mismatch", cause, detail
-    if module:
-        outcome.metrics["first_wrong_module"] = module
-    return outcome
+        raise Divergence(Cause.DOES_NOT_LEARN, f"The loss went from {first:.4g} to {last:.4g}.")

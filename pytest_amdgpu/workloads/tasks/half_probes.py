@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pytest_amdgpu.base.sample_data import uniform
+from pytest_amdgpu.matrix.causes import Cause
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Probe:
     function: Callable[..., Tensor]
     inputs: tuple[tuple[tuple[int, ...], float, float], ...]
     """Each one's shape and range."""
-    cause: str
+    cause: Cause
 
     def data(self, dtype: torch.dtype) -> list[Tensor]:
         return [uniform(shape, low, high, dtype, seed) for seed, (shape, low, high) in enumerate(self.inputs)]
@@ -48,9 +49,9 @@ def _batch_norm(x: Tensor) -> Tensor:
     return functional.batch_norm(x, None, None, training=True)
 
 
-_ACCUMULATES = "Accumulates in half precision"
-_OVERFLOWS = "An intermediate overflows"
-_MASKS = "Wrong with a mask"
+_ACCUMULATES = Cause.HALF_ACCUMULATOR
+_OVERFLOWS = Cause.INTERMEDIATE_OVERFLOW
+_MASKS = Cause.WRONG_WITH_MASK
 _LONG = 8192
 PROBES = {
     "accumulate.sum": Probe(lambda x: x.sum(1), (((3, _LONG), 0.5, 1.5),), _ACCUMULATES),
@@ -68,7 +69,7 @@ PROBES = {
     "overflow.mean": Probe(lambda x: x.mean(1), (((3, 512), 400, 600),), _OVERFLOWS),
     "overflow.vector_norm": Probe(lambda x: torch.linalg.vector_norm(x, dim=1), (((3, 64), -900, 900),), _OVERFLOWS),
     "overflow.std": Probe(lambda x: x.std(1), (((3, 64), -900, 900),), _OVERFLOWS),
-    "overflow.to_infinity": Probe(torch.mul, (((9,), 300, 400), ((9,), 300, 400)), "Overflow does not give infinity"),
+    "overflow.to_infinity": Probe(torch.mul, (((9,), 300, 400), ((9,), 300, 400)), Cause.OVERFLOW_STAYS_FINITE),
     "large_logits.softmax": Probe(lambda x: x.softmax(1), (((8, 33), 90, 110),), _OVERFLOWS),
     "large_logits.log_softmax": Probe(lambda x: x.log_softmax(1), (((8, 33), -3000, 3000),), _OVERFLOWS),
     "masked.attention": Probe(_padded_attention, (((2, 2, 24, 16), -1, 1),) * 3, _MASKS),
@@ -80,6 +81,6 @@ PROBES = {
     "image.decode": Probe(
         _decode_image,
         (((1, 4, 12, 12), -60, 60), ((16, 4, 3, 3), -4, 4), ((3, 16, 3, 3), -0.25, 0.25)),
-        "Wrong, flat or NaN image",
+        Cause.WRONG_IMAGE,
     ),
 }

@@ -5,10 +5,12 @@ import itertools
 import sys
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import psutil
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.callers import line_within
 from pytest_amdgpu.checks.leaks import measure_growth
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
@@ -39,15 +41,14 @@ def _growth(context: Context, workload: Workload, small: bool, kind: str) -> Out
         context.alive()
         (runner.train if runner.optimizer else runner.infer)(runner.place(next(batches)))
 
-    growth = measure_growth(backend, step, *((4, 16) if small else (20, 80)), cycle=len(_SHRINKS[kind]))
-    series = {"steps": growth.steps, "bytes": growth.bytes, "growth_per_step": growth.growth_per_step}
-    outcome = Outcome(status="pass", metrics={kind: series})
+    warmup, steps = (4, 16) if small else (20, 80)
+    locate = partial(line_within, Path(__file__).parents[1])
+    growth = measure_growth(backend, step, warmup, steps, len(_SHRINKS[kind]), locate)
+    outcome = growth.outcome()
+    outcome.metrics[kind] = {"steps": growth.steps, "bytes": growth.bytes, "growth_per_step": growth.growth_per_step}
     if growth.leaking:
-        outcome.status, outcome.cause = "leak", f"Memory grows: {', '.join(growth.leaking)}"
-        outcome.detail = f"With {kind}: {growth.describe()}"
-    outcome.notes = [
-        f"With {kind}, {name} grew and then levelled off, as a cache does." for name in growth.levelled_off
-    ]
+        outcome.detail = f"With {kind}: {outcome.detail}"
+    outcome.notes = [f"With {kind}, {note}" for note in outcome.notes]
     if growth.bytes["device"] is None:
         outcome.notes.append("Device memory is not measurable: the backend has no working counter.")
     if kind == "fixed shapes":

@@ -3,10 +3,21 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
+import torch
+
+from pytest_amdgpu.checks.distance import compare_output
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
+from pytest_amdgpu.checks.limits import OUTPUT_LIMITS
 from pytest_amdgpu.checks.precision import without_tf32
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
+
+
+def compared(actual: torch.Tensor, expected: torch.Tensor) -> Outcome:
+    comparison = compare_output(actual, expected, OUTPUT_LIMITS[torch.float32])
+    outcome = Outcome(status="pass", metrics={"output_error": comparison.error})
+    return outcome.fail(Cause.WRONG_OUTPUT, f"The {comparison}.") if comparison.is_wrong else outcome
 
 
 def watched(context: Context, run: Callable[[], Outcome], kind: str = "") -> Step:

@@ -12,8 +12,10 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.checks.distance import in_words, relative_error
+from pytest_amdgpu.checks.distance import compare_output
+from pytest_amdgpu.checks.limits import PLAUSIBLE_ERROR
 from pytest_amdgpu.checks.timing import Timing, time_steps
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
 from pytest_amdgpu.workloads.runner import Runner
@@ -21,8 +23,6 @@ from pytest_amdgpu.workloads.workload import Workload
 
 _ROUNDS, _ROUND_SECONDS = {True: 5, False: 9}, {True: 0.04, False: 0.3}
 """By whether the run is quick."""
-# Loose enough for TF32 and half precision, which stay as the user has them. It only keeps garbage from being timed.
-_PLAUSIBLE_ERROR = 0.1
 
 
 class _Subject:
@@ -53,16 +53,12 @@ def plan_workload(context: Context, workload: Workload, dtype: str, training: bo
         outcome.metrics[name] = reference.time(context, small, rounds=2).median / timing.median
         fresh = Runner(workload, context.backend.device, getattr(torch, dtype))
         batch = workload.batch(size=2)
-        error = relative_error(fresh.infer(fresh.place(batch)), Runner(workload, cpu.device).infer(batch))
-        if error > _PLAUSIBLE_ERROR:
-            outcome.status, outcome.cause = "mismatch", "Wrong output"
-            outcome.detail = f"The model's output {in_words(error)}, so its speed means nothing."
+        expected = Runner(workload, cpu.device).infer(batch)
+        comparison = compare_output(fresh.infer(fresh.place(batch)), expected, PLAUSIBLE_ERROR)
+        if comparison.is_wrong:
+            outcome.fail(Cause.WRONG_OUTPUT, f"The model's {comparison}, so its speed means nothing.")
         elif timing.unfinished_share:
-            outcome.status, outcome.cause = "mismatch", "synchronize() returns before the queued work has finished"
-            outcome.detail = (
-                f"{outcome.cause}: {timing.unfinished_share:.0%} of the time was still to come. "
-                "These figures include it, since each round ends by reading a result back."
-            )
+            outcome.fail(Cause.SYNCHRONIZE_RETURNS_EARLY, timing.early_return)
         return outcome
 
     yield Step(run)
@@ -119,7 +115,7 @@ def plan_loaders(context: Context, workload: Workload, small: bool) -> Iterator[
     def run() -> Outcome:
         outcome, loaders = Outcome(status="pass"), {}
         for workers, pinned in itertools.product((0, 2), (False, True)):
-            label = f"{workers} workers{', pinned' * pinned}"
+            label = f"{workers} workers, pinned" if pinned else f"{workers} workers"
             try:
                 timing = _time_loader(context, workload, small, workers, pinned)
             except Exception as error:

@@ -4,17 +4,15 @@ import contextlib
 import copy
 import inspect
 import math
-import pickle
-import random
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy
 import torch
 from torch import nn
 
 from pytest_amdgpu.base.sample_data import weights
 from pytest_amdgpu.base.trees import map_tensors, named_leaves, tensors_in
+from pytest_amdgpu.checks.generators import generator_states
 
 ModelSource = nn.Module | Callable[[], nn.Module]
 CPU = torch.device("cpu")
@@ -69,10 +67,10 @@ class Subject:
         args, kwargs = _arguments(self.model, inputs)
         if backward:
             _let_rnns_train(self.model)
-        before = _generator_states()
+        before = generator_states()
         with torch.set_grad_enabled(backward):
             output = self.model(*args, **kwargs)
-            self.drew_random_numbers = before != _generator_states()
+            self.drew_random_numbers = before != generator_states()
             leaves = {name: torch.as_tensor(leaf).detach().cpu() for name, leaf in named_leaves(output)}
             if not tensors_in(output):
                 raise TypeError(f"the model returned {type(output).__name__}, with no tensor in it to compare.")
@@ -107,10 +105,6 @@ def _let_rnns_train(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, nn.RNNBase) and type(module) in (nn.RNN, nn.LSTM, nn.GRU) and not module.training:
             module.training, module.dropout = True, 0.0
-
-
-def _generator_states() -> tuple[object, ...]:
-    return torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(numpy.random.get_state())
 
 
 def _arguments(model: nn.Module, batch: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -1,5 +1,6 @@
-"""Leaves the random number generators as the user had them."""
+"""Notices that the random number generators were used, and leaves them as the user had them."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,3 +19,7 @@ def keeping_generators(device: torch.device) -> Iterator[None]:
         if hasattr(module, "get_rng_state"):  # DirectML draws from the CPU's generator
             restore.callback(module.set_rng_state, module.get_rng_state(device), device)  # type: ignore[union-attr]
         yield
+
+
+def generator_states() -> tuple[object, ...]:
+    return torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(numpy.random.get_state())

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
-from pytest_amdgpu.api.subject import CPU, Leaves, Subject
-from pytest_amdgpu.api.watching import unwatched
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.decisions import Call, Decision, FollowDecisions, RecordDecisions
+from pytest_amdgpu.checks.fallback_watcher import unwatched
+from pytest_amdgpu.checks.model_copy import CPU, Leaves, Subject
+from pytest_amdgpu.checks.modules import ROOT, after_each_module
 from pytest_amdgpu.checks.rounding_noise import RoundingNoise
 
 _SAMPLED_VALUES = 16384
@@ -95,18 +95,15 @@ def _named_inputs(inputs: dict[Call, list[torch.Tensor]]) -> Leaves:
 def _sampling_modules(model: nn.Module) -> Iterator[Leaves]:
     """Evenly spread values of each module's first floating-point output, in the order in which they finish."""
     samples: Leaves = {}
-    calls: Counter[str] = Counter()
 
-    def sample(name: str, module: nn.Module, args: Any, output: Any) -> None:
-        calls[name] += 1
+    def sample(name: str, call: int, output: object) -> None:
+        if name == ROOT:
+            return
         floats = (x for x in tensors_in(output) if x.is_floating_point() and x.layout == torch.strided)
         if (tensor := next(floats, None)) is not None and not tensor.is_nested:
             stride = (tensor.numel() // _SAMPLED_VALUES) | 1  # odd, or it could fall on one column
-            which = f" in its call {calls[name]}" if calls[name] > 1 else ""
+            which = f" in its call {call}" if call > 1 else ""
             samples[f"the output of {name}{which}"] = tensor.detach().flatten()[::stride].clone()
 
-    with ExitStack() as hooks:
-        for name, module in model.named_modules():
-            if name and not isinstance(module, torch.jit.ScriptModule):  # those take no hooks
-                hooks.enter_context(module.register_forward_hook(partial(sample, name)))
+    with after_each_module(model, sample):
         yield samples

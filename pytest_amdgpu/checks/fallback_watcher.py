@@ -1,9 +1,9 @@
 """Notices CPU fallbacks in the user's own process, with the line that caused each.
 
-Unlike a worker's watch, it has to nest, to let other warnings through, and to make way for the user's own profiler.
+It reads the signals of `fallback.py`. Unlike a worker's watch, it has to nest, to let other warnings through, and to
+make way for the user's own profiler.
 """
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,7 +16,13 @@ import torch
 from pytest_amdgpu.backends.protocol import FALLBACK_TEXT, Backend
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.checks.callers import user_line
-from pytest_amdgpu.checks.fallback import GENERIC_FALLBACK, kernel_name
+from pytest_amdgpu.checks.fallback import (
+    GENERIC_FALLBACK,
+    generic_fallbacks,
+    has_generic_fallback,
+    listening_to_warnings,
+    unwarned,
+)
 from pytest_amdgpu.checks.profiling import Span, profiled
 
 _LINE_PREFIX = "line::"
@@ -41,6 +47,7 @@ class Watcher:
         self._backend = backend
         self._audience: list[Sightings] = []
         self._warned: Counter[tuple[str, str]] = Counter()
+        self._shown: set[str] = set()
         self._copied_back: Counter[str] = Counter()
         self._spans: list[Span] = []
         self._profiler = ExitStack()
@@ -55,8 +62,10 @@ class Watcher:
         allocations = self._backend.allocations()
         with ExitStack() as signals:
             self._flush()
-            signals.enter_context(self._listening_to_warnings())
-            if not self._audience and self._backend.device.type != "cuda":  # it has no generic fallback
+            signals.enter_context(listening_to_warnings(self._hear, f"(?s).*(?:{FALLBACK_TEXT})"))
+            if not self._audience:
+                self._shown.clear()
+            if not self._audience and has_generic_fallback(self._backend):
                 signals.enter_context(self._marking_copies())
                 prepare = torch_private.PLACES["prepare_users_profiler"].replace(":", ".")
                 signals.enter_context(mock.patch(prepare, self._before(torch_private.prepare_users_profiler)))
@@ -101,7 +110,7 @@ class Watcher:
 
     def _resume(self) -> None:
         wanted = any(sightings.wants_names for sightings in self._audience)
-        if wanted and not self._pauses and self._backend.device.type != "cuda" and not torch_private.is_profiling():
+        if wanted and not self._pauses and has_generic_fallback(self._backend) and not torch_private.is_profiling():
             self._profiler.enter_context(profiled(self._spans))
             self._profiling = True
 
@@ -118,40 +127,27 @@ class Watcher:
             seen.clear()
 
     def _silent_calls(self) -> Counter[tuple[str, str]]:
-        warned_ops, warned_lines = {kernel_name(op) for op, _ in self._warned}, {line for _, line in self._warned}
-        known_lines = warned_lines | {line for sightings in self._audience for _, line in sightings.calls}
-        lines: dict[Span, str] = {}
-        for span in self._spans:
-            copy = span.parent if span.name.startswith(_LINE_PREFIX) else span
-            if copy and copy.name == GENERIC_FALLBACK and copy.parent and not lines.get(copy.parent):
-                lines[copy.parent] = "" if span is copy else span.name.removeprefix(_LINE_PREFIX)
-        named = [(op.name, line) for op, line in lines.items() if kernel_name(op.name) not in warned_ops]
+        known_lines = {line for _, line in self._warned}
+        known_lines |= {line for sightings in self._audience for _, line in sightings.calls}
+        lines = {
+            span.parent.parent: span.name.removeprefix(_LINE_PREFIX)
+            for span in self._spans
+            if span.name.startswith(_LINE_PREFIX) and span.parent
+        }
+        silent = unwarned(generic_fallbacks(self._spans), (op for op, _ in self._warned))
+        named = [(call.name, lines.get(call, "an unknown place")) for call in silent]
         unnamed = {("", line): count for line, count in self._copied_back.items() if line not in known_lines}
-        return Counter((op, line or "an unknown place") for op, line in named) + Counter(unnamed)
+        return Counter(named) + Counter(unnamed)
 
-    @contextmanager
-    def _listening_to_warnings(self) -> Iterator[None]:
-        warned_always = torch.is_warn_always_enabled()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("always", f"(?s).*(?:{FALLBACK_TEXT})")
-            show = warnings.showwarning
-            shown: set[str] = set()
-
-            def note(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-                op = self._backend.fallback_in(str(message))
-                if op is not None:
-                    self._warned[op, user_line()] += 1
-                if op not in shown:
-                    show(message, *args, **kwargs)
-                    shown.update([op] if op is not None else [])
-
-            if getattr(show, "__name__", "") != note.__name__ or show.__module__ != __name__:
-                warnings.showwarning = note
-            torch.set_warn_always(True)  # otherwise DirectML warns once in a process, for the first op only
-            try:
-                yield
-            finally:
-                torch.set_warn_always(warned_always)
+    def _hear(self, message: str) -> bool:
+        """Each op's warning is shown once, and all other warnings as ever."""
+        op = self._backend.fallback_in(message)
+        if op is None:
+            return True
+        self._warned[op, user_line()] += 1
+        is_new = op not in self._shown
+        self._shown.add(op)
+        return is_new
 
     @contextmanager
     def _marking_copies(self) -> Iterator[None]:
