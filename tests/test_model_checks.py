@@ -87,6 +87,15 @@ def test_overflow_is_named_though_the_output_is_finite(amd):
         return model
     amd.assert_fp16_safe(Loud, X, half=keeping_float32)
 
+def test_a_wrong_op_is_reported_beside_an_overflow(amd):
+    plant("scale=1.1@sigmoid")
+    with fails(r"1.up gives NaN or infinity .* The first wrong op: aten::sigmoid in 0"):
+        amd.assert_fp16_safe(nn.Sequential(nn.Sigmoid(), Loud()), X)
+
+def test_a_synchronize_that_does_not_wait_is_noted(amd):
+    plant("queue_unfinished=0.05@sin")
+    assert amd.benchmark(lambda: torch.ones(3, device=amd.device).sin()).step_seconds >= 0.05
+
 @pytest.mark.parametrize("signal", ["warning", "silent"])
 def test_fallbacks_are_counted_with_their_line(amd, signal):
     plant(f"fall_back={signal}@sin,cos")
@@ -142,12 +151,13 @@ class Plain(unittest.TestCase):
 def test_the_checks_pass_on_a_healthy_device_and_name_each_fault(pytester, run_pytest, read_matrix):
     pytester.makepyfile(test_checks=CHECKS)
     result = run_pytest("--amd-backend=sim")
-    result.assert_outcomes(passed=14)
-    result.stdout.fnmatch_lines(["*benchmark: 2 tests*"])
+    result.assert_outcomes(passed=16)
+    result.stdout.fnmatch_lines(["*benchmark: 3 tests*"])
     cells = {cell["name"].partition("::")[2]: cell for cell in read_matrix()["cells"]}
     assert {cell["suite"] for cell in cells.values()} == {"models"}
     assert cells["test_nothing_of_the_users_changes"]["metrics"]["samples_per_second"] > 0
     assert cells["test_a_leak_is_traced_to_its_line"]["status"] == "leak"
+    assert cells["test_a_synchronize_that_does_not_wait_is_noted"]["notes"][0].startswith("synchronize() returns")
     assert cells["Plain::test_function"]["metrics"]["first_wrong_module"] == "body.2"
 
 

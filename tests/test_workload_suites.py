@@ -1,10 +1,12 @@
 """Each fault that the workload suites are for is caught, and named."""
 
 import dataclasses
+import gc
 import gzip
 import importlib
 import json
 import pickle
+import re
 import struct
 import sys
 import types
@@ -22,8 +24,10 @@ from pytest_amdgpu.suites.protocol import Choices, recipes_of
 from pytest_amdgpu.suites.test_fp16 import HALF_PROBES
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
+from pytest_amdgpu.worker.steps import Context
 from pytest_amdgpu.workloads import datasets
 from pytest_amdgpu.workloads.runner import Runner
+from pytest_amdgpu.workloads.tasks import capabilities, fp16, memory
 from pytest_amdgpu.workloads.tasks.export import nodes_on_the_cpu, plan_torchscript
 from pytest_amdgpu.workloads.tasks.fallback import plan_optimizer
 from pytest_amdgpu.workloads.tasks.half_probes import PROBES
@@ -242,6 +246,64 @@ def test_a_torch_without_torchscript_is_no_fault_of_the_device(monkeypatch):
     monkeypatch.delattr(torch.jit, "trace", raising=False)
     outcomes = [step.run() for step in plan_torchscript(None, workload("mnist", small=True))]
     assert [outcome.status for outcome in outcomes if outcome.status] == ["not_applicable"]
+
+
+@pytest.fixture
+def on_the_cpu():
+    backend = Cpu()
+    backend.device = backend.open(0)
+    return Context(backend)
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "status"),
+    [
+        ("torch.compile", RuntimeError("InvalidCxxCompiler: No working C++ compiler found in cpp.cxx"), "unsupported"),
+        ("torch.compile", RuntimeError("Compiler: cl is not found."), "unsupported"),
+        ("torch.compile", RuntimeError("Cannot find a working triton installation."), "unsupported"),
+        ("torch.compile", KeyError("cpu"), "unsupported"),
+        ("torch.compile", KeyError("buf0"), "error"),
+        ("torch.distributed", RuntimeError("NCCL error: unhandled system error"), "error"),
+        ("pinned_memory", RuntimeError("Cannot access accelerator device when none is available."), "unsupported"),
+        ("pinned_memory", RuntimeError("HIP error: invalid argument"), "error"),
+        ("checkpoint", RuntimeError("No backend type associated with device type cpu"), "error"),
+    ],
+)
+def test_only_a_known_refusal_makes_a_capability_unsupported(on_the_cpu, monkeypatch, name, error, status):
+    def refuse(device, small):
+        raise error
+
+    monkeypatch.setitem(capabilities._CHECKS, name, refuse)
+    [outcome] = [step.run() for step in capabilities.plan(on_the_cpu, name, True)]
+    assert (outcome.status, outcome.code) == (status, "raised" if status == "error" else "unsupported")
+
+
+def test_a_sound_device_only_lacks_capabilities_and_a_broken_one_fails_them(measure):
+    cells = {key.name: key.id for key in recipes_of("export", CHOICES)}
+    assert {measure(cells[name]).status for name in ("torch.distributed", "pinned_memory")} == {"unsupported"}
+    assert measure(cells["checkpoint"], "raise@addmm").status == "error"
+
+
+def test_a_workloads_leak_is_traced_to_its_line(on_the_cpu, monkeypatch):
+    monkeypatch.setattr(gc, "freeze", lambda: None)  # for the rest of this process
+    monkeypatch.setattr("pytest_amdgpu.checks.leaks.LEAST_ROUNDS", 1)
+    monkeypatch.setattr("pytest_amdgpu.checks.leaks._MOST_SAMPLES", 4)
+    kept, task = [], workload("mnist", small=True)
+    leaky = dataclasses.replace(task, loss=lambda *pair: kept.append(task.loss(*pair)) or kept[-1])
+    outcome = next(memory.plan_growth(on_the_cpu, leaky, True)).run()
+    assert (outcome.status, outcome.code) == ("leak", "memory_grows")
+    assert re.search(r"16 more tensors in 16 steps, such as float32\[\] .* made at workload.py:\d+", outcome.detail)
+
+
+def test_a_workloads_overflow_is_named(on_the_cpu):
+    def loud():
+        model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 2), torch.nn.Tanh())
+        torch.nn.init.constant_(model[1].weight, 60000)
+        return model
+
+    task = dataclasses.replace(workload("mnist", small=True), make_model=loud)
+    [outcome] = [step.run() for step in fp16.plan_inference(on_the_cpu, task, "float16", False)]
+    assert (outcome.code, outcome.metrics["first_wrong_module"]) == ("overflow", "1")
 
 
 def test_a_difference_counts_only_beyond_the_noise():

@@ -1,11 +1,14 @@
-"""Features that a backend may lack. Lacking one is `unsupported`; having it and getting it wrong is a mismatch."""
+"""Features that a backend may lack. Lacking one is `unsupported`; a wrong result or any other exception fails."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
 
 import torch
 
+from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
 from pytest_amdgpu.workloads.runner import Runner
@@ -13,6 +16,19 @@ from pytest_amdgpu.workloads.tasks.steps import compared, watched
 from pytest_amdgpu.workloads.workload import workload
 
 _DATA = torch.linspace(-2, 2, 24).reshape(4, 6)
+# How torch says that it lacks a feature, where `Backend.classify` would take that for an error.
+_REFUSALS = {
+    "torch.compile": (
+        r"No working C\+\+ compiler|Compiler: \S+ is not found|Python\.h: No such file|Failed to find C compiler",
+        r"Cannot find a working triton|too old to be supported by the triton",
+        r"KeyError: '{device}'",  # Inductor's tables are by device type
+    ),
+    "torch.distributed": (r"No backend type associated with device type",),
+    "pinned_memory": (
+        r"pinned memory allocator|pin_memory allocator|PinnedMemoryAllocator",
+        r"accelerator device when none is available|Found no NVIDIA driver|No (CUDA|HIP) GPUs are available",
+    ),
+}
 
 
 def plan(context: Context, name: str, small: bool) -> Iterator[Step]:
@@ -21,12 +37,17 @@ def plan(context: Context, name: str, small: bool) -> Iterator[Step]:
             return _CHECKS[name](context.backend.device, small)
         except Exception as error:
             outcome = raised(context.backend, error)
-            if context.backend.classify(error) == "error":
-                outcome.status = "unsupported"
+            if context.backend.classify(error) == "error" and _is_refusal(name, context.backend, error):
+                outcome.fail(Cause.UNSUPPORTED, outcome.detail, "unsupported", outcome.cause)
             return outcome
 
     # The compiler's own CPU work would fill the profiler.
     yield Step(run) if name == "torch.compile" else watched(context, run)
+
+
+def _is_refusal(name: str, backend: Backend, error: Exception) -> bool:
+    text = backend.error_text(error)
+    return any(re.search(pattern.format(device=backend.device.type), text) for pattern in _REFUSALS.get(name, ()))
 
 
 def _compile(device: torch.device, small: bool) -> Outcome:
