@@ -38,9 +38,10 @@ def test_every_unicode_encoding_reads_the_same(read, encoding):
         ('"\\ud800 alone"', "is not a valid matrix"),
         ('"\ud800"', "line 2: this is not UTF-8"),
         ("[1 2]", "line 2, column 9: this is not JSON"),
-        ("[" + "[]," * (files.MOST_ITEMS // 2) + "1]", "more than 3,000,000 commas and brackets"),
+        ("[" + "[]," * files.MOST_BRACKETS + "1]", "1,000,000 opening brackets"),
+        ("[" + "1," * files.MOST_COMMAS + "1]", "more than 2,000,000 commas"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_value_is_named(read, value, message):
     with pytest.raises(SetupError, match=re.escape(message)):

@@ -16,8 +16,8 @@ import msgspec
 from pytest_amdgpu.base.errors import SetupError
 
 MOST_BYTES = 48 << 20
-MOST_ITEMS = 3_000_000
-"""Commas and opening brackets. Each can cost 200 bytes once parsed, so the size alone would not keep memory modest."""
+MOST_COMMAS, MOST_BRACKETS = 2_000_000, 1_000_000
+"""Each can cost 200 bytes once parsed, so a limit on the size alone would not keep memory modest."""
 MOST_NESTING = 64
 
 _T = TypeVar("_T")
@@ -60,10 +60,9 @@ def read_text(path: Path, what: str) -> str:
         raise SetupError(f"cannot read the {what} {path}: {cause}. Check the path.") from None
     if len(data) > MOST_BYTES:
         raise too_large
-    if sum(map(data.count, b",[{")) > MOST_ITEMS:
-        raise SetupError(
-            f"{path} has more than {MOST_ITEMS:,} commas and brackets, which no {what} has. Check the path."
-        )
+    if data.count(b",") > MOST_COMMAS or data.count(b"[") + data.count(b"{") > MOST_BRACKETS:
+        limits = f"{MOST_COMMAS:,} commas or {MOST_BRACKETS:,} opening brackets"
+        raise SetupError(f"{path} has more than {limits}, which no {what} has. Check the path.")
     try:
         return decode_text(data, "strict")
     except UnicodeDecodeError as error:
@@ -80,7 +79,8 @@ def read_document(path: Path, kind: str, type: type[_T], newest: int) -> _T:
     if header.format_version is None:
         raise SetupError(f"{path} is not a {kind}: it has no format_version. Check the path.")
     if header.kind != kind:
-        raise SetupError(f"{path} is a {header.kind!s:.40}, not a {kind}. Check the path.")
+        found = header.kind if re.fullmatch("[a-z]+", str(header.kind)) else repr(header.kind)
+        raise SetupError(f"{path} is a {found:.40}, not a {kind}. Check the path.")
     version = header.format_version
     if not isinstance(version, int) or isinstance(version, bool) or version < 1:
         raise SetupError(f"{path}: format_version {version!r:.40} is not a version number. {_RESTORE}")
