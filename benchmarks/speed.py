@@ -102,7 +102,7 @@ def crash() -> bool:
             start = time.perf_counter()
             worker.start()
             times.append(time.perf_counter() - start)
-            time.sleep(1.5 * times[0] * bool(variables))  # the spare gets ready while cells run
+            time.sleep(1.5 * times[0] if variables else 0)  # the spare gets ready while cells run
             worker.discard()
         worker.close()
         return statistics.median(times[1:]) / times[0]

@@ -4,14 +4,13 @@ import re
 
 from msgspec.structs import replace
 
-from pytest_amdgpu.matrix.catalogue import catalogue
+from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES, catalogue
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
 from pytest_amdgpu.matrix.known_faults import KnownFault, suspects
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case, to_cell
 from pytest_amdgpu.matrix.support import as_working, ordinary_cases_pass
 from pytest_amdgpu.ops.cell import PARTNERS, OpCell
-from pytest_amdgpu.ops.depth import BASE_FAMILIES
 from pytest_amdgpu.ops.recipes import BlameCases, ExplainCase, ListUncatalogued, RunCases
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.supervisor import TaskResult

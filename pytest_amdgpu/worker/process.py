@@ -7,10 +7,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.base.processes import KILL_SECONDS, PYTHON_VARIABLES, Log, Program, python_command
+from pytest_amdgpu.base.processes import PYTHON_VARIABLES, Log, Program, python_command
 from pytest_amdgpu.worker.messages import Died, Event, Garbled, Request
-
-__all__ = ["KILL_SECONDS", "ChildProcess"]
 
 _MOST_STRAY_LINES = 1000
 _LONGEST_MESSAGE = 64 << 20

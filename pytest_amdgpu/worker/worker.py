@@ -6,9 +6,10 @@ from typing import Literal
 
 from pytest_amdgpu.base import lifetime
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.processes import KILL_SECONDS
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker import messages as m
-from pytest_amdgpu.worker.process import KILL_SECONDS, ChildProcess
+from pytest_amdgpu.worker.process import ChildProcess
 from pytest_amdgpu.worker.running_case import RUNNING_CASE, STALL_SECONDS
 
 DEFAULT_TIMEOUT = 60.0

@@ -87,7 +87,9 @@ class Observer(PlainDispatchMode):
             else None
         )
         self._report(Calling(*call, self._within))
-        values_read, self._values_read = self._values_read, self._values_read + (name in _READ_VALUES)
+        values_read = self._values_read
+        if name in _READ_VALUES:
+            self._values_read += 1
         try:
             result, fallbacks = _with_warnings(lambda: self._run(func, args, kwargs))
         except Explained:
