@@ -261,6 +261,8 @@ def on_the_cpu():
         ("torch.compile", RuntimeError("InvalidCxxCompiler: No working C++ compiler found in cpp.cxx"), "unsupported"),
         ("torch.compile", RuntimeError("Compiler: cl is not found."), "unsupported"),
         ("torch.compile", RuntimeError("Cannot find a working triton installation."), "unsupported"),
+        ("torch.compile", RuntimeError("Cannot access storage of OpaqueTensorImpl"), "unsupported"),
+        ("pinned_memory", RuntimeError("CUDA error: CUDA driver version is insufficient"), "unsupported"),
         ("torch.compile", KeyError("cpu"), "unsupported"),
         ("torch.compile", KeyError("buf0"), "error"),
         ("torch.distributed", RuntimeError("NCCL error: unhandled system error"), "error"),

@@ -22,11 +22,13 @@ _REFUSALS = {
         r"No working C\+\+ compiler|Compiler: \S+ is not found|Python\.h: No such file|Failed to find C compiler",
         r"Cannot find a working triton|too old to be supported by the triton",
         r"KeyError: '{device}'",  # Inductor's tables are by device type
+        r"Cannot access storage of OpaqueTensorImpl",  # Dynamo needs one, and DirectML's tensors have none
     ),
     "torch.distributed": (r"No backend type associated with device type",),
     "pinned_memory": (
         r"pinned memory allocator|pin_memory allocator|PinnedMemoryAllocator",
         r"accelerator device when none is available|Found no NVIDIA driver|No (CUDA|HIP) GPUs are available",
+        r"CUDA driver version is insufficient",  # torch 2.4 pins through CUDA, whatever the device
     ),
 }
 
