@@ -44,7 +44,7 @@ class UserTests:
         if backend is None:
             return (yield)
         from pytest_amdgpu.api import placement
-        from pytest_amdgpu.api.watching import Sightings, watcher_for
+        from pytest_amdgpu.checks.fallback_watcher import Sightings, watcher_for
 
         sightings = Sightings(wants_names=allowed is not None)
         try:
