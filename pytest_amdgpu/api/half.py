@@ -8,20 +8,25 @@ import torch
 from torch import nn
 
 from pytest_amdgpu.checks.model_copy import CPU, HALVES, Subject, load
+from pytest_amdgpu.checks.rehearsal import rehearse
 
 HalfSource = nn.Module | Callable[[], nn.Module] | Callable[[nn.Module], nn.Module]
 
 
 def in_half(model: nn.Module, batch: Any, device: torch.device, half: HalfSource | None) -> Subject:
+    __tracebackhide__ = True
+    rehearse(model, batch, device)
     if half is None:
-        return Subject(Subject(model, batch, CPU, torch.float16).model, batch, device, torch.float16)
+        return Subject(model, batch, device, torch.float16)
     source: Any = half
     if callable(half) and not isinstance(half, nn.Module) and _needs_an_argument(half):
         source = source(Subject(model, batch, CPU).model)
-    subject = Subject(load(source, "half"), batch, device)
+    halved = load(source, "half")
+    subject = Subject(halved, batch, device)
     subject.input_dtype = next((dtype for dtype in HALVES if dtype in subject.dtypes), None)
     if subject.input_dtype is None:
         raise TypeError("half gave a model with no float16 or bfloat16 weights, so there is nothing to check.")
+    rehearse(halved, batch, device, subject.input_dtype)
     return subject
 
 

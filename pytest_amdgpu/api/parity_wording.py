@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from pytest_amdgpu.api.op_problems import distinct, kind_of
 from pytest_amdgpu.checks.model_parity import Parity
 from pytest_amdgpu.checks.parity import add_to_outcome
 from pytest_amdgpu.checks.sensitivity import Gap, Sensitivity
@@ -12,8 +13,17 @@ from pytest_amdgpu.matrix.outcomes import Outcome
 
 
 def parity_outcome(parity: Parity) -> Outcome:
+    __tracebackhide__ = True
+    if parity.error:
+        if lines := [*map(str, parity.ops.raising_ops), *map(str, distinct(parity.ops.wrong_ops))]:
+            _add_note(parity.error, "\n".join(["Checked op by op:", *lines]))
+        raise parity.error
     outcome = Outcome(status="pass")
     add_to_outcome(parity.ops, outcome)
+    if wrong_ops := distinct(parity.ops.wrong_ops):
+        outcome.kind = kind_of(wrong_ops[0])
+    for name in parity.uncompiled:
+        outcome.notes.append(f"Not checked: the compiled code of {name}, since a copy does not keep `compile()`.")
     if parity.draws_random_numbers:
         how = "were compared in eval mode" if parity.outputs_compared else "were not compared"
         outcome.notes.append(f"The model draws random numbers, so its outputs {how}.")
@@ -25,6 +35,11 @@ def parity_outcome(parity: Parity) -> Outcome:
         cause = Cause.WRONG_OP if parity.ops.wrong_ops else Cause.WRONG_OUTPUT
         outcome.fail(cause, f"{outcome.detail}\n{difference} {_why_it_counts(parity)}".strip())
     return outcome
+
+
+def _add_note(error: Exception, note: str) -> None:
+    """`add_note` came with Python 3.11; pytest shows the notes on 3.10 too."""
+    vars(error).setdefault("__notes__", []).append(note)
 
 
 def _difference(parity: Parity) -> str:

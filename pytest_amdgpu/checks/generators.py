@@ -21,5 +21,15 @@ def keeping_generators(device: torch.device) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def seeded_generators() -> Iterator[None]:
+    """The host's generators give the same numbers in each such block."""
+    with keeping_generators(torch.device("cpu")):
+        random.seed(0)
+        numpy.random.seed(0)
+        torch.default_generator.manual_seed(0)
+        yield
+
+
 def generator_states() -> tuple[object, ...]:
     return torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(numpy.random.get_state())

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from pytest_amdgpu.checks.compiled import eagerly, is_compiled
 from pytest_amdgpu.checks.distance import Comparison, compare_output
 from pytest_amdgpu.checks.generators import generator_states
 from pytest_amdgpu.checks.limits import OUTPUT_LIMITS
 from pytest_amdgpu.checks.model_copy import Leaves
+from pytest_amdgpu.checks.modules import scripted_wholes
 from pytest_amdgpu.checks.overflow import Extents, Overflow, first_overflow, recording_extents
 from pytest_amdgpu.checks.parity import EachOp, OpFindings, add_to_outcome
 from pytest_amdgpu.matrix.causes import Cause
@@ -29,11 +31,20 @@ class HalfFindings:
     overflow: Overflow | None
     worst_output: Comparison | None
     """None if the model draws random numbers."""
+    scripted: tuple[str, ...] = ()
+    compiled: bool = False
 
     def outcome(self) -> Outcome:
         outcome, worst = Outcome(status="pass"), self.worst_output
         if worst is None:
             outcome.notes.append("The model draws random numbers, so only overflow and single ops were checked.")
+        if self.compiled:
+            outcome.notes.append("Not checked: the code that torch.compile makes, since it hides the modules' outputs.")
+        for name in self.scripted:
+            outcome.notes.append(
+                f"Not checked: an overflow between the submodules of {name}, which is TorchScript, unless it reaches "
+                "that module's output. To check it, give the module that it was made from."
+            )
         if self.overflow:
             finite = f" The output is finite, but {worst}." if worst and 0 < worst.error < math.inf else ""
             detail = f"Overflow in half precision: {self.overflow}.{finite} Keep this module in float32."
@@ -56,12 +67,14 @@ def check_half(half: ModelRun, in_float32: ModelRun, dtype: torch.dtype, each_op
     is_random = generator_states() != before
     actual, extents = _with_extents(half)
     worst = None if is_random else _worst_output(actual, expected, OUTPUT_LIMITS[dtype])
-    return HalfFindings(each_op(half.model, half.run), first_overflow(reference_extents, extents), worst)
+    overflow = first_overflow(reference_extents, extents)
+    ops = each_op(half.model, half.run)
+    return HalfFindings(ops, overflow, worst, tuple(scripted_wholes(half.model)), is_compiled(half.model))
 
 
 def _with_extents(subject: ModelRun) -> tuple[Leaves, Extents]:
     extents: Extents = {}
-    with recording_extents(subject.model, extents):
+    with eagerly(), recording_extents(subject.model, extents):
         return subject.run(), extents
 
 

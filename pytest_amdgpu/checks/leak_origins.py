@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from pytest_amdgpu.base.trees import leaves
@@ -37,7 +38,7 @@ class _Births(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func.__name__ != "__get__":  # `.grad` and the like hand out tensors that were there before
+        if getattr(func, "__name__", "") != "__get__":  # `.grad` and the like hand out tensors that were there before
             given = {id(value) for value in leaves((args, kwargs))}
             made = [x for x in leaves(result) if isinstance(x, torch.Tensor) and id(x) not in given]
             self.tensors += [(weakref.ref(tensor), self._locate()) for tensor in made]
@@ -55,6 +56,6 @@ def trace_origins(step: Callable[[], object], steps: int, cycle: int, locate: Ca
     gc.collect()
     kinds: dict[str, list[str]] = defaultdict(list)
     for reference, line in births.tensors:
-        if (tensor := reference()) is not None:
+        if (tensor := reference()) is not None and not is_lazy(tensor):
             kinds[line].append(tensor_kind(tensor))
     return tuple(Origin(line, kinds[line], steps) for line in sorted(kinds, key=lambda line: -len(kinds[line])))

@@ -12,11 +12,13 @@ from dataclasses import dataclass, replace
 
 import psutil
 import torch
+from torch.nn.parameter import is_lazy
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind, trace_origins
 from pytest_amdgpu.checks.limits import LEAK_THRESHOLDS, STEADY_GROWTH
+from pytest_amdgpu.checks.steps import require_step
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 
@@ -77,6 +79,7 @@ def measure_growth(
     """`cycle` is the number of steps after which the shapes repeat. `locate` names the line that makes a tensor."""
     if warmup < 0 or steps < WINDOWS:
         raise ValueError(f"warmup has to be 0 or more, and steps {WINDOWS} or more; they are {warmup} and {steps}.")
+    require_step(step)
     with _older_objects_hidden():
         for _ in range(warmup):
             step()
@@ -167,7 +170,12 @@ def read_counters(backend: Backend) -> Readings:
 def live_tensors() -> list[torch.Tensor]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor)]
+        return [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor) and _has_values(found)]
+
+
+def _has_values(tensor: torch.Tensor) -> bool:
+    """Not so a lazy module's weights before its first call, nor the tensors that `torch.compile` traces with."""
+    return not is_lazy(tensor) and not hasattr(tensor, "fake_mode")
 
 
 def _tensor_census() -> Counter[str]:

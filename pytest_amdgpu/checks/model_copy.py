@@ -1,18 +1,22 @@
 """A private copy of the user's model, on one device, with the batch that it is to run."""
 
 import contextlib
-import copy
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from pytest_amdgpu.base.sample_data import weights
-from pytest_amdgpu.base.trees import map_tensors, named_leaves, tensors_in
-from pytest_amdgpu.checks.generators import generator_states
+from pytest_amdgpu.base.trees import named_leaves, tensors_in
+from pytest_amdgpu.checks.batches import placed
+from pytest_amdgpu.checks.compiled import eagerly, naming_compiler_failures
+from pytest_amdgpu.checks.duplication import UnfitModel, duplicate
+from pytest_amdgpu.checks.generators import generator_states, seeded_generators
 
 ModelSource = nn.Module | Callable[[], nn.Module]
 CPU = torch.device("cpu")
@@ -27,14 +31,9 @@ def load(source: ModelSource, argument: str) -> nn.Module:
         raise TypeError(
             f"{argument} has to be a torch.nn.Module, or a function that returns one; it gave {type(model).__name__}."
         )
+    if empty := next((name for name, weight in model.named_parameters() if weight.is_meta), None):
+        raise UnfitModel(f"{argument}'s `{empty}` is on the meta device, so it has no values. Load the weights first.")
     return model
-
-
-def _duplicate(model: nn.Module) -> nn.Module:
-    # deepcopy refuses computed attributes, such as weight_norm's weight or an attention map that was kept.
-    kept = (value for module in model.modules() for value in vars(module).values())
-    computed = {id(x): x.detach().clone() for x in kept if isinstance(x, torch.Tensor) and not x.is_leaf}
-    return copy.deepcopy(model, computed)
 
 
 def _tied_parameters(model: nn.Module) -> dict[str, str]:
@@ -44,9 +43,20 @@ def _tied_parameters(model: nn.Module) -> dict[str, str]:
 
 
 class Subject:
-    def __init__(self, model: nn.Module, batch: Any, device: torch.device, dtype: torch.dtype | None = None) -> None:
-        """`dtype` replaces that of the floating-point weights and inputs."""
-        self.model = _duplicate(model)
+    def __init__(
+        self,
+        model: nn.Module,
+        batch: Any,
+        device: torch.device,
+        dtype: torch.dtype | None = None,
+        watch: AbstractContextManager[object] | None = None,
+    ) -> None:
+        """`dtype` replaces that of the floating-point weights and inputs. `watch` surrounds each call of the model."""
+        __tracebackhide__ = True
+        self._batch, self._watch = batch, watch or contextlib.nullcontext()
+        self.model = duplicate(model, device)
+        if any(map(is_lazy, (*model.parameters(), *model.buffers()))):
+            self._initialize_lazy_modules()
         tied = _tied_parameters(self.model)
         if dtype:  # `to(dtype)` would convert complex weights too
             self.model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
@@ -54,8 +64,16 @@ class Subject:
         for name, first in tied.items():  # moving to an extension's device unties them
             owner, _, attribute = name.rpartition(".")
             setattr(self.model.get_submodule(owner), attribute, self.model.get_parameter(first))
-        self.device, self.input_dtype, self._batch = device, dtype, batch
+        _refresh_scripted_rnns(self.model)
+        self.device, self.input_dtype = device, dtype
         self.drew_random_numbers = False
+
+    def _initialize_lazy_modules(self) -> None:
+        """On the CPU and from one seed, so that every copy gets the same weights."""
+        self.model.to(CPU)
+        self.device, self.input_dtype = CPU, next((dtype for dtype in HALVES if self.dtypes == {dtype}), None)
+        with seeded_generators():
+            self.run()
 
     @property
     def dtypes(self) -> set[torch.dtype]:
@@ -63,13 +81,20 @@ class Subject:
 
     def run(self, backward: bool = False) -> Leaves:
         """Every output, on the CPU; with `backward`, all gradients too, as one vector."""
-        inputs = map_tensors(lambda tensor: self._place(tensor, backward), self._batch)
-        args, kwargs = _arguments(self.model, inputs)
+        inputs: list[torch.Tensor] = []
+
+        def place(tensor: torch.Tensor) -> torch.Tensor:
+            inputs.append(self._place(tensor, backward))
+            return inputs[-1]
+
+        args, kwargs = _arguments(self.model, placed(self._batch, place))
         if backward:
             _let_rnns_train(self.model)
         before = generator_states()
-        with torch.set_grad_enabled(backward):
-            output = self.model(*args, **kwargs)
+        compiling = eagerly() if self.device.type == "cpu" else naming_compiler_failures(self.device)
+        with compiling, torch.set_grad_enabled(backward):
+            with self._watch:
+                output = self.model(*args, **kwargs)
             self.drew_random_numbers = before != generator_states()
             leaves = {name: torch.as_tensor(leaf).detach().cpu() for name, leaf in named_leaves(output)}
             if not tensors_in(output):
@@ -80,12 +105,12 @@ class Subject:
 
     def _place(self, tensor: torch.Tensor, backward: bool) -> torch.Tensor:
         dtype = self.input_dtype if tensor.is_floating_point() else None
-        placed = tensor.detach().to(dtype or tensor.dtype).to(self.device, copy=True)
-        return placed.requires_grad_(backward and tensor.requires_grad)
+        moved = tensor.detach().to(dtype or tensor.dtype).to(self.device, copy=True)
+        return moved.requires_grad_(backward and tensor.requires_grad)
 
-    def _gradients(self, output: Any, inputs: Any) -> torch.Tensor:
+    def _gradients(self, output: Any, inputs: list[torch.Tensor]) -> torch.Tensor:
         outputs = [y for y in tensors_in(output) if y.requires_grad]
-        sources = [x for x in (*self.model.parameters(), *tensors_in(inputs)) if x.requires_grad and x.is_leaf]
+        sources = [x for x in (*self.model.parameters(), *inputs) if x.requires_grad and x.is_leaf and not is_lazy(x)]
         if not outputs or not sources:
             raise ValueError("backward=True, but no output of the model requires a gradient.")
         # Scaled as a mean loss would be, so that half precision has room.
@@ -98,6 +123,13 @@ class Subject:
         return torch.cat(
             [(torch.view_as_real(grad) if grad.is_complex() else grad).flatten().float() for grad in grads]
         )
+
+
+def _refresh_scripted_rnns(model: nn.Module) -> None:
+    """An RNN keeps a second list of its weights, which `to` updates only in Python's own class."""
+    for module in model.modules():
+        if isinstance(module, torch.jit.ScriptModule) and (names := getattr(module, "_flat_weights_names", None)):
+            module._flat_weights = [getattr(module, name) for name in names]
 
 
 def _let_rnns_train(model: nn.Module) -> None:

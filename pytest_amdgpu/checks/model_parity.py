@@ -1,17 +1,21 @@
 """Compares a model on the device with the same model on the CPU: each op, and every output."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import nn
 
+from pytest_amdgpu.checks.batches import replayable
+from pytest_amdgpu.checks.compiled import compiled_in_place
 from pytest_amdgpu.checks.distance import output_error
 from pytest_amdgpu.checks.limits import OUTPUT_LIMITS
 from pytest_amdgpu.checks.model_copy import CPU, GRADIENTS, HALVES, Leaves, Subject
 from pytest_amdgpu.checks.model_traces import Tracer
 from pytest_amdgpu.checks.parity import EachOp, OpFindings
+from pytest_amdgpu.checks.rehearsal import rehearse
 from pytest_amdgpu.checks.sensitivity import Gap, Limits, Sensitivity, is_exact, measure_sensitivity
 
 
@@ -27,6 +31,10 @@ class Misfit:
 @dataclass(frozen=True)
 class Parity:
     ops: OpFindings
+    error: Exception | None = None
+    """What the model raised on the device. Then only single ops were checked."""
+    uncompiled: tuple[str, ...] = ()
+    """The modules whose `compile()` a copy does not keep."""
     draws_random_numbers: bool = False
     outputs_compared: bool = True
     """Those of a model that draws random numbers are compared in eval mode, unless it draws them there too."""
@@ -42,8 +50,13 @@ class Parity:
 
 
 def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backward: bool, each_op: EachOp) -> Parity:
-    Subject(model, batch, device).run(backward)  # an exception counts only outside a dispatch mode
-    parity = Parity(_check_ops(Subject(model, batch, device), backward, each_op))
+    __tracebackhide__ = True
+    batch = replayable(batch)
+    rehearse(model, batch, device)
+    error = _error_of(Subject(model, batch, device), backward)
+    parity = Parity(_check_ops(model, batch, device, backward, each_op), error, compiled_in_place(model))
+    if error:
+        return parity
     twin = Subject(model, batch, CPU)
     expected = twin.run(backward)
     if twin.drew_random_numbers:
@@ -71,7 +84,20 @@ def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backwar
         return replace(parity, sensitivity_failure=error)
 
 
-def _check_ops(subject: Subject, backward: bool, each_op: EachOp) -> OpFindings:
+def _error_of(subject: Subject, backward: bool) -> Exception | None:
+    """An exception counts only outside a dispatch mode."""
+    try:
+        subject.run(backward)
+    except Exception as error:
+        return error
+    return None
+
+
+def _check_ops(model: nn.Module, batch: Any, device: torch.device, backward: bool, each_op: EachOp) -> OpFindings:
+    try:
+        subject = Subject(model, batch, device)
+    except Exception as error:  # the first run lost the device
+        return OpFindings((), 0, Counter(), error)
     return each_op(subject.model, lambda: subject.run(backward))
 
 

@@ -16,8 +16,15 @@ ROOT = "(model)"
 
 
 def _hookable(model: nn.Module) -> list[tuple[str, nn.Module]]:
-    named = model.named_modules()
-    return [(name or ROOT, module) for name, module in named if not isinstance(module, torch.jit.ScriptModule)]
+    """A scripted module refuses hooks, but runs those that `nn.Module`'s own methods add when Python calls it."""
+    return [(name or ROOT, module) for name, module in model.named_modules()]
+
+
+def scripted_wholes(model: nn.Module) -> list[str]:
+    """The outermost scripted or traced modules that have submodules, whose calls no hook sees."""
+    named = [(name, module) for name, module in model.named_modules() if isinstance(module, torch.jit.ScriptModule)]
+    inner = {id(child) for _, module in named for child in module.children()}
+    return [name or ROOT for name, module in named if id(module) not in inner and any(True for _ in module.children())]
 
 
 @contextmanager
@@ -31,7 +38,7 @@ def after_each_module(model: nn.Module, note: Callable[[str, int, object], None]
 
     with ExitStack() as hooks:
         for name, module in _hookable(model):
-            hooks.enter_context(module.register_forward_hook(partial(hook, name)))
+            hooks.enter_context(nn.Module.register_forward_hook(module, partial(hook, name)))
         yield
 
 
@@ -48,8 +55,8 @@ class ModuleTracker:
         """With `ranges`, each module's forward also shows in the profiler."""
         with ExitStack() as hooks:
             for name, module in _hookable(self._model) if self._model is not None else ():
-                hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, name, ranges)))
-                hooks.enter_context(module.register_forward_hook(self._leave, always_call=True))
+                hooks.enter_context(nn.Module.register_forward_pre_hook(module, partial(self._enter, name, ranges)))
+                hooks.enter_context(nn.Module.register_forward_hook(module, self._leave, always_call=True))
             yield
 
     @property

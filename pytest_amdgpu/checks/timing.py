@@ -10,6 +10,7 @@ import torch
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.limits import LEAST_UNFINISHED_SECONDS, UNFINISHED_SHARE
+from pytest_amdgpu.checks.steps import require_step
 from pytest_amdgpu.matrix.causes import Cause
 
 Repeat = Callable[[Callable[[], None], int, int], object]
@@ -86,6 +87,7 @@ def time_steps(
     repeat: Repeat = repeat_plainly,
 ) -> Timing:
     """`step` should return a tensor that depends on all of its work. `repeat` runs the rounds that count."""
+    require_step(step)
 
     def trial(steps: int) -> float:
         one = _Rounds(backend, step, steps, alive)

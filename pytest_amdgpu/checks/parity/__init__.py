@@ -3,8 +3,8 @@
 No tolerance on a model's output catches a 1% fault in float16, and none can say where it is. This does both.
 """
 
-from pytest_amdgpu.checks.parity.checker import OpChecker, OpFindings, WrongOp
+from pytest_amdgpu.checks.parity.checker import OpChecker, OpFindings, RaisingOp, WrongOp
 from pytest_amdgpu.checks.parity.running import EachOp, check_each_op
 from pytest_amdgpu.checks.parity.wording import add_to_outcome
 
-__all__ = ["EachOp", "OpChecker", "OpFindings", "WrongOp", "add_to_outcome", "check_each_op"]
+__all__ = ["EachOp", "OpChecker", "OpFindings", "RaisingOp", "WrongOp", "add_to_outcome", "check_each_op"]

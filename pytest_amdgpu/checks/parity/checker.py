@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
 from pytest_amdgpu.checks.parity.randomness import check_random
 from pytest_amdgpu.checks.parity.results import RETURN_A_NUMBER, Results, as_list, by_place, host_copy, written_by
 from pytest_amdgpu.checks.parity.saved import ForwardInputs
+from pytest_amdgpu.checks.parity.stand_in import corrected, run_instead
 from pytest_amdgpu.checks.references import reference_for
 from pytest_amdgpu.checks.references.attention import BACKWARD_OF
 from pytest_amdgpu.checks.references.call import HostCall, Unchecked, Violation
@@ -55,20 +57,42 @@ class WrongOp:
 
 
 @dataclass(frozen=True)
+class RaisingOp:
+    op: str
+    module: str
+    phase: str
+    error: Exception
+
+    def __str__(self) -> str:
+        where = f" in {self.module}" if self.module else ""
+        first_line = str(self.error).strip().partition("\n")[0]
+        return f"{self.op}{where} raises {type(self.error).__name__} ({self.phase}): {first_line:.120}"
+
+
+@dataclass(frozen=True)
 class OpFindings:
     wrong_ops: tuple[WrongOp, ...]
     checked: int
     unchecked: Counter[tuple[str, str]]
     stopped_by: Exception | None = None
     """What ended the run early. Under a dispatch mode it says nothing about the device."""
+    raising_ops: tuple[RaisingOp, ...] = ()
+    """Those that raised on the device, and that the CPU ran in its place. The same caution applies."""
 
 
 class OpChecker(PlainDispatchMode):
     """PyTorch's known faults are marked when the `with` block ends."""
 
-    def __init__(self, tracker: ModuleTracker, alive: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, tracker: ModuleTracker, alive: Callable[[], None] = lambda: None, corrects: bool = False
+    ) -> None:
+        """With `corrects`, the CPU's result replaces a wrong one: zeros or NaNs would hide the faults behind it."""
         super().__init__()
-        self._tracker, self._alive = tracker, alive
+        self._tracker, self._alive, self._corrects = tracker, alive, corrects
+        self.stands_in = False
+        """Whether the CPU runs an op that raises on the device."""
+        self.has_raised = False
+        self.raising_ops: dict[tuple[str, str], RaisingOp] = {}
         self.wrong_ops: list[WrongOp] = []
         """In order, one for each op, module and phase."""
         self.checked = 0
@@ -83,7 +107,8 @@ class OpChecker(PlainDispatchMode):
         return next(iter(self.wrong_ops), None)
 
     def findings(self, stopped_by: Exception | None = None) -> OpFindings:
-        return OpFindings(tuple(self.wrong_ops), self.checked, self.unchecked.copy(), stopped_by)
+        raising_ops = tuple(self.raising_ops.values())
+        return OpFindings(tuple(self.wrong_ops), self.checked, self.unchecked.copy(), stopped_by, raising_ops)
 
     def __enter__(self) -> Any:
         if not self._depth:
@@ -124,16 +149,38 @@ class OpChecker(PlainDispatchMode):
             call = HostCall(func, {name: host_copy(value) for name, value in real.arguments.items()})
             drops = func._opname in BACKWARD_OF and real["dropout_p"]
             rewind = rewinder(tensors[0].device) if drops else None
-        result = func(*args, **kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except Exception as error:
+            return self._stand_in(real, error)
         self._alive()
         with torch_private.without_autocast():
             if rewind and (kept := kept_weights(real, result[0], rewind)) is not None:
                 call.remembered["kept"] = kept
             wrong = self._check(real, call, as_list(result, func))
-        if wrong and all((wrong.op, wrong.module, wrong.phase) != (w.op, w.module, w.phase) for w in self.wrong_ops):
+            if wrong and self._corrects and not wrong.part:
+                with suppress(Exception):  # the CPU may lack the op
+                    result = corrected(result, call)
+        if wrong and self._is_new(wrong):
             self._unblamed[len(self.wrong_ops)] = func, args, kwargs
             self.wrong_ops.append(wrong)
         return result
+
+    def _is_new(self, wrong: WrongOp) -> bool:
+        """A run without hooks knows no modules."""
+        modules = [known.module for known in self.wrong_ops if (known.op, known.phase) == (wrong.op, wrong.phase)]
+        return wrong.module not in modules if wrong.module else not modules
+
+    def _stand_in(self, real: HostCall, error: Exception) -> Any:
+        self.has_raised = True
+        if self.stands_in:
+            with suppress(Exception), torch_private.without_autocast():
+                result = run_instead(real)
+                raising = RaisingOp(real.op.name(), self._tracker.current, _phase(), error)
+                self.raising_ops.setdefault((raising.op, raising.phase), raising)
+                self.unchecked[real.op.name(), "it raised, so the CPU ran it"] += 1
+                return result
+        raise error
 
     def _split(self, op: OpOverload, key: str, args: Any, kwargs: Any) -> Any:
         seen = self.checked + self.unchecked.total()
@@ -167,8 +214,7 @@ class OpChecker(PlainDispatchMode):
             self.checked += 1
         if gap:
             self.unchecked[op.name(), gap] += 1
-        phase = "backward" if torch_private.current_autograd_node() else "forward"
-        return wrong and replace(wrong, module=self._tracker.current, phase=phase)
+        return wrong and replace(wrong, module=self._tracker.current, phase=_phase())
 
     def _judge(
         self, call: HostCall, returned: list[Any], written: Results, updated: Results
@@ -190,6 +236,10 @@ class OpChecker(PlainDispatchMode):
         where = mismatch.place[0]
         part = where if isinstance(where, str) else f"result {where + 1}" if where else ""
         return WrongOp(op.name(), "", "", mismatch.dtype, mismatch.error, part), judgement.gap
+
+
+def _phase() -> str:
+    return "backward" if torch_private.current_autograd_node() else "forward"
 
 
 def _composite_key(op: OpOverload, tensors: list[Tensor]) -> str:

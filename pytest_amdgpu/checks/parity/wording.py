@@ -6,8 +6,6 @@ from pytest_amdgpu.checks.parity.checker import OpFindings, WrongOp
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 
-_MOST_NAMED = 5
-
 
 def add_to_outcome(found: OpFindings, outcome: Outcome) -> None:
     """An outcome that has already failed keeps its cause."""
@@ -37,8 +35,7 @@ def _others(others: list[WrongOp]) -> str:
         return ""
     places = Counter(wrong.op for wrong in others)
     named = [f"{op} in {count} place{'s' if count > 1 else ''}" for op, count in places.items()]
-    more = f", and {len(named) - _MOST_NAMED} more ops" if len(named) > _MOST_NAMED else ""
-    return f"Also wrong: {', '.join(named[:_MOST_NAMED])}{more}."
+    return f"Also wrong: {', '.join(named)}."
 
 
 def _add_coverage(found: OpFindings, outcome: Outcome) -> None:

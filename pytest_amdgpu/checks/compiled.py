@@ -1,0 +1,46 @@
+"""Models that go through `torch.compile`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from pytest_amdgpu.checks.duplication import UnfitModel
+from pytest_amdgpu.checks.modules import ROOT
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Turns the compiler off: the reference needs none, and a compiled kernel hides its ops and modules."""
+    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):  # from torch 2.6
+        with torch.compiler.set_stance("force_eager"):
+            yield
+    else:
+        yield
+
+
+@contextmanager
+def naming_compiler_failures(device: torch.device) -> Iterator[None]:
+    __tracebackhide__ = True
+    try:
+        yield
+    except Exception as error:
+        exceptions = sys.modules.get("torch._dynamo.exc")
+        if not exceptions or not isinstance(error, exceptions.BackendCompilerFailed):
+            raise
+        raise UnfitModel(
+            f"torch.compile can't compile the model for {device} ({error.inner_exception!r:.200}). "
+            'Give the model as it was before `torch.compile`, or compile it with `backend="aot_eager"`.'
+        ) from None
+
+
+def compiled_in_place(model: nn.Module) -> tuple[str, ...]:
+    """The modules on which `compile()` was called. A copy does not keep that."""
+    return tuple(name or ROOT for name, module in model.named_modules() if vars(module).get("_compiled_call_impl"))
+
+
+def is_compiled(model: nn.Module) -> bool:
+    forwards = (vars(module).get("forward") for module in model.modules())
+    return any(hasattr(forward, "_torchdynamo_orig_callable") for forward in forwards)
