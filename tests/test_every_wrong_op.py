@@ -11,6 +11,7 @@ from pytest_amdgpu.backends.sim import open_device as plant
 from pytest_amdgpu.checks.model_parity import compare_with_cpu
 from pytest_amdgpu.checks.parity import check_each_op
 
+plant("")  # on collection: autograd learns of no device after the first backward pass
 X = torch.linspace(-2, 2, 48).reshape(6, 8)
 OPS = ("sin", "tanh", "cos", "sigmoid", "exp", "atan", "erf")
 

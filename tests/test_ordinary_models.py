@@ -23,6 +23,7 @@ from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.sim import open_device as plant
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning")
+plant("")  # on collection: autograd learns of no device after the first backward pass
 X = torch.linspace(-2, 2, 48).reshape(6, 8).sin()
 
 

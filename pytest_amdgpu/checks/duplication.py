@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import nn
-from torch.nn.parameter import UninitializedBuffer, is_lazy
+from torch.nn.parameter import is_lazy
 
 from pytest_amdgpu.checks.closures import Rebinder
 
@@ -90,7 +90,7 @@ def _is_instance(part: Any) -> bool:
 def _tensor_counterpart(tensor: torch.Tensor, device: torch.device) -> torch.Tensor | None:
     if is_lazy(tensor):
         kind: Any = type(tensor)
-        return kind(tensor.requires_grad, "cpu", tensor.dtype) if kind is UninitializedBuffer else None
+        return None if isinstance(tensor, nn.Parameter) else kind(tensor.requires_grad, "cpu", tensor.dtype)
     follows_the_model = hasattr(tensor, _FROM_A_DEVICE) or not (tensor.is_cpu or tensor.is_meta)
     if follows_the_model and type(tensor) in (torch.Tensor, nn.Parameter):
         moved = tensor.detach().to(device, copy=True)
