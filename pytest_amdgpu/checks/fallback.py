@@ -1,16 +1,13 @@
 """Notices ops that ran on the CPU. No one signal sees them all, so this watches three."""
 
 import os
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
-
-import torch
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.fallback_warnings import listening_to_warnings
 from pytest_amdgpu.checks.profiling import Span, profiled
 from pytest_amdgpu.matrix.outcomes import Outcome
 
@@ -91,32 +88,6 @@ def unwarned(calls: Iterable[Span], warned_ops: Iterable[str]) -> list[Span]:
     """A warning names the overload, so the profiler's word counts only where there was none."""
     kernels = {kernel_name(op) for op in warned_ops}
     return [call for call in calls if kernel_name(call.name) not in kernels]
-
-
-@dataclass(frozen=True)
-class _Listener:
-    hear: Callable[[str], bool | None]
-    show: Callable[..., None]
-
-    def __call__(self, message: Warning | str, *args: Any, **kwargs: Any) -> None:
-        if self.hear(str(message)):
-            self.show(message, *args, **kwargs)
-
-
-@contextmanager
-def listening_to_warnings(hear: Callable[[str], bool | None], every_time: str = "") -> Iterator[None]:
-    """`hear` says whether a warning is shown too. Those that match `every_time` get past all filters."""
-    warned_always = torch.is_warn_always_enabled()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("always", every_time)
-        show = warnings.showwarning
-        if not (isinstance(show, _Listener) and show.hear == hear):  # or nested blocks would count it twice
-            warnings.showwarning = _Listener(hear, show)
-        torch.set_warn_always(True)  # otherwise DirectML warns once in a process, for the first op only
-        try:
-            yield
-        finally:
-            torch.set_warn_always(warned_always)
 
 
 @contextmanager

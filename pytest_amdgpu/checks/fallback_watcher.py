@@ -16,13 +16,8 @@ import torch
 from pytest_amdgpu.backends.protocol import FALLBACK_TEXT, Backend
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.checks.callers import user_line
-from pytest_amdgpu.checks.fallback import (
-    GENERIC_FALLBACK,
-    generic_fallbacks,
-    has_generic_fallback,
-    listening_to_warnings,
-    unwarned,
-)
+from pytest_amdgpu.checks.fallback import GENERIC_FALLBACK, generic_fallbacks, has_generic_fallback, unwarned
+from pytest_amdgpu.checks.fallback_warnings import listening_to_warnings
 from pytest_amdgpu.checks.profiling import Span, profiled
 
 _LINE_PREFIX = "line::"
@@ -62,7 +57,7 @@ class Watcher:
         allocations = self._backend.allocations()
         with ExitStack() as signals:
             self._flush()
-            signals.enter_context(listening_to_warnings(self._hear, f"(?s).*(?:{FALLBACK_TEXT})"))
+            signals.enter_context(listening_to_warnings(self._hear, self._shows, f"(?s).*(?:{FALLBACK_TEXT})"))
             if not self._audience:
                 self._shown.clear()
             if not self._audience and has_generic_fallback(self._backend):
@@ -139,12 +134,16 @@ class Watcher:
         unnamed = {("", line): count for line, count in self._copied_back.items() if line not in known_lines}
         return Counter(named) + Counter(unnamed)
 
-    def _hear(self, message: str) -> bool:
+    def _hear(self, message: str) -> None:
+        op = self._backend.fallback_in(message)
+        if op is not None:
+            self._warned[op, user_line()] += 1
+
+    def _shows(self, message: str) -> bool:
         """Each op's warning is shown once, and all other warnings as ever."""
         op = self._backend.fallback_in(message)
         if op is None:
             return True
-        self._warned[op, user_line()] += 1
         is_new = op not in self._shown
         self._shown.add(op)
         return is_new

@@ -1,8 +1,8 @@
 """Does to each call what the profile says that the real device would."""
 
 import builtins
+import pickle
 import traceback
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -15,6 +15,7 @@ from pytest_amdgpu.base.errors import PredictedFault
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.checks.callers import user_line
+from pytest_amdgpu.checks.fallback_warnings import announce
 from pytest_amdgpu.prediction.features import HAS_NAN, features, has_nan
 from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
 from pytest_amdgpu.prediction.profile import Profile, Rule
@@ -87,10 +88,14 @@ class Router:
     def is_unknown(self, op: str, why: str) -> None:
         self._note(Finding("unknown", op, f"{op} {why}"))
 
+    def block(self, rule: Rule, way: str) -> None:
+        """For a call that is no op, which `rule.op` names."""
+        self._apply(rule, rule.op, rule.op, rule.op, way)
+
     def _warn(self, op: str) -> None:
-        if torch.is_warn_always_enabled() or not self._has_warned:  # as DirectML does
-            self._has_warned = True
-            warnings.warn(self.profile.warning.replace("{op}", op), stacklevel=1)
+        is_due = torch.is_warn_always_enabled() or not self._has_warned  # as on DirectML
+        self._has_warned = True
+        announce(self.profile.warning.replace("{op}", op), also_warn=is_due)
 
     def _note(self, finding: Finding) -> None:
         for ledger in open_ledgers[-1:]:
@@ -98,7 +103,7 @@ class Router:
             if finding not in ledger.lines:
                 ledger.lines[finding] = user_line()
 
-    def _apply(self, rule: Rule, op: str, culprit: str, subject: str) -> None:
+    def _apply(self, rule: Rule, op: str, culprit: str, subject: str, way: str = "") -> None:
         if rule.effect == "fallback":
             return self.fall_back(rule.fallback_ops)
         if rule.effect == "unknown":
@@ -106,7 +111,7 @@ class Router:
         if rule.effect == "mismatch" and _is_printing():
             return None
         message = rule.message.replace("{op}", op)
-        way = way_round(f"{culprit} {message}", is_blocker=True)
+        way = way or way_round(f"{culprit} {message}", is_blocker=True)
         would = _WOULD.get(rule.effect, f"would raise {rule.error}")
         text = f"{subject} {would}: {rule.message.replace('{op}', op if op == culprit else '...').rstrip('.')}"
         self._note(Finding(rule.effect, culprit, text, way))
@@ -129,6 +134,8 @@ def _is_printing() -> bool:
 
 
 def _exception_class(name: str) -> type[Exception]:
+    if name == "UnpicklingError":
+        return pickle.UnpicklingError
     plain = ("NotImplementedError", "IndexError", "ValueError", "TypeError")
     found: type[Exception] = getattr(builtins, name if name in plain else "RuntimeError")
     return found
