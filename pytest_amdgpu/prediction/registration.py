@@ -11,6 +11,7 @@ from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.prediction.composites import IMPLICIT, composite_key, run_composite
 from pytest_amdgpu.prediction.newer_torch import OLDER_COMPOSITES, OLDER_NAMES
+from pytest_amdgpu.prediction.opaque import OpaqueTensors
 from pytest_amdgpu.prediction.profile import Profile
 from pytest_amdgpu.prediction.router import Router
 
@@ -25,6 +26,7 @@ _COPIES = ("copy_", "_to_copy", "_copy_from", "_copy_from_and_resize", "_unsafe_
 class Registration:
     def __init__(self, profile: Profile, device_type: str) -> None:
         self._profile, self._router = profile, Router(profile, device_type)
+        self._device_type = device_type
         self._composites = set(profile.composites)
         self._has_older_torch = bool(profile.composites) and torch.__version__ != profile.torch
         self._own = {*profile.kernels, *profile.fallbacks, *profile.missing, *profile.measured}
@@ -32,6 +34,8 @@ class Registration:
     def __call__(self) -> tuple[dict[OpOverload, Kernel], Kernel]:
         """The kernels of aten's ops, and the one for those of other libraries."""
         autocast.observers.append(self._router.under_autocast)
+        if self._profile.backend == "directml":
+            OpaqueTensors(self._router, self._device_type).install()
         usual = kernels.table()
         routed = {}
         for name in torch_private.all_op_names():

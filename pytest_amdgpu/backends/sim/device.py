@@ -1,12 +1,13 @@
 """Registers the simulated device with torch, as its PrivateUse1 backend."""
 
+import contextlib
 import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from pytest_amdgpu.backends.sim import autocast, kernels
+from pytest_amdgpu.backends.sim import autocast, kernels, storages
 from pytest_amdgpu.backends.sim.memory import Allocation
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base import torch_private
@@ -35,6 +36,7 @@ def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Ke
         for key in ("Conjugate", "Negative"):  # otherwise resolving the bit copies, and copying resolves the bit
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
         autocast.register(aten, every_op, name)
+        storages.install(torch.device(name, 0))
         _libraries.extend([aten, every_op])
     return torch.device(name, 0)
 
@@ -51,6 +53,7 @@ def _device_module(name: str) -> types.ModuleType:
         _is_in_bad_fork=lambda: False,
         device_count=lambda: 1,
         current_device=lambda: 0,
+        device=lambda device: contextlib.nullcontext(),  # torch.load selects the device with it
         get_device_name=lambda device=None: "Simulated device",
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
         synchronize=WorkQueue.synchronize,

@@ -1,11 +1,16 @@
 """The simulated device's memory: host memory, presented to torch as the device's own, and counted."""
 
+from typing import Any, cast
+
 import torch
 
 from pytest_amdgpu.base import torch_private
 
 CPU_KEYS = torch_private.DispatchKeySet(torch_private.parse_key("CPU"))
 _SET_STORAGE = torch.ops.aten.set_.source_Storage_storage_offset
+_CPU = torch.device("cpu")
+_CAN_MOVE = hasattr(torch.UntypedStorage, "_swap_data_ptr_")  # older torch can't give a storage other memory
+_storage_of = torch.Tensor.untyped_storage  # a prediction may hide it from the user's code
 
 
 class Allocation:
@@ -24,11 +29,47 @@ class Allocation:
         type(self).live_bytes -= self.size
 
 
+def on_device(host: torch.UntypedStorage, device: torch.device) -> torch.UntypedStorage:
+    """A device storage over the same memory."""
+    storage: Any = torch_private.storage_at(host.data_ptr(), device, host.nbytes())
+    storage.allocation = Allocation(host)
+    return cast(torch.UntypedStorage, storage)
+
+
+def is_resizable(storage: torch.UntypedStorage) -> bool:
+    return _CAN_MOVE and hasattr(storage, "allocation")
+
+
+def resize(storage: Any, size: int) -> Any:
+    if not is_resizable(storage):
+        raise RuntimeError(
+            "This storage on the simulated device is not resizable: it is a slice of another, or torch is too old."
+        )
+    storage.allocation.host.resize_(size)
+    _follow_host(storage)
+    return storage
+
+
+def _follow_host(storage: Any) -> None:
+    """After a resize, which moves the host's memory. In place, so that all tensors on the storage follow."""
+    host = storage.allocation.host
+    del storage.allocation
+    for size in (0, host.nbytes()):  # torch swaps storages of unequal sizes only if one is empty
+        storage._swap_data_ptr_(torch_private.storage_at(host.data_ptr(), storage.device, size))
+    storage.allocation = Allocation(host)
+
+
 def point_at(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
     """Makes a device tensor describe the memory of a host tensor."""
-    host_storage = host.untyped_storage()
-    storage = torch_private.storage_at(host_storage.data_ptr(), tensor.device, host_storage.nbytes())
-    storage.allocation = Allocation(host_storage)
+    storage, host_storage = _storage_of(tensor), _storage_of(host)
+    allocation = getattr(storage, "allocation", None)
+    if allocation is None or allocation.host is not host_storage:
+        storage = on_device(host_storage, tensor.device)
+    elif (storage.data_ptr(), storage.nbytes()) != (host_storage.data_ptr(), host_storage.nbytes()):
+        if _CAN_MOVE:
+            _follow_host(storage)
+        else:
+            storage = on_device(host_storage, tensor.device)
     _SET_STORAGE.redispatch(CPU_KEYS, tensor, storage, host.storage_offset(), host.shape, host.stride())
     return tensor
 
@@ -43,11 +84,21 @@ def to_device(host: torch.Tensor) -> torch.Tensor:
 
 def to_host(tensor: torch.Tensor) -> torch.Tensor:
     """A CPU tensor over the same memory."""
-    allocation = getattr(tensor.untyped_storage(), "allocation", None)
-    if allocation is None:
+    storage = _storage_of(tensor)
+    if allocation := getattr(storage, "allocation", None):
+        host_storage = allocation.host
+    elif storage.nbytes():  # torch made it from an address: a slice of a storage, or one that is being saved
+        host_storage = torch_private.storage_at(storage.data_ptr(), _CPU, storage.nbytes())
+    else:
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
     host = torch.empty(0, dtype=tensor.dtype, device="cpu")
-    host.set_(allocation.host, tensor.storage_offset(), tensor.shape, tensor.stride())
+    size = host_storage.nbytes()
+    host.set_(host_storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    if host_storage.nbytes() != size:  # the CPU makes room, where a GPU would read past the end
+        resize(storage, size)
+        raise RuntimeError(
+            f"A tensor of shape {tuple(tensor.shape)} was used after its storage shrank to {size} bytes."
+        )
     if tensor.is_conj():
         torch_private.set_conj(host, True)
     if tensor.is_neg():

@@ -1,0 +1,111 @@
+"""DirectML's tensors have no storage, which changes how they are copied, saved and loaded."""
+
+import copy
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+from unittest import mock
+
+import numpy
+import torch
+from torch import Tensor
+
+from pytest_amdgpu.backends.sim.storages import replace_method
+from pytest_amdgpu.base.advice import table
+from pytest_amdgpu.prediction.profile import Rule
+from pytest_amdgpu.prediction.router import Router
+
+__tracebackhide__ = True
+
+_NO_STORAGE = ("Cannot access storage of OpaqueTensorImpl", "NotImplementedError")
+_NEED_STORAGE = ("untyped_storage", "storage", "share_memory_", "is_shared")
+_METHODS = {
+    **{name: Rule(f"Tensor.{name}", (), "raises", *_NO_STORAGE) for name in _NEED_STORAGE},
+    "data_ptr": Rule("Tensor.data_ptr", (), "raises", "Cannot access data pointer of Tensor that doesn't have storage"),
+    "set_": Rule("Tensor.set_", (), "mismatch", "the tensor stays as it was"),
+}
+_MAP_LOCATION = Rule(
+    "torch.load(map_location=DEVICE)",
+    (),
+    "raises",
+    "'>=' not supported between instances of 'torch.device' and 'int'",
+    "TypeError",
+)
+_WEIGHTS_ONLY = Rule(
+    "torch.load(weights_only=True)",
+    (),
+    "raises",
+    "Weights only load failed. DirectML's tensors are saved as NumPy arrays.",
+    "UnpicklingError",
+)
+# The simulation needs the storage, and what a newer torch asks for says nothing of DirectML's torch.
+_MAY_LOOK = ("pytest_amdgpu", "torch")
+_BEFORE_TORCHS_OWN = 15  # a priority among torch.load's ways of restoring a storage
+
+
+class OpaqueTensors:
+    def __init__(self, router: Router, device_type: str) -> None:
+        self._router, self._device_type = router, device_type
+
+    def install(self) -> None:
+        replacements: dict[str, Callable[..., Any]] = {
+            **{name: partial(self._use_storage, name, getattr(Tensor, name)) for name in _METHODS},
+            "__deepcopy__": partial(_clone, Tensor.__deepcopy__),
+            "_reduce_ex_internal": _save_as_array,
+        }
+        for name, replacement in replacements.items():
+            replace_method(Tensor, name, self._device_type, replacement)
+        torch.serialization.register_package(_BEFORE_TORCHS_OWN, lambda storage: None, self._restore_storage)
+        torch.load = torch.serialization.load = self._loading_arrays(torch.load)
+
+    def _use_storage(self, name: str, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(2).f_globals.get("__name__", "")  # past `replace_method`
+        # `Module.share_memory` calls this one for the user.
+        if name == "share_memory_" or caller.partition(".")[0] not in _MAY_LOOK:
+            self._router.block(_METHODS[name], "Do this while the tensor is on the CPU.")
+        return method(*args, **kwargs)
+
+    def _restore_storage(self, storage: object, location: str) -> None:
+        if self._is_device(location):
+            self._router.block(_MAP_LOCATION, table()["directml-map-location"].fix)
+
+    def _is_device(self, location: str) -> bool:
+        return location.partition(":")[0] == self._device_type
+
+    def _loading_arrays(self, load: Callable[..., Any]) -> Callable[..., Any]:
+        """DirectML's torch has `weights_only` off by default. Here it stays on, and lets plain arrays through."""
+        locate = torch._utils._get_restore_location  # called for each tensor that was saved with no storage
+        rebuild_array, dtypes = numpy.empty(0).__reduce__()[0], {type(numpy.dtype(code)) for code in "?bBhilqefd"}
+        of_arrays = {rebuild_array, bytes, numpy.ndarray, numpy.dtype, *dtypes}
+
+        @wraps(load)
+        def load_arrays(*args: Any, **kwargs: Any) -> Any:
+            missing: list[Any] = list(of_arrays.difference(torch.serialization.get_safe_globals()))
+            with (
+                torch.serialization.safe_globals(missing),
+                mock.patch.object(torch._utils, "_get_restore_location", wraps=locate) as located,
+            ):
+                loaded = load(*args, **kwargs)
+            if kwargs.get("weights_only") and any(self._is_device(str(call.args[0])) for call in located.mock_calls):
+                self._router.block(_WEIGHTS_ONLY, "Move the tensors to the CPU before saving them.")
+            return loaded
+
+        return load_arrays
+
+
+def _clone(deepcopy: Callable[..., Tensor], tensor: Tensor, memo: dict[int, Any]) -> Tensor:
+    """So the copies of two views share nothing."""
+    if type(tensor) is not Tensor or not tensor.is_leaf:
+        return deepcopy(tensor, memo)
+    if id(tensor) not in memo:
+        memo[id(tensor)] = clone = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        clone.grad = copy.deepcopy(tensor.grad, memo)
+        vars(clone).update(copy.deepcopy(vars(tensor), memo))
+    copied: Tensor = memo[id(tensor)]
+    return copied
+
+
+def _save_as_array(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
+    arguments = (tensor.numpy(force=True), tensor.dtype, str(tensor.device), tensor.requires_grad)
+    return torch._utils._rebuild_device_tensor_from_numpy, arguments
