@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
@@ -12,6 +13,8 @@ from pytest_amdgpu.base.errors import SetupError
 
 if TYPE_CHECKING:
     import torch
+
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 class ModuleDevice(Backend):
@@ -53,4 +56,15 @@ class ModuleDevice(Backend):
         return self.device if self.device.type == "cpu" else torch.device(self.device.type, index)
 
     def source(self) -> tuple[list[str], str]:
-        return [f"import {self.module}"], f'torch.device("{self.device}")'
+        # Python searches a script's own folder, not the current one.
+        search = [f"sys.path.insert(0, {folder!r})" for folder in self._local_folders()]
+        lines = ["import sys", *search] if search else []
+        return [*lines, f"import {self.module}"], f'torch.device("{self.device}")'
+
+    def _local_folders(self) -> list[str]:
+        """Where the module was found, relative to the current folder, unless it is installed or lies outside that."""
+        package = sys.modules[self.module.partition(".")[0]]
+        places = getattr(package, "__path__", None) or filter(None, [getattr(package, "__file__", None)])
+        folders, here = [Path(os.path.abspath(place)).parent for place in places], Path.cwd()
+        inside = [folder.relative_to(here) for folder in folders if folder.is_relative_to(here)]
+        return [folder.as_posix() for folder in inside if _INSTALLED.isdisjoint(folder.parts)]
