@@ -128,8 +128,8 @@ class Reference:
             enough = number >= 2 * tolerance.INPUT_DRAWS and not stragglers
             if not wrong.any() or hopeless or enough or (draw := next(draws, None)) is None:
                 break
-            if number % 2:  # where rounding alone decides whether it is finite, a correct device may give anything
-                wrong &= draw.isfinite() == reference.isfinite()
+            if number % 2:  # where rounding alone decides between a number, inf and NaN, any of them is right
+                wrong &= (draw.isfinite() == reference.isfinite()) & (draw.isnan() == reference.isnan())
             moved = torch.maximum(moved, (draw - reference).abs().nan_to_num(0, 0, 0))
             if number % 2:
                 wrong &= ~tolerance.has_no_digits(moved, reference)

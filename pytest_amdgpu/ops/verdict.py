@@ -81,6 +81,8 @@ class Trial:
             outcome = raised(backend, error)
         else:
             self.mismatch = compare(actual, reference, self.is_random)
+            if self.mismatch and self._was_an_unlucky_draw(backend.device, reference):
+                self.mismatch = None
             if self.mismatch and (doubt := self._doubt(self.mismatch, actual, reference)):
                 self.mismatch = None
                 return Outcome(status=None, notes=[_left_out(doubt)])
@@ -94,6 +96,16 @@ class Trial:
         # An empty input is the smallest of all, but says the least about a fault that other inputs show too.
         outcome.size = self.case.size if self.result_size or not self.case.operands else 1 << 40
         return outcome
+
+    def _was_an_unlucky_draw(self, device: torch.device, reference: Reference) -> bool:
+        """A random projection can be badly conditioned by chance. A fault shows with the next ones too."""
+        if not traits.converges_despite_randomness(self.entry.name):
+            return False
+        again = partial(observe, self.entry, self.case, device, changed=self._expected.changed)
+        try:
+            return sum(compare(again(), reference) is None for _ in range(3)) >= 2
+        except Exception:
+            return False
 
     def _doubt(self, mismatch: Mismatch, actual: Observation, reference: Reference) -> str:
         """Why the fault may be the CPU's own."""
