@@ -17,6 +17,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.backends.selection import choose_device, identical_devices
 from pytest_amdgpu.base import lifetime, torch_private
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.channel import Channel
 
@@ -119,4 +120,5 @@ def _open(request: m.Open) -> tuple[Backend, m.Opened]:
 
 
 def _reason(error: Exception, what: str, fix: str) -> str:
-    return str(error) if isinstance(error, SetupError) else f"{what} ({type(error).__name__}: {error}). {fix}"
+    reason = str(error) if isinstance(error, SetupError) else f"{what} ({type(error).__name__}: {error}). {fix}"
+    return encodable(reason)

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker import messages as m
@@ -19,14 +20,15 @@ def run_job(backend: Backend, job: m.Job, send: Send) -> None:
     try:
         lost = _run_steps(backend, job, send)
     except Exception:
-        detail = f"A fault in pytest-amdgpu itself stopped this cell. Please report it.\n{traceback.format_exc()}"
-        send(m.Finished(Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=detail)))
+        where = encodable(traceback.format_exc())
+        detail = f"A fault in pytest-amdgpu itself stopped this cell. Please report it.\n{where}"
+        send(m.Finished(Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=detail), job=job.number))
         lost = None
     if lost is None:
         send(m.Planning(""))
         if found := symptom(backend, job.health):
-            lost = m.Lost(found, None)
-    send(lost or m.Done())
+            lost = m.Lost(found, None, job=job.number)
+    send(lost or m.Done(job=job.number))
 
 
 def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
@@ -38,7 +40,7 @@ def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
         send(m.Preparing(index))
         label = step.prepare()
         if label is None:
-            send(m.Finished(None))
+            send(m.Finished(None, job=job.number))
             continue
         if not step.advisory:
             send(m.Running(index, step.family, step.kind, label))
@@ -49,8 +51,8 @@ def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
             failures += 1
             outcome.label = outcome.label or label
         if (job.careful or (failed and failures <= _CHECKS_PER_JOB)) and (found := symptom(backend, job.health)):
-            return m.Lost(found, outcome)
-        send(m.Finished(outcome))
+            return m.Lost(found, outcome, job=job.number)
+        send(m.Finished(outcome, job=job.number))
     return None
 
 

@@ -36,6 +36,8 @@ class Job(Message):
     skipped_kinds: list[tuple[str, str]] = []
     careful: bool = False
     """Check the device after every step, to find the one that breaks it."""
+    number: int = 0
+    """Its answers carry this."""
 
     @classmethod
     def of(cls, task: Task, health: dict[str, Status]) -> "Job":
@@ -66,6 +68,7 @@ class RunTest(Message):
 
 
 class Reported(Message):
+    node_id: str
     report: dict[str, Any]
 
 
@@ -110,18 +113,22 @@ class Alive(Message):
     """A long step is making progress."""
 
 
-class Finished(Message):
+class Answer(Message, kw_only=True):
+    job: int = 0
+
+
+class Finished(Answer):
     outcome: Outcome | None
 
 
-class Lost(Message):
+class Lost(Answer):
     """The device fails probes that it passed when fresh."""
 
     symptom: str
     outcome: Outcome | None
 
 
-class Done(Message):
+class Done(Answer):
     pass
 
 

@@ -7,6 +7,7 @@ import msgspec
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import PredictedFault
+from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, general_cause
 
@@ -45,13 +46,13 @@ class Task(msgspec.Struct, frozen=True):
 
 def raised(backend: Backend, error: BaseException) -> Outcome:
     """The outcome of a step in which the device raised."""
-    text = backend.error_text(error)
+    text = encodable(backend.error_text(error))
     if isinstance(error, PredictedFault):
         return failure(Cause.PREDICTED, str(error), error.status, error.cause)
     kind = backend.classify(error)
     if kind == "unsupported":  # torch follows this with a table of every backend's kernels
         text = text.partition(" This could be because")[0]
-    detail = text[:_DETAIL_LIMIT].encode(errors="replace").decode()
+    detail = text[:_DETAIL_LIMIT]
     if kind == "out_of_memory":
         return failure(Cause.OUT_OF_MEMORY, detail, "error")
     if kind == "unsupported":

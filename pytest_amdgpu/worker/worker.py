@@ -1,6 +1,8 @@
 """The parent's handle on a worker that has the device open, and that can be replaced."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -48,6 +50,8 @@ class Worker:
         self._spare: ChildProcess | None = None
         self._started: m.Started | None = None
         self._starts = 0
+        self._is_starting = False
+        self._job_numbers = itertools.count(1)
 
     @property
     def running(self) -> bool:
@@ -55,13 +59,27 @@ class Worker:
 
     def start(self) -> m.Opened:
         """Opens the device in a fresh process. Raises SetupError if that fails."""
-        if self._process:
+        with self._discarded_if_interrupted():
+            return self._start()
+
+    @contextmanager
+    def _discarded_if_interrupted(self) -> Iterator[None]:
+        """By a test's time limit or Ctrl-C. Otherwise its late answers would go to the next question."""
+        try:
+            yield
+        except BaseException:
+            self.discard()
+            raise
+
+    def _start(self) -> m.Opened:
+        if self._process is None:
+            self._process, self._spare = self._spare or self._spawn(), None
+        elif not self._is_starting:  # else the wait for it was interrupted, and its import has gone on meanwhile
             self._process.clear_log()
             self._process.send(m.Fork())
-        else:
-            self._process, self._spare = self._spare or self._spawn(), None
-        process = self._process
+        process, self._is_starting = self._process, True
         event = process.first_message(_IMPORT_SECONDS)
+        self._is_starting = False
         doing = "importing torch"
         if isinstance(event, m.Started):
             self._started, doing = event, "opening the device"
@@ -86,6 +104,11 @@ class Worker:
 
     def run(self, job: m.Job, patience: float = 1) -> Attempt:
         """Runs a job until it ends or the worker does. `patience` multiplies the time limit."""
+        job.number = next(self._job_numbers)
+        with self._discarded_if_interrupted():
+            return self._run(job, patience)
+
+    def _run(self, job: m.Job, patience: float) -> Attempt:
         assert self._process
         attempt = Attempt()
         step: m.Running | m.Preparing | m.Planning | None = None
@@ -97,6 +120,8 @@ class Worker:
             if not isinstance(step, m.Running):
                 limit = max(limit, _LEAST_HOST_SECONDS)
             event = _receive(self._process, step, limit)
+            if isinstance(event, m.Answer) and event.job != job.number:
+                event = m.Garbled("the answer to another job")
             if isinstance(event, m.Done):
                 return attempt
             if isinstance(event, m.Running | m.Preparing):
