@@ -61,6 +61,7 @@ def statuses(entry, backward, *families):
         ("native_batch_norm/float32", "layout", "scale=1.001@native_batch_norm"),  # an exact mean, by luck
         ("sinc/float32/backward", "values", "scale=1.001@cos"),  # cos(1e-12) is 1, by luck
         ("logsumexp/float32/backward", "opinfo", "scale=1.001@exp"),  # it equals the largest input, by luck
+        ("var/float32/backward", "shapes", "scale=1.001@mean"),  # of one element it is NaN or inf, by luck
         ("linalg.householder_product/float32/backward", "opinfo", "scale=1.001@linalg_householder_product"),
     ],
 )
@@ -68,6 +69,14 @@ def test_the_cpus_exactness_is_not_asked_of_a_device(lawful, cell, family, fault
     assert first_failure(cell, family) is None
     open_device(fault)
     assert first_failure(cell, family)
+
+
+def test_one_unlucky_projection_is_no_fault(tmp_path):
+    open_device(f"scale=1.01@linalg_qr if once={tmp_path / 'marker'}")
+    assert first_failure("svd_lowrank/float32", "opinfo") is None
+    assert (tmp_path / "marker").exists()
+    open_device("scale=1.01@linalg_qr")
+    assert first_failure("svd_lowrank/float32", "opinfo")
 
 
 def test_a_gradient_may_start_from_a_mean_that_is_an_ulp_off():
@@ -199,7 +208,7 @@ def test_a_cpu_that_scales_by_the_wrong_frequency_is_no_reference(monkeypatch, r
     request.addfinalizer(second_opinion._scales_by_another_count.cache_clear)
     second_opinion._scales_by_another_count.cache_clear()
     monkeypatch.setattr(torch.nn.functional, "embedding_bag", lambda *args, **kwargs: sound(*args, **kwargs) / 2)
-    assert left_out(cell, "arguments") - {"combinations"} == {"scale_grad_by_freq"}
+    assert left_out(cell, "arguments") - {"combinations"} == {"scale_grad_by_freq, where it matters"}
 
 
 def test_an_older_cpu_is_no_reference_for_a_polynomial_of_nan(monkeypatch):

@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import read_document, write_atomically
-from pytest_amdgpu.matrix.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix, Placement, Status
-from pytest_amdgpu.matrix.origins import device_failures, fault_ids, only_pytorch_fails
-from pytest_amdgpu.matrix.support import lacks
+from pytest_amdgpu.matrix.coverage import Coverage
+from pytest_amdgpu.matrix.document import WORST_FIRST, Cell, Evidence, Matrix, Placement, Status
+from pytest_amdgpu.matrix.tolerated import ANY, Listed, listing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -21,10 +22,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     placement: Placement = "unknown"
     fallback_ops: list[str] = []
     reason: str = ""
-    known_faults: list[str] = []
-    """PyTorch's, if they were all that failed. A fault of the device's is then not tolerated."""
-    lacks: list[str] = []
-    """The kinds of case that were refused, in a cell that passed."""
+    problems: Listed = {}
+    """What is tolerated. A status that has nothing here is tolerated whatever its cause, as in format 1."""
+    predates: frozenset[str] = frozenset()
+    """The kinds of case that the file knows, but that this cell has not been measured with."""
 
     @property
     def statuses(self) -> list[Status]:
@@ -67,16 +68,20 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
 class Baseline(msgspec.Struct, frozen=True):
     environment: Origin = Origin()
     cells: dict[str, Entry] = {}
+    knows: Coverage = Coverage()
+    """What its writer could measure beyond release 0.1.0."""
 
 
 class _File(msgspec.Struct):
     cells: dict[str, msgspec.Raw]
     environment: Origin = Origin()
+    knows: Coverage = Coverage()
 
 
 def read_baseline(path: Path) -> Baseline:
     file = read_document(path, "baseline", _File, FORMAT_VERSION)
-    return Baseline(file.environment, {cell_id: _entry(path, cell_id, raw) for cell_id, raw in file.cells.items()})
+    entries = {cell_id: _entry(path, cell_id, raw) for cell_id, raw in file.cells.items()}
+    return Baseline(file.environment, entries, file.knows)
 
 
 def _entry(path: Path, cell_id: str, raw: msgspec.Raw) -> Entry:
@@ -90,7 +95,7 @@ def _entry(path: Path, cell_id: str, raw: msgspec.Raw) -> Entry:
         problem = "its list of statuses is empty"
     raise SetupError(
         f"{path}, cell {cell_id}: {problem}. An entry has a status ({', '.join(WORST_FIRST)}, or a list of them), "
-        "and may have placement, fallback_ops, known_faults, lacks and reason."
+        "and may have placement, fallback_ops, problems, predates and reason."
     )
 
 
@@ -110,32 +115,38 @@ def encode(baseline: Baseline) -> bytes:
         return msgspec.json.format(msgspec.json.encode(value, order="deterministic"), indent=0)
 
     cells = b",\n".join(b"  %s: %s" % (line(key), line(baseline.cells[key])) for key in sorted(baseline.cells))
-    head = b'{"format_version": %d, "kind": "baseline",\n' % FORMAT_VERSION
-    return head + b' "environment": %s,\n "cells": {\n%s\n }}\n' % (line(baseline.environment), cells)
+    is_plain = not any(entry.problems or entry.predates for entry in baseline.cells.values())
+    knows = b', "knows": %s' % line(baseline.knows) if baseline.knows != Coverage() else b""
+    head = b'{"format_version": %d, "kind": "baseline",\n' % (1 if is_plain and not knows else FORMAT_VERSION)
+    return head + b' "environment": %s,\n "cells": {\n%s\n }%s}\n' % (line(baseline.environment), cells, knows)
 
 
-def updated(baseline: Baseline, origin: Origin, cells: Iterable[Cell]) -> Baseline:
-    """Cells that were not measured keep their entries, and all keep their reasons."""
+def updated(baseline: Baseline, origin: Origin, cells: Iterable[Cell], knows: Coverage | None = None) -> Baseline:
+    """Cells that were not measured keep their entries and their meaning, and all keep their reasons."""
     fresh = {cell.id: _entry_for(cell, baseline.cells.get(cell.id)) for cell in cells if cell.status != "not_run"}
-    depth = origin.depth or baseline.environment.depth
-    return Baseline(msgspec.structs.replace(origin, depth=depth), baseline.cells | fresh)
+    knows = knows or baseline.knows
+    learnt = knows.cases - baseline.knows.cases
+    kept = {
+        cell_id: replace(entry, predates=entry.predates | learnt) if cell_id.startswith("ops/") else entry
+        for cell_id, entry in baseline.cells.items()
+    }
+    if baseline.cells:  # a newer cell gates once it has an entry, and not because other cells were measured
+        knows = replace(baseline.knows, cases=baseline.knows.cases | learnt)
+    return Baseline(replace(origin, depth=origin.depth or baseline.environment.depth), kept | fresh, knows)
 
 
 def _entry_for(cell: Cell, old: Entry | None) -> Entry:
+    problems = listing(cell, cell.problems)
     if old is None or len(old.statuses) == 1:
-        known_faults = fault_ids(cell) if only_pytorch_fails(cell) else []
-        return Entry(
-            cell.status, cell.placement, cell.fallback_ops, old.reason if old else "", known_faults, lacks(cell)
-        )
+        return Entry(cell.status, cell.placement, cell.fallback_ops, old.reason if old else "", problems)
     # One run can't show that a cell has stopped being flaky, and one that failed early saw only some of its ops.
     statuses = list(dict.fromkeys([*old.statuses, cell.status]))
-    known_faults = sorted({*old.known_faults, *fault_ids(cell)})
-    if device_failures(cell) or (FAILING.intersection(old.statuses) and not old.known_faults):
-        known_faults = []
-    lacking = sorted({*old.lacks, *lacks(cell)})
+    problems = {
+        status: dict.fromkeys([*old.problems.get(status, {}), *problems.get(status, {})], ANY)
+        for status in old.problems | problems
+        if status in old.problems or status not in old.statuses
+    }
     if cell.status == "pass":
-        return Entry(statuses, cell.placement, cell.fallback_ops, old.reason, known_faults, lacking)
+        return Entry(statuses, cell.placement, cell.fallback_ops, old.reason, problems)
     placement = cell.placement if cell.placement == "fallback" else old.placement
-    return Entry(
-        statuses, placement, sorted({*old.fallback_ops, *cell.fallback_ops}), old.reason, known_faults, lacking
-    )
+    return Entry(statuses, placement, sorted({*old.fallback_ops, *cell.fallback_ops}), old.reason, problems)

@@ -46,6 +46,8 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     """That fault's id."""
     code: str = ""
     """The cause, as one of the stable codes in `causes.py`."""
+    statement: str = ""
+    """In a user's own test, the source of the statement that failed."""
 
 
 class Cell(msgspec.Struct, frozen=True, kw_only=True):

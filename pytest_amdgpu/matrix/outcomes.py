@@ -38,6 +38,7 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     family: str = ""
     kind: str = ""
     label: str = ""
+    statement: str = ""
 
     def fail(self, cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> "Outcome":
         """`words` say more than the cause's own, still without sizes or values."""
@@ -78,7 +79,8 @@ def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", fl
         if case.status and case.status not in ("pass", "not_applicable"):
             cause = without_paths(case.cause or general_cause(case.detail))
             code = case.code or Cause.OTHER.code
-            problems[Problem(case.family, case.kind, case.status, cause, 0, case.origin, case.known_fault, code)] += 1
+            blame = case.origin, case.known_fault
+            problems[Problem(case.family, case.kind, case.status, cause, 0, *blame, code, case.statement)] += 1
     placements = {outcome.placement for outcome in outcomes}
     aten_ops = {op for outcome in outcomes for op in outcome.aten_ops}
     return key.cell(

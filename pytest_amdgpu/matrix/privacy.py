@@ -13,6 +13,7 @@ from typing import Any, get_args
 import msgspec
 
 from pytest_amdgpu.base.dtypes import KNOWN
+from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.causes import BY_CODE
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix, Phase, Placement, Status
@@ -47,7 +48,7 @@ _COMMON = re.compile(
 
 def without_paths(text: str) -> str:
     """Shortens paths of modules to what follows their import root and a home to `~`, and hides this machine's names."""
-    return _hider(_own_names())(text) if text else text
+    return _hider(_own_names())(encodable(text)) if text else text
 
 
 def hider_for(*matrices: Matrix) -> Callable[[str], str]:

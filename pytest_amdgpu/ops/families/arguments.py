@@ -106,7 +106,7 @@ def _where_they_matter(seeds: Seeds, effects: Effects, idle: list[Variation]) ->
         for setting in _settings(seeds, context):
             if _variation(setting) in idle and effects.differ(context, varied := _with(context, setting)):
                 idle.remove(_variation(setting))
-                yield setting[0].name, varied
+                yield f"{setting[0].name}, where it matters", varied
                 yield from _unless_default(context, setting[0])
         if not idle:
             return
@@ -135,7 +135,7 @@ def _unless_default(case: Case, parameter: Parameter) -> Cases:
     """The other half of the comparison, if that is the half that a kernel gets wrong by ignoring the argument."""
     value = parameter.value_in(case)
     if not isinstance(value, Operand) and value != parameter.default:
-        yield parameter.name, case
+        yield f"{parameter.name}, where it matters", case
 
 
 def _variation(setting: Setting) -> Variation:
