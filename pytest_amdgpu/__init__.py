@@ -1,4 +1,7 @@
-"""Find out what PyTorch really does on an AMD GPU."""
+"""Find out what PyTorch really does on an AMD GPU.
+
+PYTEST_DONT_REWRITE: our commands import this before they start pytest, which would otherwise warn of that.
+"""
 
 from typing import TYPE_CHECKING
 

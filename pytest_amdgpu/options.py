@@ -67,5 +67,5 @@ def any_given(config: pytest.Config) -> bool:
     keys = [f"amd_{name}" for name in (*_VALUES, *_SWITCHES)]
     try:
         return any(config.getoption(key) not in (None, False) or config.getini(key) for key in keys)
-    except (ValueError, TypeError):  # reading the settings will word it
+    except (ValueError, TypeError, pytest.UsageError):  # reading the settings will word it
         return True

@@ -100,3 +100,25 @@ def test_a_fused_kernel_is_checked_beside_another_wrong_op():
     parity, further = compare("scale=1.1@tanh,_transformer_encoder_layer_fwd", model, X[None], backward=False)
     assert [each.kind for each in further] == ["aten::_transformer_encoder_layer_fwd (forward)"]
     assert len(parity.ops.wrong_ops) == 2
+
+
+def test_each_op_is_a_problem_of_the_tests_cell(pytester, run_pytest, read_matrix):
+    pytester.makepyfile(
+        """
+        import torch
+        from torch import nn
+
+        def test_wrong(amd): amd.assert_matches_cpu(nn.Sequential(nn.Tanh(), nn.Sigmoid()), torch.ones(3))
+        def test_raises(amd): amd.assert_matches_cpu(nn.Sequential(nn.SiLU(), nn.Tanh()), torch.ones(3))
+        """
+    )
+    result = run_pytest("--amd-backend=sim", faults="scale=1.1@tanh,sigmoid; unsupported@silu")
+    result.stdout.fnmatch_lines(["E*aten::silu in 0 raises NotImplementedError*", "E*aten::tanh in 1 is 10% off*"])
+    problems = {
+        cell["name"].partition("::")[2]: {(each["status"], each["kind"]) for each in cell["problems"] if each["family"]}
+        for cell in read_matrix()["cells"]
+    }
+    assert problems == {
+        "test_wrong": {("mismatch", "aten::tanh (forward)"), ("mismatch", "aten::sigmoid (forward)")},
+        "test_raises": {("unsupported", "aten::silu (forward)"), ("mismatch", "aten::tanh (forward)")},
+    }

@@ -256,6 +256,7 @@ class Summing(Net):
 @pytest.mark.parametrize("make", [lambda: (x for x in (X, -X * X)), lambda: {"chunks": itertools.cycle([X, X * X])}])
 def test_an_iterator_is_replayed(make, checks):
     checks.assert_matches_cpu(Summing, make(), backward=True)
+    checks.assert_fp16_safe(Summing, make())
     plant("scale=1.05@tanh")
     with pytest.raises(AssertionError, match="aten::tanh in act"):
         checks.assert_matches_cpu(Summing, make())

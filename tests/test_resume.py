@@ -104,7 +104,7 @@ def test_a_journal_cut_at_any_byte_gives_only_whole_results(tmp_path):
 
 
 def test_a_full_disk_leaves_the_last_report_whole(pytester, run_pytest):
-    pytester.makepyfile("def test(amd_device): pass")
+    pytester.makepyfile("import torch\ndef test(amd_device): torch.ones(1, device=amd_device)")
     assert run_pytest("--amd-backend=cpu").ret == 0
     before = {path.name: path.read_bytes() for path in (pytester.path / "amd-report").iterdir()}
     pytester.makeconftest("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))")

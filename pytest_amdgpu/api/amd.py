@@ -11,10 +11,12 @@ import torch
 from pytest_amdgpu.api import placement
 from pytest_amdgpu.api.half import HalfSource, in_half
 from pytest_amdgpu.api.info import Info
+from pytest_amdgpu.api.op_problems import further_problems
 from pytest_amdgpu.api.parity_wording import parity_outcome
 from pytest_amdgpu.api.record import Record
 from pytest_amdgpu.api.speed import Throughput
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.batches import replayable
 from pytest_amdgpu.checks.fallback_watcher import Sightings, Watcher, watcher_for
 from pytest_amdgpu.checks.generators import keeping_generators
 from pytest_amdgpu.checks.half_precision import ModelRun, check_half
@@ -75,7 +77,7 @@ class Amd:
 
     @property
     def device(self) -> torch.device:
-        self._record().used_device = True
+        self._record().asked_for_device = True
         return self._backend.device
 
     @cached_property
@@ -89,11 +91,12 @@ class Amd:
     def assert_matches_cpu(self, make_model: ModelSource, batch: Any, backward: bool = False) -> None:
         """Compares every output with the CPU's, and redoes each op there in higher precision.
 
-        The failure names the first wrong aten op and its module.
+        The failure names every wrong aten op, and the first one's module.
         """
         __tracebackhide__ = True
         with keeping_generators(self.device), without_tf32():
             parity = compare_with_cpu(load(make_model, "make_model"), batch, self.device, backward, _each_op_aside)
+        self._record().outcomes += further_problems("matches_cpu", parity, self._backend)
         self._conclude("matches_cpu", parity_outcome(parity))
 
     def assert_fp16_safe(self, load_fp32: ModelSource, batch: Any, half: HalfSource | None = None) -> None:
@@ -103,7 +106,7 @@ class Amd:
         """
         __tracebackhide__ = True
         with keeping_generators(self.device), without_tf32():
-            model = load(load_fp32, "load_fp32")
+            model, batch = load(load_fp32, "load_fp32"), replayable(batch)
             twin, subject = Subject(model, batch, CPU, torch.float32), in_half(model, batch, self.device, half)
             runs = ModelRun(subject.model, subject.run), ModelRun(twin.model, twin.run)
             found = check_half(*runs, subject.input_dtype or torch.float16, _each_op_aside)
@@ -114,6 +117,7 @@ class Amd:
 
     def no_cpu_fallback(self, allow: str | Iterable[str] = ()) -> AbstractContextManager[None]:
         """Fails at the end of the block if an op ran on the CPU, unless `allow` or the baseline lists it."""
+        self._record().asked_for_device = True
         allowed = [*placement.patterns(allow), *self._record().allowed_fallbacks]
 
         def conclude(sightings: Sightings) -> None:
@@ -164,4 +168,5 @@ class Amd:
 
     def _conclude(self, check: str, outcome: Outcome) -> None:
         __tracebackhide__ = True
+        self._record().used_device |= check != "no_cpu_fallback"  # which knows whether its block did anything
         self._record().add(check, outcome, self._backend.predicts)

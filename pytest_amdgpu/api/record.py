@@ -14,6 +14,7 @@ class Record:
     allowed_fallbacks: list[str] = field(default_factory=list)
     """Those that the baseline has for this test."""
     outcomes: list[Outcome] = field(default_factory=list)
+    asked_for_device: bool = False
     used_device: bool = False
 
     def add(self, check: str, outcome: Outcome, predicted: bool) -> None:

@@ -19,6 +19,7 @@ PLACES = {
     "decompositions": "torch._decomp:decomposition_table",
     "tree_map": "torch.utils._pytree:tree_map",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
+    "innermost_function_mode": "torch.overrides:_get_current_function_mode",
     # The dispatcher
     "key_for_device": "torch._C:_dispatch_key_for_device",
     "all_op_names": "torch._C:_dispatch_get_all_op_names",

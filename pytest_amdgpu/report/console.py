@@ -3,12 +3,18 @@
 import re
 from collections.abc import Iterable
 
+from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.report.text import printable
 
 
 def without_commands(line: str) -> str:
     """GitHub's runner obeys `::` at the start of a line, and it and Azure's obey `##[` or `##vso[` anywhere."""
     return re.sub(r"^(\s*:)(?=:)|(#)(?=#\w*\[)", r"\g<0> ", printable(line))
+
+
+def for_terminal(text: str) -> str:
+    """Keeps the lines, and nothing else that a terminal or a CI runner would act on."""
+    return "\n".join(map(without_commands, encodable(text).splitlines()))
 
 
 def show(lines: Iterable[str]) -> None:

@@ -15,6 +15,8 @@ from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
 from pytest_amdgpu.matrix.summary import script_path
 
 MATRIX_HTML = "matrix.html"
+JOURNAL = "journal.jsonl"
+SCRIPTS = "repro"
 _LOCK = ".lock"
 SCRIPT_MARK = "# Written by pytest-amdgpu"
 
@@ -59,13 +61,13 @@ def write(matrix: Matrix, folder: Path) -> None:
     except OSError as error:
         raise SetupError(
             f"cannot write the report to {folder}: {error.strerror}. Free some space, close any program that has "
-            f"the report open, or choose another folder.{_rescue(matrix)}"
+            f"the report open, or choose another folder.{rescue(matrix)}"
         ) from None
 
 
 def _write_scripts(matrix: Matrix, folder: Path) -> None:
     scripts = {folder / script_path(cell): cell.script for cell in matrix.cells if cell.script}
-    for old in folder.glob("repro/*.py"):
+    for old in folder.glob(f"{SCRIPTS}/*.py"):
         if old not in scripts and old.read_bytes().startswith(SCRIPT_MARK.encode()):
             old.unlink()
     for path, script in scripts.items():
@@ -73,7 +75,7 @@ def _write_scripts(matrix: Matrix, folder: Path) -> None:
         path.write_text(script, encoding="utf-8")
 
 
-def _rescue(matrix: Matrix) -> str:
+def rescue(matrix: Matrix) -> str:
     with contextlib.suppress(OSError):
         with tempfile.NamedTemporaryFile(prefix="amd-matrix-", suffix=".json", delete=False) as file:
             file.write(encode(matrix))

@@ -39,7 +39,7 @@ class GateReport:
         if self.why_speed_is_not_gated:
             notices.append(f"Throughput was NOT gated: {self.why_speed_is_not_gated}.")
         elif gate.speeds:
-            compared = sum("round_seconds" in cell.metrics and cell.id in gate.speeds.rounds for cell in self.cells)
+            compared = gate.timed_in_both(self.cells)
             notices.append(f"Throughput was compared with the earlier run's in {counted(compared, 'cell')}.")
         return notices
 
@@ -48,9 +48,11 @@ class GateReport:
         if not self.gate.name and not self.gate.speeds:
             return {}
         improved = [(cell.id, how) for cell in self.cells if (how := self.gate.improvement(cell))]
+        new = [(cell.id, what) for cell in self.cells if (what := self.gate.novelty(cell))]
         lists = {
             "Regressions": sorted(self.regressions.items()),
             "Improved" if self.was_updated else "Improved; keep that with --amd-update-baseline": improved,
+            "New since the baseline was written; they gate once it is updated": new,
             "Stale; delete these lines": [(cell_id, "no such cell exists") for cell_id in self.stale],
         }
         return {heading: rows for heading, rows in lists.items() if rows}

@@ -9,8 +9,9 @@ from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.origins import explanations
 from pytest_amdgpu.matrix.summary import CAVEATS, by_origin, findings
 from pytest_amdgpu.report import predictions, terminal
+from pytest_amdgpu.report.console import without_commands
 from pytest_amdgpu.report.gate import GateReport
-from pytest_amdgpu.report.text import markdown_text, printable
+from pytest_amdgpu.report.text import markdown_text
 
 Place = tuple[Path, int] | None
 """A file and a line; None for the curated suites, which are not in the user's repository."""
@@ -88,4 +89,4 @@ def _annotation(title: str, message: str, place: Place) -> str:
 
 
 def _data(text: str) -> str:
-    return "%0A".join(printable(line.replace("%", "%25")) for line in text.splitlines())
+    return "%0A".join(without_commands(line.replace("%", "%25")) for line in text.splitlines())

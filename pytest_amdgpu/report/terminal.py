@@ -9,8 +9,9 @@ from pytest_amdgpu.matrix.storage import MATRIX_JSON
 from pytest_amdgpu.matrix.summary import CAVEATS, Finding, by_origin, count_statuses, findings
 from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report import predictions
+from pytest_amdgpu.report.console import without_commands
 from pytest_amdgpu.report.folder import MATRIX_HTML
-from pytest_amdgpu.report.text import counted, printable
+from pytest_amdgpu.report.text import counted
 
 INCOMPLETE = "INCOMPLETE: some planned cells did not run."
 KNOWN_FAULTS_HEADING = "Known faults of PyTorch itself, not of the device"
@@ -29,7 +30,7 @@ def header(environment: Environment, evidence: Evidence, health: Mapping[str, St
         lines.append(CAVEATS[evidence])
     if failed := [f"{probe} ({status})" for probe, status in health.items() if status != "pass"]:
         lines.append(f"The device fails these first checks: {', '.join(failed)}.")
-    return [f"amdgpu: {printable(line)}" for line in lines]
+    return [f"amdgpu: {without_commands(line)}" for line in lines]
 
 
 def totals(matrix: Matrix) -> list[str]:
@@ -62,7 +63,7 @@ def summary(matrix: Matrix, folder: Path | None, gate: Sequence[str] = ()) -> li
     lines += gate
     if folder:
         lines.append(f"Report: {folder / MATRIX_HTML} and {MATRIX_JSON}")
-    return [printable(line) for line in lines]
+    return [without_commands(line) for line in lines]
 
 
 def _suite_total(suite: str, cells: Sequence[Cell]) -> str:

@@ -1,22 +1,19 @@
-"""Cells as pytest sees them: parameters, node ids, and the way in which a result ends a test."""
+"""Cells as pytest sees them: parameters, and the way in which a result ends a test."""
 
-import re
 from functools import partial
 
 import msgspec
 import pytest
 
 from pytest_amdgpu.base.advice import hint
-from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
+from pytest_amdgpu.matrix.document import FAILING, Cell
 from pytest_amdgpu.matrix.origins import device_failures, explanations, only_pytorch_fails
 from pytest_amdgpu.matrix.summary import kind_label, script_path
 from pytest_amdgpu.matrix.support import lacks
+from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.session.payload import Payload, attach
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.suites.protocol import PlannedCell
-
-_NODE_ID = re.compile(r"suites/test_(\w+)\.py::\w+\[(\1/.+/\w+/\w+)\]")
-MODELS = "models"
 
 
 def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
@@ -31,16 +28,6 @@ def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
     choices, device = run.settings.choices, partial(run.device_or_skip, None)
     cells = [PlannedCell(key, recipe, choices, device, report) for key, recipe in recipes.items()]
     metafunc.parametrize("cell", cells, ids=[key.id for key in recipes])
-
-
-def key_of(node_id: str) -> CellKey:
-    """The cell that a test measures. An xdist controller sees nothing of a test but its id."""
-    match = _NODE_ID.match(node_id)
-    return CellKey.parse(match[2]) if match else CellKey(MODELS, node_id, "any", "test")
-
-
-def is_curated(node_id: str) -> bool:
-    return bool(_NODE_ID.match(node_id))
 
 
 def with_hint(cell: Cell) -> Cell:
@@ -60,7 +47,12 @@ def regression_of(cell: Cell, run: Run) -> str:
 def tolerance_note(cell: Cell, run: Run) -> str:
     gate = run.inputs.gate
     reason = gate.entries[cell.id].reason if cell.id in gate.entries else ""
-    return f"{cell.status}, tolerated by {gate.name}: {reason or cell.detail.partition(chr(10))[0]}"
+    why = f"newer than {gate.name}" if gate.novelty(cell) else f"tolerated by {gate.name}"
+    return for_terminal(f"{cell.status}, {why}: {reason or _first_line(cell)}")
+
+
+def _first_line(cell: Cell) -> str:
+    return for_terminal(cell.detail.partition("\n")[0])
 
 
 def whose_fault(cell: Cell) -> list[str]:
@@ -89,8 +81,8 @@ def conclude(run: Run, item: pytest.Item, cell: Cell) -> None:
             *whose_fault(cell),
             f"To reproduce: python {run.settings.report / script_path(cell)}" if cell.script else "",
         ]
-        pytest.fail("\n".join(filter(None, lines)), pytrace=False)
+        pytest.fail(for_terminal("\n".join(filter(None, lines))), pytrace=False)
     if cell.status == "not_applicable":
-        pytest.skip(cell.detail.partition("\n")[0])
+        pytest.skip(_first_line(cell))
     if cell.status == "unsupported":
-        pytest.xfail(cell.detail.partition("\n")[0])
+        pytest.xfail(_first_line(cell))

@@ -10,27 +10,31 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.baseline import Origin, updated, write_baseline
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.ops.suite import uncatalogued_ops
 from pytest_amdgpu.report import folder
+from pytest_amdgpu.report.earlier import EarlierReports
 from pytest_amdgpu.session import journal
-from pytest_amdgpu.session.cells import is_curated, key_of
+from pytest_amdgpu.session.baselines import BaselineFile
 from pytest_amdgpu.session.distribution import Distribution, is_distributed, runs_tests_here
+from pytest_amdgpu.session.gating import apply_gate
+from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, Sighted, put_on, take_from
 from pytest_amdgpu.session.reporter import Reporter
 from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run, as_usage_error
-from pytest_amdgpu.session.run_inputs import load_baseline
 from pytest_amdgpu.session.selection import PLAN_KEY, Plan, Selection
-from pytest_amdgpu.session.user_tests import apply_gate
 from pytest_amdgpu.worker.running_case import RUNNING_CASE
 
 _NOTHING_RAN = (
-    "no test ran on the device. Tests count if they use a fixture such as amd or amd_device, or a marker such as "
-    "amd_requires, and are not skipped. For the curated suites, add --amd-suite=all."
+    "no test ran on the device. Tests count if they get it from a fixture such as amd or amd_device, put a tensor "
+    "on it, and are not skipped. For the curated suites, add --amd-suite=all."
+)
+_NOTHING_TIMED = (
+    "--amd-throughput-baseline: no cell was timed in both runs, so nothing was compared. Timing is off under xdist and "
+    "with --benchmark-disable. Run the same timed tests as the earlier run did, with -n0."
 )
 
 
@@ -39,7 +43,8 @@ class Controller:
         self._run, self._selection = run, selection
         self._results = Results(run.settings)
         self._reporter = Reporter(run, self._results)
-        self._has_strayed = False
+        self._earlier = EarlierReports(run.settings.report)
+        self._has_strayed = self._has_begun = False
         run.config.pluginmanager.register(self._reporter, "amdgpu-reporter")
         run.config.pluginmanager.register(Distribution(run), "amdgpu-distribution")
 
@@ -97,8 +102,20 @@ class Controller:
         self.pytest_runtest_logfinish(crashitem)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            self._begin_journal()
         if (cell_id := key_of(nodeid).id) not in self._run.inputs.resumed:
             self._journal.write(journal.Running(cell_id))
+
+    def _begin_journal(self) -> None:
+        planned = self._results.curated_cell_ids
+        try:
+            if self._journal.holds_more_than(planned):
+                self._earlier.move([folder.JOURNAL])
+        except SetupError as error:
+            self._journal.trouble = f"{error} The run went on, but could not have been resumed."
+        self._journal.plan(planned)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         payload = take_from(report)
@@ -138,16 +155,28 @@ class Controller:
         if matrix and self._is_worth_saving():
             self._save(matrix)
         RUNNING_CASE.close()
-        self._journal.close(finished=self._reporter.saved and not results.unfinished and not results.lost)
+        has_ended = self._reporter.saved and not results.unfinished and not results.lost
+        self._journal.close(results.cells if has_ended else None)
+        if place := self._earlier.moved_to:
+            self._reporter.notices.append(f"The last run had results that this one lacks, so it was moved to {place}")
         self._reporter.warnings += filter(None, [self._journal.trouble])
         green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        if green and not results.ran_on_device:
+        if green and not results.ran_on_device and not results.regressions:
             shard = " With --amd-shard, there may be more shards than tests." if self._run.settings.shard else ""
             errors.append(f"--amd-backend={self._run.settings.backend}: {_NOTHING_RAN}{shard}")
+        elif green and matrix and self._has_compared_no_speed(matrix):
+            errors.append(_NOTHING_TIMED)
         if errors:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         elif green and (results.lost or results.regressions):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _has_compared_no_speed(self, matrix: Matrix) -> bool:
+        gate = self._run.inputs.gate
+        if not gate.speeds or gate.why_speed_is_not_gated(matrix.environment, matrix.run.depth):
+            return False
+        is_left_to_other_shards = self._run.settings.shard and not gate.speeds.rounds.keys() & self._results.cells
+        return not is_left_to_other_shards and not gate.timed_in_both(matrix.cells)
 
     def _is_worth_saving(self) -> bool:
         """A run that reported no cell, or in which the user's tests all skipped, leaves the last report alone."""
@@ -163,11 +192,15 @@ class Controller:
     def _save(self, matrix: Matrix) -> None:
         settings = self._run.settings
         try:
+            self._earlier.make_way_for(matrix)
+        except SetupError as error:
+            self._reporter.errors.append(f"{error}{folder.rescue(matrix)}")
+            return
+        try:
             folder.write(matrix, settings.report)
             self._reporter.saved = True
             if settings.update_baseline and settings.baseline and self._results.ran_on_device:
-                # Read again, since another shard, or a person, may have written to it meanwhile.
-                write_baseline(updated(load_baseline(settings), Origin.of(matrix), matrix.cells), settings.baseline)
+                BaselineFile(settings, self._run.config).update(matrix)
                 self._reporter.updated_baseline = True
         except SetupError as error:
             self._reporter.errors.append(str(error))

@@ -1,5 +1,6 @@
 """Under xdist, gives each worker its GPU and its inputs."""
 
+import re
 from collections import Counter
 from typing import Any
 
@@ -18,9 +19,7 @@ def runs_tests_here(config: pytest.Config) -> bool:
     """False if every worker is on another host, in which case this one needs no GPU."""
     if not is_distributed(config):
         return True
-    from xdist.workermanage import parse_tx_spec_config
-
-    return any(_is_local(spec) for spec in parse_tx_spec_config(config))
+    return any(_is_local(re.sub(r"^\d+\*", "", spec)) for spec in config.getoption("tx"))  # as in 4*popen
 
 
 def _is_local(spec: object) -> bool:

@@ -54,7 +54,7 @@ class _Servant:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
         text = json.dumps(data, default=str, ensure_ascii=False).encode(errors="replace")
-        self._channel.send(m.Reported(json.loads(text)))
+        self._channel.send(m.Reported(report.nodeid, json.loads(text)))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> NoReturn:

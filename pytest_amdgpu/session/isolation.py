@@ -14,11 +14,13 @@ import pytest
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
-from pytest_amdgpu.session.cells import is_curated, key_of, with_hint
+from pytest_amdgpu.report.console import for_terminal
+from pytest_amdgpu.session.cells import with_hint
+from pytest_amdgpu.session.gating import apply_gate
+from pytest_amdgpu.session.node_ids import is_curated, key_of, plain_id
 from pytest_amdgpu.session.payload import junit_properties, put_on
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY
-from pytest_amdgpu.session.user_tests import apply_gate
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.process import ChildProcess
 from pytest_amdgpu.worker.worker import what_happened, with_log
@@ -48,8 +50,14 @@ class Isolation:
         if not self._applies(item):
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        following = nextitem.nodeid if nextitem and self._applies(nextitem) else ""
-        reports = self._run_in_child(item, following)
+        following = plain_id(nextitem.nodeid) if nextitem and self._applies(nextitem) else ""
+        if cancel_timer := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
+            cancel_timer(item=item)  # the child keeps the test's time limit, without the time that it takes to start
+        try:
+            reports = self._run_in_child(item, following)
+        except BaseException:
+            self._end_child()  # or its late reports would go to the next test
+            raise
         if any(report.failed or hasattr(report, "wasxfail") for report in reports):
             self._end_child()  # the failure may have left the device unusable
         # The tests before this one may have left their module's fixtures set up for it.
@@ -68,13 +76,14 @@ class Isolation:
         except SetupError as error:
             return self._death(item, [], _not_run(str(error)), 0)
         child.clear_log()
-        child.send(m.RunTest(item.nodeid, following))
+        child.send(m.RunTest(node_id := plain_id(item.nodeid), following))
         start, limit = time.monotonic(), self._run.settings.timeout or _TEST_SECONDS
-        while isinstance(event := child.receive(limit), m.Reported):
+        while isinstance(event := child.receive(limit), m.Reported) and event.node_id == node_id:
             report = config.hook.pytest_report_from_serializable(config=config, data=event.report)
             if isinstance(report.longrepr, list):  # a skip's location and reason, which JSON made a list of
                 report.longrepr = tuple(report.longrepr)
             report.location, report.user_properties = item.location, [tuple(x) for x in report.user_properties]
+            report.nodeid = item.nodeid
             reports.append(report)
         if isinstance(event, m.Done):
             return reports
@@ -109,9 +118,10 @@ class Isolation:
         self, item: pytest.Item, earlier: list[pytest.TestReport], outcome: Outcome, seconds: float
     ) -> list[pytest.TestReport]:
         cell = with_hint(to_cell(key_of(item.nodeid), [outcome]))
+        self._run.test.begin(item, False, [])
         keywords: dict[str, Literal[1]] = dict.fromkeys(item.keywords, 1)
         report = pytest.TestReport(
-            item.nodeid, item.location, keywords, "failed", cell.detail, "call", duration=seconds
+            item.nodeid, item.location, keywords, "failed", for_terminal(cell.detail), "call", duration=seconds
         )
         expected = next((found for found in earlier if hasattr(found, "amd_xfail_reason")), None)
         if expected and outcome.status != "not_run":

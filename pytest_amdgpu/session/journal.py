@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,9 +14,8 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Cell, CellKey
 from pytest_amdgpu.matrix.outcomes import failure, to_cell
+from pytest_amdgpu.report.folder import JOURNAL
 from pytest_amdgpu.worker.running_case import STALL_SECONDS, Position, position_files, read_positions
-
-JOURNAL = "journal.jsonl"
 
 
 class _Record(msgspec.Struct, tag=True):
@@ -35,6 +35,10 @@ class Learnt(_Record):
     conditions: dict[str, str]
 
 
+class Planned(_Record):
+    ids: set[str]
+
+
 class Running(_Record):
     id: str
 
@@ -48,7 +52,7 @@ class Stopped(_Record):
     """The process ended in good order, so no cell is to blame."""
 
 
-Record = Began | Learnt | Running | Ran | Stopped
+Record = Began | Learnt | Planned | Running | Ran | Stopped
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
 
@@ -72,6 +76,7 @@ class Journal:
         self._file: BinaryIO | None = None
         self._positions, self._old_positions = read_positions(folder), position_files(folder)
         self._is_resuming = False
+        self._planned: set[str] = set()
 
     def resume(self) -> dict[str, Cell]:
         """The cells that need not, or must not, run again. Sets `conditions` to those of the earlier run."""
@@ -89,14 +94,29 @@ class Journal:
                 boot = record.boot
             if isinstance(record, Began | Learnt):
                 self.conditions |= record.conditions
-            if isinstance(record, Running):
+            if isinstance(record, Planned):
+                self._planned |= record.ids
+            elif isinstance(record, Running):
                 running.add(record.id)
             elif isinstance(record, Ran):
                 running.discard(record.id)
                 cells.update({record.id: record.cell} if record.cell else {})
             elif not isinstance(record, Learnt):
                 running.clear()
+        self._planned |= cells.keys()
         return cells
+
+    def holds_more_than(self, cell_ids: set[str]) -> bool:
+        """Whether starting afresh would lose results that this run will not make again."""
+        with contextlib.suppress(SetupError):
+            records = [] if self._is_resuming else self._read()
+            return any(isinstance(record, Ran) and record.cell and record.id not in cell_ids for record in records)
+        return False
+
+    def plan(self, cell_ids: set[str]) -> None:
+        if not cell_ids <= self._planned:
+            self.write(Planned(cell_ids))
+        self._planned |= cell_ids
 
     def _read(self) -> list[Record]:
         records = []
@@ -135,7 +155,9 @@ class Journal:
                 f"cannot write {self.path}: {error.strerror}. The run went on, but could not have been resumed."
             )
 
-    def close(self, finished: bool) -> None:
+    def close(self, saved: Iterable[str] | None) -> None:
+        """`saved` has the cells of a run that came to its end. The journal of a wider run that it resumed stays."""
+        finished = saved is not None and self._planned <= set(saved)
         if self._file:
             self.write(Stopped())
             self._file.close()

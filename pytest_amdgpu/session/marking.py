@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError, unknown_name
+from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.session import conditions
 from pytest_amdgpu.session.conditions import Conditions
 from pytest_amdgpu.session.device_requests import BACKEND_OF_MARKER, backends_of_fixtures
@@ -73,11 +74,11 @@ def _skip_or_xfail(item: pytest.Item, rule: _Rule, device: Device | None) -> Non
     reason = f"{where}: {rule.arguments['reason']}" if rule.arguments.get("reason") else f"{rule.marker} {where}"
     if rule.marker == "amd_skip":
         _skip(reason)
-    item.add_marker(pytest.mark.xfail(**{"strict": True, **rule.arguments, "reason": reason}))
+    item.add_marker(pytest.mark.xfail(**{"strict": True, **rule.arguments, "reason": for_terminal(reason)}))
 
 
 def _skip(reason: str) -> NoReturn:
-    raise pytest.skip.Exception(reason, _use_item_location=True)
+    raise pytest.skip.Exception(for_terminal(reason), _use_item_location=True)
 
 
 def _find(run: Run, backends: list[str]) -> tuple[Device | None, str]:

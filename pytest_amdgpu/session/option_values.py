@@ -1,5 +1,7 @@
 """An option's value as it was given, on the command line or in the ini file."""
 
+from typing import Any
+
 import pytest
 
 
@@ -10,15 +12,22 @@ def flag(name: str) -> str:
 def value(config: pytest.Config, name: str) -> str | None:
     """An option from the command line, or else from the ini file."""
     given: str | None = config.getoption(f"amd_{name}")
-    if given is not None:
-        return given
-    from_ini = config.getini(f"amd_{name}")
-    return (",".join(from_ini) if isinstance(from_ini, list) else str(from_ini)) or None
+    return given if given is not None else ",".join(_from_ini(config, name)) or None
 
 
 def values(config: pytest.Config, name: str) -> list[str]:
-    return list(config.getoption(f"amd_{name}") or config.getini(f"amd_{name}"))
+    return list(config.getoption(f"amd_{name}") or _from_ini(config, name))
 
 
 def switch(config: pytest.Config, name: str) -> bool:
     return bool(config.getoption(f"amd_{name}") or config.getini(f"amd_{name}"))
+
+
+def _from_ini(config: pytest.Config, name: str) -> list[str]:
+    found: Any
+    try:
+        found = config.getini(f"amd_{name}")
+    except (TypeError, pytest.UsageError):
+        # In `[tool.pytest]`, pytest 9 takes only the one declared type, where a list or a number is as natural.
+        found = (getattr(config, "_inicfg", None) or config.inicfg)[f"amd_{name}"].value
+    return [str(item) for item in found] if isinstance(found, list) else [str(found)]

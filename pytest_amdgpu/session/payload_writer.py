@@ -6,6 +6,8 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, Sighted, detach, junit_properties, put_on
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.session.user_tests import UserTests
@@ -23,6 +25,10 @@ class PayloadWriter:
         report = yield
         self._user_tests.judge(item, call, report)
         payload = detach(item)
+        if payload is None and report.failed and report.when != "teardown" and is_curated(item.nodeid):
+            reason = call.excinfo.exconly() if call.excinfo else ""
+            detail = f"pytest stopped this cell before it had a result. {without_paths(reason)}"
+            payload = Payload(key_of(item.nodeid).cell("not_run", detail=detail))
         if self._has_to_introduce:
             self._has_to_introduce = False
             payload = msgspec.structs.replace(payload or Payload(), remote_device=self._own_device())

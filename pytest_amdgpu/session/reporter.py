@@ -9,9 +9,10 @@ import pytest
 from pytest_amdgpu.matrix.baseline import Origin
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.report import github, pytest_html, terminal
+from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.report.gate import GateReport
-from pytest_amdgpu.session.cells import is_curated, key_of
 from pytest_amdgpu.session.distribution import runs_tests_here
+from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run
 
@@ -25,6 +26,7 @@ class Reporter:
         self.saved = self.updated_baseline = False
         self.errors: list[str] = []
         self.warnings: list[str] = []
+        self.notices: list[str] = []
         self._failures: dict[str, github.Place] = {}
 
     def pytest_report_header(self, config: pytest.Config) -> list[str]:
@@ -77,15 +79,15 @@ class Reporter:
         if self.matrix and gate_report:
             terminalreporter.write_sep("=", "amdgpu")
             saved = self._run.settings.report if self.saved else None
-            for line in terminal.summary(self.matrix, saved, gate_report.lines()):
+            for line in terminal.summary(self.matrix, saved, [*gate_report.lines(), *self.notices]):
                 terminalreporter.write_line(line)
         self.warnings += github.write_summary(self.matrix, gate_report, self.errors)
         for line in github.annotations(self.matrix, self._results.regressions, self._failures, self.errors):
             terminalreporter.write_line(line)
         for warning in self.warnings:
-            terminalreporter.write_line(f"WARNING: {warning}", yellow=True)
+            terminalreporter.write_line(for_terminal(f"WARNING: {warning}"), yellow=True)
         for error in self.errors:
-            terminalreporter.write_line(f"ERROR: {error}", red=True)
+            terminalreporter.write_line(for_terminal(f"ERROR: {error}"), red=True)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_summary(self, prefix: list[str], session: pytest.Session) -> None:

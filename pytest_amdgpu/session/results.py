@@ -9,7 +9,7 @@ from pytest_amdgpu.base.version import VERSION
 from pytest_amdgpu.matrix.document import Cell, Matrix, RunInfo
 from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
 from pytest_amdgpu.matrix.merge import environment_differences, environment_facts
-from pytest_amdgpu.session.cells import is_curated, key_of
+from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, Sighted
 from pytest_amdgpu.session.selection import Plan
 from pytest_amdgpu.session.settings import Settings
@@ -34,6 +34,10 @@ class Results:
         if not self._curated and not self.unfinished:  # each xdist worker collects the same tests
             self.unfinished = set(node_ids)
             self._curated = set(filter(is_curated, self.unfinished))
+
+    @property
+    def curated_cell_ids(self) -> set[str]:
+        return {key_of(node_id).id for node_id in self._curated}
 
     def add(self, payload: Payload) -> None:
         self.ran_on_device |= payload.ran
@@ -79,8 +83,9 @@ class Results:
         cells, settings = self._all_cells(), self._settings
         if not cells or self.device is None:
             return None
+        is_finished = not self.unfinished and not self.plan.is_cut_short
         return Matrix(
-            complete=not self.unfinished and all(cell.status != "not_run" for cell in cells.values()),
+            complete=is_finished and all(cell.status != "not_run" for cell in cells.values()),
             evidence=self.device.evidence,
             environment=self.device.environment,
             run=RunInfo(

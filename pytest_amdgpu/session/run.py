@@ -15,8 +15,10 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.baseline import Baseline
 from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.report.console import for_terminal
+from pytest_amdgpu.session.baselines import BaselineFile
 from pytest_amdgpu.session.planning import plan_cells
-from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY, RunInputs, load_baseline, read_run_inputs
+from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY, RunInputs, read_run_inputs
 from pytest_amdgpu.session.running_test import RunningTest
 from pytest_amdgpu.session.settings import read_settings
 from pytest_amdgpu.suites.table import SUITES
@@ -41,7 +43,7 @@ def as_usage_error(prefix: str = "") -> Iterator[None]:
     try:
         yield
     except SetupError as error:
-        raise pytest.UsageError(f"{prefix}{error}") from None
+        raise pytest.UsageError(for_terminal(f"{prefix}{error}")) from None
 
 
 class Run:
@@ -58,7 +60,7 @@ class Run:
             if self.worker_input and RUN_INPUTS_KEY in self.worker_input:
                 self.inputs = msgspec.json.decode(self.worker_input[RUN_INPUTS_KEY], type=RunInputs)
             elif settings.backend:
-                self.baseline = load_baseline(settings)
+                self.baseline = BaselineFile(settings, config).load()
                 self.inputs = read_run_inputs(settings, self.baseline)
         inputs = self.inputs
         self.hardware = Hardware(
@@ -93,7 +95,7 @@ class Run:
             return self.device(backend)
         except SetupError as error:
             reason = f"needs {backend or 'an AMD GPU'}: {error}"
-        raise pytest.skip.Exception(reason, allow_module_level=True, _use_item_location=True)
+        raise pytest.skip.Exception(for_terminal(reason), allow_module_level=True, _use_item_location=True)
 
     def release_workers(self) -> None:
         """Gives the workers' memory back before the user's own tests need it. They restart on demand."""

@@ -3,10 +3,12 @@
 import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.baseline import Baseline, read_baseline
+from pytest_amdgpu.matrix.baseline import Baseline
+from pytest_amdgpu.matrix.coverage import Coverage
 from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.matrix.gate import Gate, Speeds
 from pytest_amdgpu.matrix.storage import read_matrix
+from pytest_amdgpu.session.baselines import added_coverage
 from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.worker.device import Detection
 
@@ -25,16 +27,6 @@ class RunInputs(msgspec.Struct):
     remote: bool = False
 
 
-def load_baseline(settings: Settings) -> Baseline:
-    if settings.baseline is None or (settings.update_baseline and not settings.baseline.exists()):
-        return Baseline()
-    if not settings.baseline.exists():
-        raise SetupError(
-            f"--amd-baseline: there is no {settings.baseline}. Check the path, or make it with --amd-update-baseline."
-        )
-    return read_baseline(settings.baseline)
-
-
 def read_run_inputs(settings: Settings, baseline: Baseline) -> RunInputs:
     speeds = Speeds.of(read_matrix(settings.throughput_baseline)) if settings.throughput_baseline else None
     if speeds and not speeds.rounds:
@@ -43,7 +35,8 @@ def read_run_inputs(settings: Settings, baseline: Baseline) -> RunInputs:
             "with the throughput suite or amd.benchmark."
         )
     name = settings.baseline.name if settings.baseline else ""
-    inputs = RunInputs(Gate(name, baseline.cells, settings.update_baseline, speeds, settings.strict))
+    newer = added_coverage() - baseline.knows if name else Coverage()
+    inputs = RunInputs(Gate(name, baseline.cells, settings.update_baseline, speeds, settings.strict, newer))
     if settings.profile:
         from pytest_amdgpu.prediction.from_matrix import profile_from_file
 

@@ -6,9 +6,10 @@ import hashlib
 import msgspec
 import pytest
 
+from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.ops.depth import FAMILIES
-from pytest_amdgpu.session.cells import MODELS, is_curated, key_of
 from pytest_amdgpu.session.device_requests import wants_device
+from pytest_amdgpu.session.node_ids import MODELS, is_curated, key_of, plain_id
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.suites.protocol import recipes_of
 from pytest_amdgpu.suites.table import SUITES
@@ -25,6 +26,8 @@ class Plan(msgspec.Struct):
     """Entries of the baseline whose cells no longer exist."""
     skipped_whole: dict[str, str] = {}
     """Tests in the baseline whose file was skipped, each with the reason."""
+    is_cut_short: bool = False
+    """This is a shard, and some of its tests were left out after they had been dealt."""
 
 
 class Selection:
@@ -32,6 +35,7 @@ class Selection:
         self._run = run
         self._collected: set[str] = set()
         self._skipped: dict[str, str] = {}
+        self._dealt = 0
         self.plan = Plan()
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -39,20 +43,31 @@ class Selection:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped and isinstance(report.longrepr, tuple):
-            self._skipped[report.nodeid] = report.longrepr[2].removeprefix("Skipped: ")
+            self._skipped[report.nodeid] = encodable(report.longrepr[2].removeprefix("Skipped: "))
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        self.plan.digest = hashlib.sha256(repr(sorted(item.nodeid for item in items)).encode()).hexdigest()[:16]
+        node_ids = sorted(plain_id(item.nodeid) for item in items)
+        self.plan.digest = hashlib.sha256(repr(node_ids).encode()).hexdigest()[:16]
         number, count = self._run.settings.shard or (1, 1)
-        if count > 1:
+        # What failed is already a part. Dealt out again, some of it would run in no shard.
+        last_failed = getattr(config.pluginmanager.get_plugin("lfplugin"), "lastfailed", ())
+        is_rerun = config.getoption("lf", False) and any(item.nodeid in last_failed for item in items)
+        self.plan.is_cut_short = bool(self._run.settings.shard and is_rerun)
+        if count > 1 and not is_rerun:
             # Dealt out in turn, so that neighbours, which take about as long, go to different shards.
             deck = sorted(items, key=lambda item: (not is_curated(item.nodeid), not wants_device(item), item.nodeid))
             hand = set(deck[number - 1 :: count])
             config.hook.pytest_deselected(items=[item for item in items if item not in hand])
             items[:] = [item for item in items if item in hand]
-        self.plan.device_tests = [item.nodeid for item in items if wants_device(item)]
+        self._dealt = len(items)
         self._review_baseline(config, is_first_shard=number == 1)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Other plugins, such as --lf's, may have deselected more."""
+        self.plan.device_tests = [encodable(item.nodeid) for item in session.items if wants_device(item)]
+        self.plan.is_cut_short |= bool(self._run.settings.shard) and len(session.items) < self._dealt
 
     def _review_baseline(self, config: pytest.Config, is_first_shard: bool) -> None:
         entries = self._run.inputs.gate.entries
@@ -61,14 +76,13 @@ class Selection:
         curated = {key.id for suite in suites & set(SUITES) for key in recipes_of(suite, everything)}
         narrowed = any("::" in argument for argument in config.args) or config.getoption("lf", False)
         files = set() if narrowed else {node_id.partition("::")[0] for node_id in self._collected}
-        filtered = narrowed or config.getoption("keyword") or config.getoption("markexpr")
         for cell_id in entries.keys() - curated:
             node_id = cell_id.removeprefix(f"{MODELS}/").rsplit("/", 2)[0]
             file = node_id.partition("::")[0]
             if key_of(node_id).id != cell_id or not (config.rootpath / file).exists():
                 self.plan.stale.append(cell_id)
             elif reason := next((why for top, why in self._skipped.items() if _is_within(node_id, top)), ""):
-                if is_first_shard and not filtered:
+                if is_first_shard:  # also under -k and -m, since what they would have chosen can't be known
                     self.plan.skipped_whole[node_id] = reason
             elif file in files and node_id not in self._collected:
                 self.plan.stale.append(cell_id)

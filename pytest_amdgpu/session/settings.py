@@ -117,7 +117,7 @@ def read_settings(config: pytest.Config) -> Settings:
 def _switch(config: pytest.Config, name: str) -> bool:
     try:
         return option_values.switch(config, name)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, pytest.UsageError) as error:
         raise SetupError(f"ini key amd_{name}: {error}. Write true or false.") from None
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
-from pytest_amdgpu.session.cells import conclude, is_curated, key_of
+from pytest_amdgpu.session.cells import conclude
+from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, attach
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.worker.running_case import RUNNING_CASE

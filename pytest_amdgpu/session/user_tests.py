@@ -1,86 +1,115 @@
-"""Makes a cell of each of the user's own tests that uses the device, and holds it against the baseline."""
+"""Makes a cell of each of the user's own tests that uses the device."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator
+import traceback
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_amdgpu.api.record import CheckFailed, Record
+from pytest_amdgpu.api.record import CheckFailed
+from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.session.cells import is_curated, key_of, regression_of, tolerance_note, whose_fault, with_hint
+from pytest_amdgpu.session.cells import with_hint
 from pytest_amdgpu.session.device_requests import backends_of_fixtures, wants_device
+from pytest_amdgpu.session.gating import apply_gate
 from pytest_amdgpu.session.marking import fallback_allowance
-from pytest_amdgpu.session.payload import Payload, attach
+from pytest_amdgpu.session.node_ids import UNASKED, is_curated, key_of
+from pytest_amdgpu.session.payload import attach
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.worker.steps import raised
 
 if TYPE_CHECKING:
     from pytest_amdgpu.backends.protocol import Backend
+    from pytest_amdgpu.checks.fallback_watcher import Sightings
     from pytest_amdgpu.session.predictions import Predictions
+
+_LONGEST_STATEMENT = 100
 
 
 class UserTests:
     def __init__(self, run: Run, predictions: Predictions | None) -> None:
         self._run, self._test, self._predictions = run, run.test, predictions
+        self._has_seen_use = False
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._test.item, self._test.is_judged = item, not is_curated(item.nodeid)
-        if self._test.is_judged:
-            self._test.record = Record(self._run.inputs.gate.allowed_fallbacks(key_of(item.nodeid).id))
+        allowed = self._run.inputs.gate.allowed_fallbacks(key_of(item.nodeid).id)
+        self._test.begin(item, not is_curated(item.nodeid), allowed)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        allowed = None if is_curated(item.nodeid) else fallback_allowance(item, self._run)
-        is_gated = self._test.is_judged and self._run.inputs.gate.name and self._is_cell(item)
-        backend = self._backend_for(item) if allowed is not None or is_gated else None
-        if backend is None:
+        if not self._test.is_judged:
             return (yield)
+        allowed = fallback_allowance(item, self._run)
+        # Any test may turn out to use the device, through the plain functions.
+        backend = self._backend_for(item) if allowed is not None or self._run.inputs.gate.name else None
+        with contextlib.ExitStack() as watch:
+            self._test.is_in_call = True
+            watch.callback(setattr, self._test, "is_in_call", False)
+            sightings = watch.enter_context(self._watching(backend, allowed is not None)) if backend else None
+            if self._run.settings.backend and not self._has_seen_use and wants_device(item):
+                from pytest_amdgpu.checks.device_use import noticing_use
+
+                device_type = self._run.device().detection.opened.device.partition(":")[0]
+                watch.enter_context(noticing_use(device_type, self._note_use))
+            yield
+        if backend and allowed is not None and sightings and sightings.calls:
+            from pytest_amdgpu.api import placement
+
+            outcome = placement.judge(sightings, [*placement.patterns(allowed), *self._test.record.allowed_fallbacks])
+            self._test.record.add("no_cpu_fallback", outcome, backend.predicts)
+
+    def _note_use(self) -> None:
+        self._test.record.used_device = True
+
+    @contextlib.contextmanager
+    def _watching(self, backend: Backend, wants_names: bool) -> Iterator[Sightings]:
         from pytest_amdgpu.api import placement
         from pytest_amdgpu.checks.fallback_watcher import Sightings, watcher_for
 
-        sightings = Sightings(wants_names=allowed is not None)
+        sightings = Sightings(wants_names)
         try:
             with watcher_for(backend).watching(sightings):
-                yield
+                yield sightings
         finally:
             self._test.record.used_device |= sightings.used_device
             self._test.record.outcomes.append(placement.placement_of(sightings))
-        if allowed is not None and sightings.calls:
-            outcome = placement.judge(sightings, [*placement.patterns(allowed), *self._test.record.allowed_fallbacks])
-            self._test.record.add("no_cpu_fallback", outcome, backend.predicts)
 
     def _backend_for(self, item: pytest.Item) -> Backend | None:
         with contextlib.suppress(pytest.skip.Exception):  # with no device, the test runs as it always did
             return self._run.open_or_skip(next(iter(backends_of_fixtures(item)), None))
         return None
 
-    def _is_cell(self, item: pytest.Item) -> bool:
-        in_baseline = key_of(item.nodeid).id in self._run.inputs.gate.entries
-        return self._test.record.used_device or wants_device(item) or in_baseline
-
     def judge(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
-        undecided = report.when == "teardown" or (report.when == "setup" and report.passed)
-        predictions = self._predictions
-        self._test.record.used_device |= bool(predictions and predictions.used_device)
-        if not self._test.is_judged or undecided or not self._is_cell(item):
-            return
-        self._test.record.outcomes.append(self._own_outcome(call, report))
+        test, record, predictions = self._test, self._test.record, self._predictions
+        record.used_device |= bool(predictions and predictions.used_device)
         skipped = report.skipped and not hasattr(report, "wasxfail")
-        if predictions and not skipped:
+        is_subtest = test.is_in_call
+        says_nothing = (report.passed or skipped) if is_subtest or report.when == "teardown" else False
+        if not test.is_judged or says_nothing or (report.when == "setup" and report.passed):
+            return
+        test.has_failed |= report.failed
+        record.outcomes.append(self._own_outcome(item, call, report))
+        key, asked = key_of(item.nodeid), record.asked_for_device or wants_device(item)
+        if not (asked or record.used_device or key.id in self._run.inputs.gate.entries):
+            return
+        if predictions and not skipped and not is_subtest and report.when != "teardown":
             only_fell_back = call.excinfo and call.excinfo.errisinstance(CheckFailed) and self._ended_by_fallback()
-            self._test.record.outcomes.append(predictions.outcome(item, call, not call.excinfo or bool(only_fell_back)))
-        cell = to_cell(key_of(item.nodeid), self._test.record.outcomes)
+            record.outcomes.append(predictions.outcome(item, call, not call.excinfo or bool(only_fell_back)))
+        category = "" if asked else UNASKED
+        cell = to_cell(key, record.outcomes, category=category)
         if skipped and cell.status == "pass":  # after some of its checks had passed
-            cell = to_cell(key_of(item.nodeid), self._test.record.outcomes[-1:])
-        ran = report.when == "call" and not skipped and (self._test.record.used_device or wants_device(item))
+            cell = to_cell(key, record.outcomes[-1:], category=category)
+        # Only a test that takes a fixture or has a marker is watched for its first use. A failure may be that use.
+        used = record.used_device or (asked and (not wants_device(item) or cell.status != "pass"))
+        ran = report.when == "call" and not skipped and used
+        self._has_seen_use |= ran
         attach(item, apply_gate(report, with_hint(cell), ran, self._run))
 
     def _ended_by_fallback(self) -> bool:
@@ -88,15 +117,18 @@ class UserTests:
             found.status in (None, "pass") or found.family == "no_cpu_fallback" for found in self._test.record.outcomes
         )
 
-    def _own_outcome(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> Outcome:
+    def _own_outcome(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> Outcome:
         error = call.excinfo.value if call.excinfo else None
         if error is None:
             return Outcome(status="pass")
         if isinstance(error, CheckFailed):
             return Outcome(status=None if self._test.record.outcomes else "mismatch")
         if isinstance(error, pytest.xfail.Exception) or (report.skipped and not hasattr(report, "wasxfail")):
-            return Outcome(status="not_applicable", detail=str(error))
+            return Outcome(status="not_applicable", detail=encodable(str(error)))
         outcome = raised(self._run.adapter_in_use(), error)
+        if any(known.kind and known.detail == outcome.detail for known in self._test.record.outcomes):
+            return Outcome(status=None)  # a check has listed it under its op
+        outcome.statement = _failing_statement(item, error)
         if outcome.status in ("error", "unsupported") and isinstance(error, AssertionError | pytest.fail.Exception):
             outcome.status, outcome.code = "mismatch", Cause.ASSERTION_FAILED.code
         if outcome.status == "error" and self._run.has_opened_a_device:
@@ -107,18 +139,7 @@ class UserTests:
         return outcome
 
 
-def apply_gate(report: pytest.TestReport, cell: Cell, ran: bool, run: Run) -> Payload:
-    """Changes a report's outcome where the baseline disagrees with it. An expected failure stays one."""
-    regression = "" if hasattr(report, "wasxfail") else regression_of(cell, run)
-    if report.passed and cell.status != "pass":  # the test caught a check's failure on purpose
-        regression = ""
-    if regression and not report.failed:
-        sites = cell.notes if cell.placement == "fallback" else []
-        report.outcome = "failed"
-        report.longrepr = "\n".join([f"Regression: {regression}.", *filter(None, [cell.detail]), *sites])
-    elif report.failed and cell.status != "pass" and run.inputs.gate.tolerates(cell):
-        report.outcome = "skipped"
-        report.wasxfail = tolerance_note(cell, run)
-    elif report.failed and (remarks := "\n".join(filter(None, [cell.hint, *whose_fault(cell)]))):
-        report.sections.append(("amdgpu", remarks))
-    return Payload(cell, ran, regression)
+def _failing_statement(item: pytest.Item, error: BaseException) -> str:
+    """Its text and not its line, which moves, nor its message, which holds values that change."""
+    lines = [frame.line for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(item.path)]
+    return encodable(lines[-1] or "")[:_LONGEST_STATEMENT] if lines else ""
