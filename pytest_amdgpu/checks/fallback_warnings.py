@@ -53,7 +53,7 @@ def _first_among_filters() -> Iterator[None]:
     note_change = getattr(warnings, _ON_CHANGE)
 
     def move_to_front() -> None:
-        filters = getattr(warnings, "_get_filters", lambda: warnings.filters)()
+        filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
         filters[:] = [_FILTER, *(other for other in filters if other is not _FILTER)]
         note_change()
 
