@@ -50,6 +50,7 @@ _FILTER = ("ignore", _Overhearing(), Warning, None, 0)
 
 @contextmanager
 def _first_among_filters() -> Iterator[None]:
+    """From the next change to the filters on."""
     note_change = getattr(warnings, _ON_CHANGE)
 
     def move_to_front() -> None:
@@ -58,7 +59,6 @@ def _first_among_filters() -> Iterator[None]:
         note_change()
 
     with mock.patch.object(warnings, _ON_CHANGE, move_to_front):
-        move_to_front()
         yield
 
 
