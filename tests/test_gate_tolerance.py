@@ -169,6 +169,20 @@ def test_a_cell_that_is_newer_than_the_baseline_gates_once_that_is_updated(pytes
     assert run_pytest(*upgraded, faults="spoil@neg").ret == 1
 
 
+def test_a_test_that_an_old_baseline_never_saw_may_fall_back_but_not_fail(pytester, run_pytest):
+    pytester.makefile(".json", base='{"format_version": 1, "kind": "baseline", "cells": {}}')
+    pytester.makepyfile(
+        """
+        import torch
+        def test_falls_back(): torch.ones(1, device="sim").cos()
+        def test_fails(): assert torch.ones(1, device="sim").neg().item() == -1
+        """
+    )
+    result = run_pytest(*GATED, faults="spoil@neg; fall_back@cos")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["New since*", "*test_falls_back/any/test: pass, with CPU fallback"])
+
+
 def failing(name, *families):
     problems = [Problem(family, "", "mismatch", "Wrong values", 1, code="wrong_values") for family in families]
     return CellKey("ops", name, "float32", "forward").cell("mismatch", problems=problems)

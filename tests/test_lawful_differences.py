@@ -60,7 +60,7 @@ def statuses(entry, backward, *families):
         (f"{F}instance_norm/float32", "opinfo", "skip_update@native_batch_norm"),  # momentum=0 still rewrites
         ("native_batch_norm/float32", "layout", "scale=1.001@native_batch_norm"),  # an exact mean, by luck
         ("sinc/float32/backward", "values", "scale=1.001@cos"),  # cos(1e-12) is 1, by luck
-        ("logsumexp/float32/backward", "opinfo", "scale=1.001@exp"),  # it equals the largest input, by luck
+        ("logsumexp/float32/backward", "opinfo", "scale=1.001@mul"),  # it equals the largest input, by luck
         ("var/float32/backward", "shapes", "scale=1.001@mean"),  # of one element it is NaN or inf, by luck
         ("linalg.householder_product/float32/backward", "opinfo", "scale=1.001@linalg_householder_product"),
     ],
@@ -208,7 +208,7 @@ def test_a_cpu_that_scales_by_the_wrong_frequency_is_no_reference(monkeypatch, r
     request.addfinalizer(second_opinion._scales_by_another_count.cache_clear)
     second_opinion._scales_by_another_count.cache_clear()
     monkeypatch.setattr(torch.nn.functional, "embedding_bag", lambda *args, **kwargs: sound(*args, **kwargs) / 2)
-    assert left_out(cell, "arguments") - {"combinations"} == {"scale_grad_by_freq, where it matters"}
+    assert left_out(cell, "arguments") - {"combinations"} == {"scale_grad_by_freq"}
 
 
 def test_an_older_cpu_is_no_reference_for_a_polynomial_of_nan(monkeypatch):

@@ -56,7 +56,7 @@ def test_any_text_in_an_exception_stays_text(pytester, run_pytest, read_matrix, 
     assert result.ret == 1
     assert "\x1b" not in result.stdout.str()
     assert not [line for line in result.outlines if line.lstrip().startswith("::")]
-    assert "caf\\udce9.pt" in read_matrix()["cells"][1]["detail"]
+    assert "caf?.pt" in read_matrix()["cells"][1]["detail"]
 
 
 def test_a_drivers_text_in_a_suite_stays_text(pytester, run_pytest):

@@ -14,7 +14,7 @@ def test_a_name_that_has_moved_says_what_to_do(monkeypatch):
 
 
 def test_no_other_module_reaches_into_torch():
-    package = Path(torch_private.__file__).parent
+    package = Path(torch_private.__file__).parents[1]
     reaching = re.compile(r"torch\._C\b|from torch[\w.]*\._")
     found = {
         path.relative_to(package).as_posix()
@@ -22,4 +22,4 @@ def test_no_other_module_reaches_into_torch():
         if reaching.search(path.read_text("utf-8"))
     }
     # The doctor has to work with any torch, so it guards its own two uses.
-    assert found == {"torch_private.py", "ops/opinfo.py", "doctor/child.py"}
+    assert found == {"base/torch_private.py", "ops/opinfo.py", "doctor/child.py"}

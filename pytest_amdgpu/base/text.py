@@ -3,4 +3,4 @@
 
 def encodable(text: str) -> str:
     """A file name that is not UTF-8 reaches Python as lone surrogates, which no encoder takes."""
-    return text.encode(errors="backslashreplace").decode()
+    return text.encode(errors="replace").decode()

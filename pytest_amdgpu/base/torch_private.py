@@ -50,6 +50,8 @@ PLACES = {
     "takes_numbers_as_tensors": "torch._C:_should_allow_numbers_as_tensors",
     "get_tracing_state": "torch._C:_get_tracing_state",
     "set_tracing_state": "torch._C:_set_tracing_state",
+    "restore_location": "torch._utils:_get_restore_location",
+    "rebuild_from_array": "torch._utils:_rebuild_device_tensor_from_numpy",
     "set_conj": "torch._C:_set_conj",
     "set_neg": "torch._C:_set_neg",
 }

@@ -13,7 +13,7 @@ from pytest_amdgpu.doctor import render
 from pytest_amdgpu.doctor.collect import collect
 from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
 from pytest_amdgpu.doctor.findings import Finding
-from pytest_amdgpu.doctor.privacy import anonymous
+from pytest_amdgpu.matrix.privacy import without_paths
 
 _STANDARD_INPUT = "-"
 _LONGEST_QUOTE = 200
@@ -57,7 +57,7 @@ def _explain(arguments: argparse.Namespace) -> int:
     if not text.strip():
         raise SetupError("there is no text to explain. Most errors go to standard error, so pipe with `2>&1 |`.")
     findings = [
-        Finding(known.id, known.severity, f'"{anonymous(known.quote)[:_LONGEST_QUOTE]}": {known.cause}', known.fix)
+        Finding(known.id, known.severity, f'"{without_paths(known.quote)[:_LONGEST_QUOTE]}": {known.cause}', known.fix)
         for known in explanations(text)
     ]
     if arguments.json:

@@ -6,17 +6,13 @@ from pytest_amdgpu.doctor.facts import Facts, Probe, Step
 from pytest_amdgpu.matrix.privacy import without_paths
 
 
-def anonymous(text: str) -> str:
-    return without_paths(text).encode(errors="replace").decode()  # a variable may hold bytes that are no text
-
-
 def anonymous_facts(facts: Facts) -> Facts:
     """Cleans the fields that hold free text."""
     replace = msgspec.structs.replace
     return replace(
         facts,
-        system=replace(facts.system, release=anonymous(facts.system.release)),
-        variables={name: anonymous(value) for name, value in facts.variables.items()},
+        system=replace(facts.system, release=without_paths(facts.system.release)),
+        variables={name: without_paths(value) for name, value in facts.variables.items()},
         torch_failure=facts.torch_failure and _step(facts.torch_failure),
         opencl=facts.opencl and _probe(facts.opencl),
         probes={name: _probe(probe) for name, probe in facts.probes.items()},
@@ -28,4 +24,4 @@ def _probe(probe: Probe) -> Probe:
 
 
 def _step(step: Step) -> Step:
-    return msgspec.structs.replace(step, detail=anonymous(step.detail))
+    return msgspec.structs.replace(step, detail=without_paths(step.detail))

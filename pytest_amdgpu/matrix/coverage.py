@@ -21,8 +21,8 @@ class Coverage(msgspec.Struct, frozen=True, omit_defaults=True):
         return Coverage(self.names - other.names, self.dtypes - other.dtypes, self.cases - other.cases)
 
     def includes_cell(self, cell: Cell) -> bool:
-        if cell.suite == "models":
-            return cell.category in self.cases
+        if cell.suite == "models":  # only its fallbacks are news, since a test that fails has always failed the run
+            return cell.category in self.cases and cell.status == "pass"
         return f"{cell.suite}/{cell.name}" in self.names or cell.dtype in self.dtypes
 
 

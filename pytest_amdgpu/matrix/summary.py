@@ -84,7 +84,7 @@ def by_origin(found: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
 
 
 def kind_label(family: str, kind: str) -> str:
-    return f"{family}: {kind}" if kind else family
+    return ": ".join(filter(None, [family, kind]))
 
 
 def script_path(cell: Cell) -> str:

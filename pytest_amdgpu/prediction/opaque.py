@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pytest_amdgpu.backends.sim.storages import replace_method
+from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.advice import table
 from pytest_amdgpu.prediction.profile import Rule
 from pytest_amdgpu.prediction.router import Router
@@ -75,7 +76,7 @@ class OpaqueTensors:
 
     def _loading_arrays(self, load: Callable[..., Any]) -> Callable[..., Any]:
         """DirectML's torch has `weights_only` off by default. Here it stays on, and lets plain arrays through."""
-        locate = torch._utils._get_restore_location  # called for each tensor that was saved with no storage
+        locate = torch_private.restore_location  # called for each tensor that was saved with no storage
         rebuild_array, dtypes = numpy.empty(0).__reduce__()[0], {type(numpy.dtype(code)) for code in "?bBhilqefd"}
         of_arrays = {rebuild_array, bytes, numpy.ndarray, numpy.dtype, *dtypes}
 
@@ -84,7 +85,7 @@ class OpaqueTensors:
             missing: list[Any] = list(of_arrays.difference(torch.serialization.get_safe_globals()))
             with (
                 torch.serialization.safe_globals(missing),
-                mock.patch.object(torch._utils, "_get_restore_location", wraps=locate) as located,
+                mock.patch(f"{locate.__module__}.{locate.__name__}", wraps=locate) as located,
             ):
                 loaded = load(*args, **kwargs)
             if kwargs.get("weights_only") and any(self._is_device(str(call.args[0])) for call in located.mock_calls):
@@ -108,4 +109,4 @@ def _clone(deepcopy: Callable[..., Tensor], tensor: Tensor, memo: dict[int, Any]
 
 def _save_as_array(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
     arguments = (tensor.numpy(force=True), tensor.dtype, str(tensor.device), tensor.requires_grad)
-    return torch._utils._rebuild_device_tensor_from_numpy, arguments
+    return torch_private.rebuild_from_array, arguments
