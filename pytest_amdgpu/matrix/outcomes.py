@@ -53,9 +53,8 @@ def failure(cause: Cause, detail: str, status: Status = "mismatch", words: str =
 def general_cause(message: str) -> str:
     """The first sentence of a message, without the names and numbers that differ from case to case."""
     sentence = re.split(r"(?<=[a-z0-9)'][.!]) ", message.strip().partition("\n")[0], maxsplit=1)[0]
-    return re.sub(
-        r"(?<![\w.-])\d{1,7}(\.\d+(e[-+]\d+)?)?\b(?!-)", "N", re.sub(r"'aten::[\w.]+'|\"\w+\"", "…", sentence)
-    )[:200]
+    nameless = re.sub(r"'aten::[\w.]+'|\"\w+\"", "…", sentence)
+    return re.sub(r"(?<![\w.-])\d{1,7}(\.\d+(e[-+]\d+)?)?\b(?!-)", "N", nameless)[:200]
 
 
 def deciding_case(outcomes: Sequence[Outcome]) -> Outcome | None:
