@@ -14,7 +14,7 @@ import pytest
 from pytest_amdgpu.base import files
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.session import journal
-from pytest_amdgpu.worker.running_case import Trail
+from pytest_amdgpu.worker.running_case import RunningCase
 
 RUN = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=int64", "--amd-ops=abs,flip,neg,tril")
 
@@ -65,7 +65,7 @@ def test_a_killed_run_is_finished_without_walking_into_the_case_that_hung(pytest
 
 def cut_off_in(folder, cell_id, case):
     """Starts a run that resumes what is there, and abandons it in a case. Returns what it was told to keep."""
-    log, trail = journal.Journal(folder), Trail()
+    log, trail = journal.Journal(folder), RunningCase()
     kept = log.resume()
     log.write(journal.Running(cell_id))
     trail.follow(folder, cell_id)

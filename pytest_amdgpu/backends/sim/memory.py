@@ -18,6 +18,7 @@ class Allocation:
 
     live_bytes = 0
     peak_bytes = 0
+    size = 0  # `__del__` runs even where `__init__` did not finish
 
     def __init__(self, host: torch.UntypedStorage) -> None:
         self.host = host
