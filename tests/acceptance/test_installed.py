@@ -24,7 +24,7 @@ def test_the_main_job_passes_on_the_simulated_device(tmp_path, source):
     for name in git(CHECKOUT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
         if (CHECKOUT / name).exists():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(CHECKOUT / name, copy / name)
+            shutil.copy(CHECKOUT / name, copy / name, follow_symlinks=False)
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "build", "--wheel", copy], check=True)
         [requirement] = copy.glob("dist/*.whl")
