@@ -50,8 +50,8 @@ CONFTEST = """
 import json, os, pytest
 
 def pytest_collection_modifyitems(items):
-    for item in items:  # only where it hangs, so that a slow machine changes nothing
-        if item.nodeid in json.loads(os.environ.get("HANGING", "[]")):
+    for item in items:  # only where it is late, so that a slow machine changes nothing
+        if item.nodeid in json.loads(os.environ.get("LATE", "[]")):
             item.add_marker(pytest.mark.timeout(2))
 
 finished = []
@@ -89,7 +89,9 @@ class Draw:
 
     @property
     def faults(self):
-        return "; ".join(filter(None, [self.effect and f"{self.effect}@{self.op}", self.known]))
+        # Late and wrong, since pytest-timeout does not limit a rerun, which would wait for a true hang for ever.
+        effects = ["compile=3", "scale=1.2"] if self.effect == "late" else filter(None, [self.effect])
+        return "; ".join(filter(None, [*(f"{effect}@{self.op}" for effect in effects), self.known]))
 
     @property
     def known(self):
@@ -111,7 +113,7 @@ class Draw:
 def draw(seed):
     rng = random.Random(seed)
     ways = {WAYS[seed % len(WAYS)], *rng.sample(WAYS, rng.randint(0, 3))}
-    effect = rng.choice(["", "", "scale=1.2", "scale=1.2", "raise", "unsupported", "fall_back", "abort", "hang"])
+    effect = rng.choice(["", "", "scale=1.2", "scale=1.2", "raise", "unsupported", "fall_back", "abort", "late"])
     has_cells = "-m" not in ways and rng.random() < 0.4
     options, selected = (list(WITH_CELLS), list(USES)) if has_cells else ([], list(OWN))
     if "-m" in ways:
@@ -121,7 +123,7 @@ def draw(seed):
         options, selected = [*options, "-k", f"not {word}"], [test for test in selected if word not in test]
     if "--lf" in ways:
         selected = rng.sample(selected, rng.randint(1, len(selected)))
-    ways |= {"timeout"} if effect == "hang" else set()
+    ways |= {"timeout"} if effect == "late" else set()
     flags = {"--lf": "--lf", "-x": "-x", "-n": "-n2", "isolation": "--amd-isolate", "reruns": "--reruns=1"}
     options += [flag for way, flag in (flags | {"timeout": "--timeout=600"}).items() if way in ways]
     op = rng.choice(["exp2", "sin", "cos", "erf", "atan"])
@@ -132,7 +134,7 @@ def run(folder, *options, faults="", **variables):
     variables = os.environ | variables | {"PYTEST_AMDGPU_SIM_FAULTS": faults, "OMP_NUM_THREADS": "1"}
     variables.pop("PYTEST_XDIST_WORKER", None)
     command = [sys.executable, "-m", "pytest", "--amd-backend=sim", "-q", "--tb=short", *options]
-    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, errors="replace", timeout=600)
     print(*command, done.stdout, done.stderr, sep="\n")
     return done.returncode
 
@@ -165,7 +167,7 @@ def test_the_status_is_zero_unless_a_selected_test_meets_an_unlisted_fault(tmp_p
     if drawn.baseline != "none":
         (folder / "base.json").write_bytes(baselines(drawn.baseline))
         options = [*options, "--amd-baseline=base.json"]
-    how = {"faults": drawn.faults, "HANGING": json.dumps(drawn.meeting if drawn.effect == "hang" else [])}
+    how = {"faults": drawn.faults, "LATE": json.dumps(drawn.meeting if drawn.effect == "late" else [])}
 
     statuses = []
     for number, shard in enumerate(["--amd-shard=1/2", "--amd-shard=2/2"] if "shards" in drawn.ways else ["-q"]):
