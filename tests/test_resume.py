@@ -93,7 +93,7 @@ def test_a_journal_cut_at_any_byte_gives_only_whole_results(tmp_path):
     for cell in cells:
         log.write(journal.Running(cell.id))
         log.write(journal.Ran(cell.id, cell))
-    log.close(finished=False)
+    log.close(saved=None)
     whole, seen = log.path.read_bytes(), set()
     for length in range(len(whole) + 1):
         log.path.write_bytes(whole[:length] + bytes(length % 3))
