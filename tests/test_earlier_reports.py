@@ -1,7 +1,11 @@
 """A narrow run never costs the results of a wide one."""
 
 import json
+from pathlib import Path
 
+import pytest
+
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import CellKey, Environment, Matrix, RunInfo
 from pytest_amdgpu.matrix.storage import encode, read_matrix
 from pytest_amdgpu.report.earlier import MOST_KEPT, EarlierReports
@@ -51,6 +55,21 @@ def test_only_a_report_with_more_in_it_is_moved(tmp_path):
     assert not save(tmp_path, "ab")
     assert not save(tmp_path, "abc", "standard", cases=9)
     assert save(tmp_path, "abc", "quick")
+
+
+def test_a_report_that_cannot_move_whole_stays_whole(tmp_path, monkeypatch):
+    def rename(path, target, sound=Path.rename):
+        if path.name == "matrix.json":
+            raise PermissionError(13, "Sharing violation")
+        return sound(path, target)
+
+    save(tmp_path, "ab")
+    (tmp_path / "matrix.html").write_text("old")
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(SetupError, match="close any program"):
+        save(tmp_path, "a")
+    assert (tmp_path / "matrix.html").read_text() == "old"
+    assert not list(tmp_path.glob("earlier/*"))
 
 
 def test_the_folder_is_bounded_and_keeps_the_fullest_and_the_users_own(tmp_path):

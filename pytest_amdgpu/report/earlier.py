@@ -33,16 +33,23 @@ class EarlierReports:
         self.move([MATRIX_HTML, SCRIPTS, MATRIX_JSON])
 
     def move(self, names: Iterable[str]) -> None:
+        """All of them or none, so that a report is never split."""
         try:
-            self.moved_to = self.moved_to or self._new_place()
-            for name in names:
-                with contextlib.suppress(FileNotFoundError):
-                    (self._folder / name).rename(self.moved_to / name)
+            with contextlib.ExitStack() as undo:
+                if (target := self.moved_to) is None:
+                    target = self._new_place()
+                    undo.callback(target.rmdir)
+                for name in names:
+                    with contextlib.suppress(FileNotFoundError):
+                        (self._folder / name).rename(target / name)
+                        undo.callback((target / name).rename, self._folder / name)
+                undo.pop_all()
         except OSError as error:
             raise SetupError(
-                f"cannot move the earlier report in {self._folder} out of the way: {error.strerror}. Close any program "
-                "that has it open, or choose another folder."
+                f"cannot move the earlier report in {self._folder} out of the way: {error.strerror}. Free some space, "
+                "close any program that has the report open, or choose another folder."
             ) from None
+        self.moved_to = target
         others = [path for path in self.moved_to.parent.iterdir() if _OUR_NAME.fullmatch(path.name)]
         others.remove(self.moved_to)
         if len(others) >= MOST_KEPT:

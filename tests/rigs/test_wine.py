@@ -52,11 +52,11 @@ def test_exit_codes_and_the_fixture(windows):
 
 def test_an_access_violation_and_a_hang_cost_their_own_cells(windows):
     (windows.path / "broken.py").write_text(
-        "import dataclasses, faulthandler, sys, torch\n"
+        "import dataclasses, faulthandler, traceback, torch\n"
         "from pytest_amdgpu.ops.entries import entries\n"
         "def on_device(fault, op):\n"
         "    def call(x):\n"
-        "        if sys._getframe(3).f_code.co_name == 'run': fault()\n"
+        "        if any(at.name == 'run' and 'verdict' in at.filename for at in traceback.extract_stack()): fault()\n"
         "        return op(x)\n"
         "    return call\n"
         "for name, fault in (('cos', faulthandler._read_null), ('sin', lambda: sum(range(1 << 62)))):\n"
