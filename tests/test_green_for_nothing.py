@@ -64,3 +64,12 @@ def test_a_shard_that_is_rerun_in_part_does_not_merge_as_complete(pytester, caps
     capsys.readouterr()
     assert main(["merge", "shard1", "shard2", "--out", "all.json"]) != 0
     assert "incomplete" in capsys.readouterr().err
+
+
+def test_last_failed_reruns_a_suites_cell_beside_the_users_own_test_in_any_shard(pytester, monkeypatch):
+    pytester.makepyfile(test_mine="def test_other(amd_device): pass\ndef test_mended(amd_device): pass")
+    failed = ["test_mine.py::test_mended", "suites/test_ops.py::test_op[ops/neg/int64/forward]"]
+    pytester.makefile("", **{".pytest_cache/v/cache/lastfailed": json.dumps(dict.fromkeys(failed, True))})
+    monkeypatch.setenv("PYTEST_AMDGPU_SIM_FAULTS", "spoil@neg")
+    options = (*OPS, "--amd-dtypes=int64", "--amd-ops=abs,neg", "test_mine.py", "--lf", "--amd-shard=1/2")
+    pytester.runpytest_subprocess(*options).assert_outcomes(passed=1, failed=1)

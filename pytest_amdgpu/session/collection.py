@@ -23,6 +23,9 @@ class SuiteCollector:
         if isinstance(collector, pytest.Session) and report.passed:
             named = {node.path.resolve() for node in report.result}
             modules = [suite_node(collector, suite) for suite in self._suites]
+            # --lf finds a failure's file from its id, so it would skip ours, whose ids are not their paths.
+            last_failed = collector.config.pluginmanager.get_plugin("lfplugin")
+            getattr(last_failed, "_last_failed_paths", set[Path]()).update(module.path for module in modules)
             paths = {module: module.path.resolve() for module in modules}
             report.result += [module for module, path in paths.items() if not named & {path, path.parent}]
         return report

@@ -51,8 +51,8 @@ class Selection:
         self.plan.digest = hashlib.sha256(repr(node_ids).encode()).hexdigest()[:16]
         number, count = self._run.settings.shard or (1, 1)
         # What failed is already a part. Dealt out again, some of it would run in no shard.
-        last_failed = getattr(config.pluginmanager.get_plugin("lfplugin"), "lastfailed", ())
-        is_rerun = config.getoption("lf", False) and any(item.nodeid in last_failed for item in items)
+        last_failed = config.cache.get("cache/lastfailed", {}) if config.getoption("lf", False) else {}
+        is_rerun = any(item.nodeid in last_failed for item in items)
         self.plan.is_cut_short = bool(self._run.settings.shard and is_rerun)
         if count > 1 and not is_rerun:
             # Dealt out in turn, so that neighbours, which take about as long, go to different shards.
