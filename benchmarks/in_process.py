@@ -21,5 +21,10 @@ def outcomes(cell: OpCell) -> Iterator[Outcome]:
             yield outcome
 
 
+def reached(cell: OpCell) -> list[Outcome]:
+    """Only what the cell's tracing steps give."""
+    return [step.run() for step in tasks.plan_cell(CONTEXT, cell) if step.advisory and step.prepare() is not None]
+
+
 def first_failure(cell: OpCell) -> Outcome | None:
     return next((outcome for outcome in outcomes(cell) if outcome.status in ("mismatch", "error")), None)

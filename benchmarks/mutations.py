@@ -91,7 +91,7 @@ def _with_out(use: Use) -> bool:
     return _own()(use) and entries()[use.op].supports_out
 
 
-def _optional_argument(use: Use) -> str:
+def optional_argument(use: Use) -> str:
     names = ("alpha", "beta", "value", "reduction", "keepdim", "descending", "largest", "diagonal", "correction")
     more = ("approximate", "ceil_mode", "padding", "dilation", "negative_slope", "eps", "right", "count_include_pad")
     found = [a.name for a in use.call.op._schema.arguments if a.name in names + more and a.has_default_value()]
@@ -136,7 +136,7 @@ KINDS = {
     "past 64": Kind("spoil_last@{} if length=64", _own(*_PLAIN, *_HEAVY, "pooling")),
     "past 2^16": Kind("spoil_last@{} if length=65536", _own("elementwise", *_HEAVY)),
     "past 2^19": Kind("spoil_last@{} if length=524288", _own(*_HEAVY)),
-    "ignored argument": Kind("ignore={argument}@{}", _optional_argument),
+    "ignored argument": Kind("ignore={argument}@{}", optional_argument),
     "gradient": Kind("scale=1.01@{}", lambda use: "backward" in use.kernel and use.gives_floats, backward=True),
     "gradient past 32": Kind("spoil_last@{} if length=32", lambda use: "backward" in use.kernel, backward=True),
     "inference_mode": Kind("raise@{} if inference", _own()),
@@ -204,7 +204,7 @@ def main() -> int:
     planted = found = 0
     for name, kind in KINDS.items():
         for _, use in zip(range(options.per_kind), draw(kind, generator), strict=False):
-            fault = kind.fault.format(use.kernel, argument=_optional_argument(use))
+            fault = kind.fault.format(use.kernel, argument=optional_argument(use))
             planted += 1
             if is_found(fault, kind, use):
                 found += 1

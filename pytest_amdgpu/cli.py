@@ -16,6 +16,7 @@ _COMMANDS = {
     "run": "run the curated suites; takes pytest's options",
     "doctor": "say why the GPU doesn't work, and the fix",
     "predict": "say what would block a function on DirectML, with no GPU",
+    "findings": "list the faults in a matrix, the most serious first",
     "report": "build a static site from matrices",
     "diff": "list what changed between two matrices",
     "merge": "join the matrices of a sharded run",

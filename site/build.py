@@ -36,10 +36,8 @@ def main() -> None:
     vulkan = arguments.vulkan_python or environment(work / "vulkan-venv", "torch,vulkan")
 
     null_options = ["--amd-backend=directml", "--amd-suite=ops,fallback,fp16", *options]
-    raw = measure(directml, work / "directml", null_options, LD_LIBRARY_PATH=str(work / "null"), NULL_ADAPTERS="amd")
-    call([directml, HERE / "routing.py", raw, work / "routing.json"])
     matrices = [
-        work / "routing.json",
+        measure(directml, work / "directml", null_options, LD_LIBRARY_PATH=str(work / "null"), NULL_ADAPTERS="amd"),
         measure(vulkan, work / "vulkan", ["--amd-backend=vulkan", "--amd-any-vendor", VALUE_SUITES, *options]),
         measure(vulkan, work / "cpu", ["--amd-backend=cpu", VALUE_SUITES, *options]),
     ]

@@ -29,6 +29,8 @@ class Advice:
     """A pattern for the ops and errors that the fix gets round, whether they fall back or fail."""
     blocker: str = ""
     """A pattern for those that it gets round only where they fail."""
+    title: str = ""
+    """If its text stands for one fault, in whichever op it shows: that finding's title."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,12 @@ def hint(text: str) -> str:
     """The cause and the fix of a known error, or "" if the text is unknown or already ends in that advice."""
     found = explanations(text)
     return f"{found[0].cause} {found[0].fix}" if found and not any(known.fix in text for known in found) else ""
+
+
+@cache
+def named_fault(text: str) -> str:
+    """The id of the row with a title that an error's text matches, or ""."""
+    return next((found.id for found in explanations(text) if table()[found.id].title), "")
 
 
 def explanations(text: str) -> list[Explanation]:

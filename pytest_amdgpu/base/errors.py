@@ -34,6 +34,7 @@ def unknown_name(what: str, given: str, known: Iterable[str]) -> SetupError:
     names = list(known)
     nearest = difflib.get_close_matches(given, names, n=3, cutoff=0.6)
     nearest += [name for name in names if name.endswith(f".{given}") and name not in nearest]
+    nearest = nearest or [name for name in names if given and given in name][:3]
     message = f"unknown {what} {given!r}."
     if nearest:
         message += f" Did you mean {' or '.join(map(repr, nearest))}?"

@@ -1,12 +1,11 @@
 """Lists what changed between two matrices."""
 
 import argparse
-import json
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.diff import compare
-from pytest_amdgpu.report.console import show
+from pytest_amdgpu.report.console import show, show_json
 from pytest_amdgpu.report.diff_text import DiffText
 from pytest_amdgpu.report.inputs import add_incomplete_option, load
 
@@ -26,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     difference = compare(old.cells, new.cells)
     text = DiffText(old, new, difference)
     if arguments.json:
-        print(json.dumps(text.data(), indent=1).replace("##", "#\\u0023"))  # a CI runner would obey `##[`
+        show_json(text.data())
     else:
         show(text.markdown() if arguments.markdown else text.plain())
     if not difference.compared:

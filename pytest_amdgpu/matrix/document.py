@@ -48,6 +48,13 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     """The cause, as one of the stable codes in `causes.py`."""
     statement: str = ""
     """In a user's own test, the source of the statement that failed."""
+    trigger: str = ""
+    """Among an op's own samples, what these have and those that pass lack, such as `empty` or `keepdim=True`."""
+    decides: bool = False
+    """The cell's `detail` and `script` are of one of these cases."""
+    detail: str = ""
+    """With `script`, an example of a second fault in the cell, which the cell's own would not show."""
+    script: str = ""
 
 
 class Cell(msgspec.Struct, frozen=True, kw_only=True):

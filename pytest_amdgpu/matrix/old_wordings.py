@@ -1,4 +1,4 @@
-"""Gives codes to problems that were saved without one, by 0.1.0. Its wordings are frozen here: never update them."""
+"""Fills in the fields of problems that 0.1.0 saved without them. Its wordings are frozen here: never update them."""
 
 import re
 
@@ -65,8 +65,19 @@ def with_codes(matrix: Matrix) -> Matrix:
 def _coded(cell: Cell) -> Cell:
     if all(problem.code for problem in cell.problems):
         return cell
-    problems = [replace(old, code=old.code or _cause(old, cell).code) for old in cell.problems]
+    deciding = _deciding(cell)
+    problems = [replace(old, code=old.code or _cause(old, cell).code, decides=old is deciding) for old in cell.problems]
     return replace(cell, problems=problems)
+
+
+def _deciding(cell: Cell) -> Problem | None:
+    """The one that the cell's detail and script are about."""
+
+    def likeness(problem: Problem) -> tuple[bool, bool]:
+        label = ": ".join(filter(None, [problem.family, problem.kind]))
+        return f"\nCase ({label})" in cell.detail, cell.detail.startswith(problem.cause[:30])
+
+    return max((problem for problem in cell.problems if problem.status == cell.status), key=likeness, default=None)
 
 
 def _cause(problem: Problem, cell: Cell) -> Cause:

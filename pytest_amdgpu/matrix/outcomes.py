@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Cell, CellKey, Culprit, Placement, Problem, Status, worst
 from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.matrix.summary import kind_label
+from pytest_amdgpu.matrix.triggers import circumstances_of_failure
 
 
 class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -34,6 +37,8 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The number of input elements, by which the smallest failing case is chosen."""
     options: int | None = None
     """For an ordinary sample of an op, how many optional arguments it sets. None for an edge case."""
+    circumstances: list[str] = []
+    """For one of an op's own samples, what sets it apart from others."""
     index: int = 0
     family: str = ""
     kind: str = ""
@@ -73,15 +78,9 @@ def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", fl
     if deciding is None or deciding.status is None:
         return key.cell("not_applicable", category=category, detail="None of the chosen cases applies to this op.")
     families: dict[str, Counter[Status]] = defaultdict(Counter)
-    problems: Counter[Problem] = Counter()
     for case in outcomes:
         if case.status:
             families[case.family][case.status] += 1
-        if case.status and case.status not in ("pass", "not_applicable"):
-            cause = without_paths(case.cause or general_cause(case.detail))
-            code = case.code or Cause.OTHER.code
-            blame = case.origin, case.known_fault
-            problems[Problem(case.family, case.kind, case.status, cause, 0, *blame, code, case.statement)] += 1
     placements = {outcome.placement for outcome in outcomes}
     aten_ops = {op for outcome in outcomes for op in outcome.aten_ops}
     return key.cell(
@@ -90,7 +89,7 @@ def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", fl
         category=category,
         cases=dict(sum(families.values(), Counter())),
         families={family: dict(counts) for family, counts in families.items() if family},
-        problems=[msgspec.structs.replace(problem, count=count) for problem, count in problems.items()],
+        problems=[_with_cases(problem, cases, deciding) for problem, cases in cases_by_problem(outcomes).items()],
         aten_ops=sorted(aten_ops),
         fallback_ops=with_overloads({op for outcome in outcomes for op in outcome.fallback_ops}, aten_ops),
         detail=without_paths(_detail(deciding)),
@@ -99,6 +98,32 @@ def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", fl
         metrics=_merge_metrics(outcomes),
         script=deciding.script,
     )
+
+
+def cases_by_problem(outcomes: Sequence[Outcome]) -> dict[Problem, list[Outcome]]:
+    """The problems are not counted yet."""
+    alike: dict[Problem, list[Outcome]] = defaultdict(list)
+    for case in outcomes:
+        if case.status and case.status not in ("pass", "not_applicable"):
+            cause = without_paths(case.cause or general_cause(case.detail))
+            code = case.code or Cause.OTHER.code
+            blame = case.origin, case.known_fault
+            alike[Problem(case.family, case.kind, case.status, cause, 0, *blame, code, case.statement)].append(case)
+    passed = [case.circumstances for case in outcomes if case.status == "pass" and case.family in BASE_FAMILIES]
+    problems: dict[Problem, list[Outcome]] = defaultdict(list)
+    for problem, cases in alike.items():
+        triggers = circumstances_of_failure([case.circumstances for case in cases], passed)
+        for case, trigger in zip(cases, triggers, strict=True):
+            problems[replace(problem, trigger=trigger)].append(case)
+    return problems
+
+
+def _with_cases(problem: Problem, cases: Sequence[Outcome], deciding: Outcome) -> Problem:
+    if any(case is deciding for case in cases):
+        return replace(problem, count=len(cases), decides=True)
+    if example := next((case for case in cases if case.script), None):
+        return replace(problem, count=len(cases), detail=without_paths(_detail(example)), script=example.script)
+    return replace(problem, count=len(cases))
 
 
 def with_overloads(fallback_ops: set[str], reached: set[str]) -> list[str]:

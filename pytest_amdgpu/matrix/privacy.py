@@ -53,7 +53,7 @@ def without_paths(text: str) -> str:
 
 def hider_for(*matrices: Matrix) -> Callable[[str], str]:
     """For matrices from any machine. A name that shows in one of their paths is hidden wherever else it stands, too."""
-    scripts = {cell.script for matrix in matrices for cell in matrix.cells}
+    scripts = _scripts(*matrices)
     prose = {match["prose"] or "" for script in scripts for match in _PROSE.finditer(script)}
     texts = (set(_texts(list(matrices))) - scripts) | prose
     names = _own_names() | {name for text in texts for name in _names_in(text)}
@@ -62,7 +62,7 @@ def hider_for(*matrices: Matrix) -> Callable[[str], str]:
 
 
 def anonymous(matrix: Matrix) -> Matrix:
-    hide, texts, scripts = hider_for(matrix), set(_texts(matrix)), {cell.script for cell in matrix.cells}
+    hide, texts, scripts = hider_for(matrix), set(_texts(matrix)), _scripts(matrix)
     texts -= {*BY_CODE, *KNOWN_FAULTS}  # programs decide by these
     changes = {text: _hide_in_script(text, hide) if text in scripts else hide(text) for text in texts}
     changes = {text: hidden for text, hidden in changes.items() if hidden != text}
@@ -70,6 +70,11 @@ def anonymous(matrix: Matrix) -> Matrix:
         return matrix
     cleaned: Matrix = _replaced(matrix, changes)
     return msgspec.structs.replace(cleaned, cells=list(_with_distinct_ids(cleaned.cells)))
+
+
+def _scripts(*matrices: Matrix) -> set[str]:
+    cells = [cell for matrix in matrices for cell in matrix.cells]
+    return {cell.script for cell in cells} | {problem.script for cell in cells for problem in cell.problems}
 
 
 def _curated_names(matrices: Iterable[Matrix]) -> str:

@@ -7,13 +7,16 @@ from msgspec.structs import replace
 from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES, catalogue
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
+from pytest_amdgpu.matrix.findings.symptoms import separate_faults
 from pytest_amdgpu.matrix.known_faults import KnownFault, suspects
-from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case, to_cell
+from pytest_amdgpu.matrix.outcomes import Outcome, cases_by_problem, deciding_case, to_cell
 from pytest_amdgpu.matrix.support import as_working, ordinary_cases_pass
 from pytest_amdgpu.ops.cell import PARTNERS, OpCell
 from pytest_amdgpu.ops.recipes import BlameCases, ExplainCase, ListUncatalogued, RunCases
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.supervisor import TaskResult
+
+_MOST_OTHER_SCRIPTS = 2
 
 
 def uncatalogued_ops(device: Device) -> list[str]:
@@ -34,7 +37,8 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
         _blame(fault, result.outcomes, device, request)
     deciding = deciding_case(result.outcomes)
     if deciding and deciding.status in FAILING and deciding.family:
-        result.outcomes += _explain(deciding, device, request)
+        for case in (deciding, *_of_other_faults(deciding, result.outcomes)):
+            result.outcomes += _explain(case, device, request)
     cell = to_cell(key, result.outcomes, category=category, flaky=result.flaky)
     if cell.status == "unsupported" and "pass" in cell.cases and _op_works(result.outcomes, device, request):
         return as_working(cell)
@@ -89,8 +93,19 @@ def _lost_the_device(case: Outcome) -> bool:
     return case.code == Cause.DEVICE_LOST.code
 
 
+def _of_other_faults(deciding: Outcome, outcomes: list[Outcome]) -> list[Outcome]:
+    """The smallest case of each fault that the deciding case does not show, so that every finding has a script."""
+    cases = cases_by_problem(outcomes)
+    others = []
+    for problems in separate_faults([problem for problem in cases if problem.status in FAILING and problem.family]):
+        alike = [case for problem in problems for case in cases[problem]]
+        if not any(case is deciding for case in alike) and (example := deciding_case(alike)):
+            others.append(example)
+    return others[:_MOST_OTHER_SCRIPTS]
+
+
 def _explain(case: Outcome, device: Device, request: OpCell) -> list[Outcome]:
-    """Gives the deciding case its script and its smallest input, and returns what else was learnt."""
+    """Gives a case its script and its smallest input, and returns what else was learnt."""
     # Only a mismatch or a plain exception is safe to run again.
     safe = case.status in ("mismatch", "error") and not _lost_the_device(case)
     for on_device in (True, False) if safe else (False,):

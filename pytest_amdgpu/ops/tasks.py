@@ -16,6 +16,7 @@ from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.ops import script
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.cell import OpCell
+from pytest_amdgpu.ops.circumstances import ORDINARY_RANK, circumstances
 from pytest_amdgpu.ops.contract import Contract
 from pytest_amdgpu.ops.entries import entries
 from pytest_amdgpu.ops.entry import Entry
@@ -29,7 +30,6 @@ from pytest_amdgpu.worker.steps import Context, Step
 _TRACED = {("opinfo", ""): 4, ("models", ""): 4, ("forms", "in-place"): 1, ("forms", "out="): 1}
 _TELLING_SIZES = range(1 << 12, 1 << 16)
 _SHRINK_SECONDS = 5
-_ORDINARY_RANK = 5
 
 entries()  # made before the template forks, so that a restart does not pay for it
 
@@ -103,7 +103,8 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
     left_out: list[str] = []
     for family, kind, case in cases_for(seeds, families, context.planning):
         trial = Trial(seeds.entry, case)
-        yield Step(partial(run, trial, family, kind), family, kind, partial(prepare, trial))
+        describe = partial(circumstances, seeds.entry, case) if family == seeds.entry.source else list
+        yield Step(partial(run, trial, family, kind), family, kind, partial(prepare, trial), circumstances=describe)
         if not trial.accepted and trial.left_out and trial.left_out not in left_out:
             left_out.append(trial.left_out)
         traced[family, kind] += 1
@@ -119,7 +120,7 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
 def _is_ordinary(case: Case) -> bool:
     """Empty and single elements often need no kernel, and many backends stop at some rank."""
     tensors = [operand.value for operand in case.operands]
-    return all(x.numel() and x.dim() <= _ORDINARY_RANK for x in tensors) and any(x.numel() > 1 for x in tensors)
+    return all(x.numel() and x.dim() <= ORDINARY_RANK for x in tensors) and any(x.numel() > 1 for x in tensors)
 
 
 def _count_options(entry: Entry, case: Case) -> int:

@@ -1,5 +1,6 @@
 """Prints lines that hold a driver's or a test's text."""
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -15,6 +16,10 @@ def without_commands(line: str) -> str:
 def for_terminal(text: str) -> str:
     """Keeps the lines, and nothing else that a terminal or a CI runner would act on."""
     return "\n".join(map(without_commands, encodable(text).splitlines()))
+
+
+def show_json(data: object) -> None:
+    print(json.dumps(data, indent=1).replace("##", "#\\u0023"))  # a CI runner would obey `##[`
 
 
 def show(lines: Iterable[str]) -> None:

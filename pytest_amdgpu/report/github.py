@@ -6,12 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pytest_amdgpu.matrix.document import Matrix
+from pytest_amdgpu.matrix.findings.finding import findings
 from pytest_amdgpu.matrix.origins import explanations
-from pytest_amdgpu.matrix.summary import CAVEATS, by_origin, findings
+from pytest_amdgpu.matrix.routing import as_far_as_shown
+from pytest_amdgpu.matrix.summary import CAVEATS
 from pytest_amdgpu.report import predictions, terminal
 from pytest_amdgpu.report.console import without_commands
+from pytest_amdgpu.report.finding_text import sections
 from pytest_amdgpu.report.gate import GateReport
+from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.report.text import markdown_text
+from pytest_amdgpu.report.wording import caveats
 
 Place = tuple[Path, int] | None
 """A file and a line; None for the curated suites, which are not in the user's repository."""
@@ -37,17 +42,18 @@ def job_summary(matrix: Matrix | None, gate: GateReport | None, errors: Sequence
     blocks = [f"### amdgpu{': ' + markdown_text(terminal.describe(matrix.environment)) if matrix else ''}"]
     blocks += [f"**Error:** {markdown_text(error)}" for error in errors]
     if matrix and gate:
-        marks = [CAVEATS.get(matrix.evidence, ""), "" if matrix.complete else terminal.INCOMPLETE]
+        marks = [*caveats(matrix), "" if matrix.complete else terminal.INCOMPLETE]
         blocks += [f"**{mark}**" for mark in marks if mark]
-        blocks.append("\n".join(f"- {markdown_text(line)}" for line in (*terminal.totals(matrix), *gate.notices())))
-        blocks += [_table(heading, ("Cell", "What"), rows) for heading, rows in gate.lists().items()]
-        found, known = by_origin(findings(matrix.cells))
+        matrix = as_far_as_shown(matrix)
+        found = findings(matrix)
+        blocks.append(markdown_text(headline(matrix, found)))
         if rows := [(name, verdict, "; ".join(reasons)) for name, verdict, reasons in predictions.verdicts(matrix)]:
             blocks.append(_table("Predicted", ("Test", "Prediction", "Because of"), rows))
-        elif causes := [(f.status, f.cause, len(f.cell_ids), f.cell_ids[0]) for f in found]:
-            blocks.append(_table("Causes", ("Status", "Cause", "Cells", "For example"), causes))
-        if faults := [(f.known_fault, f"{f.cause} {f.link}", len(f.cell_ids), f.cell_ids[0]) for f in known]:
-            blocks.append(_table(terminal.KNOWN_FAULTS_HEADING, ("Fault", "What", "Cells", "For example"), faults))
+        for heading, group in sections(predictions.unexplained(found, matrix)).items():
+            listed = [(f.severity, f.title, len(f.cells), f"{f.advice} {f.link}", f.id) for f in group]
+            blocks.append(_table(heading, ("Severity", "Finding", "Cells", "What to do", "Id"), listed))
+        blocks.append("\n".join(f"- {markdown_text(line)}" for line in (*terminal.totals(matrix), *gate.notices())))
+        blocks += [_table(heading, ("Cell", "What"), rows) for heading, rows in gate.lists().items()]
     return "\n" + "\n\n".join(blocks) + "\n"
 
 

@@ -1,10 +1,11 @@
 """matrix.html: one page that needs no other file and makes no request."""
 
 from pytest_amdgpu.matrix.document import Matrix
+from pytest_amdgpu.matrix.findings.finding import findings
 from pytest_amdgpu.matrix.origins import only_pytorch_fails
-from pytest_amdgpu.matrix.summary import CAVEATS, by_origin, findings
+from pytest_amdgpu.matrix.summary import CAVEATS
 from pytest_amdgpu.report import wording
-from pytest_amdgpu.report.html_data import finding_key, page_data
+from pytest_amdgpu.report.html_data import page_data
 from pytest_amdgpu.report.html_suites import summarise_suites
 from pytest_amdgpu.report.pages import render_page
 
@@ -24,8 +25,8 @@ _SCRIPTS = (
 
 def render(matrix: Matrix) -> str:
     """The page, to be saved as UTF-8."""
-    found = findings(matrix.cells)
-    of_device, of_pytorch = by_origin(found)
+    found = findings(matrix)
+    of_device, of_pytorch = ([f for f in found if f.origin == origin] for origin in ("device", "pytorch"))
     suites = summarise_suites(matrix)
     caveats = [CAVEATS.get(matrix.evidence), wording.is_routing_only(matrix) and wording.ROUTING_CAVEAT]
     return render_page(
@@ -45,6 +46,5 @@ def render(matrix: Matrix) -> str:
         findings=of_device,
         known_faults=of_pytorch,
         only_pytorch_count=sum(map(only_pytorch_fails, matrix.cells)),
-        finding_key=finding_key,
         suites=suites,
     )

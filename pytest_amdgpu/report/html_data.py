@@ -1,7 +1,6 @@
 """What the scripts of matrix.html are given to draw."""
 
 import dataclasses
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +8,10 @@ from typing import Any
 import msgspec
 
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix
+from pytest_amdgpu.matrix.findings.finding import Finding
 from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
 from pytest_amdgpu.matrix.origins import fault_ids, only_pytorch_fails
-from pytest_amdgpu.matrix.summary import Finding, kind_label, script_path
+from pytest_amdgpu.matrix.summary import kind_label, script_path
 from pytest_amdgpu.report.html_suites import SuiteSummary
 from pytest_amdgpu.report.wording import exceptions, falls_back, is_predicted_speed, verdict
 
@@ -25,19 +25,13 @@ def page_data(matrix: Matrix, findings: Sequence[Finding], suites: Sequence[Suit
         "cells": [cell_data(cell, matrix.evidence) for cell in matrix.cells],
         "findings": [
             {
-                "key": finding_key(finding),
-                "cause": finding.cause,
-                "positions": [position[cell_id] for cell_id in finding.cell_ids],
+                "key": finding.id,
+                "cause": finding.title,
+                "positions": [position[cell_id] for cell_id in finding.cells],
             }
             for finding in findings
         ],
     }
-
-
-def finding_key(finding: Finding) -> str:
-    """Names a finding in a link. Unlike its rank, this still means the same cause in the next run's page."""
-    identity = finding.status, finding.code or finding.cause
-    return finding.known_fault or hashlib.sha256(ascii(identity).encode()).hexdigest()[:10]
 
 
 def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """Keeps a driver's or a test's text from being taken for markup or for commands."""
 
+import os
 import re
+import shlex
+import subprocess
 
 
 def printable(text: str) -> str:
@@ -14,6 +17,12 @@ def markdown_text(text: str) -> str:
     escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # GitHub finds addresses and mentions after it has undone the escapes, so they are split by an invisible joiner.
     return re.sub(r"(?i):(?=//)|@|\bwww(?=\.)", "\\g<0>&#8288;", escaped)
+
+
+def command_line(*words: object) -> str:
+    """Quoted for this system's shell."""
+    texts = list(map(str, words))
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
 from pytest_amdgpu.matrix.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix, Status
 from pytest_amdgpu.matrix.origins import only_pytorch_fails
-from pytest_amdgpu.matrix.summary import kind_label
+from pytest_amdgpu.matrix.routing import computes_nothing
+from pytest_amdgpu.matrix.summary import CAVEATS, kind_label
 from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK
 
@@ -92,7 +93,11 @@ def count_verdicts(verdicts: Iterable[str]) -> dict[str, int]:
 
 
 def is_routing_only(matrix: Matrix) -> bool:
-    return any("routing" in cell.metrics for cell in matrix.cells)
+    return computes_nothing(matrix.environment) or any("routing" in cell.metrics for cell in matrix.cells)
+
+
+def caveats(matrix: Matrix) -> list[str]:
+    return list(filter(None, [CAVEATS.get(matrix.evidence), ROUTING_CAVEAT if is_routing_only(matrix) else ""]))
 
 
 def is_whole(matrix: Matrix) -> bool:
@@ -113,16 +118,23 @@ def evidence_label(matrix: Matrix) -> str:
 
 
 def works_except(cell: Cell) -> list[str]:
-    """The case kinds that go wrong in a cell that passes, or whose base family does; empty for any other."""
+    """The case kinds that go wrong in a cell that passes, or whose ordinary samples do; empty for any other."""
     if refused := lacks(cell):
         return refused
-    base_statuses = {status for family in BASE_FAMILIES for status in cell.families.get(family, {})}
-    if cell.status in _HARMLESS or "pass" not in base_statuses or not base_statuses <= _HARMLESS:
+    base = sum((Counter(cell.families.get(family, {})) for family in BASE_FAMILIES), Counter())
+    explained_samples = sum(problem.count for problem in cell.problems if problem.trigger)
+    failed_samples = sum(count for status, count in base.items() if status not in _HARMLESS)
+    if cell.status in _HARMLESS or not base["pass"] or failed_samples > explained_samples:
         return []
+    if triggers := [problem.trigger for problem in cell.problems if problem.trigger]:
+        # The derived cases inherit these from the samples that they are made of.
+        inherited = {problem.code for problem in cell.problems if problem.trigger}
+        others = (kind_label(p.family, p.kind) for p in cell.problems if p.code not in inherited)
+        return list(dict.fromkeys([*triggers, *others]))
     kinds = dict.fromkeys(kind_label(problem.family, problem.kind) for problem in cell.problems)
     explained = {problem.family for problem in cell.problems}
-    others = [name for name, counts in cell.families.items() if name not in explained and counts.keys() - _HARMLESS]
-    return [*kinds, *others]
+    unlisted = [name for name, counts in cell.families.items() if name not in explained and counts.keys() - _HARMLESS]
+    return [*kinds, *unlisted]
 
 
 def exceptions(cell: Cell, evidence: Evidence) -> str:

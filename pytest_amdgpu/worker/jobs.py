@@ -42,9 +42,11 @@ def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
         if label is None:
             send(m.Finished(None, job=job.number))
             continue
+        circumstances = step.circumstances()
         if not step.advisory:
-            send(m.Running(index, step.family, step.kind, label))
+            send(m.Running(index, step.family, step.kind, label, circumstances))
         outcome = _run(backend, step)
+        outcome.circumstances = circumstances
         outcome.index, outcome.family, outcome.kind = index, step.family, step.kind
         failed = outcome.status not in (None, "pass")
         if failed:

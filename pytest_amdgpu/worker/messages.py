@@ -107,6 +107,7 @@ class Running(Message):
     family: str
     kind: str
     label: str
+    circumstances: list[str] = []
 
 
 class Alive(Message):

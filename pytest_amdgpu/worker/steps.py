@@ -34,6 +34,7 @@ class Step:
     """Does the host's share of the work. Returns the step's label, or None if the step does not apply."""
     advisory: bool = False
     """It only gathers facts, so a death in it is no verdict."""
+    circumstances: Callable[[], list[str]] = list
 
 
 class Task(msgspec.Struct, frozen=True):

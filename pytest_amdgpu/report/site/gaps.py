@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pytest_amdgpu.matrix.document import Cell, Evidence
 from pytest_amdgpu.matrix.lookup import aten_names
 from pytest_amdgpu.matrix.outcomes import general_cause
-from pytest_amdgpu.matrix.summary import headline
+from pytest_amdgpu.matrix.summary import cause_in_words
 from pytest_amdgpu.report import wording
 
 FALLBACK = "fallback"
@@ -48,7 +48,7 @@ def _blockers(cell: Cell, verdict: str) -> list[Gap]:
         if not missing or problem.status != cell.status:
             # A model that fails only in this mode has a way round, which the reader should see.
             mode = " (inference_mode)" if problem.kind == "inference_mode" else ""
-            gaps.append(Gap(problem.status, _without_exception_type(headline(problem)) + mode))
+            gaps.append(Gap(problem.status, _without_exception_type(cause_in_words(problem)) + mode))
     return gaps or [Gap(verdict, _without_exception_type(general_cause(first_line)) or "no reason was recorded")]
 
 

@@ -1,0 +1,74 @@
+"""Findings in words, for a terminal and as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytest_amdgpu.matrix.findings.finding import Finding
+from pytest_amdgpu.matrix.findings.titles import listed
+from pytest_amdgpu.report.text import counted
+
+OF_DEVICE, OF_PYTORCH, GAPS = "Findings", "Known faults of PyTorch itself, not of the device", "Not supported"
+_MOST_IN_BRIEF = {OF_DEVICE: 8, OF_PYTORCH: 4, GAPS: 3}
+_LONGEST_LINE = 300
+
+
+def sections(found: Sequence[Finding]) -> dict[str, list[Finding]]:
+    """In the findings' own order."""
+    grouped: dict[str, list[Finding]] = {}
+    for finding in found:
+        heading = GAPS if finding.severity == "gap" else OF_PYTORCH if finding.origin == "pytorch" else OF_DEVICE
+        grouped.setdefault(heading, []).append(finding)
+    return grouped
+
+
+def briefly(found: Sequence[Finding]) -> list[str]:
+    lines = []
+    for heading, group in sections(found).items():
+        lines.append(
+            f"{heading}. In the suites they fail only with --amd-strict:" if heading == OF_PYTORCH else f"{heading}:"
+        )
+        for finding in group[: _MOST_IN_BRIEF[heading]]:
+            lines.append(first_line(finding))
+            if heading == OF_DEVICE and finding.advice:
+                lines.append(f"{'':11}{finding.advice}")
+        if (more := len(group) - _MOST_IN_BRIEF[heading]) > 0:
+            lines.append(f"  ... and {more:,} more.")
+    return lines
+
+
+def first_line(finding: Finding) -> str:
+    return f"  {finding.severity:<8} {finding.title} [{finding.id}, {counted(len(finding.cells), 'cell')}]"
+
+
+def facts(finding: Finding) -> dict[str, str]:
+    """Under their labels, without the empty ones."""
+    said = {
+        "When": finding.trigger,
+        "Still works": finding.still_works,
+        "Ops": listed(finding.ops, 8) if len(finding.ops) > 1 else "",
+        "Models": listed(finding.models, 11),
+        "Example": " ".join(_ends(finding.example.detail))[:_LONGEST_LINE],
+        "What to do": finding.advice,
+        "Report": finding.link,
+    }
+    return {label: text for label, text in said.items() if text}
+
+
+def _ends(detail: str) -> list[str]:
+    """Between what went wrong and the case there may be a whole log."""
+    lines = detail.strip().splitlines()
+    return lines[:1] + lines[1:][-1:]
+
+
+def in_full(finding: Finding, more: dict[str, str]) -> list[str]:
+    return [
+        first_line(finding),
+        *(f"{'':11}{label}: {text}" for label, text in (facts(finding) | more).items() if text),
+    ]
+
+
+def as_data(finding: Finding) -> dict[str, Any]:
+    names = ("id", "title", "severity", "origin", "ops", "cells", "status", "kernels", "trigger", "still_works")
+    data = {name: getattr(finding, name) for name in (*names, "models", "advice", "link")}
+    example = finding.example
+    return data | {"example": {"cell": example.cell, "detail": example.detail, "script": example.script}}
