@@ -19,8 +19,11 @@ from pytest_amdgpu.matrix.findings.finding import findings
 from pytest_amdgpu.matrix.findings.kernels import kernels_of
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.ops.cell import OpCell
+from pytest_amdgpu.ops.depth import FAMILIES
+from pytest_amdgpu.suites.protocol import Choices, recipes_of
 
 TARGET, FAULTS = 0.9, 30
+_SIM = Environment(backend="sim", device_name="Simulated", torch="")
 # The same message from several kernels, and faults in kernels that many ops share, are the hard part.
 _ANYWHERE = [
     mutations.Kind(fault, lambda use: use.gives_floats and use.category != "random", backward=backward)
@@ -46,17 +49,11 @@ def pair_scores(found: Iterable[Collection[str]], true: Iterable[Collection[str]
 
 @cache
 def _traces() -> dict[CellKey, list[Outcome]]:
-    phases = (("forward", "forward"), ("backward", "backward"))
-    keys = [
-        CellKey("ops", name, "float32", phase)  # type: ignore[arg-type]
-        for name, listing in catalogue().items()
-        for field, phase in phases
-        if "float32" in getattr(listing, field)
-    ]
+    keys = [key for key in recipes_of("ops", Choices()) if key.dtype == "float32"]
     return {key: in_process.reached(_request(key, ("opinfo", "models"), "quick")) for key in keys}
 
 
-def _request(key: CellKey, families: tuple[str, ...] = OpCell("", "").families, depth: str = "standard") -> OpCell:
+def _request(key: CellKey, families: tuple[str, ...] = FAMILIES, depth: str = "standard") -> OpCell:
     return OpCell(key.name, key.dtype, key.phase == "backward", families, depth)
 
 
@@ -97,9 +94,6 @@ def run_trial(seed: int) -> Trial:
                 trial.cells_by_fault[fault].append(cell.id)
             open_device("")
     return trial
-
-
-_SIM = Environment(backend="sim", device_name="Simulated", torch="")
 
 
 def main() -> int:

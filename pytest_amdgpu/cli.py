@@ -6,7 +6,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.version import VERSION
@@ -28,7 +27,9 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     if argv[:1] == ["run"]:
-        return _run_suites(argv[1:])
+        from pytest_amdgpu.commands.run import run_suites
+
+        return run_suites(argv[1:])
     for stream in (sys.stdout, sys.stderr):  # a Windows code page can't show every device's name
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -59,12 +60,3 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser
-
-
-def _run_suites(options: Sequence[str]) -> int:
-    import pytest
-
-    # The folder's conftest and ini files could add fixtures, filters or options that change the results.
-    ini = Path(__file__).with_name("shielded.ini")
-    shield = [f"--config-file={ini}", f"--rootdir={Path.cwd()}", "--noconftest", "-p", "no:cacheprovider"]
-    return int(pytest.main([*shield, *options]))

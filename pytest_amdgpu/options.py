@@ -28,6 +28,7 @@ _VALUES = {
     "throughput_baseline": ("MATRIX", "fail what is slower, beyond the noise, than in this run on the same device"),
     "allow_fallback": ("LIST", "the ops that --amd-no-cpu-fallback lets run on the CPU"),
     "shard": ("I/N", "run one part of N, counted from 1; join the parts with `pytest-amdgpu merge`"),
+    "rerun": ("IDS", "measure these cells or findings again, or `failed`, and update the report in place"),
     "profile": ("MATRIX", "a measured matrix.json for the simulated device to imitate"),
 }
 _REPEATED = {
@@ -46,13 +47,18 @@ _SWITCHES = {
     "isolate": "run your tests in a second process, so that one that kills it costs only that test",
     "resume": "carry on the run that was cut off in the report folder",
 }
+_FOR_OWN_TESTS = ("allow_fallback", "no_cpu_fallback", "isolate")
+
+
+def _flag(name: str) -> str:
+    return f"--amd-{name.replace('_', '-')}"
 
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("amdgpu", "PyTorch on AMD GPUs")
 
     def add(name: str, text: str, ini: dict[str, Any], **option: Any) -> None:
-        group.addoption(f"--amd-{name.replace('_', '-')}", help=text, **option)
+        group.addoption(_flag(name), help=text, **option)
         parser.addini(f"amd_{name}", text, **ini)
 
     for name, (metavar, text) in _VALUES.items():
@@ -61,6 +67,12 @@ def add_options(parser: pytest.Parser) -> None:
         add(name, text, {"type": "linelist"}, metavar=metavar, action="append")
     for name, text in _SWITCHES.items():
         add(name, text, {"type": "bool", "default": False}, action="store_true")
+
+
+def for_suites() -> list[tuple[str, str, str]]:
+    """The flag, the name of its value and the help of each option that the curated suites heed."""
+    described = {**_VALUES, **_REPEATED, **{name: ("", text) for name, text in _SWITCHES.items()}}
+    return [(_flag(name), *about) for name, about in described.items() if name not in _FOR_OWN_TESTS]
 
 
 def any_given(config: pytest.Config) -> bool:

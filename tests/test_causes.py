@@ -11,8 +11,7 @@ from pytest_amdgpu.matrix.diff import compare
 from pytest_amdgpu.matrix.document import Problem
 from pytest_amdgpu.matrix.old_wordings import with_codes
 from pytest_amdgpu.matrix.storage import encode, read_matrix
-from pytest_amdgpu.matrix.summary import findings
-from pytest_amdgpu.report.html_data import finding_key
+from pytest_amdgpu.matrix.findings.finding import findings
 from pytest_amdgpu.report.site.gaps import gaps_of
 from tests.browser.pages import cell, matrix_of
 
@@ -54,7 +53,7 @@ def test_no_code_is_renamed_or_dropped():
 def test_old_words_map_to_a_code_and_are_kept(family, status, words, code):
     old, new = Problem(family, "", status, words, 1), Problem(family, "", status, words, 1, code="from_a_later_release")
     [read] = with_codes(matrix_of(cell(ADD, status, problems=[old, new]))).cells
-    assert read.problems == [replace(old, code=code), new]
+    assert read.problems == [replace(old, code=code, decides=True), new]
 
 
 def reworded(matrix):
@@ -70,14 +69,14 @@ def reworded(matrix):
 def decisions(matrix):
     return (
         [(problem.origin, problem.known_fault) for one in matrix.cells for problem in one.problems],
-        [(finding_key(finding), finding.cell_ids) for finding in findings(matrix.cells)],
+        [(finding.id, finding.cells) for finding in findings(matrix)],
         [gaps_of(one, matrix.evidence) for one in matrix.cells],
     )
 
 
 def test_rewording_a_cause_changes_no_decision(tmp_path):
     saved = tmp_path / "matrix.json"
-    saved.write_bytes(gzip.decompress((Path(__file__).parent / "samples/h200-failures.json.gz").read_bytes()))
+    saved.write_bytes(gzip.decompress((Path(__file__).parent / "samples/h200-ops.json.gz").read_bytes()))
     before = read_matrix(saved)
     saved.write_bytes(encode(reworded(before)))
     after = read_matrix(saved)

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_amdgpu.cli import main
 from pytest_amdgpu.matrix.diff import compare
-from pytest_amdgpu.matrix.document import FAILING, WORST_FIRST
+from pytest_amdgpu.matrix.document import FAILING, WORST_FIRST, Problem
 from tests.browser.pages import cell, matrix_of, saved
 
 ADD, MUL, LERP, SIN = (f"ops/{name}/float32/forward" for name in ("add", "mul", "lerp", "sin"))
@@ -134,3 +134,53 @@ def test_driver_text_gives_no_command_to_a_terminal_or_a_ci_runner(diff, options
     status, output = diff(matrix_of(cell(cell_id)), new, *options)
     assert status == 1
     assert not re.search(r"(?m)^\s*::|##\w*\[|[\x1b\r]", output)
+
+
+def wrong(*kinds, error=0.01, count=1):
+    problems = [Problem("layout", kind, "mismatch", "Wrong values", count, code="wrong_values") for kind in kinds]
+    cases = {"mismatch": count * len(kinds), "pass": 20 - count * len(kinds)}
+    fields = {"cases": cases, "families": {"layout": cases}, "metrics": {"max_rel_error": error}}
+    return cell(ADD, "mismatch", problems=problems, aten_ops=["aten::add"], **fields)
+
+
+def timed(*rounds, **metrics):
+    return cell("throughput/gpt/float32/training", metrics={"round_seconds": list(rounds), **metrics})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        (wrong("stepped"), wrong("stepped", "offset"), "now also mismatch in layout: offset"),
+        (wrong("stepped"), wrong("stepped", count=5), "5 cases fail where 1 did"),
+        (wrong("stepped"), wrong("stepped", error=0.5), "the largest error grew from 0.01 to 0.5"),
+        (timed(1.0, 1.1, 1.2), timed(2.0, 2.2, 2.4), "2.00 times as slow"),
+        (timed(peak_bytes=2**25), timed(peak_bytes=2**26), "peak memory went from 32.0 to 64.0 MiB"),
+        (timed(largest_batch=64), timed(largest_batch=32), "the largest batch went from 64 to 32"),
+    ],
+)
+def test_a_cell_can_get_worse_with_the_same_status(diff, old, new, reason):
+    status, text = diff(matrix_of(old), matrix_of(new))
+    assert (status, reason in text) == (1, True)
+    status, text = diff(matrix_of(new), matrix_of(old))
+    assert (status, "0 regressions and 1 fix" in text) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (wrong("stepped"), wrong("stepped", error=0.02)),
+        (timed(1.0, 1.1, 2.1), timed(2.0, 2.2, 2.4)),
+        (timed(peak_bytes=2**25), timed(peak_bytes=2**25 + 2**20)),
+    ],
+)
+def test_noise_is_no_change(old, new):
+    assert compare([old], [new]).unchanged == 1
+
+
+def test_new_and_fixed_findings_and_changed_versions_are_named(diff):
+    old = matrix_of(wrong("stepped"), cell(SIN), cell(MUL, "error"), driver="1.0")
+    new = matrix_of(cell(ADD), cell(SIN, "crash", aten_ops=["aten::sin"]), cell(LERP, "error"), torch="2.11.0", driver="2.0")
+    data = json.loads(diff(old, new, "--json")[1])
+    assert [[f["id"] for f in data[key]] for key in ("new_findings", "fixed_findings")] == [["sin-crash"], ["add-wrong-layout"]]
+    assert "Changed: torch 2.10.0 -> 2.11.0; driver 1.0 -> 2.0" in diff(old, new)[1]
+    assert "1 new finding and 1 fixed" in diff(old, new, "--markdown")[1]

@@ -18,11 +18,11 @@ from pytest_amdgpu.matrix.origins import fault_ids
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.matrix.storage import encode
 from pytest_amdgpu.matrix.storage import read_matrix as read_saved
-from pytest_amdgpu.report import github, terminal
+from pytest_amdgpu.report import finding_text, github, terminal
 from pytest_amdgpu.report.gate import GateReport
 
 TESTS = Path(__file__).parent
-CELLS_OF_CAUSE = json.loads((TESTS / "samples/h200-failures-causes.json").read_text())["causes"]
+CELLS_OF_CAUSE = json.loads((TESTS / "samples/h200-causes.json").read_text())["causes"]
 FALSE_ALARMS = {
     *("literal-cuda-device", "instance-norm-unchanged-by-luck", "nan-payload-hash", "mask-treated-as-data"),
     *("empty-output-outside-contract", "fused-attention-cancellation", "batch-norm-mean-rounding"),
@@ -42,7 +42,7 @@ SHARED_CELLS = {
 @pytest.fixture
 def h200(tmp_path):
     def read(witnessed=None, **environment):
-        saved = json.loads(gzip.decompress((TESTS / "samples/h200-failures.json.gz").read_bytes()))
+        saved = json.loads(gzip.decompress((TESTS / "samples/h200-ops.json.gz").read_bytes()))
         saved["environment"].update(environment)
         (tmp_path / "matrix.json").write_text(json.dumps(saved | ({"witnessed": True} if witnessed else {})))
         return read_saved(tmp_path)
@@ -96,10 +96,10 @@ def test_summaries_keep_pytorchs_faults_apart(h200):
     matrix = h200()
     report = GateReport(Gate(), matrix.cells, {}, [], [], "", False)
     for text in ("\n".join(terminal.summary(matrix, None)), github.job_summary(matrix, report, [])):
-        own, known = text.split(terminal.KNOWN_FAULTS_HEADING)
-        assert "failed only by PyTorch's own known faults" in own
-        assert "view size is not compatible" not in own
-        assert "pytorch/pytorch/issues/188344" in known
+        own, known = text.split(finding_text.OF_PYTORCH)
+        assert "failed only by PyTorch's own known faults" in text
+        assert "channels-last" not in own
+        assert "wrong gradients for channels-last input" in known
 
 
 KEY = CellKey("ops", "aminmax", "float32", "forward")

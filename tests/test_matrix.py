@@ -6,7 +6,7 @@ import pytest
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import CellKey, Matrix
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.matrix.summary import findings, script_path
+from pytest_amdgpu.matrix.summary import script_path
 from pytest_amdgpu.report import folder
 
 KEY = CellKey("ops", "div.floor_rounding", "float32", "forward")
@@ -30,15 +30,6 @@ def test_the_worst_case_decides(statuses, decided):
 def test_the_smallest_failing_case_is_the_one_shown():
     cases = [Outcome(status="mismatch", family="layout", detail=f"size {size}", size=size) for size in (9, 2, 5)]
     assert to_cell(KEY, cases).detail.startswith("size 2")
-
-
-def test_one_cause_in_many_cells_is_one_finding():
-    def cell(name, size):
-        failure = Outcome(status="error", family="modes", kind="inference_mode", detail=f"Bad tensor of {size}. More.")
-        return to_cell(CellKey("ops", name, "float32", "forward"), [Outcome(status="pass", family="opinfo"), failure])
-
-    [finding] = findings([cell("a", 3), cell("b", 40)])
-    assert (finding.cause, finding.kinds, len(finding.cell_ids)) == ("Bad tensor of N.", ("modes: inference_mode",), 2)
 
 
 def test_scripts_keep_apart_on_a_file_system_that_ignores_case():

@@ -11,7 +11,9 @@ from pytest_amdgpu.report.inputs import add_incomplete_option, load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It exits 1 if a cell got worse or began to fall back to the CPU."
+    parser.epilog = (
+        "It exits 1 if a cell got worse: in status, in its failing cases, by a fallback, or in speed or memory."
+    )
     parser.add_argument("old", metavar="OLD", type=Path, help="the earlier matrix.json, or its folder")
     parser.add_argument("new", metavar="NEW", type=Path, help="the later one")
     formats = parser.add_mutually_exclusive_group()
@@ -22,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     old, new = (load(path, arguments.allow_incomplete) for path in (arguments.old, arguments.new))
-    difference = compare(old.cells, new.cells)
+    difference = compare(old.cells, new.cells, is_alike=old.run.depth == new.run.depth)
     text = DiffText(old, new, difference)
     if arguments.json:
         show_json(text.data())

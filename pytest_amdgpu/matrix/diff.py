@@ -7,12 +7,28 @@ from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.matrix.origins import device_failures, only_pytorch_fails
 from pytest_amdgpu.matrix.regressions import is_better, is_worse, new_fallbacks
 from pytest_amdgpu.matrix.support import lacks
+from pytest_amdgpu.matrix.worsening import cost_changes, more_failures
 
 
 @dataclass(frozen=True)
 class Change:
     old: Cell
     new: Cell
+    is_alike: bool = True
+    """The two runs had the same depth, so their cases and their workloads' sizes compare."""
+
+    @property
+    def more_failures(self) -> list[str]:
+        is_comparable = self.is_alike and not is_better(self.old.status, self.new.status)
+        return more_failures(self.old, self.new) if is_comparable else []
+
+    @property
+    def fewer_failures(self) -> bool:
+        return self.old.status == self.new.status and bool(Change(self.new, self.old, self.is_alike).more_failures)
+
+    @property
+    def cost_changes(self) -> dict[str, bool]:
+        return cost_changes(self.old, self.new) if self.is_alike else {}
 
     @property
     def new_fallbacks(self) -> list[str]:
@@ -35,6 +51,16 @@ class Change:
         """A cell that stops early reaches fewer ops, so only one that passes has shown that a fallback is gone."""
         return new_fallbacks(self.new.placement, self.new.fallback_ops, self.old) if self.new.status == "pass" else []
 
+    @property
+    def is_regression(self) -> bool:
+        within = self.new_fallbacks, self.lost_support, self.device_began_to_fail, self.more_failures
+        return is_worse(self.old.status, self.new.status) or any(within) or any(self.cost_changes.values())
+
+    @property
+    def is_fix(self) -> bool:
+        within = self.ended_fallbacks, self.gained_support, self.fewer_failures, self.cost_changes
+        return not self.is_regression and (is_better(self.old.status, self.new.status) or any(within))
+
 
 @dataclass
 class Difference:
@@ -52,18 +78,17 @@ class Difference:
         return len(self.regressions) + len(self.fixes) + len(self.other_changes) + self.unchanged
 
 
-def compare(old: Iterable[Cell], new: Iterable[Cell]) -> Difference:
+def compare(old: Iterable[Cell], new: Iterable[Cell], is_alike: bool = True) -> Difference:
     before, after = ({cell.id: cell for cell in cells} for cells in (old, new))
     difference = Difference(
         added=[after[cell_id] for cell_id in sorted(after.keys() - before.keys())],
         removed=[before[cell_id] for cell_id in sorted(before.keys() - after.keys())],
     )
     for cell_id in sorted(before.keys() & after.keys()):
-        change = Change(before[cell_id], after[cell_id])
-        is_worse_within = change.new_fallbacks or change.lost_support or change.device_began_to_fail
-        if is_worse(change.old.status, change.new.status) or is_worse_within:
+        change = Change(before[cell_id], after[cell_id], is_alike)
+        if change.is_regression:
             difference.regressions.append(change)
-        elif is_better(change.old.status, change.new.status) or change.ended_fallbacks or change.gained_support:
+        elif change.is_fix:
             difference.fixes.append(change)
         elif (change.old.status, change.old.placement) != (change.new.status, change.new.placement):
             difference.other_changes.append(change)

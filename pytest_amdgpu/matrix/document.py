@@ -115,6 +115,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     """`I/N`, if this is one part of a run."""
     plan: str = ""
     """A digest of the cells that all parts together were to measure."""
+    options: dict[str, str] = {}
+    """The other options that the results depend on, by their flags."""
 
 
 class Matrix(msgspec.Struct, frozen=True, kw_only=True):

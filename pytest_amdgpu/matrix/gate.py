@@ -9,7 +9,7 @@ from pytest_amdgpu.matrix.coverage import Coverage, includes_problem
 from pytest_amdgpu.matrix.document import FAILING, Cell, Environment, Matrix, Status, worst
 from pytest_amdgpu.matrix.origins import only_pytorch_fails
 from pytest_amdgpu.matrix.regressions import is_better, is_worse, new_fallbacks
-from pytest_amdgpu.matrix.speeds import SLOWER, compare_speeds
+from pytest_amdgpu.matrix.speeds import rounds_of, slowdown_between
 from pytest_amdgpu.matrix.summary import kind_label
 from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.matrix.tolerated import has_spread, listing
@@ -17,7 +17,6 @@ from pytest_amdgpu.matrix.tolerated import has_spread, listing
 SKIPPED_AS_KNOWN = "skipped_as_known"
 """The metric of a cell that was left out on purpose."""
 # Rounds within one process agree more closely than two processes do.
-_LEAST_SLOWDOWN = 1.2
 _MOST_NAMED = 4
 
 
@@ -30,17 +29,8 @@ class Speeds(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Speeds":
-        timed = {cell.id: rounds for cell in matrix.cells if (rounds := _rounds(cell))}
+        timed = {cell.id: rounds for cell in matrix.cells if (rounds := rounds_of(cell))}
         return cls(device_label(matrix.environment), matrix.run.depth, timed)
-
-
-def _rounds(cell: Cell) -> list[float]:
-    """Per sample, so that a changed batch size compares too."""
-    rounds, size = cell.metrics.get("round_seconds"), cell.metrics.get("batch_size", 1)
-    if cell.status != "pass" or not isinstance(rounds, list):
-        return []
-    sound = all(isinstance(number, int | float) and number > 0 for number in (*rounds, size))
-    return [seconds / size for seconds in rounds] if sound else []
 
 
 def device_label(environment: Environment) -> str:
@@ -166,13 +156,8 @@ class Gate(msgspec.Struct, frozen=True):
         return ""
 
     def timed_in_both(self, cells: Iterable[Cell]) -> int:
-        return sum(bool(self.speeds and cell.id in self.speeds.rounds and _rounds(cell)) for cell in cells)
+        return sum(bool(self.speeds and cell.id in self.speeds.rounds and rounds_of(cell)) for cell in cells)
 
     def slowdown(self, cell: Cell) -> str:
-        earlier, now = self.speeds and self.speeds.rounds.get(cell.id), _rounds(cell)
-        if not earlier or not now:
-            return ""
-        speedup, verdict = compare_speeds(earlier, now)
-        if verdict == SLOWER and 1 / speedup > _LEAST_SLOWDOWN:
-            return f"{1 / speedup:.2f} times as slow as in the earlier run, in every round"
-        return ""
+        factor = slowdown_between(self.speeds.rounds.get(cell.id, []), rounds_of(cell)) if self.speeds else None
+        return f"{factor:.2f} times as slow as in the earlier run, in every round" if factor else ""

@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import Environment, Matrix
+from pytest_amdgpu.matrix.document import Environment, Matrix, RunInfo
 from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
 
 Part = tuple[str, Matrix]
@@ -25,6 +25,18 @@ def environment_facts(environment: Environment) -> dict[str, object]:
     facts["memory (GiB)"] = round((facts.pop("memory_bytes") or 0) / 2**30)
     facts["python"] = ".".join(environment.python.split(".")[:2])
     return {**facts.pop("versions"), **facts}
+
+
+def conditions_of(environment: Environment | None, run: RunInfo) -> dict[str, str]:
+    """All that a cell's result depends on."""
+    facts = environment_facts(environment) if environment else {}
+    facts |= {"pytest-amdgpu": run.tool_version, "--amd-depth": run.depth, "--amd-cases": ",".join(run.families)}
+    return {name: str(fact) for name, fact in (facts | run.options).items()}
+
+
+def changed_conditions(then: Mapping[str, str], now: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    pairs = {name: (then.get(name) or "not set", now.get(name) or "not set") for name in {**then, **now}}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _differences(first: dict[str, object], second: dict[str, object]) -> list[str]:
@@ -65,7 +77,7 @@ def merge(parts: Sequence[Part], allow_incomplete: bool = False) -> Matrix:
 
 def _check_alike(parts: Sequence[Part]) -> None:
     def facts(matrix: Matrix) -> dict[str, object]:
-        run = {name: getattr(matrix.run, name) for name in ("depth", "families", "tool_version")}
+        run = {name: getattr(matrix.run, name) for name in ("depth", "families", "tool_version", "options")}
         return {**environment_facts(matrix.environment), "evidence": matrix.evidence, **run}
 
     first_name, first = parts[0]

@@ -53,7 +53,7 @@ def _reduce(cell: Cell) -> Cell:
         return replace(bare, detail=_RAN if ran else _UNKNOWN, metrics={"routing": "ran" if ran else "unknown"})
     status = worst(problem.status for problem in problems)
     bare = replace(bare, status=status, problems=problems, metrics={"routing": status, **way_round})
-    if any(problem.decides for problem in problems):
+    if status == cell.status and all(_is_routing(p) for p in cell.problems if p.decides or p.status == status):
         return replace(bare, detail=cell.detail, hint=cell.hint, script=cell.script)
     example = next(problem for problem in problems if problem.status == status)
     return replace(bare, detail=example.detail or example.cause, script=example.script)

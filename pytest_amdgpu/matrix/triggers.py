@@ -27,7 +27,7 @@ _KINDS = {
     ("gradients", "transposed upstream"): _for("layout", "a transposed upstream gradient"),
     ("gradients", "expanded upstream"): _for("layout", "an expanded upstream gradient"),
     ("gradients", "one input"): Trigger("one-gradient", "when only one input needs a gradient"),
-    ("layout", "offset"): _for("layout", "input that starts inside its storage"),
+    ("layout", "offset"): _for("layout", "a slice with an offset"),
     ("layout", "heads swapped"): _for("layout", "input whose heads and tokens are swapped"),
     ("forms", "in-place"): Trigger("in-place", "in place"),
     ("forms", "in-place into a view"): Trigger("into-view", "in place on a view"),

@@ -1,10 +1,14 @@
 """The difference between two matrices, for a terminal, for Markdown and as JSON."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pytest_amdgpu.matrix.diff import Change, Difference
 from pytest_amdgpu.matrix.document import FAILING, Cell, Evidence, Matrix
+from pytest_amdgpu.matrix.findings.comparison import new_and_fixed
+from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
 from pytest_amdgpu.matrix.privacy import hider_for
+from pytest_amdgpu.report.finding_text import first_line
 from pytest_amdgpu.report.terminal import describe
 from pytest_amdgpu.report.text import counted, markdown_text
 from pytest_amdgpu.report.wording import evidence_label, in_words
@@ -33,9 +37,17 @@ class DiffText:
         hide = hider_for(old, new)
         self.sections = {title: [Entry(*map(hide, entry)) for entry in found] for title, found in sections.items()}
         self.headings = {"old": hide(_heading(old)), "new": hide(_heading(new))}
+        changed = changed_conditions(*(conditions_of(matrix.environment, matrix.run) for matrix in (old, new)))
+        self.conditions = {hide(name): (hide(then), hide(now)) for name, (then, now) in changed.items()}
+        self.findings = {
+            title: [replace(finding, id=hide(finding.id), title=hide(finding.title)) for finding in found]
+            for title, found in zip(("New findings", "Fixed findings"), new_and_fixed(old, new), strict=True)
+        }
 
     def plain(self) -> list[str]:
         lines = self._preamble()
+        for title, found in self.findings.items():
+            lines += ["", f"{title} ({len(found):,}):", *map(first_line, found)] if found else []
         for title, entries in self.sections.items():
             lines += ["", f"{title} ({len(entries):,}):"] if entries else []
             for entry in entries:
@@ -45,6 +57,17 @@ class DiffText:
 
     def markdown(self) -> list[str]:
         lines = [f"**{self._conclusion()}**", "", *(f"- {markdown_text(line)}" for line in self._preamble())]
+        for title, found in self.findings.items():
+            if found:
+                lines += [
+                    "",
+                    f"### {title} ({len(found):,})",
+                    "",
+                    "| Severity | Finding | Cells | Id |",
+                    "|---|---|---|---|",
+                ]
+                rows = ((f.severity, f.title, f"{len(f.cells):,}", f.id) for f in found)
+                lines += [f"| {' | '.join(map(markdown_text, row))} |" for row in rows]
         for title, entries in self.sections.items():
             if entries:
                 lines += ["", f"### {title} ({len(entries):,})", "", "| Cell | Old | New | Why |", "|---|---|---|---|"]
@@ -55,6 +78,11 @@ class DiffText:
         names = ("regressions", "fixes", "other_changes", "added", "removed")
         return {
             **self.headings,
+            "conditions": {name: {"old": then, "new": now} for name, (then, now) in self.conditions.items()},
+            **{
+                name: [{"id": f.id, "title": f.title, "severity": f.severity, "origin": f.origin} for f in found]
+                for name, found in zip(("new_findings", "fixed_findings"), self.findings.values(), strict=True)
+            },
             **{
                 name: [entry._asdict() for entry in entries]
                 for name, entries in zip(names, self.sections.values(), strict=True)
@@ -64,8 +92,15 @@ class DiffText:
 
     def _preamble(self) -> list[str]:
         lines = [f"{side.title()}: {heading}" for side, heading in self.headings.items()]
+        if self.conditions:
+            lines.append(
+                f"Changed: {'; '.join(f'{name} {then} -> {now}' for name, (then, now) in self.conditions.items())}"
+            )
         if (self.old.run.depth, self.old.run.families) != (self.new.run.depth, self.new.run.families):
             lines.append("The runs differ in depth or case families, so a change may come from the cases alone.")
+        fresh, fixed = map(len, self.findings.values())
+        if fresh or fixed:
+            lines.append(f"{counted(fresh, 'new finding')} and {fixed:,} fixed.")
         return lines
 
     def _conclusion(self) -> str:
@@ -83,6 +118,9 @@ class DiffText:
             f"no longer supported: {', '.join(change.lost_support)}" if change.lost_support else "",
             f"now supported: {', '.join(change.gained_support)}" if change.gained_support else "",
             "no longer only PyTorch's known faults" if change.device_began_to_fail else "",
+            *change.more_failures,
+            "fewer cases fail, or by less" if change.fewer_failures and not change.more_failures else "",
+            *change.cost_changes,
             _reason(change.new),
         ]
         old, new = _words(change.old, self.old.evidence), _words(change.new, self.new.evidence)

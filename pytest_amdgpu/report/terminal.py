@@ -1,6 +1,6 @@
 """The header and the summary that a run prints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from pytest_amdgpu.matrix.document import FAILING, Cell, Environment, Evidence, Matrix, Status
@@ -41,7 +41,10 @@ def totals(matrix: Matrix) -> list[str]:
     return [_suite_total(suite, [cell for cell in matrix.cells if cell.suite == suite]) for suite in suites]
 
 
-def summary(matrix: Matrix, folder: Path | None, gate: Sequence[str] = ()) -> list[str]:
+def summary(
+    matrix: Matrix, folder: Path | None, gate: Sequence[str] = (), repeat: Callable[[str], str] | None = None
+) -> list[str]:
+    """`repeat` gives the command that measures a finding again."""
     lines = [describe(matrix.environment), *caveats(matrix)]
     matrix = as_far_as_shown(matrix)
     if not matrix.complete:
@@ -59,6 +62,8 @@ def summary(matrix: Matrix, folder: Path | None, gate: Sequence[str] = ()) -> li
     lines += gate
     if folder and found:
         lines.append(f"Every finding in full: {command_line('pytest-amdgpu', 'findings', folder)}")
+    if folder and repeat and found and found[0].is_fault:
+        lines.append(f"To measure one again: {repeat(found[0].id)}")
     if folder:
         lines.append(f"Report: {folder / MATRIX_HTML} and {MATRIX_JSON}")
     return [without_commands(line) for line in lines]

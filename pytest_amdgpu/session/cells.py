@@ -12,6 +12,7 @@ from pytest_amdgpu.matrix.summary import kind_label, script_path
 from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.session.payload import Payload, attach
+from pytest_amdgpu.session.rerun import repeat_command
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.suites.protocol import PlannedCell
 
@@ -64,6 +65,10 @@ def whose_fault(cell: Cell) -> list[str]:
     return [f"The device's own faults: {'; '.join(own)}.", *(f"Also, in other cases: {text}" for text in known)]
 
 
+def to_repeat(cell: Cell, run: Run) -> str:
+    return f"To repeat it: {repeat_command(cell.id, run.settings, run.config)}"
+
+
 def conclude(run: Run, item: pytest.Item, cell: Cell) -> None:
     """Records a cell, and ends the test as its status and the baseline demand."""
     cell = with_hint(cell)
@@ -80,6 +85,7 @@ def conclude(run: Run, item: pytest.Item, cell: Cell) -> None:
             cell.hint,
             *whose_fault(cell),
             f"To reproduce: python {run.settings.report / script_path(cell)}" if cell.script else "",
+            to_repeat(cell, run),
         ]
         pytest.fail(for_terminal("\n".join(filter(None, lines))), pytrace=False)
     if cell.status == "not_applicable":

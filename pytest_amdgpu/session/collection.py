@@ -10,9 +10,10 @@ from pytest_amdgpu.suites.protocol import suite_module
 
 
 class SuiteCollector:
-    def __init__(self, config: pytest.Config, planned: Iterable[CellKey]) -> None:
+    def __init__(self, config: pytest.Config, planned: Iterable[CellKey], with_own_tests: bool) -> None:
         self._suites = list(dict.fromkeys(key.suite for key in planned))
-        if config.args_source != pytest.Config.ArgsSource.ARGS:  # the suites run alone, or beside named paths
+        # The suites run alone, or beside named paths.
+        if config.args_source != pytest.Config.ArgsSource.ARGS and not with_own_tests:
             config.args = []
 
     @pytest.hookimpl(wrapper=True)

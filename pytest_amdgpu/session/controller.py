@@ -11,11 +11,13 @@ import pytest
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import Matrix
+from pytest_amdgpu.matrix.document import FAILING, Matrix
+from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.ops.suite import uncatalogued_ops
 from pytest_amdgpu.report import folder
 from pytest_amdgpu.report.earlier import EarlierReports
+from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.session import journal
 from pytest_amdgpu.session.baselines import BaselineFile
 from pytest_amdgpu.session.distribution import Distribution, is_distributed, runs_tests_here
@@ -41,7 +43,7 @@ _NOTHING_TIMED = (
 class Controller:
     def __init__(self, run: Run, selection: Selection) -> None:
         self._run, self._selection = run, selection
-        self._results = Results(run.settings)
+        self._results = Results(run.settings, run.earlier)
         self._reporter = Reporter(run, self._results)
         self._earlier = EarlierReports(run.settings.report)
         self._has_strayed = self._has_begun = False
@@ -63,19 +65,22 @@ class Controller:
         if is_distributed(config):  # each xdist worker starts its own
             self._run.hardware.close()
         self._journal = journal.Journal(settings.report)
-        with as_usage_error("--amd-resume: "):
+        with as_usage_error("--amd-rerun: " if self._run.earlier else "--amd-resume: "):
             if settings.resume:
                 self._run.inputs.resumed = self._journal.resume()
             self._check_conditions()
 
     def _check_conditions(self) -> None:
-        then, now = self._journal.conditions, self._results.conditions()
-        if changes := [
-            f"{name} was {then[name]}, and is now {now[name]}" for name in now if then.get(name, now[name]) != now[name]
-        ]:
+        then, now, earlier = self._journal.conditions, self._results.conditions(), self._run.earlier
+        if earlier:
+            then = dict.fromkeys(now, "") | conditions_of(earlier.environment, earlier.run)
+        # A journal of 0.1.0 has "None" for an option that was not given.
+        known = {name: "" if then[name] == "None" else then[name] for name in now if name in then}
+        changed = changed_conditions(known, {name: now[name] for name in known})
+        if changes := [f"{name} was {before}, and is now {after}" for name, (before, after) in changed.items()]:
             raise SetupError(
                 f"the environment has changed since the run in {self._run.settings.report}: {'; '.join(changes)}. "
-                "Put that back, or leave --amd-resume out to start again."
+                f"Put that back, or leave {'--amd-rerun' if earlier else '--amd-resume'} out to start again."
             )
         self._journal.note_conditions(now)
 
@@ -160,6 +165,7 @@ class Controller:
         if place := self._earlier.moved_to:
             self._reporter.notices.append(f"The last run had results that this one lacks, so it was moved to {place}")
         self._reporter.warnings += filter(None, [self._journal.trouble])
+        self._reporter.notices += self._rerun_notices()
         green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         if green and not results.ran_on_device and not results.regressions:
             shard = " With --amd-shard, there may be more shards than tests." if self._run.settings.shard else ""
@@ -170,6 +176,15 @@ class Controller:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         elif green and (results.lost or results.regressions):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _rerun_notices(self) -> list[str]:
+        if not (again := self._run.inputs.rerun):
+            return []
+        measured = [cell for cell in self._results.cells.values() if cell.status != "not_run"]
+        failing = sum(cell.status in FAILING for cell in measured)
+        left = len(again.cells - {cell.id for cell in measured})
+        kept = f" Not run, and so left as they were: {left:,}." if left and self._run.earlier else ""
+        return [f"Measured again: {counted(len(measured), 'cell')}, of which {failing:,} failed.{kept}"]
 
     def _has_compared_no_speed(self, matrix: Matrix) -> bool:
         gate = self._run.inputs.gate
@@ -192,7 +207,8 @@ class Controller:
     def _save(self, matrix: Matrix) -> None:
         settings = self._run.settings
         try:
-            self._earlier.make_way_for(matrix)
+            if not self._run.earlier:
+                self._earlier.make_way_for(matrix)
         except SetupError as error:
             self._reporter.errors.append(f"{error}{folder.rescue(matrix)}")
             return

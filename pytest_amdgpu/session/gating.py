@@ -4,7 +4,7 @@ import pytest
 
 from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.report.console import for_terminal
-from pytest_amdgpu.session.cells import regression_of, tolerance_note, whose_fault
+from pytest_amdgpu.session.cells import regression_of, to_repeat, tolerance_note, whose_fault
 from pytest_amdgpu.session.payload import Payload
 from pytest_amdgpu.session.run import Run
 
@@ -27,6 +27,8 @@ def apply_gate(report: pytest.TestReport, cell: Cell, ran: bool, run: Run) -> Pa
         remarks = filter(None, [regression and f"Regression: {regression}.", cell.hint, *whose_fault(cell)])
         if text := for_terminal("\n".join(remarks)):
             report.sections.append(("amdgpu", text))
+    if report.failed:
+        report.sections.append(("amdgpu", to_repeat(cell, run)))
     _disarm(report)
     return Payload(cell, ran, regression)
 

@@ -1,6 +1,6 @@
 """Which cells a run is to measure."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
 from pytest_amdgpu.base.errors import SetupError, unknown_name
@@ -10,7 +10,7 @@ from pytest_amdgpu.suites.protocol import Recipe, recipes_of
 from pytest_amdgpu.workloads.table import WORKLOADS
 
 
-def plan_cells(suites: Iterable[str], settings: Settings) -> dict[CellKey, Recipe]:
+def plan_cells(suites: Iterable[str], settings: Settings, only: Collection[str] | None = None) -> dict[CellKey, Recipe]:
     recipes = {key: recipe for suite in suites for key, recipe in recipes_of(suite, settings.choices).items()}
     keys = list(recipes)
     if settings.names:
@@ -23,7 +23,13 @@ def plan_cells(suites: Iterable[str], settings: Settings) -> dict[CellKey, Recip
             f"--amd-dtypes: the chosen cells do not exist in {', '.join(settings.dtypes)}. "
             f"They do in {', '.join(dict.fromkeys(key.dtype for key in keys))}."
         )
-    return chosen
+    if only is None:
+        return chosen
+    if not (again := {key: recipe for key, recipe in chosen.items() if key.id in only}):
+        raise SetupError(
+            "--amd-rerun: no such cell is among those that the suites, ops and dtypes choose. Check its id."
+        )
+    return again
 
 
 def _matching(pattern: str, known: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Shows a run's results: in the terminal, on GitHub, and in JUnit's and pytest-html's reports."""
 
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.report.gate import GateReport
 from pytest_amdgpu.session.distribution import runs_tests_here
 from pytest_amdgpu.session.node_ids import is_curated, key_of
+from pytest_amdgpu.session.rerun import repeat_command
 from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run
 
@@ -79,7 +81,8 @@ class Reporter:
         if self.matrix and gate_report:
             terminalreporter.write_sep("=", "amdgpu")
             saved = self._run.settings.report if self.saved else None
-            for line in terminal.summary(self.matrix, saved, [*gate_report.lines(), *self.notices]):
+            repeat = partial(repeat_command, settings=self._run.settings, config=self._run.config)
+            for line in terminal.summary(self.matrix, saved, [*gate_report.lines(), *self.notices], repeat):
                 terminalreporter.write_line(line)
         self.warnings += github.write_summary(self.matrix, gate_report, self.errors)
         for line in github.annotations(self.matrix, self._results.regressions, self._failures, self.errors):

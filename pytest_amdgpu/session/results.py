@@ -4,20 +4,22 @@ import time
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
+from msgspec.structs import replace
+
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.base.version import VERSION
-from pytest_amdgpu.matrix.document import Cell, Matrix, RunInfo
+from pytest_amdgpu.matrix.document import Cell, Matrix
 from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
-from pytest_amdgpu.matrix.merge import environment_differences, environment_facts
+from pytest_amdgpu.matrix.merge import conditions_of, environment_differences
 from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, Sighted
+from pytest_amdgpu.session.rerun import updated
 from pytest_amdgpu.session.selection import Plan
 from pytest_amdgpu.session.settings import Settings
 
 
 class Results:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, earlier: Matrix | None) -> None:
+        self._settings, self._earlier = settings, earlier
         self._started = datetime.now(timezone.utc)
         self._clock = time.monotonic()
         self.device: Sighted | None = None
@@ -59,14 +61,8 @@ class Results:
             )
 
     def conditions(self) -> dict[str, str]:
-        """All that a cell's result depends on."""
-        settings = self._settings
-        facts = environment_facts(self.device.environment) if self.device else {}
-        facts |= {"pytest-amdgpu": VERSION, "--amd-depth": settings.depth, "--amd-cases": settings.families}
-        facts |= {"--amd-data": settings.data and settings.data.name, "--amd-variant": settings.variants}
-        return {
-            name: ",".join(map(str, fact)) if isinstance(fact, tuple) else str(fact) for name, fact in facts.items()
-        }
+        unset = dict.fromkeys(("--amd-data", "--amd-variant"), "")
+        return unset | conditions_of(self.device.environment if self.device else None, self._settings.run_info)
 
     @property
     def lost(self) -> list[str]:
@@ -83,18 +79,18 @@ class Results:
         cells, settings = self._all_cells(), self._settings
         if not cells or self.device is None:
             return None
+        seconds = round(time.monotonic() - self._clock, 1)
+        if self._earlier:
+            return updated(self._earlier, cells, seconds)
         is_finished = not self.unfinished and not self.plan.is_cut_short
         return Matrix(
             complete=is_finished and all(cell.status != "not_run" for cell in cells.values()),
             evidence=self.device.evidence,
             environment=self.device.environment,
-            run=RunInfo(
-                tool_version=VERSION,
+            run=replace(
+                settings.run_info,
                 started=self._started.isoformat(timespec="seconds"),
-                seconds=round(time.monotonic() - self._clock, 1),
-                depth=settings.depth,
-                families=list(settings.families),
-                shard="{}/{}".format(*settings.shard) if settings.shard else "",
+                seconds=seconds,
                 plan=self.plan.digest,
             ),
             uncatalogued_ops=self.uncatalogued,

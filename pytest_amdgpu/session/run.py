@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.baseline import Baseline
-from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.matrix.document import CellKey, Matrix
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.session.baselines import BaselineFile
 from pytest_amdgpu.session.planning import plan_cells
+from pytest_amdgpu.session.rerun import plan_rerun
 from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY, RunInputs, read_run_inputs
 from pytest_amdgpu.session.running_test import RunningTest
 from pytest_amdgpu.session.settings import read_settings
@@ -53,15 +55,21 @@ class Run:
         self.is_isolated = isolated is not None
         self.worker_input: dict[str, Any] | None = getattr(isolated or config, "workerinput", None)
         self.baseline, self.inputs = Baseline(), RunInputs()
+        self.earlier: Matrix | None = None
+        """The report that --amd-rerun updates."""
         with as_usage_error():
-            self.settings = settings = read_settings(config)
+            settings = read_settings(config)
+            if told := (self.worker_input or {}).get(RUN_INPUTS_KEY):
+                self.inputs = msgspec.json.decode(told, type=RunInputs)
+            elif settings.rerun:
+                self.inputs.rerun, self.earlier = plan_rerun(settings, config)
+            rerun = self.inputs.rerun
+            self.settings = settings = rerun.applied_to(settings) if rerun else settings
             if settings.suites:
                 self.planned  # noqa: B018 (a bad name is refused before any work)
-            if self.worker_input and RUN_INPUTS_KEY in self.worker_input:
-                self.inputs = msgspec.json.decode(self.worker_input[RUN_INPUTS_KEY], type=RunInputs)
-            elif settings.backend:
+            if settings.backend and not told:
                 self.baseline = BaselineFile(settings, config).load()
-                self.inputs = read_run_inputs(settings, self.baseline)
+                self.inputs = replace(read_run_inputs(settings, self.baseline), rerun=rerun)
         inputs = self.inputs
         self.hardware = Hardware(
             Open(settings.backend or "", settings.device, settings.any_vendor, inputs.slot, inputs.profile),
@@ -78,7 +86,8 @@ class Run:
     @cached_property
     def planned(self) -> dict[CellKey, Recipe]:
         # Without --amd-suite, suite files can still be named on the command line.
-        return plan_cells(self.settings.suites or SUITES, self.settings)
+        rerun = self.inputs.rerun
+        return plan_cells(self.settings.suites or SUITES, self.settings, rerun.cells if rerun else None)
 
     def device(self, backend: str | None = None) -> Device:
         """The device of a backend; by default the selected one. Raises SetupError if it is not to be had."""

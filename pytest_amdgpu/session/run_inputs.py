@@ -9,6 +9,7 @@ from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.matrix.gate import Gate, Speeds
 from pytest_amdgpu.matrix.storage import read_matrix
 from pytest_amdgpu.session.baselines import added_coverage
+from pytest_amdgpu.session.rerun import Rerun
 from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.worker.device import Detection
 
@@ -25,6 +26,7 @@ class RunInputs(msgspec.Struct):
     slot: int = 0
     """Which of several identical GPUs to use."""
     remote: bool = False
+    rerun: Rerun | None = None
 
 
 def read_run_inputs(settings: Settings, baseline: Baseline) -> RunInputs:

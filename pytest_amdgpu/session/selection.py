@@ -47,6 +47,8 @@ class Selection:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if again := self._run.inputs.rerun:
+            _keep_only({item for item in items if key_of(item.nodeid).id in again.cells}, items, config)
         node_ids = sorted(plain_id(item.nodeid) for item in items)
         self.plan.digest = hashlib.sha256(repr(node_ids).encode()).hexdigest()[:16]
         number, count = self._run.settings.shard or (1, 1)
@@ -57,9 +59,7 @@ class Selection:
         if count > 1 and not is_rerun:
             # Dealt out in turn, so that neighbours, which take about as long, go to different shards.
             deck = sorted(items, key=lambda item: (not is_curated(item.nodeid), not wants_device(item), item.nodeid))
-            hand = set(deck[number - 1 :: count])
-            config.hook.pytest_deselected(items=[item for item in items if item not in hand])
-            items[:] = [item for item in items if item in hand]
+            _keep_only(set(deck[number - 1 :: count]), items, config)
         self._dealt = len(items)
         self._review_baseline(config, is_first_shard=number == 1)
 
@@ -94,6 +94,11 @@ class Selection:
             output[PLAN_KEY] = msgspec.json.encode(self.plan).decode()
         elif session.config.getoption("collectonly") and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+
+def _keep_only(kept: set[pytest.Item], items: list[pytest.Item], config: pytest.Config) -> None:
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 def _is_within(node_id: str, collector: str) -> bool:

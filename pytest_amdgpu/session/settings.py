@@ -13,13 +13,16 @@ import pytest
 from pytest_amdgpu.backends.registry import AUTO, backend_name
 from pytest_amdgpu.base.dtypes import TESTED, dtype_name
 from pytest_amdgpu.base.errors import SetupError, unknown_name
+from pytest_amdgpu.base.version import VERSION
+from pytest_amdgpu.matrix.document import RunInfo
+from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES, default_families
 from pytest_amdgpu.session import option_values
 from pytest_amdgpu.suites.benchmarking import TORCH_VARIANTS
 from pytest_amdgpu.suites.protocol import Choices
 from pytest_amdgpu.suites.table import SUITES
 
-_NEED_A_DEVICE = ("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "shard", "resume")
+_NEED_A_DEVICE = ("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "shard", "resume", "rerun")
 _T = TypeVar("_T")
 
 
@@ -49,10 +52,26 @@ class Settings:
     resume: bool
     profile: Path | None
     strict: bool = False
+    rerun: str = ""
 
     @property
     def choices(self) -> Choices:
         return Choices(self.depth, self.families, self.data, self.max_batch, self.variants)
+
+    @property
+    def run_info(self) -> RunInfo:
+        """As much as is known before the run."""
+        options = {
+            "--amd-data": self.data.name if self.data else "",
+            "--amd-variant": ",".join(without_paths(f"{name}={value}") for name, value in self.variants),
+        }
+        return RunInfo(
+            tool_version=VERSION,
+            depth=self.depth,
+            families=list(self.families),
+            shard="{}/{}".format(*self.shard) if self.shard else "",
+            options={flag: value for flag, value in options.items() if value},
+        )
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -102,7 +121,10 @@ def read_settings(config: pytest.Config) -> Settings:
         resume=_switch(config, "resume"),
         profile=profile,
         strict=_switch(config, "strict"),
+        rerun=read("rerun", str, ""),
     )
+    if settings.rerun and settings.resume:
+        raise SetupError("--amd-rerun and --amd-resume are two runs. Finish with --amd-resume first.")
     if settings.backend and settings.skip_known_crashes and not settings.baseline:
         raise SetupError("--amd-skip-known-crashes learns them from a baseline. Add --amd-baseline=FILE.")
     if profile and settings.backend != "sim":

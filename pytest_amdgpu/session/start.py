@@ -40,7 +40,8 @@ def _register_plugins(run: Run) -> None:
     plugins.register(PayloadWriter(run, user_tests), "amdgpu-payload")
     plugins.register(SkippedCells(run), "amdgpu-skipped-cells")
     if run.settings.suites:
-        plugins.register(SuiteCollector(run.config, run.planned), "amdgpu-suites")
+        with_own_tests = bool(run.inputs.rerun and run.inputs.rerun.has_own_tests)
+        plugins.register(SuiteCollector(run.config, run.planned, with_own_tests), "amdgpu-suites")
     if run.worker_input is None and not run.config.getoption("collectonly"):
         from pytest_amdgpu.session.controller import Controller
 

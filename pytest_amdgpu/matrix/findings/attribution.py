@@ -90,7 +90,8 @@ def attribute(cells: Sequence[Cell], symptoms: Sequence[Symptom]) -> list[Fault]
 
     def plainest_first(symptom: Symptom) -> tuple[object, ...]:
         cell = symptom.cell
-        return len(evidence.working_kernels(cell)), len(evidence.reach[cell.id]), symptom.nature != WRONG, cell.id
+        reach = len(evidence.working_kernels(cell)), cell.phase != "forward", len(evidence.reach[cell.id])
+        return *reach, symptom.nature != WRONG, cell.id
 
     for symptom in sorted((s for s in symptoms if s.cell.suite == "ops"), key=plainest_first):
         _of_op(symptom, evidence, docket)
@@ -106,8 +107,8 @@ def _of_op(symptom: Symptom, evidence: _Evidence, docket: _Docket) -> None:
     suspect = _best_suspect(symptom, evidence)
     earlier = docket.in_kernels(reached)
     alike = [fault for fault in earlier if fault.nature == symptom.nature and symptom.words in fault.words]
-    if evidence.sole_kernel(cell) and all(fault.site == suspect for fault in alike):
-        alike = []  # the kernel's own cell speaks for itself
+    if _speaks_for_itself(symptom, evidence.sole_kernel(cell), alike):
+        alike = []
     in_dtype = [fault for fault in alike if cell.dtype in fault.dtypes]
     explaining = (
         [fault for fault in in_dtype if cell.dtype in fault.broad_dtypes or fault.theme == symptom.theme]
@@ -121,6 +122,14 @@ def _of_op(symptom: Symptom, evidence: _Evidence, docket: _Docket) -> None:
         fault.knock_ons.append(symptom)
     if not explaining:
         docket.charge(*(("kernel", suspect) if suspect else ("op", cell.name)), symptom)
+
+
+def _speaks_for_itself(symptom: Symptom, sole: str | None, alike: Sequence[Fault]) -> bool:
+    """Another op, or a backward formula, may hand the kernel quite other input than it was given."""
+    if sole is None or any(fault.site != sole for fault in alike):
+        return False
+    is_front = kernels.is_own(sole, symptom.cell.name) and kernels.is_backward(sole) == (symptom.cell.phase != "forward")
+    return is_front or any(fault.theme == symptom.theme for fault in alike if fault.theme != ORDINARY)
 
 
 def _best_suspect(symptom: Symptom, evidence: _Evidence) -> str | None:

@@ -34,3 +34,13 @@ class Counterpart:
 
     def has_any_of(self, finding: Finding) -> bool:
         return finding.id in self._ids or self.shares(finding)
+
+
+def new_and_fixed(old: Matrix, new: Matrix) -> tuple[list[Finding], list[Finding]]:
+    """Neither is said of a finding whose cells only one of the two has measured."""
+    then, now = findings(old), findings(new)
+    before, after = Counterpart(old, then), Counterpart(new, now)
+    return (
+        [finding for finding in now if before.measured(finding) and not before.has_any_of(finding)],
+        [finding for finding in then if after.measured(finding) and not after.has_any_of(finding)],
+    )

@@ -68,7 +68,7 @@ class Finding:
 
 def findings(matrix: Matrix) -> list[Finding]:
     """The device's faults, then PyTorch's, then the gaps; each from the most serious."""
-    cells = as_far_as_shown(matrix).cells
+    cells = sorted(as_far_as_shown(matrix).cells, key=lambda cell: cell.id)
     faults, symptoms = shared_causes.by_name(symptom for cell in cells for symptom in symptoms_of(cell))
     in_kernels = attribute(cells, [symptom for symptom in symptoms if symptom.nature != FALLBACK])
     fallbacks = shared_causes.of_fallbacks(cells, (symptom for symptom in symptoms if symptom.nature == FALLBACK))

@@ -100,7 +100,7 @@ def _what(fault: Fault) -> str:
             return f'fails with "{_quotation(fault.symptoms[0].problems[0].cause)}"'
         if cause in (Cause.WRONG_VALUES, Cause.WRONG_OP) or (cause, fault.theme) == (Cause.WRONG_NON_FINITE, "values"):
             return "wrong gradients" if is_gradient else "wrong values"
-        return cause.value[0].lower() + cause.value[1:].rstrip(".") + (" in backward" if is_gradient else "")
+        return f"{cause.value[0].lower()}{cause.value[1:].rstrip('.')}{' in backward' if is_gradient else ''}"
     backward = "backward " if is_gradient and fault.nature != FALLBACK else ""
     if fault.nature == MISSING:
         return f"{backward}not supported"
