@@ -43,6 +43,15 @@ class Cause(Enum):
     MEMORY_GROWS = "Memory grows with every step"
     CPU_FALLBACK = "CPU fallback"
     SYNCHRONIZE_RETURNS_EARLY = "synchronize() returns before the queued work has finished"
+    # Kernels at real sizes, compiled code, and several cards
+    UNWRITTEN_OUTPUT = "Leaves some of its output unwritten"
+    NOT_REPEATABLE = "Differs from one call to the next"
+    TOO_SLOW = "Far slower than this device should be"
+    WRONG_WHEN_COMPILED = "Wrong when compiled"
+    WRONG_ON_REPLAY = "Wrong when a captured graph is replayed"
+    WRONG_COPY = "Wrong copy between cards"
+    WRONG_COLLECTIVE = "Wrong collective"
+    WRONG_DISTRIBUTED_STEP = "Wrong DDP step"
     # Exceptions and deaths. A problem's `cause` mostly has the backend's own words in place of these.
     UNSUPPORTED = "The backend lacks it"
     RAISED = "An exception"

@@ -7,7 +7,9 @@ import msgspec
 
 FORMAT_VERSION = 1
 
-Status = Literal["pass", "mismatch", "leak", "unsupported", "error", "crash", "timeout", "not_applicable", "not_run"]
+Status = Literal[
+    "pass", "mismatch", "leak", "slow", "unsupported", "error", "crash", "timeout", "not_applicable", "not_run"
+]
 Placement = Literal["device", "fallback", "unknown"]
 Evidence = Literal["amd-hardware", "other-hardware", "software", "simulated", "predicted", "unknown"]
 Culprit = Literal["device", "pytorch"]
@@ -19,12 +21,13 @@ WORST_FIRST: tuple[Status, ...] = (
     "mismatch",
     "leak",
     "error",
+    "slow",
     "not_run",
     "unsupported",
     "pass",
     "not_applicable",
 )
-FAILING: frozenset[Status] = frozenset({"crash", "timeout", "mismatch", "leak", "error", "not_run"})
+FAILING: frozenset[Status] = frozenset({"crash", "timeout", "mismatch", "leak", "error", "slow", "not_run"})
 
 
 def worst(statuses: Iterable[Status]) -> Status:

@@ -20,6 +20,7 @@ _TRACKERS = {
 _EXPECTED = {
     "mismatch": "The result that the CPU gives, within rounding.",
     "leak": "Memory stays level from step to step.",
+    "slow": "A time near what this device's own matrix throughput and bandwidth allow.",
     "pass": "The op runs on the device.",
 }
 _LONGEST_SCRIPT = 60_000

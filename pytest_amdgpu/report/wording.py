@@ -32,6 +32,7 @@ STATUS_LOOKS: dict[str, StatusLook] = {
     "leak": StatusLook("L", "leak", "Device memory kept growing."),
     "error": StatusLook("!", "error", "An exception that does not say the op is unsupported."),
     "blocked": StatusLook("B", "blocked", "A prediction: it needs something that the profile lacks."),
+    "slow": StatusLook("S", "slow", "Right, but far slower than this device should be."),
     "not_run": StatusLook("?", "not run", "The run did not get to it."),
     "unsupported": StatusLook("∅", "unsupported", "The backend says that it lacks this."),
     "unknown": StatusLook("~", "unknown", "This kind of run can't tell."),

@@ -20,10 +20,10 @@ _SILENT = ("not_applicable", "not_run")
 
 
 class _Evidence:
-    """Counts over the ops suite's cells."""
+    """Counts over the cells of single ops."""
 
     def __init__(self, cells: Iterable[Cell], symptoms: Iterable[Symptom]) -> None:
-        ops = [cell for cell in cells if cell.suite == "ops"]
+        ops = [cell for cell in cells if cell.suite in kernels.SINGLE_OP_SUITES]
         forward = {(c.name, c.dtype): kernels.kernels_of(c.aten_ops) for c in ops if c.phase == "forward"}
         # A backward cell lists only the backward pass, and runs the forward one too.
         self.reach = {c.id: kernels.kernels_of(c.aten_ops) | forward.get((c.name, c.dtype), frozenset()) for c in ops}
@@ -91,12 +91,12 @@ def attribute(cells: Sequence[Cell], symptoms: Sequence[Symptom]) -> list[Fault]
     def plainest_first(symptom: Symptom) -> tuple[object, ...]:
         cell = symptom.cell
         reach = len(evidence.working_kernels(cell)), cell.phase != "forward", len(evidence.reach[cell.id])
-        return *reach, symptom.nature != WRONG, cell.id
+        return *reach, cell.suite != "ops", symptom.nature != WRONG, cell.id
 
-    for symptom in sorted((s for s in symptoms if s.cell.suite == "ops"), key=plainest_first):
+    for symptom in sorted((s for s in symptoms if s.cell.suite in kernels.SINGLE_OP_SUITES), key=plainest_first):
         _of_op(symptom, evidence, docket)
     for symptom in symptoms:
-        if symptom.cell.suite != "ops":
+        if symptom.cell.suite not in kernels.SINGLE_OP_SUITES:
             _of_workload(symptom, docket)
     return docket.faults()
 
@@ -128,7 +128,9 @@ def _speaks_for_itself(symptom: Symptom, sole: str | None, alike: Sequence[Fault
     """Another op, or a backward formula, may hand the kernel quite other input than it was given."""
     if sole is None or any(fault.site != sole for fault in alike):
         return False
-    is_front = kernels.is_own(sole, symptom.cell.name) and kernels.is_backward(sole) == (symptom.cell.phase != "forward")
+    is_front = kernels.is_own(sole, symptom.cell.name) and kernels.is_backward(sole) == (
+        symptom.cell.phase != "forward"
+    )
     return is_front or any(fault.theme == symptom.theme for fault in alike if fault.theme != ORDINARY)
 
 

@@ -40,6 +40,8 @@ def advice(fault: Fault, working_dtypes: list[str]) -> str:
 def _particular(fault: Fault) -> str:
     if fault.scope == "known":
         return ""
+    if tried := next(filter(None, (s.cell.hint for s in fault.symptoms if s.nature == "slow")), ""):
+        return tried
     if fault.title and fault.site in table():
         return table()[fault.site].fix
     if fault.nature == FALLBACK:

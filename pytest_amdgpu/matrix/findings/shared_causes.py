@@ -84,7 +84,7 @@ def merge(faults: list[Fault], cells: Sequence[Cell]) -> list[Fault]:
     faults = _with_workloads_explained(faults)
     tried: dict[str, set[str]] = defaultdict(set)
     for cell in cells:
-        if cell.suite != "ops" and cell.status != "not_applicable":
+        if cell.suite not in kernels.SINGLE_OP_SUITES and cell.status != "not_applicable":
             tried[cell.suite].add(workload_of(cell))
     return _merged(faults, _in_a_suite, lambda key, group: len(group) >= max(_SEVERAL, len(tried[key[0]]) / 2))
 

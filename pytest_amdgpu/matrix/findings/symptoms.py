@@ -18,6 +18,7 @@ NATURES: dict[Status, str] = {
     "timeout": "hang",
     "error": "error",
     "leak": "leak",
+    "slow": "slow",
     "not_run": "not-run",
     "unsupported": MISSING,
 }

@@ -16,7 +16,13 @@ _LONGEST_QUOTE = 90
 _LONGEST_SITE = 60
 _EXCEPTION = re.compile(r"^(RuntimeError|NotImplementedError|AcceleratorError): ")
 _UNWORDED = (WRONG, MISSING, FALLBACK)
-_VERBS = {"crash": "crashes the process", "hang": "hangs", "leak": "leaks memory", FALLBACK: "runs on the CPU"}
+_VERBS = {
+    "crash": "crashes the process",
+    "hang": "hangs",
+    "leak": "leaks memory",
+    "slow": "far too slow",
+    FALLBACK: "runs on the CPU",
+}
 
 
 def fault_id(fault: Fault) -> str:
