@@ -24,7 +24,7 @@ _ERROR_TEXTS: dict[ErrorKind, str] = {
     "out_of_memory": r"out of (\w+ )?memory|can't allocate memory|OUT_OF_\w*MEMORY",
     "error": r"INTERNAL ASSERT",  # whatever else it says
     "unsupported": r"^NotImplementedError|not (yet |currently )?(implemented|supported)|(isn't|aren't) supported"
-    r"|unsupported|unimplemented|(does not|doesn't|do not) (yet |currently )?support|only supports?\b"
+    r"|unsupported|unimplemented|(does not|doesn't|do not) (yet |currently )?support|only support(s|ed)?\b"
     r"|No available kernel",
 }
 FALLBACK_TEXT = (
