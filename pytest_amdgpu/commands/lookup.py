@@ -1,18 +1,21 @@
 """Says whether an op is supported."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 
+from pytest_amdgpu.base.dtypes import TESTED
 from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.matrix.lookup import aten_spellings, find, names_in
+from pytest_amdgpu.matrix.lookup import Query, aten_spellings, find, is_in_catalogue, is_qualifier, read_query
+from pytest_amdgpu.matrix.spellings import without_namespace
 from pytest_amdgpu.report.console import show
 from pytest_amdgpu.report.inputs import add_incomplete_option, expand, load
 from pytest_amdgpu.report.lookup_text import answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("op", metavar="OP", help="an OpInfo, torch. or aten:: name, or a pasted warning in quotes")
+    parser.add_argument("op", metavar="OP", help="an op, a layer or a quoted warning; a dtype or a phase may follow")
     parser.add_argument(
         "matrices",
         metavar="MATRIX",
@@ -25,29 +28,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    names = names_in(arguments.op)
-    if not names[0]:
+    # Without quotes, the float16 of `lookup conv2d float16` arrives as a matrix.
+    narrowing = [path for path in arguments.matrices if is_qualifier(str(path)) and not path.exists()]
+    paths = [path for path in arguments.matrices if path not in narrowing]
+    query = read_query(" ".join(map(str, [arguments.op, *narrowing])))
+    if not query.names:
         raise SetupError("OP is empty. Give a name, such as aten::lerp.Scalar_out or torch.nn.functional.gelu.")
-    if arguments.matrices:
-        show(_from_matrices(names, arguments))
-    else:
-        show(_from_profile(names))
+    if paths:
+        show(_from_matrices(query, paths, arguments))
+        return 0
+    lines = _from_profile(query.names)
+    if query.dtypes or query.phases:
+        lines.append(f"For {' '.join([*query.dtypes, *query.phases])} alone, give a matrix to look in.")
+    show(lines)
     return 0
 
 
-def _from_matrices(names: list[str], arguments: argparse.Namespace) -> list[str]:
+def _from_matrices(query: Query, paths: list[Path], arguments: argparse.Namespace) -> list[str]:
     lines: list[str] = []
     known: set[str] = set()
-    is_found = False
-    for path in expand(arguments.matrices):
+    unknown = [name for name in query.names if not is_in_catalogue(name)]
+    for path in expand(paths):
         matrix = load(path, arguments.allow_incomplete)
         known.update(name for cell in matrix.cells for name in (cell.name, *cell.aten_ops, *cell.fallback_ops))
-        for name in names:
-            is_found = is_found or name in catalogue() or bool(find(name, matrix.cells))
-            lines += ["", *answer(name, matrix, arguments.all)]
-    if not is_found:
-        raise SetupError(f"{unknown_name('op', names[0], sorted(known))} No cell of these matrices tests it.")
+        unknown = [name for name in unknown if not find(name, matrix.cells)]
+        for name in query.names:
+            lines += ["", *answer(name, query, matrix, arguments.all)]
+    # A pasted message may name more ops than were tested, but any other word is a slip of the hand.
+    if unknown == query.names or any(not name.startswith("aten::") for name in unknown):
+        raise SetupError(f"{_unknown_op(unknown[0], known)} No cell of these matrices tests it.")
     return lines[1:]
+
+
+def _unknown_op(name: str, known: Iterable[str]) -> SetupError:
+    """Namespaces and a layer's capitals would hide how near a name is."""
+    given = without_namespace(name)
+    spellings = {*map(without_namespace, known), *TESTED}
+    return unknown_name("op", given.lower() if given.isalnum() else given, sorted(spellings))
 
 
 def _from_profile(names: list[str]) -> list[str]:
@@ -57,10 +74,10 @@ def _from_profile(names: list[str]) -> list[str]:
     if any(answers.values()):
         return [line for name, lines in answers.items() for line in lines or [f"{name}: not in the DirectML profile"]]
     name = names[0]
-    if any(f".{name}." in f".{listed}." for listed in catalogue()):
+    if is_in_catalogue(name):
         raise SetupError(
             f"the shipped DirectML profile lists ATen ops, and {name} has none of its own. Give the aten:: name "
             "from your warning or error, or a matrix to look in."
         )
     known = [f"aten::{listed}" for listed in catalogue() if "." not in listed] if "::" in name else catalogue()
-    raise SetupError(f"{unknown_name('op', name, known)} The shipped DirectML profile does not list it.")
+    raise SetupError(f"{_unknown_op(name, known)} The shipped DirectML profile does not list it.")

@@ -1,9 +1,21 @@
-"""Finds cells from whatever name the reader has: OpInfo's, torch's, or ATen's inside a warning."""
+"""Finds cells from whatever name the reader has: OpInfo's, torch's, a layer's, or ATen's inside a warning."""
 
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.document import Cell
+from pytest_amdgpu.matrix.spellings import DTYPE_WORDS, PHASE_WORDS, catalogue_name, without_namespace
+
+
+class Query(NamedTuple):
+    names: list[str]
+    dtypes: tuple[str, ...]
+    phases: tuple[str, ...]
+
+    def admits(self, cell: Cell) -> bool:
+        return (not self.dtypes or cell.dtype in self.dtypes) and (not self.phases or cell.phase in self.phases)
 
 
 def aten_names(text: str) -> list[str]:
@@ -11,17 +23,51 @@ def aten_names(text: str) -> list[str]:
     return list(dict.fromkeys(f"aten::{name.removesuffix('.default')}" for name in found))
 
 
-def names_in(query: str) -> list[str]:
-    """The ATen names in a text; failing that, the text as an OpInfo name."""
-    name = query.strip().strip("'\"`").partition("(")[0].removeprefix("torch.").removeprefix("Tensor.")
-    return aten_names(query) or [re.sub(r"^F\.", "nn.functional.", name)]
+def read_query(text: str) -> Query:
+    """Its ATen names; failing those, its ops and layers as OpInfo names them. Dtypes and phases narrow it."""
+    words = [word.strip("'\"`") for word in re.sub(r"\(.*?(\)|$)", " ", text).replace(",", " ").split()]
+    # `half` and `gradient` are ops too.
+    named = [word for word in words if not is_qualifier(word)] or words[:1]
+    qualifiers = [_plain(word) for word in words if word not in named]
+    if aten := aten_names(text):
+        is_a_message = not all(map(aten_names, named))
+        names, qualifiers = aten, [] if is_a_message else qualifiers
+    elif "::" in text or "[" in text:  # a test's name, which may hold anything
+        names, qualifiers = [text.strip()], []
+    else:
+        phrase = catalogue_name(" ".join(named)) if len(named) > 1 else ""
+        names = [phrase] if phrase else [_op_name(word) for word in named if word]
+    dtypes, phases = (
+        tuple(dict.fromkeys(table[word] for word in qualifiers if word in table))
+        for table in (DTYPE_WORDS, PHASE_WORDS)
+    )
+    return Query(names, dtypes, phases)
+
+
+def is_qualifier(word: str) -> bool:
+    return _plain(word) in DTYPE_WORDS or _plain(word) in PHASE_WORDS
+
+
+def _plain(word: str) -> str:
+    return word.lower().removeprefix("torch.")
+
+
+def _op_name(word: str) -> str:
+    name = re.sub(r"^F\.", "nn.functional.", word.removeprefix("torch.").removeprefix("Tensor."))
+    is_an_ops_own = name.islower() and "_" in name[0] + name[-1]  # `add_` and `_softmax` are not `add` and `softmax`
+    return name if is_an_ops_own or is_in_catalogue(name) else catalogue_name(name) or name
+
+
+def is_in_catalogue(name: str) -> bool:
+    """As an op's whole name, or as a part of it between dots."""
+    return any(f".{name}.".lower() in f".{listed}.".lower() for listed in catalogue())
 
 
 def aten_spellings(name: str) -> list[str]:
-    """What ATen may call one of `names_in`, the closest first: `linalg.norm` is `aten::linalg_norm`, not `norm`."""
+    """What ATen may call a query's name, the closest first: `linalg.norm` is `aten::linalg_norm`, not `norm`."""
     if name.startswith("aten::"):
         return [name]
-    name = re.sub(r"^(nn\.functional|nn)\.", "", name)
+    name = without_namespace(name)
     parts = name.lower().split(".")
     # The last parts of an OpInfo name may be its variant.
     return [f"aten::{name}", *(f"aten::{'_'.join(parts[:count])}" for count in range(len(parts), 0, -1))]
@@ -41,7 +87,7 @@ def falls_back_in(name: str, cell: Cell) -> bool:
 
 
 def find(name: str, cells: Sequence[Cell]) -> list[Cell]:
-    """The closest reading of one of `names_in` that finds anything. The op's own cells come first."""
+    """The closest reading of a query's name that finds anything. The op's own cells come first."""
     wanted = name.lower()
     op = without_overload(wanted).removeprefix("aten::")
 

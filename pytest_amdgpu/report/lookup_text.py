@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix
-from pytest_amdgpu.matrix.lookup import falls_back_in, find, reached
+from pytest_amdgpu.matrix.lookup import Query, falls_back_in, find, reached
 from pytest_amdgpu.matrix.origins import explanations
 from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report import wording
@@ -16,10 +16,11 @@ _NAMES_SHOWN = 6
 _LONGEST_REASON = 200
 
 
-def answer(name: str, matrix: Matrix, everything: bool) -> list[str]:
-    cells = find(name, matrix.cells)
+def answer(name: str, query: Query, matrix: Matrix, everything: bool) -> list[str]:
+    cells = list(filter(query.admits, find(name, matrix.cells)))
+    asked = " ".join([name, *query.dtypes, *query.phases])
     lines = [
-        f"- {name}: {_headline(name, cells, matrix.environment.backend)} [{wording.evidence_label(matrix)}]",
+        f"- {asked}: {_headline(name, cells, matrix.environment.backend)} [{wording.evidence_label(matrix)}]",
         f"  From {describe(matrix.environment)} {matrix.run.started[:10]}".rstrip(),
     ]
     rows: dict[tuple[str, str], list[Cell]] = defaultdict(list)
