@@ -39,7 +39,8 @@ def data_of(page):
 
 def test_header_says_what_was_measured():
     text = text_of(page_of(cell(), run=RunInfo(started="2026-01-02", depth="quick")))
-    assert "Radeon on directml torch 2.4.1 dml 0.2.5 Date 2026-01-02 Depth quick" in text
+    assert text.index("Radeon on directml The device passes 1 of 1 cell") < text.index("torch 2.4.1 dml")
+    assert "torch 2.4.1 dml 0.2.5 Date 2026-01-02 Depth quick" in text
 
 
 @pytest.mark.parametrize("evidence", CAVEATS)
@@ -74,18 +75,11 @@ def test_an_empty_matrix_says_so():
     assert "Nothing was measured" in text_of(page_of())
 
 
-def test_a_shared_cause_is_shown_once_and_first():
-    rare = [failing(f"rare{index}", f"cause {index}") for index in range(6)]
-    text = text_of(page_of(*rare, failing("add", "shared cause"), failing("mul", "shared cause")))
-    assert text.count("shared cause") == 1
-    assert re.search("2 cells error shared cause shapes: empty .* cause 3 .* 2 more findings .* cause 4", text)
-
-
 def test_a_link_to_a_finding_survives_a_change_of_rank():
     def keys(*cells):
-        return [finding["key"] for finding in data_of(page_of(*cells))["findings"]]
+        return [finding["id"] for finding in data_of(page_of(*cells))["findings"]]
 
-    assert keys(failing("add", "b")) == keys(failing("add", "b"), failing("mul", "a"))[1:]
+    assert keys(failing("mul", "b")) == keys(failing("mul", "b"), failing("add", "a"))[1:]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +97,13 @@ def test_works_except_needs_a_base_family_that_passes(status, families, expected
     problems = [Problem("shapes", "empty", "error", cause, 1) for cause in ("one", "another")]
     subject = cell(status=status, families={"shapes": {"error": 2}, **families}, problems=problems)
     assert works_except(subject) == expected
+
+
+def test_a_raw_run_on_the_null_adapter_shows_no_values():
+    wrong = cell(status="mismatch", problems=[Problem("opinfo", "", "mismatch", "Wrong values", 1)], detail="got 12345")
+    page = page_of(wrong, environment=Environment(backend="directml", device_name="Null AMD Radeon", torch="2.4.1"))
+    assert ([one["status"] for one in data_of(page)["cells"]], data_of(page)["findings"]) == (["unchecked"], [])
+    assert not re.search("12345|Radeon", page)
 
 
 def test_every_status_has_a_symbol_of_its_own():

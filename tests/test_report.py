@@ -11,6 +11,7 @@ import jsonschema
 import pytest
 
 from pytest_amdgpu.cli import main
+from pytest_amdgpu.matrix.document import Problem
 from pytest_amdgpu.matrix.summary import CAVEATS
 from pytest_amdgpu.report.wording import EVIDENCE_LABELS
 from tests.browser.pages import cell, matrix_of, saved
@@ -73,6 +74,48 @@ def test_a_gap_is_named_once_and_for_what_is_missing(report, out):
         "| gpt | float32 | ∅ unsupported: aten::conv2d |",
         "| gpt | float16 | ∅ unsupported: autocast |",
     ]
+
+
+def test_the_markdown_leads_with_the_findings(report, out):
+    report(matrix_of(cell(ADD, "crash"), cell(MUL)))
+    assert re.search(r"passes 1 of 2 cells.*\| high \| add: .*### Totals", text(out / "matrix.md"), re.DOTALL)
+
+
+IN_MODE = Problem("modes", "inference_mode", "error", "RuntimeError: refused", 1)
+NO_LSTM = {"detail": "Could not run 'aten::_thnn_fused_lstm_cell' here"}
+TRIED = {"metrics": {"workaround": "Tried."}}
+
+
+@pytest.mark.parametrize(
+    ("status", "fields", "elsewhere", "expected"),
+    [
+        ("error", {"problems": [IN_MODE]}, {"status": "pass"}, "✓ runs, with a change: Use .*no._grad"),
+        ("error", {"problems": [IN_MODE]}, {"status": "crash", "detail": "It died"}, "✕ crash: It died"),
+        ("error", {"problems": [IN_MODE, Problem("shapes", "fixed", "error", IN_MODE.cause, 1)]}, {}, ".! error"),
+        ("unsupported", NO_LSTM | TRIED, {"status": "unsupported", **NO_LSTM}, "✓ runs, with a change: Replace"),
+        ("unsupported", NO_LSTM, {}, "∅ unsupported"),
+        ("mismatch", {"detail": "Wrong values", **TRIED}, {}, "≠ mismatch"),
+    ],
+)
+def test_a_model_runs_with_a_change_only_if_that_gets_it_past_every_blocker(
+    report, out, status, fields, elsewhere, expected
+):
+    others = [cell("memory/gpt/float32/training", **elsewhere)] if elsewhere else []
+    report(matrix_of(cell("fallback/gpt/float32/inference", status, **fields), *others))
+    assert re.match(rf"\| gpt \| float32 \| {expected}", text(out / "matrix.md").splitlines()[-1])
+
+
+def test_no_published_file_has_the_null_adapters_values(report, out):
+    wrong = cell(ADD, "mismatch", detail="got 98765", script="98765", metrics={"max_abs_error": 98765})
+    report(matrix_of(wrong, backend="directml", device_name="Null AMD Radeon"))
+    assert not re.search(rb"98765|Radeon", b"".join(contents(out).values()))
+    assert columns(out)[0]["totals"] == {"unchecked": 1}
+
+
+def test_controls_come_after_the_backends_for_amd(report, out):
+    control = matrix_of(cell(ADD), backend="cuda", evidence="other-hardware")
+    report(control, matrix_of(cell(ADD), backend="directml", evidence="software"))
+    assert [column["environment"]["backend"] for column in columns(out)] == ["directml", "cuda"]
 
 
 @pytest.mark.parametrize("evidence", CAVEATS)

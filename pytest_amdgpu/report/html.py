@@ -1,11 +1,14 @@
 """matrix.html: one page that needs no other file and makes no request."""
 
+from collections.abc import Sequence
+
 from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.findings.finding import findings
+from pytest_amdgpu.matrix.findings.finding import Finding, findings
 from pytest_amdgpu.matrix.origins import only_pytorch_fails
-from pytest_amdgpu.matrix.summary import CAVEATS
+from pytest_amdgpu.matrix.routing import as_far_as_shown
 from pytest_amdgpu.report import wording
-from pytest_amdgpu.report.html_data import page_data
+from pytest_amdgpu.report.headline import headline
+from pytest_amdgpu.report.html_data import exceptions_of, is_broken, page_data
 from pytest_amdgpu.report.html_suites import summarise_suites
 from pytest_amdgpu.report.pages import render_page
 
@@ -23,18 +26,21 @@ _SCRIPTS = (
 )
 
 
-def render(matrix: Matrix) -> str:
-    """The page, to be saved as UTF-8."""
-    found = findings(matrix)
-    of_device, of_pytorch = ([f for f in found if f.origin == origin] for origin in ("device", "pytorch"))
+def render(matrix: Matrix, found: Sequence[Finding] | None = None, site: str = "") -> str:
+    """The page, to be saved as UTF-8. `site` is the address of the site that it is part of."""
+    matrix = as_far_as_shown(matrix)
+    found = findings(matrix) if found is None else found
     suites = summarise_suites(matrix)
-    caveats = [CAVEATS.get(matrix.evidence), wording.is_routing_only(matrix) and wording.ROUTING_CAVEAT]
+    checks_values = matrix.evidence != "predicted" and not wording.is_routing_only(matrix)
     return render_page(
         "matrix.html.j2",
         _SCRIPTS,
         page_data(matrix, found, suites),
         matrix=matrix,
-        caveat=" ".join(caveat for caveat in caveats if caveat),
+        caveat=" ".join(wording.caveats(matrix)),
+        evidence_label=wording.evidence_label(matrix),
+        headline=headline(matrix, found),
+        site=site,
         is_whole=wording.is_whole(matrix),
         totals=wording.count_verdicts(wording.verdict(cell, matrix.evidence) for cell in matrix.cells),
         op_count=len({cell.name for cell in matrix.cells if cell.suite == "ops"}),
@@ -42,9 +48,8 @@ def render(matrix: Matrix) -> str:
         unknown_placement_count=sum(
             cell.placement == "unknown" and wording.verdict(cell, matrix.evidence) == "pass" for cell in matrix.cells
         ),
-        has_partial=matrix.evidence != "predicted" and any(map(wording.works_except, matrix.cells)),
-        findings=of_device,
-        known_faults=of_pytorch,
+        has_partial=checks_values and any(exceptions_of(cell, matrix.evidence) for cell in matrix.cells),
+        has_broken=any(is_broken(cell, matrix.evidence) for cell in matrix.cells),
         only_pytorch_count=sum(map(only_pytorch_fails, matrix.cells)),
         suites=suites,
     )

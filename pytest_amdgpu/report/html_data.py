@@ -7,31 +7,44 @@ from typing import Any
 
 import msgspec
 
-from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix
+from pytest_amdgpu.matrix.document import FAILING, Cell, Evidence, Matrix, Problem
 from pytest_amdgpu.matrix.findings.finding import Finding
 from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
 from pytest_amdgpu.matrix.origins import fault_ids, only_pytorch_fails
 from pytest_amdgpu.matrix.summary import kind_label, script_path
+from pytest_amdgpu.report.figures import figures_of
+from pytest_amdgpu.report.html_findings import findings_data
 from pytest_amdgpu.report.html_suites import SuiteSummary
 from pytest_amdgpu.report.wording import exceptions, falls_back, is_predicted_speed, verdict
 
 
 def page_data(matrix: Matrix, findings: Sequence[Finding], suites: Sequence[SuiteSummary]) -> dict[str, Any]:
-    position = {cell.id: index for index, cell in enumerate(matrix.cells)}
     return {
         "filters": ["q", "suite", "status", "fallback", "category", "dtype", "finding"],
         "places": ["cell"],
         "suites": [dataclasses.asdict(suite) for suite in suites],
         "cells": [cell_data(cell, matrix.evidence) for cell in matrix.cells],
-        "findings": [
-            {
-                "key": finding.id,
-                "cause": finding.title,
-                "positions": [position[cell_id] for cell_id in finding.cells],
-            }
-            for finding in findings
-        ],
+        "findings": findings_data(findings, matrix.evidence),
     }
+
+
+def exceptions_of(cell: Cell, evidence: Evidence) -> str:
+    """Models have no ordinary samples to go by, but one that fails only under inference_mode ran under no_grad."""
+    said = exceptions(cell, evidence)
+    if said or not cell.problems or not all(map(is_of_inference_mode, cell.problems)):
+        return said
+    is_checked = evidence != "predicted" and "routing" not in cell.metrics
+    return f"{'works' if is_checked else 'no known blocker'}, except: under inference_mode"
+
+
+def is_of_inference_mode(problem: Problem) -> bool:
+    return (problem.family, problem.kind) == ("modes", "inference_mode")
+
+
+def is_broken(cell: Cell, evidence: Evidence) -> bool:
+    """An op that fails in its ordinary calls, and not just in some kinds of case."""
+    fails = cell.status in FAILING and cell.status != "not_run" and evidence != "predicted"
+    return fails and cell.suite == "ops" and "routing" not in cell.metrics and not exceptions_of(cell, evidence)
 
 
 def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
@@ -44,7 +57,9 @@ def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
             for problem in cell.problems
         ],
         "metrics": {} if is_predicted_speed(cell, evidence) else spell_non_finite(cell.metrics),
-        "exceptions": exceptions(cell, evidence),
+        "figures": figures_of(cell) if cell.suite == "memory" else {},
+        "exceptions": exceptions_of(cell, evidence),
+        "broken": is_broken(cell, evidence),
         "only_pytorch": only_pytorch_fails(cell),
         "known_faults": [
             {"summary": fault.summary, "link": fault.link} for fault in map(KNOWN_FAULTS.get, fault_ids(cell)) if fault

@@ -10,8 +10,9 @@ from typing import Any
 
 import jinja2
 
+from pytest_amdgpu.matrix.spellings import DTYPE_WORDS, MODULE_OPS, PHASE_WORDS
 from pytest_amdgpu.report.text import counted
-from pytest_amdgpu.report.wording import FAILING_VERDICTS, STATUS_LOOKS
+from pytest_amdgpu.report.wording import FAILING_VERDICTS, RUNS_THROUGH, STATUS_LOOKS
 
 # A page's scripts are joined in order into one module, so each may use what those before it declare.
 _SHARED_SCRIPTS = (
@@ -19,14 +20,16 @@ _SHARED_SCRIPTS = (
     "data.js",
     "state.js",
     "search.js",
+    "near_misses.js",
     "controls.js",
     "marks.js",
     "grid_parts.js",
     "values.js",
     "charts.js",
     "details.js",
+    "findings.js",
 )
-_SHARED_STYLESHEETS = ("page.css", "marks.css", "tables.css", "charts.css", "details.css")
+_SHARED_STYLESHEETS = ("page.css", "marks.css", "tables.css", "charts.css", "details.css", "findings.css")
 
 
 def render_page(
@@ -42,10 +45,12 @@ def render_page(
     script = "\n".join(map(_read_template, (*_SHARED_SCRIPTS, *scripts)))
     style = "\n".join(map(_read_template, (*_SHARED_STYLESHEETS, *stylesheets)))
     looks = {name: look._asdict() for name, look in STATUS_LOOKS.items()}
+    verdicts = {"looks": looks, "failing": sorted(FAILING_VERDICTS), "runs_through": sorted(RUNS_THROUGH)}
+    spellings = {"dtypes": DTYPE_WORDS, "phases": PHASE_WORDS, "modules": MODULE_OPS}
     page = render_template(
         template,
         looks=STATUS_LOOKS,
-        data={"looks": looks, "failing": sorted(FAILING_VERDICTS), **data},
+        data={**verdicts, "spellings": spellings, **data},
         policy=_content_security_policy(script, style, loads_scripts),
         script=script,
         style=style,

@@ -24,6 +24,11 @@ def chromium():
         yield playwright.chromium.launch(executable_path=executable, args=["--disable-gpu", "--disable-quic"])
 
 
+@pytest.fixture(params=[1280, 375], ids=["desktop", "phone"])
+def viewport(request):
+    return {"width": request.param, "height": 740}
+
+
 @pytest.fixture
 def complaints():
     """Fails the test if a page logged anything, or asked for a resource that is not its own."""

@@ -101,6 +101,9 @@ def test_filters_combine_and_clear(open_report):
     assert matches(page) == {ADD_HALF}
     assert page.inner_text("#match-count") == "1 of 8 cells match"
     page.click("#clear")
+    page.select_option("#status", "broken")
+    assert matches(page) == {ADDMM}
+    page.click("#clear")
     page.check("#fallback")
     assert matches(page) == {LERP}
     page.uncheck("#fallback")
@@ -109,10 +112,11 @@ def test_filters_combine_and_clear(open_report):
 
 
 def test_findings_and_totals_lead_to_the_cells_they_count(open_report):
-    page = open_report(MATRIX, "#q=relu")
-    page.click("#findings a")
-    assert matches(page) == {ADD_HALF, ADDMM}
-    assert page.inner_text("#active-finding") == BAD_PARAMETER.cause
+    page = open_report(MATRIX, "#dtype=float32")
+    page.locator("#findings summary", has_text="add:").click()
+    page.click("#findings a.shortcut")
+    assert matches(page) == {ADD_HALF}
+    assert page.inner_text("#active-finding").startswith("add:")
     page.locator("#totals a", has_text="mismatch").click()
     assert matches(page) == {RESNET}
 
@@ -141,7 +145,7 @@ def test_details_tell_everything_about_a_cell(open_report):
 
 def test_the_script_can_be_copied(open_report):
     page = open_report(MATRIX, f"#cell={ADD_HALF}", permissions=["clipboard-read", "clipboard-write"])
-    page.click("#copy")
+    page.click("#details .copy")
     page.get_by_text("Copied").wait_for()
     assert page.evaluate("navigator.clipboard.readText()").splitlines() == SCRIPT.splitlines()
 
@@ -149,7 +153,7 @@ def test_the_script_can_be_copied(open_report):
 def test_without_a_clipboard_the_script_is_selected(open_report):
     page = open_report(MATRIX, f"#cell={ADD_HALF}")
     page.evaluate("delete Navigator.prototype.clipboard")
-    page.click("#copy")
+    page.click("#details .copy")
     assert page.evaluate("getSelection().toString()").strip() == SCRIPT.strip()
 
 
@@ -223,7 +227,9 @@ def test_driver_text_stays_text(open_report, suite):
         script=hostile,
     )
     page = open_report(matrix_of(subject, device_name=hostile))
+    page.click("#findings summary")
     page.click("#findings a")
+    assert page.locator("img").count() == 0
     page.click("[data-cell]")
     page.reload()
     assert page.locator("img").count() == 0
@@ -265,8 +271,9 @@ def test_pytorchs_own_faults_stand_apart(open_report):
     )
     pool = cell("ops/nn.functional.avg_pool2d/float32/backward", "mismatch", problems=[known])
     page = open_report(matrix_of(pool, cell("ops/add/float32/forward", "error", problems=[BAD_PARAMETER])))
-    assert "shifted by the padding" in page.inner_text("#known-faults")
-    assert "1 finding" in page.inner_text("#findings")
+    own, known_faults = page.locator(".finding-group").all_inner_texts()
+    assert "avg_pool2d" in known_faults
+    assert "avg_pool2d" not in own
     page.click("a[href='#status=pytorch']")
     page.wait_for_selector("#match-count:has-text('1 of 2')")
     page.click(f"[data-cell='{pool.id}']")

@@ -1,5 +1,6 @@
 """The site as a reader uses it."""
 
+import re
 import shutil
 import threading
 from functools import partial
@@ -49,7 +50,7 @@ def rows(page, table):
 
 
 def test_search_and_filters(open_site):
-    page = open_site(BOTH)
+    page = open_site(BOTH, "#view=ops")
     card, simulated = page.locator("#grid .environment").all_inner_texts()
     assert "AMD hardware\n2026-02-01" in card
     assert "simulated, not AMD hardware" in simulated
@@ -73,23 +74,25 @@ def test_search_and_filters(open_site):
 
 def test_the_overview_states_its_denominator_and_leads_to_the_cells(open_site):
     page = open_site(BOTH)
+    page.click("#overview summary")
     card = page.locator("#overview li").first
     assert "Of 9 cells, covering 3 ops: ✓ 7 pass ≠ 1 mismatch" in words(card)
     card.get_by_text("1 mismatch").click()
     assert (matches(page), page.inner_text("#match-count")) == ({ADD_HALF}, "1 of 9 cells match")
     assert page.locator("#grid .environment").count() == 1
+    page.select_option("#status", "")
     page.locator("#overview input").last.check()
     assert page.locator("#grid .environment").count() == 2
 
 
 def test_a_cell_opens_and_its_link_restores_the_view(open_site):
-    first = open_site(BOTH, permissions=["clipboard-read", "clipboard-write"])
+    first = open_site(BOTH, "#view=ops", permissions=["clipboard-read", "clipboard-write"])
     first.select_option("#status", "failing")
     button(first, ADD_HALF).first.click()
     text = details(first, "expected 2, got 3")
     for expected in ("RX 6600 on sim AMD hardware", "2 mismatch", "Known cause and fix Update."):
         assert expected in text
-    first.click("#copy")
+    first.click("#details .copy")
     first.get_by_text("Copied").wait_for()
     assert first.evaluate("navigator.clipboard.readText()").splitlines() == SCRIPT.splitlines()
     first.locator(".elsewhere button").last.click()
@@ -106,11 +109,12 @@ def test_a_cell_opens_and_its_link_restores_the_view(open_site):
 def test_models_gaps_and_suites_side_by_side(open_site):
     page = open_site(BOTH)
     page.locator("#views button", has_text="Which models run").click()
-    assert rows(page, "#gaps") == [
-        "CPU fallback: aten::lerp.Scalar_out 2 of 3 workloads gpt, vit not seen",
-        "∅ unsupported: aten::_thnn_fused_lstm_cell 1 of 3 workloads lstm not seen",
-    ]
-    assert "lstm float32 ∅ unsupported forward: aten::_thnn_fused_lstm_cell ✓ pass" in rows(page, "#workloads")
+    lerp, lstm = rows(page, "#gaps")
+    assert re.fullmatch("CPU fallback: aten::lerp.Scalar_out What to do: .* 2 of 3 workloads gpt, vit not seen", lerp)
+    assert re.fullmatch(
+        "∅ unsupported: aten::_thnn_fused_lstm_cell What to do: .* 1 of 3 workloads lstm not seen", lstm
+    )
+    assert "lstm float32 ∅ unsupported forward: aten::_thnn_fused_lstm_cell ✓ runs" in rows(page, "#workloads")
     page.click("#workloads .gap:has-text('lstm_cell')")
     assert NO_LSTM in details(page, "Could not run")
     page.locator("#views button", has_text="Throughput").click()
@@ -131,10 +135,10 @@ def test_a_trend_lists_what_changed_and_opens_an_older_result(open_site):
 
 
 def test_the_keyboard_is_enough(open_site):
-    page = open_site(BOTH)
+    page = open_site(BOTH, "#view=ops")
     page.keyboard.press("/")
     page.keyboard.type("add")
-    page.locator("#views button").last.press("Tab")
+    page.press("#clear", "Tab")
     for key, cell_id in [("Down", ADD_BACKWARD), ("Up", ADD), ("Right", ADD_HALF)]:
         page.keyboard.press(f"Arrow{key}")
         assert page.get_attribute(":focus", "data-cell") == cell_id
@@ -176,7 +180,10 @@ def test_driver_text_stays_text(open_site):
     ]
     names = {"device_name": hostile, "backend": hostile, "torch": hostile, "versions": {hostile: hostile}}
     page = open_site([matrix_of(*cells, started=started, **names) for started in (hostile, "2026-01-01")])
-    for tab in page.locator("#views button").all()[:-1]:
+    page.locator(".finding summary").first.click()
+    assert page.locator(".finding-body pre").first.text_content() == hostile
+    assert page.locator("img").count() == 0
+    for tab in page.locator("#views button").all()[1:-1]:
         tab.click()
         page.locator("#view [data-cell]").first.click()
         details(page, "Reproduce")
@@ -201,10 +208,11 @@ def test_stale_links_and_missing_files_are_explained(open_site, tmp_path, compla
     page = open_site(BOTH, f"#cell={ADD}&run=gone&view=gone&columns=gone")
     details(page, "no such result")
     shutil.rmtree(tmp_path / "site/runs")
+    page.locator("#views button", has_text="Ops").click()
     button(page, MM).first.click()
     details(page, "did not load")
     assert "ERR_FILE_NOT_FOUND" in complaints.pop()
 
 
 def test_an_empty_matrix_opens(open_site):
-    assert open_site([matrix_of()]).inner_text("#match-count") == "0 cells"
+    assert open_site([matrix_of()]).inner_text(".headline") == "Nothing was checked."

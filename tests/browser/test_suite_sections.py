@@ -69,7 +69,7 @@ MATRIX = matrix_of(
             "variants": {"cudnn.benchmark=1": {"speedup": 1.2, "verdict": "faster"}},
         },
     ),
-    cell(SPEED_HALF, metrics={"samples_per_second": 40, "float16_speedup": 2}),
+    cell(SPEED_HALF, metrics={"samples_per_second": 40, "float16_speedup": 0.9}),
     cell("throughput/gpt/float16/inference", "crash"),
     cell("throughput/mlp/float32/training", metrics={"samples_per_second": 400_000}),
     cell("throughput/dataloader/float32/inference", metrics={"loaders": {"0 workers": 1000, "2 workers": 3000}}),
@@ -129,10 +129,11 @@ def test_rows_give_the_measurements(open_report):
         TRAINING: "inf 0 0.5",
         INFERENCE: "2e-5 blocks.1.norm",
         DENORMALS: "pass flushed to zero in matmul kept in copy, elementwise",
-        LEAK: "3 MiB not measurable Sizes were shrunk.",
+        LEAK: "3 MiB 11 MiB 102 KiB on the host: 0 B not measurable Sizes were shrunk.",
         MAX_BATCH: "96 out of memory",
         SPEED: "20 quartiles 10\u201330 batch of 8 400 ms first: 2.5 s forward: 100 ms backward: 250 ms "
         "optimizer: 50 ms over CPU: 3.5\u00d7 cudnn.benchmark=1: 1.2\u00d7, faster",
+        SPEED_HALF: "over float32: 2\u00d7",
         ONNX: "0 DmlExecutionProvider Resize: 2",
     }.items():
         assert row_text(page, cell_id).endswith(expected)
@@ -187,7 +188,7 @@ def test_each_workload_has_bars_on_its_own_scale_that_follow_the_filters(open_re
 
 def test_details_lay_out_nested_metrics(open_report):
     page = open_report(MATRIX, f"#cell={LEAK}")
-    assert "fixed shapes steps 0, 10, 40 bytes device no value live tensors 7340032," in details_text(page)
+    assert "fixed shapes steps 0, 10, 40 bytes device no value live tensors 7 MiB," in details_text(page)
     button(page, ADAM).click()
     assert "fallbacks 1 op aten::lerp.Scalar_out module blocks.0 calls 8" in details_text(page)
 

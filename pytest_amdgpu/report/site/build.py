@@ -9,7 +9,9 @@ from pathlib import Path
 import msgspec
 
 from pytest_amdgpu.matrix.document import Matrix, json_schema
+from pytest_amdgpu.matrix.findings.finding import Finding, findings
 from pytest_amdgpu.matrix.privacy import anonymous
+from pytest_amdgpu.matrix.routing import as_far_as_shown
 from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
 from pytest_amdgpu.report import html
 from pytest_amdgpu.report.folder import MATRIX_HTML
@@ -30,12 +32,13 @@ def build(matrices: Iterable[Matrix], folder: Path, title: str = DEFAULT_TITLE) 
     with drafting(folder) as draft:
         with (draft / "matrix.csv").open("wb") as table:
             table.write(spreadsheet.heading())
-            for matrix in map(anonymous, matrices):
+            for matrix in map(anonymous, map(as_far_as_shown, matrices)):
                 encoded = encode(matrix)
-                run = summarise(matrix, encoded)
+                found = findings(matrix)
+                run = summarise(matrix, found, encoded)
                 if runs.setdefault(run.key, run) is run:  # a file given twice is still one run
                     table.write(spreadsheet.rows(run, matrix))
-                    _write_run(matrix, encoded, draft / "runs" / run.key)
+                    _write_run(matrix, found, encoded, draft / "runs" / run.key)
                     for cell in matrix.cells:
                         reached[cell.id].update(map(sys.intern, (*cell.aten_ops, *cell.fallback_ops)))
         columns = columns_of(runs.values())
@@ -53,10 +56,10 @@ def build(matrices: Iterable[Matrix], folder: Path, title: str = DEFAULT_TITLE) 
     return columns
 
 
-def _write_run(matrix: Matrix, encoded: bytes, folder: Path) -> None:
+def _write_run(matrix: Matrix, found: Sequence[Finding], encoded: bytes, folder: Path) -> None:
     folder.mkdir(parents=True)
     (folder / MATRIX_JSON).write_bytes(encoded)
-    for name, text in ((MATRIX_HTML, html.render(matrix)), *detail_files(matrix)):
+    for name, text in ((MATRIX_HTML, html.render(matrix, found, "../../index.html")), *detail_files(matrix, found)):
         (folder / name).write_bytes(text.encode())
 
 

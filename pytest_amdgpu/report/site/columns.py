@@ -11,7 +11,10 @@ from pytest_amdgpu.matrix.diff import Difference, compare
 from pytest_amdgpu.matrix.document import Environment, Evidence
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.site.gaps import FALLBACK, Gap, workload_of
-from pytest_amdgpu.report.site.runs import Kind, Result, Run
+from pytest_amdgpu.report.site.runs import Brief, Kind, Result, Run
+
+_CONTROLS = ("cpu", "cuda")
+"""Backends that are there to be compared with."""
 
 
 class Step(NamedTuple):
@@ -31,6 +34,13 @@ class Standing(NamedTuple):
     cell_id: str
     """The cell that decides."""
     gaps: dict[Gap, list[Result]]
+    changes: tuple[str, ...]
+    """What a model must change to get through, if that is all it takes."""
+
+    @property
+    def words(self) -> str:
+        outcome = "runs" if self.kind.verdict == "pass" else wording.STATUS_LOOKS[self.kind.verdict].label
+        return f"{outcome}, with a change" if self.changes else outcome
 
 
 @dataclass(frozen=True)
@@ -110,7 +120,20 @@ class Column:
         for result in self.results:
             if workload := workload_of(result.cell):
                 groups[workload, result.cell.dtype].append(result)
-        return {key: _standing(results) for key, results in groups.items()}
+        latest = self.runs[-1]
+        success = "no_known_blocker" if latest.evidence == "predicted" else "pass"
+        return {
+            key: _standing(results, "unchecked" if latest.is_routing_only else success)
+            for key, results in groups.items()
+        }
+
+    def findings_in(self, run: Run) -> list[Brief]:
+        """Each with those of its cells that no later run has measured again."""
+        current = (
+            finding._replace(cells=tuple(cell_id for cell_id in finding.cells if self.sources[cell_id] is run))
+            for finding in run.findings
+        )
+        return [finding for finding in current if finding.cells]
 
     def trend(self) -> Iterator[Step]:
         earlier: dict[str, Result] = {}
@@ -125,14 +148,19 @@ class Column:
 
 
 def columns_of(runs: Iterable[Run]) -> list[Column]:
-    """AMD hardware first, and otherwise in the order given."""
+    """AMD hardware first and the controls last, since a phone shows only the first two."""
     groups: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         groups[run.column].append(run)
     columns = [
         Column(sorted(group, key=lambda run: (run.started is not None, run.started or 0))) for group in groups.values()
     ]
-    return sorted(columns, key=lambda column: get_args(Evidence).index(column.runs[0].evidence))
+    return sorted(columns, key=_place)
+
+
+def _place(column: Column) -> tuple[bool, int]:
+    is_control = column.environment.backend in _CONTROLS and not column.is_amd
+    return is_control, get_args(Evidence).index(column.runs[0].evidence)
 
 
 def workload_rows(columns: Iterable[Column]) -> list[tuple[str, str]]:
@@ -140,17 +168,28 @@ def workload_rows(columns: Iterable[Column]) -> list[tuple[str, str]]:
     return sorted(keys, key=lambda key: (KNOWN.index(key[1]) if key[1] in KNOWN else len(KNOWN), key))
 
 
-def _standing(results: list[Result]) -> Standing:
+def _standing(results: list[Result], success: str) -> Standing:
+    """`success` is the best verdict that the column's evidence allows."""
     gaps: dict[Gap, list[Result]] = defaultdict(list)
     for result in results:
         for gap in result.gaps:
             gaps[gap].append(result)
-    blocked = [result for result in results if any(gap.verdict != FALLBACK for gap in result.gaps)]
+    # Only the fallback suite tries a way round, but the other suites meet the same gap.
+    avoidable = {gap for result in results for gap in result.avoidable}
+    obstacles = [gap for gap in gaps if gap.verdict != FALLBACK]
+    blockers = [gap for gap in obstacles if gap not in avoidable]
+    blocked = [result for result in results if any(gap in blockers for gap in result.gaps)]
+    clear = [result for result in results if not any(gap in obstacles for gap in result.gaps)]
     # A known blocker says more than a cell that did not run.
-    deciding = min(blocked or results, key=lambda result: wording.rank(result.kind.verdict))
+    deciding = min(blocked or clear or results, key=lambda result: wording.rank(result.kind.verdict))
+    needs_change = bool(obstacles) and not blockers
+    is_settled = needs_change and (not clear or deciding.kind.verdict == "not_applicable")
     kind = Kind(
-        deciding.kind.verdict,
-        any(result.kind.falls_back for result in results),
+        success if is_settled else deciding.kind.verdict,
+        any(gap.verdict == FALLBACK for gap in gaps) or any(result.kind.falls_back for result in blocked),
         bool(blocked) and all(result.kind.is_partial for result in blocked),
     )
-    return Standing(kind, deciding.cell.id, dict(sorted(gaps.items(), key=lambda item: item[0].verdict == FALLBACK)))
+    in_order = sorted(gaps, key=lambda gap: (gap.verdict == FALLBACK, gap in avoidable))
+    changes = tuple(dict.fromkeys(gap.advice for gap in obstacles)) if needs_change else ()
+    shown = gaps[obstacles[0]][0] if needs_change else deciding
+    return Standing(kind, shown.cell.id, {gap: gaps[gap] for gap in in_order}, changes)

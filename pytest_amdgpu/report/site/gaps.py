@@ -1,16 +1,20 @@
 """Which cells run a model, and what stands in its way."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from pytest_amdgpu.base.advice import advice_for, explanations, table, way_round
 from pytest_amdgpu.matrix.document import Cell, Evidence
 from pytest_amdgpu.matrix.lookup import aten_names
 from pytest_amdgpu.matrix.outcomes import general_cause
 from pytest_amdgpu.matrix.summary import cause_in_words
 from pytest_amdgpu.report import wording
+from pytest_amdgpu.report.html_data import is_of_inference_mode
 
 FALLBACK = "fallback"
 _WHOLE_STEPS = ("training", "inference")
+_USE_NO_GRAD = "directml-inference-mode"
 
 
 class Gap(NamedTuple):
@@ -19,6 +23,9 @@ class Gap(NamedTuple):
     verdict: str
     """Or `FALLBACK`, which slows a model without blocking it."""
     text: str
+    advice: str = ""
+    is_of_mode: bool = False
+    """It is met only under inference_mode."""
 
 
 def workload_of(cell: Cell) -> str:
@@ -37,19 +44,36 @@ def gaps_of(cell: Cell, evidence: Evidence) -> tuple[Gap, ...]:
     unnamed = ["an op that the backend does not name"] if wording.falls_back(cell) and not blockers else []
     # An op that the CPU lacks too is first handed to it, and is still only one gap.
     fallbacks = [op for op in cell.fallback_ops or unnamed if op not in (gap.text for gap in blockers)]
-    return tuple(dict.fromkeys([*blockers, *(Gap(FALLBACK, op) for op in fallbacks)]))
+    return tuple(dict.fromkeys([*blockers, *(Gap(FALLBACK, op, way_round(op)) for op in fallbacks)]))
+
+
+def avoidable(cell: Cell, gaps: Sequence[Gap]) -> tuple[Gap, ...]:
+    """The blockers that this cell has got past: under no_grad, or in the trial of a known workaround."""
+    blockers = [gap for gap in gaps if gap.verdict != FALLBACK]
+    if len(blockers) == 1 and blockers[0].advice and "workaround" in cell.metrics and advice_for(cell.detail):
+        return tuple(blockers)
+    return tuple(gap for gap in blockers if gap.is_of_mode)
 
 
 def _blockers(cell: Cell, verdict: str) -> list[Gap]:
     first_line = cell.detail.strip().partition("\n")[0]
-    missing = _missing(first_line) if verdict in ("unsupported", "blocked") else []
-    gaps = [Gap(verdict, name) for name in missing]
+    in_any_mode = {cause_in_words(problem) for problem in cell.problems if not is_of_inference_mode(problem)}
+    is_only_mode = bool(cell.problems) and not in_any_mode
+    missing = _missing(first_line) if verdict in ("unsupported", "blocked") and not is_only_mode else []
+    gaps = [Gap(verdict, name, way_round(name)) for name in missing]
     for problem in cell.problems:
-        if not missing or problem.status != cell.status:
-            # A model that fails only in this mode has a way round, which the reader should see.
-            mode = " (inference_mode)" if problem.kind == "inference_mode" else ""
-            gaps.append(Gap(problem.status, _without_exception_type(cause_in_words(problem)) + mode))
-    return gaps or [Gap(verdict, _without_exception_type(general_cause(first_line)) or "no reason was recorded")]
+        cause = cause_in_words(problem)
+        text = _without_exception_type(cause)
+        if cause not in in_any_mode:
+            gaps.append(Gap(problem.status, f"{text} (inference_mode)", table()[_USE_NO_GRAD].fix, is_of_mode=True))
+        elif not missing or problem.status != cell.status:
+            gaps.append(Gap(problem.status, text, _advice(cause)))
+    reason = _without_exception_type(general_cause(first_line)) or "no reason was recorded"
+    return gaps or [Gap(verdict, reason, _advice(first_line))]
+
+
+def _advice(message: str) -> str:
+    return next((known.fix for known in explanations(message)), "") or way_round(message)
 
 
 def _missing(message: str) -> list[str]:

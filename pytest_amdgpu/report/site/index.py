@@ -19,6 +19,7 @@ _SCRIPTS = (
     "site_grid.js",
     "site_suites.js",
     "site_models.js",
+    "site_findings.js",
     "site_trend.js",
     "site_details.js",
     "site_main.js",
@@ -39,23 +40,23 @@ def render(columns: Sequence[Column], reached: Mapping[str, set[str]], title: st
     cells = {result.cell.id: result.cell for run in runs for result in run.results.values()}
     ids = sorted(cells, key=lambda cell_id: _reading_order(cells[cell_id]))
     position = {cell_id: index for index, cell_id in enumerate(ids)}
-    kinds, ops, gaps = _Numbering[Kind](), _Numbering[str](), _Numbering[Gap]()
+    kinds, ops, gaps, groups = _Numbering[Kind](), _Numbering[str](), _Numbering[Gap](), _Numbering[str]()
     suites = introduce_suites(cell.suite for cell in cells.values())
     data = {
-        "filters": ["q", "status", "fallback", "category", "dtype", "differ"],
+        "filters": ["q", "status", "fallback", "category", "dtype", "differ", "finding"],
         "places": ["view", "columns", "cell", "run"],
         "suites": [{"name": name, "title": words[0], "explanation": words[1]} for name, words in suites.items()],
         "cells": [_cell_data(cells[cell_id], [ops[op] for op in sorted(reached[cell_id])]) for cell_id in ids],
         "columns": [_column_data(column, ids, position, kinds) for column in columns],
+        "reports": [_reports(column, position, groups) for column in columns],
         "workloads": [
             {"name": key[0], "dtype": key[1], "standings": [_standing(c, key, position, kinds, gaps) for c in columns]}
             for key in workload_rows(columns)
         ],
         "first_code": _FIRST_CODE,
-        "runs_through": sorted(wording.RUNS_THROUGH),
         "says_nothing": sorted(wording.SAYS_NOTHING),
     }
-    data |= {"kinds": list(kinds), "ops": list(ops), "gaps": list(gaps)}
+    data |= {"kinds": list(kinds), "ops": list(ops), "gaps": list(gaps), "groups": list(groups)}
     return render_page(
         "site.html.j2",
         _SCRIPTS,
@@ -67,8 +68,12 @@ def render(columns: Sequence[Column], reached: Mapping[str, set[str]], title: st
         columns=columns,
         totals=wording.count_verdicts(kind.verdict for kind in kinds),
         has_partial=any(
-            result.kind.is_partial for run in runs if run.evidence != "predicted" for result in run.results.values()
+            result.kind.is_partial
+            for run in runs
+            if run.evidence != "predicted" and not run.is_routing_only
+            for result in run.results.values()
         ),
+        has_broken=any(kind.is_broken for kind in kinds),
         op_count=max(column.op_count for column in columns),
         routing_caveat=wording.ROUTING_CAVEAT,
     )
@@ -114,6 +119,21 @@ def _column_data(
     }
 
 
+def _reports(column: Column, position: Mapping[str, int], groups: _Numbering[str]) -> list[dict[str, Any]]:
+    """Of the runs that the column shows, the newest first."""
+    return [
+        {
+            "run": run.key,
+            "headline": run.headline,
+            "findings": [
+                [one.id, one.title, one.severity, groups[one.group], one.models, [position[id] for id in one.cells]]
+                for one in column.findings_in(run)
+            ],
+        }
+        for run in reversed(column.shown_runs)
+    ]
+
+
 def _run_data(run: Run, ids: Sequence[str], position: Mapping[str, int], kinds: _Numbering[Kind]) -> dict[str, Any]:
     results = run.results
     return {
@@ -123,7 +143,7 @@ def _run_data(run: Run, ids: Sequence[str], position: Mapping[str, int], kinds: 
         "label": run.label,
         "whole": run.is_whole,
         "marks": "".join(chr(_FIRST_CODE + kinds[results[id].kind]) if id in results else _ABSENT for id in ids),
-        "figures": {position[cell_id]: result.figure for cell_id, result in results.items() if result.figure},
+        "figures": {position[cell_id]: result.figures for cell_id, result in results.items() if result.figures},
     }
 
 
@@ -135,6 +155,8 @@ def _standing(
         return None
     return {
         "kind": kinds[standing.kind],
+        "words": standing.words,
+        "changes": standing.changes,
         "cell": position[standing.cell_id],
         "gaps": [[gaps[gap], [position[hit.cell.id] for hit in hits]] for gap, hits in standing.gaps.items()],
     }

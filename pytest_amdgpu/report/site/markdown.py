@@ -1,13 +1,14 @@
 """A summary for a README."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from pytest_amdgpu.report.site.columns import Column, Standing, workload_rows
 from pytest_amdgpu.report.site.gaps import FALLBACK
 from pytest_amdgpu.report.text import markdown_text
 from pytest_amdgpu.report.wording import STATUS_LOOKS, count_verdicts
 
-_GAPS_SHOWN = 2
+_GAPS_SHOWN, _FINDINGS_SHOWN = 2, 5
 
 
 def render(columns: Sequence[Column], title: str) -> str:
@@ -15,6 +16,9 @@ def render(columns: Sequence[Column], title: str) -> str:
     labels = [STATUS_LOOKS[verdict].label for verdict in verdicts]
     lines = [
         f"## {markdown_text(title)}",
+        *(line for column in columns for line in _findings(column)),
+        "",
+        "### Totals",
         "",
         "A cell is one op or workload, in one dtype and one phase. Each count is out of its row's cells.",
         "",
@@ -30,6 +34,20 @@ def render(columns: Sequence[Column], title: str) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _findings(column: Column) -> list[str]:
+    lines = ["", f"### {markdown_text(f'{_name(column)} ({column.label})')}"]
+    for run in reversed(column.shown_runs):
+        date = f"{run.date}: " if len(column.shown_runs) > 1 else ""
+        lines += ["", markdown_text(date + run.headline)]
+        for heading, grouped in groupby(column.findings_in(run), key=lambda finding: finding.group):
+            group = list(grouped)
+            rows = ([one.severity, one.title, f"{len(one.cells):,}", one.advice] for one in group[:_FINDINGS_SHOWN])
+            lines += ["", *_table(["Severity", heading, "Cells", "What to do"], rows)]
+            if len(group) > _FINDINGS_SHOWN:
+                lines += ["", f"And {len(group) - _FINDINGS_SHOWN:,} more."]
+    return lines
+
+
 def _name(column: Column) -> str:
     return ", ".join([f"{column.environment.backend} on {column.environment.device_name}", *column.facts])
 
@@ -42,10 +60,11 @@ def _overview_row(column: Column, verdicts: Iterable[str]) -> list[str]:
 def _standing(standing: Standing | None) -> str:
     if standing is None:
         return "not tested"
-    gaps = [f"{gap.text} on the CPU" if gap.verdict == FALLBACK else gap.text for gap in standing.gaps]
+    unsolved = [gap for gap in standing.gaps if gap.verdict == FALLBACK or not standing.changes]
+    gaps = [f"{gap.text} on the CPU" if gap.verdict == FALLBACK else gap.text for gap in unsolved]
     more = [f"{len(gaps) - _GAPS_SHOWN} more"] if len(gaps) > _GAPS_SHOWN else []
-    look = STATUS_LOOKS[standing.kind.verdict]
-    return ": ".join(filter(None, [f"{look.symbol} {look.label}", "; ".join([*gaps[:_GAPS_SHOWN], *more])]))
+    reasons = " ".join([*standing.changes, "; ".join([*gaps[:_GAPS_SHOWN], *more])]).strip()
+    return ": ".join(filter(None, [f"{STATUS_LOOKS[standing.kind.verdict].symbol} {standing.words}", reasons]))
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
@@ -10,17 +11,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from pytest_amdgpu.matrix.document import Cell, CellKey, Environment, Evidence, Matrix, RunInfo
+from pytest_amdgpu.matrix.findings.finding import Finding
 from pytest_amdgpu.report import wording
-from pytest_amdgpu.report.site.gaps import Gap, gaps_of, workload_of
+from pytest_amdgpu.report.figures import figures_of
+from pytest_amdgpu.report.finding_text import sections
+from pytest_amdgpu.report.headline import headline
+from pytest_amdgpu.report.html_data import exceptions_of, is_broken
+from pytest_amdgpu.report.site.gaps import Gap, avoidable, gaps_of, workload_of
 
-# The one metric by which a suite's cells are compared side by side: the first of these that a cell has.
-_FIGURES = {
-    "fallback": ("fallback_share",),
-    "fp16": ("max_gradient_error", "output_error", "error"),
-    "memory": ("largest_batch", "peak_bytes"),
-    "throughput": ("samples_per_second",),
-    "export": ("output_error",),
-}
 _BLANK = CellKey("", "", "", "forward").cell("not_run")
 
 
@@ -30,14 +28,29 @@ class Kind(NamedTuple):
     verdict: str
     falls_back: bool
     is_partial: bool
+    is_broken: bool = False
 
 
 class Result(NamedTuple):
     cell: Cell
     """Without its texts, cases and metrics."""
     kind: Kind
-    figure: tuple[str, float] | None
+    figures: tuple[tuple[str, float], ...]
     gaps: tuple[Gap, ...]
+    avoidable: tuple[Gap, ...]
+    """The gaps whose advice was seen to get the model through."""
+
+
+class Brief(NamedTuple):
+    """A finding, without its example and script."""
+
+    id: str
+    title: str
+    severity: str
+    group: str
+    models: tuple[str, ...]
+    advice: str
+    cells: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,8 @@ class Run:
     is_whole: bool
     is_routing_only: bool
     started: datetime | None
+    headline: str
+    findings: list[Brief]
     results: dict[str, Result]
 
     @property
@@ -62,7 +77,7 @@ class Run:
         return wording.label(self.evidence, self.is_routing_only, self.is_whole)
 
 
-def summarise(matrix: Matrix, encoded: bytes) -> Run:
+def summarise(matrix: Matrix, found: Sequence[Finding], encoded: bytes) -> Run:
     column, started = _column_key(matrix), _moment(matrix.run.started)
     day = started.date().isoformat() if started else "undated"
     return Run(
@@ -74,6 +89,8 @@ def summarise(matrix: Matrix, encoded: bytes) -> Run:
         is_whole=wording.is_whole(matrix),
         is_routing_only=wording.is_routing_only(matrix),
         started=started,
+        headline=headline(matrix, found),
+        findings=[_brief(finding, heading) for heading, group in sections(found).items() for finding in group],
         results={sys.intern(cell.id): _result(cell, matrix.evidence) for cell in matrix.cells},
     )
 
@@ -95,22 +112,22 @@ def _moment(text: str) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
+def _brief(finding: Finding, group: str) -> Brief:
+    cells = tuple(map(sys.intern, finding.cells))
+    return Brief(finding.id, finding.title, finding.severity, group, finding.models, sys.intern(finding.advice), cells)
+
+
 def _result(cell: Cell, evidence: Evidence) -> Result:
     names = ("id", "suite", "name", "dtype", "phase", "category", "status", "placement")
     kept: dict[str, Any] = {name: sys.intern(getattr(cell, name)) for name in names}
     if cell.fallback_ops:
         kept["fallback_ops"] = list(map(sys.intern, cell.fallback_ops))
+    is_partial = bool(exceptions_of(cell, evidence))
+    gaps = gaps_of(cell, evidence) if workload_of(cell) else ()
     return Result(
         msgspec.structs.replace(_BLANK, **kept),
-        Kind(wording.verdict(cell, evidence), wording.falls_back(cell), bool(wording.works_except(cell))),
-        None if evidence == "predicted" else _figure(cell),
-        gaps_of(cell, evidence) if workload_of(cell) else (),
+        Kind(wording.verdict(cell, evidence), wording.falls_back(cell), is_partial, is_broken(cell, evidence)),
+        () if evidence == "predicted" else tuple(figures_of(cell).items()),
+        gaps,
+        avoidable(cell, gaps),
     )
-
-
-def _figure(cell: Cell) -> tuple[str, float] | None:
-    for name in _FIGURES.get(cell.suite, ()):
-        value = cell.metrics.get(name)
-        if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max:
-            return name, value
-    return None

@@ -6,6 +6,7 @@ const checkboxes = [...byId("filters").querySelectorAll("[type=checkbox]")];
 function hasStatus(result, status) {
   if (status === "failing") return data.failing.includes(result.status);
   if (status === "pytorch") return Boolean(result.only_pytorch);
+  if (status === "broken") return Boolean(result.broken);
   if (status === "partial") return Boolean(result.exceptions);
   return result.status === status;
 }
@@ -70,5 +71,21 @@ function showControls(filters, matchCount, cellCount) {
   const all = counted(cellCount, "cell");
   byId("match-count").textContent = isFiltered ? `${thousands(matchCount)} of ${all} match` : all;
   byId("clear").hidden = !isFiltered;
-  byId("no-match").hidden = !isFiltered || matchCount > 0;
+  showSuggestions(filters.q);
+  showNoMatch(isFiltered && matchCount === 0);
 }
+
+function showSuggestions(query) {
+  const buttons = nearMisses(query).map((q) => {
+    const button = element("button", { type: "button", class: "code" }, q);
+    button.addEventListener("click", () => {
+      changeState({ q });
+      byId("q").focus();
+    });
+    return button;
+  });
+  byId("suggestions").replaceChildren(...(buttons.length ? ["Did you mean", ...buttons] : []));
+}
+
+/** A misspelt name must not be said to be untested. */
+const showNoMatch = (isEmpty) => (byId("no-match").hidden = !isEmpty || byId("suggestions").hasChildNodes());

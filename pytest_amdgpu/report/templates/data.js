@@ -15,6 +15,7 @@ const EMPTY_FIELDS = {
   detail: "",
   notes: [],
   metrics: {},
+  figures: {},
   hint: "",
   exceptions: "",
 };

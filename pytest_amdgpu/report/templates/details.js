@@ -27,9 +27,9 @@ function casesByFamily(cell) {
   return pairs(rows.map(([family, counts]) => [family, Object.entries(counts).map(tally)]));
 }
 
-function problemItem({ status, label, count, cause, origin }) {
+function problemItem({ status, label, count, cause, origin, trigger }) {
   const whose = origin === "pytorch" ? ", by PyTorch's own fault" : "";
-  const summary = ` ${data.looks[status].label} in ${counted(count, "case")}${whose}`;
+  const summary = ` ${data.looks[status].label} in ${counted(count, "case")}${trigger ? ` (${trigger})` : ""}${whose}`;
   return [statusMark(status), " ", element("b", {}, label), summary, element("div", { class: "code" }, cause)];
 }
 
@@ -42,44 +42,63 @@ function scalarText(value) {
 
 const isNested = (value) => isRecord(value) || asList(value).some((item) => isRecord(item) || Array.isArray(item));
 
-function metricList(entries) {
+/** A metric's name gives the unit of every number under it. */
+function unitTextOf(name) {
+  if (/(^|_)bytes$|^growth_per_step$/.test(name)) return bytesText;
+  return /(^|_)seconds$/.test(name) ? secondsText : undefined;
+}
+
+function metricList(entries, numberInUnit) {
   const items = entries.flatMap(([name, value]) => {
     const layout = isNested(value) ? { class: "nested" } : {};
-    return [element("dt", layout, name), element("dd", layout, metricContent(value) || "none")];
+    const content = metricContent(value, unitTextOf(name) ?? numberInUnit);
+    return [element("dt", layout, name), element("dd", layout, content || "none")];
   });
   return items.length ? element("dl", { class: "pairs" }, items) : null;
 }
 
-function metricContent(value) {
-  if (isRecord(value)) return metricList(Object.entries(value));
-  if (!Array.isArray(value)) return scalarText(value);
-  if (isNested(value)) return metricList(value.map((item, index) => [index + 1, item]));
-  const text = value.map(scalarText).join(", ");
+function metricContent(value, numberInUnit = scalarText) {
+  const itemText = (item) => (typeof item === "number" ? numberInUnit(item) : scalarText(item));
+  if (isRecord(value)) return metricList(Object.entries(value), numberInUnit);
+  if (!Array.isArray(value)) return itemText(value);
+  if (isNested(value)) return metricList(value.map((item, index) => [index + 1, item]), numberInUnit);
+  const text = value.map(itemText).join(", ");
   if (value.length <= LONGEST_UNFOLDED_LIST) return text;
   return element("details", {}, element("summary", {}, counted(value.length, "value")), text);
 }
 
-function reproduction(cell) {
-  const script = preformatted(cell.script, "script");
-  const copy = element("button", { type: "button", id: "copy", "aria-live": "polite" }, "Copy");
+function copyable(label, text) {
+  const block = preformatted(text, "script");
+  const copy = element("button", { type: "button", class: "copy", "aria-live": "polite" }, "Copy");
   copy.addEventListener("click", async () => {
     try {
-      await navigator.clipboard.writeText(cell.script);
+      await navigator.clipboard.writeText(text);
       copy.textContent = "Copied";
     } catch {
       // A page served over plain HTTP has no clipboard.
-      getSelection().selectAllChildren(script);
+      getSelection().selectAllChildren(block);
       copy.textContent = "Selected: press Ctrl+C";
     }
   });
-  return [element("p", { class: "spread" }, element("span", { class: "code" }, cell.script_path), copy), script];
+  return element("div", {}, element("p", { class: "spread" }, element("span", { class: "muted" }, label), copy), block);
 }
 
-function cellDetails(cell) {
+function secondFault({ label, detail, script }) {
+  const example = [preformatted(detail, "detail"), script && copyable("A script that shows it", script)];
+  return (detail || script) && part(`Another fault in this cell${label ? ` (${label})` : ""}`, example);
+}
+
+const notLoaded = () =>
+  element("p", {}, "The details did not load. Reload the page, and keep the folder runs/ beside index.html.");
+
+/** `findings` are those of the cell's run, and `place` is what a link to their cells must say too. */
+function cellDetails(cell, findings, place) {
   return [
     element("p", { class: "muted" }, [cell.suite, cell.category, cell.dtype, cell.phase].filter(Boolean).join(" · ")),
     element("p", {}, cellMark(cell), " ", element("b", {}, statusInWords(cell)), ". ", data.looks[cell.status].meaning),
     cell.exceptions && element("p", { class: "exceptions" }, cell.exceptions),
+    cell.broken && element("p", { class: "exceptions broken" }, "broken: some or all of its ordinary calls fail"),
+    findingsOfCell(cell, findings, place),
     element("p", {}, (cell.predicted ? PREDICTED_PLACEMENTS : PLACEMENTS)[cell.placement]),
     cell.flaky && element("p", {}, "Flaky: the outcome changed when it was run again."),
     part("Known faults of PyTorch itself", list(cell.known_faults.map(knownFaultItem))),
@@ -91,7 +110,8 @@ function cellDetails(cell) {
     part("Ops that fall back to the CPU", names(cell.fallback_ops)),
     part("ATen ops", names(cell.aten_ops)),
     part("Metrics", metricContent(cell.metrics)),
-    part("Reproduce", cell.script && reproduction(cell)),
+    part("Reproduce", cell.script && copyable(cell.script_path, cell.script)),
+    cell.problems.map(secondFault),
   ];
 }
 

@@ -18,15 +18,16 @@ function gridHead(columns, matches) {
   );
   const phase = (column) => SHORT_PHASES[column.phase] ?? column.phase;
   const passing = (column) => [
-    element("b", {}, column.cells.filter((cell) => cell.status === "pass").length),
+    element("b", {}, column.cells.filter((cell) => data.runs_through.includes(cell.status)).length),
     element("span", {}, `/${column.cells.length}`),
   ];
   const matching = (column) => column.cells.filter((cell) => matches.has(cell)).length;
 
+  const success = cells.find((cell) => data.runs_through.includes(cell.status))?.status ?? "pass";
   const rows = [
     row("dtypes", "Op", dtypes),
     row("phases", "", perColumn("th", phase)),
-    row("passing", "pass / cells", perColumn("td", passing)),
+    row("passing", `${data.looks[success].label} / cells`, perColumn("td", passing)),
   ];
   if (matches.size < cells.length) rows.push(row("matching", "match the filters", perColumn("td", matching)));
   return rows;
@@ -56,10 +57,10 @@ function opsGrid(opCells) {
 
   function show(matches, filters) {
     const isShown = (column) => !filters.dtype || column.dtype === filters.dtype;
-    const exactName = opInfoName(filters.q);
+    const isExact = exactNameTest(filters.q);
     const shownRows = rows
       .filter((row) => row.cells.some((cell) => matches.has(cell)))
-      .sort((a, b) => (b.name === exactName) - (a.name === exactName));
+      .sort((a, b) => isExact(b.name) - isExact(a.name));
     for (const slot of shownRows.flatMap((row) => row.slots)) {
       slot.node.hidden = !isShown(slot.column);
       slot.node.classList.toggle("dimmed", !matches.has(slot.cell));

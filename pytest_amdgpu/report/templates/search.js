@@ -1,4 +1,8 @@
-// Finding cells from whatever name the reader has: OpInfo's, torch's, or ATen's inside a warning.
+// Finding cells from whatever name the reader has: OpInfo's, torch's, a layer's, or ATen's inside a warning.
+
+const [DTYPE_WORDS, PHASE_WORDS, MODULE_OPS] = ["dtypes", "phases", "modules"].map(
+  (table) => new Map(Object.entries(data.spellings[table])),
+);
 
 const atenNamesOf = (cell) =>
   (cell.atenNames ??= [...cell.aten_ops, ...cell.fallback_ops].map((name) => name.toLowerCase()));
@@ -32,10 +36,65 @@ function cellsUsing(atenName) {
   return reading ? cells.filter(reading) : [];
 }
 
+const withoutNamespace = (name) => name.replace(/^nn\.(functional\.)?/, "");
+/** The same for nn.AvgPool2d, "avg pool 2d" and nn.functional.avg_pool2d. */
+const squashed = (name) => withoutNamespace(name).toLowerCase().replaceAll(/[_\s]/g, "");
+const squashedNameOf = (cell) => (cell.squashedName ??= squashed(cell.name));
+const functionOfLayer = (name) => MODULE_OPS.get(squashed(name).replace(/[123]d$/, ""));
+
+function cellsNamed(text) {
+  const name = opInfoName(text);
+  const [plain, loose, layer] = [name.toLowerCase(), squashed(name), functionOfLayer(name)];
+  const readings = [
+    (cell) => cell.name.toLowerCase().includes(plain) || (layer && cell.name.includes(layer)),
+    (cell) => loose && squashedNameOf(cell).includes(loose),
+    (cell) => cell.suite === plain || cell.category === plain,
+    (cell) => atenNamesOf(cell).some((aten) => aten.includes(plain)),
+  ];
+  const reading = readings.find((candidate) => cells.some(candidate));
+  return reading ? cells.filter(reading) : [];
+}
+
+/** As one name ("layer norm"), as parts of one ("gpt memory"), or as a list of names ("conv2d relu"). */
+function cellsForWords(words) {
+  const asPhrase = cellsNamed(words.join(" "));
+  if (asPhrase.length || words.length < 2) return asPhrase;
+  const each = words.map((word) => new Set(cellsNamed(word)));
+  if (each.some((found) => !found.size)) return [];
+  const inAll = cells.filter((cell) => each.every((found) => found.has(cell)));
+  return inAll.length ? inAll : cells.filter((cell) => each.some((found) => found.has(cell)));
+}
+
+const queryWords = (query) => query.replaceAll(/\(.*?(\)|$)/g, " ").match(/[^\s,]+/g) ?? [];
+const meaningIn = (table, word) => table.get(word.toLowerCase().replace(/^torch\./, ""));
+const isQualifier = (word) => Boolean(meaningIn(DTYPE_WORDS, word) ?? meaningIn(PHASE_WORDS, word));
+
+function qualifierTest(words) {
+  const meanings = (table) => words.flatMap((word) => meaningIn(table, word) ?? []);
+  const [dtypes, phases] = [meanings(DTYPE_WORDS), meanings(PHASE_WORDS)];
+  return (cell) => (!dtypes.length || dtypes.includes(cell.dtype)) && (!phases.length || phases.includes(cell.phase));
+}
+
 function search(query) {
+  if (cellsById.has(query.trim())) return [cellsById.get(query.trim())];
+  const [qualifiers, words] = partition(queryWords(query), isQualifier);
+  const qualifies = qualifierTest(qualifiers);
   const atenNames = atenNamesIn(query);
-  if (atenNames.length) return [...new Set([...new Set(atenNames)].flatMap(cellsUsing))];
-  const name = opInfoName(query).toLowerCase();
-  const named = cells.filter((cell) => cell.name.toLowerCase().includes(name));
-  return named.length ? named : cells.filter((cell) => atenNamesOf(cell).some((aten) => aten.includes(name)));
+  if (atenNames.length) {
+    const found = [...new Set([...new Set(atenNames)].flatMap(cellsUsing))];
+    const isPastedMessage = words.length > atenNames.length;
+    return isPastedMessage ? found : found.filter(qualifies);
+  }
+  if (words.length) return cellsForWords(words).filter(qualifies);
+  // half and gradient are ops too.
+  const name = opInfoName(query);
+  return cells.filter((cell) => qualifies(cell) || cell.name === name);
+}
+
+/** Tells the op that a query names from those that only contain its name, so that it can come first. */
+function exactNameTest(query) {
+  const words = queryWords(query).filter((word) => !isQualifier(word));
+  const name = withoutOverload(atenNamesIn(query)[0] ?? "").slice("aten::".length) || opInfoName(words.join(" "));
+  const sought = squashed(functionOfLayer(name) ?? name);
+  return (candidate) => squashed(candidate) === sought;
 }

@@ -1,9 +1,10 @@
 // The site's results. `cells` only names them; each run has a string with one character for each cell.
 
-const kinds = data.kinds.map(([status, fallsBack, isPartial]) => ({
+const kinds = data.kinds.map(([status, fallsBack, isPartial, isBroken]) => ({
   status,
   placement: fallsBack ? "fallback" : "",
   exceptions: isPartial,
+  broken: isBroken,
 }));
 cells.forEach((cell, index) => Object.assign(cell, { index, aten_ops: cell.ops.map((op) => data.ops[op]) }));
 data.columns.forEach((column, index) => {
@@ -54,9 +55,22 @@ function compareColumns(keys) {
 const kindsMatch = (someKinds, filters) =>
   someKinds.some((kind) => resultMatches(kind, filters)) && (!filters.differ || differ(someKinds));
 
-function matchingCells(filters, { patterns, patternOf }) {
+function matchingCells(filters, { columns, patterns, patternOf }) {
   const wanted = new Set(patterns.filter((pattern) => kindsMatch(pattern, filters)));
-  return searchWithin(filters).filter((cell) => wanted.has(patternOf[cell.index]));
+  const inFinding = filters.finding && new Set(findingsNamed(filters.finding, columns).flatMap((one) => one.cells));
+  const isWanted = (cell) => wanted.has(patternOf[cell.index]) && (!inFinding || inFinding.has(cell));
+  return searchWithin(filters).filter(isWanted);
+}
+
+/** Those that tested what is sought come first, and for a search those where it has a problem. */
+function answersFirst(columns, query, isInView) {
+  const found = search(query).filter(isInView);
+  const says = (kind) => Boolean(kind) && !data.says_nothing.includes(kind.status);
+  const isProblem = (kind) => says(kind) && (!data.runs_through.includes(kind.status) || kind.placement === "fallback");
+  const has = (column, test) => found.some((cell) => test(kindShown(column, cell)));
+  const score = (column) => 4 * has(column, says) + 2 * column.trusted + Boolean(query && has(column, isProblem));
+  const scores = new Map(columns.map((column) => [column, score(column)]));
+  return [...columns].sort((a, b) => scores.get(b) - scores.get(a));
 }
 
 /** The run that a link means: the one that it names, or else the one that its column, or any column, shows. */

@@ -13,16 +13,23 @@ function loadChunk(url) {
   }).then(JSON.parse);
 }
 
-async function loadCell(run, cell) {
-  const url = `runs/${run.key}/cells-${cell.chunk}.js`;
+async function loadFile(run, name) {
+  const url = `runs/${run.key}/${name}.js`;
   if (!loadedChunks.has(url)) loadedChunks.set(url, await loadChunk(url));
-  return withEveryField(loadedChunks.get(url).find(({ id }) => id === cell.id));
+  return loadedChunks.get(url);
+}
+
+const loadFindings = (run) => loadFile(run, "findings");
+
+async function loadCellDetails(run, cell) {
+  const whole = (await loadFile(run, `cells-${cell.chunk}`)).find(({ id }) => id === cell.id);
+  return cellDetails(withEveryField(whole), await loadFindings(run), { columns: run.column.key });
 }
 
 function elsewhere(cell, runs, nameOf) {
   const items = runs.map((run) => {
     const kind = kindIn(run, cell);
-    const words = [nameOf(run), statusInWords(kind), figureText(run, cell)].filter(Boolean).join(" · ");
+    const words = [nameOf(run), statusInWords(kind), ...figureTexts(run, cell)].filter(Boolean).join(" · ");
     return resultButton(cell, run, cellMark(kind), element("span", {}, words));
   });
   return items.length > 1 && element("div", { class: "elsewhere" }, items);
@@ -31,8 +38,7 @@ function elsewhere(cell, runs, nameOf) {
 async function detailsOf(cell, run, columns) {
   const { column } = run;
   const hasIt = (other) => kindIn(other, cell);
-  const missing = `The details did not load. Reload the page, and keep the folder runs/ beside index.html.`;
-  const content = await loadCell(run, cell).then(cellDetails, () => element("p", {}, missing));
+  const content = await loadCellDetails(run, cell).catch(notLoaded);
   const others = columns.map((one) => runShown(one, cell)).filter(hasIt);
   const page = `runs/${run.key}/matrix.html#${new URLSearchParams({ cell: cell.id })}`;
   return [

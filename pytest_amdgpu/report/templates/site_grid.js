@@ -32,9 +32,8 @@ function opRowNodes(name, dtypes, { columns, filters, matches }) {
 function opsView(context) {
   const { columns, filters, anchor } = context;
   const dtypes = filters.dtype ? [filters.dtype] : opDtypes;
-  const sought = opInfoName(filters.q).replace(/^[^]*?aten::(\w+)[^]*$/, "$1");
   const found = new Set(context.cells.map((cell) => cell.name));
-  const names = partition([...found], (name) => name === sought || name === `nn.functional.${sought}`).flat();
+  const names = partition([...found], exactNameTest(filters.q)).flat();
   const dtypeHeadings = columns.flatMap(() =>
     dtypes.map((dtype, place) =>
       element("th", { scope: "col", class: place ? "" : "edge", title: dtype }, shortDtype(dtype)),

@@ -4,16 +4,17 @@ const ENVIRONMENT_WIDTH = 165;
 const pickers = [...byId("overview").querySelectorAll("input")];
 
 const suiteViews = data.suites.map(({ name, title, explanation }) => ({
-  name: ["workloads", "trend", ""].includes(name) ? `suite-${name}` : name,
+  name: ["findings", "workloads", "trend", ""].includes(name) ? `suite-${name}` : name,
   suite: name,
   title,
   explanation,
   draw: name === "ops" ? opsView : suiteView,
 }));
+const leadingView = { name: "findings", title: "Findings", explanation: "", draw: findingsView };
 const workloadsView = {
   name: "workloads",
   title: "Which models run",
-  explanation: "Each workload's worst result in any suite that runs it, and what stands in its way.",
+  explanation: "What runs, what needs a change, and what blocks the rest, by each workload's worst result in any suite.",
   draw: modelsView,
 };
 const historyView = {
@@ -24,6 +25,7 @@ const historyView = {
 };
 const [opsViews, otherViews] = partition(suiteViews, (view) => view.suite === "ops");
 const views = [
+  leadingView,
   ...opsViews,
   ...(data.workloads.length ? [workloadsView] : []),
   ...otherViews,
@@ -31,13 +33,25 @@ const views = [
 ];
 
 let shown = { cell: "", run: "" };
-let viewShown;
+let viewShown, viewBefore;
 let firstColumn = 0;
+
+function roomIn(node) {
+  const width = node.clientWidth;
+  return Math.max(width > 330 ? 2 : 1, Math.floor((width - 220) / ENVIRONMENT_WIDTH));
+}
+
+/** Where some environments are out of sight, those that have the answer must not be. */
+function orderOf(chosen, { filters, view: name }) {
+  const view = views.find((candidate) => candidate.name === name);
+  const isInView = (cell) => (view === workloadsView ? cell.suite !== "ops" : !view?.suite || cell.suite === view.suite);
+  const isNarrowed = filters.q || view?.suite || view === workloadsView;
+  return isNarrowed && chosen.length > roomIn(byId("results")) ? answersFirst(chosen, filters.q, isInView) : chosen;
+}
 
 /** As many environments as fit side by side, moved along so that the open cell's is among them. */
 function columnsThatFit(chosen, openColumn) {
-  const width = byId("tables").clientWidth;
-  const count = Math.max(width > 330 ? 2 : 1, Math.floor((width - 220) / ENVIRONMENT_WIDTH));
+  const count = roomIn(byId("tables"));
   const wanted = chosen.indexOf(openColumn);
   if (wanted >= 0) firstColumn = Math.min(wanted, Math.max(firstColumn, wanted - count + 1));
   firstColumn = Math.max(0, Math.min(firstColumn, chosen.length - count));
@@ -52,32 +66,40 @@ function columnsThatFit(chosen, openColumn) {
 }
 
 /** `anchor` is a cell that should be on the page. With no view named, it chooses one; failing that, the matches do. */
-function showView(state, compared, columns, anchor) {
+function showView(state, compared, columns, anchor, isSameSelection) {
   const { filters } = state;
   const matching = matchingCells(filters, compared);
   const bySuite = groupBy(matching, (cell) => cell.suite);
   const workloads = matchingWorkloads(filters, compared.columns);
-  const countOf = (view) => (view === workloadsView ? workloads : (bySuite.get(view.suite) ?? [])).length;
+  const matches = new Set(matching);
+  const findings = matchingFindings(filters, compared.columns, matches);
+  const listed = new Map([[leadingView, findings], [workloadsView, workloads]]);
+  const countOf = (view) => (listed.get(view) ?? bySuite.get(view.suite) ?? []).length;
+  const findingsLead = !asksForCells(filters) && (!filters.q || findings.length > 0);
   const view =
     views.find(({ name }) => name === state.view) ??
     (anchor && (viewShown === workloadsView ? viewShown : views.find(({ suite }) => suite === anchor.suite))) ??
-    views.find(countOf) ??
-    views[0];
+    (isSameSelection ? viewShown : undefined) ??
+    (findingsLead ? leadingView : views.find((other) => other !== leadingView && countOf(other))) ??
+    leadingView;
   const isNewView = view !== viewShown;
-  viewShown = view;
+  [viewBefore, viewShown] = [viewShown, view];
 
   showControls(filters, matching.length, compared.cellCount);
   for (const other of views) {
     other.tab.setAttribute("aria-current", other === view ? "page" : "false");
     other.tab.lastChild.textContent = other === historyView ? "" : ` ${thousands(countOf(other))}`;
   }
-  if (!view) return;
+  byId("results").dataset.view = view.name;
+  byId("results").classList.toggle("filtered", asksForCells(filters));
+  byId("active-finding").textContent =
+    filters.finding && (findingsNamed(filters.finding, compared.columns)[0]?.title ?? "This site has no such finding.");
   if (isNewView) byId("views").scrollLeft = view.tab.offsetLeft - 60;
-  const isEmpty = view !== historyView && !countOf(view);
-  const context = { filters, columns, chosen: compared.columns, anchor, workloads, matches: new Set(matching) };
+  const isEmpty = view !== historyView && !countOf(view) && (view !== leadingView || !findingsLead);
+  const context = { filters, columns, chosen: compared.columns, anchor, workloads, findings, matches };
   const elsewhere = element("p", { class: "empty" }, "Nothing matches in this view. The counts above show what does.");
   byId("explanation").textContent = view.explanation;
-  byId("no-match").hidden = !isEmpty || matching.length > 0;
+  showNoMatch(isEmpty && matching.length === 0);
   byId("view").replaceChildren(
     isEmpty ? (matching.length ? elsewhere : "") : view.draw({ ...context, cells: bySuite.get(view.suite) }),
   );
@@ -98,10 +120,13 @@ function showState() {
   const anchorTop = () => anchor && buttonFor(anchor.cell, anchor.run)?.getBoundingClientRect().top;
   const topBefore = anchorTop();
   byId("results").classList.toggle("with-details", Boolean(state.cell));
-  const columns = columnsThatFit(compared.columns, isNewCell && run?.column);
+  const inOrder = orderOf(compared.columns, state);
+  const order = inOrder.map(({ index }) => index).join();
+  if (order !== shown.order) firstColumn = 0;
+  const columns = columnsThatFit(inOrder, isNewCell && run?.column);
   const drawing = `${selection} ${columns.map(({ index }) => index)}`;
   if (drawing !== shown.drawing || (isNewCell && open && !buttonFor(cell, run))) {
-    showView(state, compared, columns, anchor?.cell ?? (isNewCell ? cell : undefined));
+    showView(state, compared, columns, anchor?.cell ?? (isNewCell ? cell : undefined), isSameSelection);
     const marked = open ?? anchor;
     markOpen(marked && buttonFor(marked.cell, marked.run));
   }
@@ -111,7 +136,7 @@ function showState() {
   for (const picker of pickers) picker.checked = compared.columns.some(({ key }) => key === picker.value);
   byId("all-columns").hidden = compared.columns.length === data.columns.length;
   if (isNewCell) showDetails(state.cell, run, compared.columns);
-  shown = { ...state, selection, drawing, open };
+  shown = { ...state, selection, drawing, open, order };
 }
 
 function turnColumns(direction) {
@@ -129,13 +154,16 @@ byId("overview").addEventListener("change", () => {
   changeState({ columns: keys.length < pickers.length ? keys.join(",") : "" });
   showState();
 });
+// Or taking off the last filter would lead to the findings, where the filters are not shown.
+byId("filters").addEventListener("change", () => {
+  const { view, filters } = readState();
+  if (!view && !asksForCells(filters)) changeState({ view: viewBefore.name }, { replace: true });
+});
 byId("all-columns").addEventListener("click", () => changeState({ columns: "" }));
 byId("previous-columns").addEventListener("click", () => turnColumns(-1));
 byId("next-columns").addEventListener("click", () => turnColumns(1));
 addEventListener("resize", showState);
 addEventListener("hashchange", showState);
-// On a phone the totals would push the search off the first screens.
-if (innerWidth < 700 && data.columns.length > 1) byId("overview").open = false;
 setUpControls();
 showState();
 if (!shown.cell && (shown.view || Object.values(shown.filters).some(Boolean))) goToResults();

@@ -1,4 +1,4 @@
-// Which models run, what blocks each, and the gaps that affect the most.
+// Which models run, with what change, what blocks the rest, and the gaps that affect the most.
 
 const GAPS_IN_A_SLOT = 3;
 const GAPS_UNFOLDED = 6;
@@ -16,20 +16,59 @@ function gapLabel(number) {
 function matchingWorkloads(filters, columns) {
   const query = filters.q.trim().toLowerCase();
   const found = new Set(query ? search(filters.q).map((cell) => cell.index) : []);
+  const foundModels = new Set([...found].map((index) => `${withoutOverload(cells[index].name)} ${cells[index].dtype}`));
   const isSought = ([gap, hits]) =>
     data.gaps[gap][1].toLowerCase().includes(query) || hits.some((hit) => found.has(hit));
   return data.workloads.filter(({ name, dtype, standings }) => {
     const present = columns.map((column) => standings[column.index]).filter(Boolean);
     return (
       !filters.category &&
+      !filters.finding &&
       (!filters.dtype || dtype === filters.dtype) &&
       kindsMatch(
         present.map(({ kind }) => kinds[kind]),
         filters,
       ) &&
-      (name.toLowerCase().includes(query) || present.some(({ gaps }) => gaps.some(isSought)))
+      (name.toLowerCase().includes(query) ||
+        foundModels.has(`${name} ${dtype}`) ||
+        present.some(({ gaps }) => gaps.some(isSought)))
     );
   });
+}
+
+function standingWords({ kind, words }) {
+  const { placement, exceptions } = kinds[kind];
+  const traits = [exceptions && " in some cases", placement === "fallback" && "; some ops on the CPU"];
+  return [cellMark(kinds[kind]), element("span", {}, words, traits)];
+}
+
+const firstBlocker = ({ changes, gaps }) =>
+  changes.length ? undefined : gaps.map(([gap]) => data.gaps[gap]).find(([verdict]) => verdict !== "fallback");
+
+function summaryItem(alike, standing) {
+  const { status } = kinds[standing.kind];
+  const [, blocker, advice] = firstBlocker(standing) ?? [];
+  const names = [...groupBy(alike, ({ dtype }) => dtype)].map(([dtype, some]) =>
+    [some.map(({ name }) => name).join(", "), labelled("in", variantOf({ dtype }))].filter(Boolean).join(" "),
+  );
+  return element(
+    "li",
+    {},
+    element("p", {}, statusMark(status), " ", element("b", {}, `${standing.words}: `), names.join("; ")),
+    blocker && element("p", { class: "muted" }, blocker),
+    [...standing.changes, advice].map(adviceLine),
+  );
+}
+
+/** The workloads of one environment that fare alike, together: those that run, those that need a change, the rest. */
+function modelsSummary(workloads, column) {
+  const standingOf = ({ standings }) => standings[column.index];
+  const likeness = (standing) => JSON.stringify([standing.words, standing.changes, firstBlocker(standing)]);
+  const rank = ({ kind, changes }) => (data.runs_through.includes(kinds[kind].status) ? Math.sign(changes.length) : 2);
+  const tested = workloads.filter(standingOf).sort((a, b) => rank(standingOf(a)) - rank(standingOf(b)));
+  const groups = [...groupBy(tested, (one) => likeness(standingOf(one))).values()];
+  const items = element("ul", {}, groups.map((alike) => summaryItem(alike, standingOf(alike[0]))));
+  return groups.length > 0 && element("section", { class: "models-summary" }, environmentHeader(column), items);
 }
 
 function standingSlot(standing, column) {
@@ -46,7 +85,7 @@ function standingSlot(standing, column) {
   return element(
     "td",
     { class: "edge" },
-    button(standing.cell, markAndWords(kinds[standing.kind])),
+    button(standing.cell, standingWords(standing)),
     standing.gaps.slice(0, GAPS_IN_A_SLOT).map(gapLine),
     rest.length > 0 && element("details", {}, element("summary", {}, `${rest.length} more`), rest.map(gapLine)),
   );
@@ -91,7 +130,7 @@ function gapsTable(workloads, { columns, chosen }) {
     return element(
       "tr",
       { class: "first" },
-      element("th", { scope: "row" }, element("div", { class: "gap-name" }, gapLabel(gap))),
+      element("th", { scope: "row" }, element("div", { class: "gap-name" }, gapLabel(gap)), adviceLine(data.gaps[gap][2])),
       slots,
     );
   });
@@ -123,6 +162,7 @@ function modelsView(context) {
   return element(
     "div",
     {},
+    element("div", { class: "summaries" }, columns.map((column) => modelsSummary(workloads, column))),
     element("h2", {}, "Gaps, the widest first"),
     gaps,
     element("h2", {}, "Workloads"),

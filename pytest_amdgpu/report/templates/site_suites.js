@@ -5,15 +5,16 @@ const FIGURE_TEXTS = {
   max_gradient_error: (error) => `gradient error ${amountText(error)}`,
   output_error: (error) => `output error ${amountText(error)}`,
   error: (error) => `error ${amountText(error)}`,
-  largest_batch: (size) => `batch of ${amountText(size)}`,
+  largest_batch: (size) => `largest batch: ${amountText(size)} samples`,
   peak_bytes: (bytes) => `peak ${bytesText(bytes)}`,
+  tensor_bytes: (bytes) => `live tensors ${bytesText(bytes)}`,
+  growth_bytes: (bytes) => `growth ${bytesText(bytes)} a step`,
+  host_growth_bytes: (bytes) => `host growth ${bytesText(bytes)} a step`,
   samples_per_second: (speed) => `${amountText(speed)} samples/s`,
 };
 
-function figureText(run, cell) {
-  const [metric, value] = run.figures[cell.index] ?? [];
-  return (metric && FIGURE_TEXTS[metric](value)) || "";
-}
+const figureTexts = (run, cell) =>
+  (run.figures[cell.index] ?? []).map(([name, value]) => FIGURE_TEXTS[name](value)).filter(Boolean);
 
 const rowHeading = (name, variant) =>
   element("th", { scope: "row" }, element("div", { class: "code" }, name), element("div", { class: "muted" }, variant));
@@ -25,7 +26,8 @@ function suiteView({ cells: shownCells, columns, anchor }) {
       const run = runShown(column, cell);
       const kind = kindIn(run, cell);
       if (!kind) return notTested();
-      return element("td", { class: "edge" }, resultButton(cell, run, markAndWords(kind)), figureText(run, cell));
+      const figures = figureTexts(run, cell).map((text) => element("div", {}, text));
+      return element("td", { class: "edge" }, resultButton(cell, run, markAndWords(kind)), figures);
     });
     return element("tr", { class: "first" }, rowHeading(cell.name, variantOf(cell)), slots);
   }

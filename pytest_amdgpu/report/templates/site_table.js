@@ -6,6 +6,11 @@ const PAIRS_IN_A_BATCH = 120;
 const evidenceTag = (label, isTrusted) => element("span", { class: `evidence${isTrusted ? " trusted" : ""}` }, label);
 const columnTitle = (column) => `${column.name} on ${column.backend}`;
 
+const environmentHeader = (column) => [
+  element("h2", {}, columnTitle(column)),
+  element("p", { class: "muted" }, evidenceTag(column.label, column.trusted), ` ${column.facts.join(" · ")}`),
+];
+
 function columnHeading(column, span = 1) {
   const facts = column.facts.join(" · ");
   return element(

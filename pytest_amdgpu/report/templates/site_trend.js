@@ -63,8 +63,7 @@ function trendView({ chosen, filters }) {
       return element(
         "section",
         { class: "trend" },
-        element("h2", {}, columnTitle(column)),
-        element("p", { class: "muted" }, evidenceTag(column.label, column.trusted), ` ${column.facts.join(" · ")}`),
+        environmentHeader(column),
         element("div", { class: "beside" }, trendChart(column), element("ul", {}, runs)),
       );
     });

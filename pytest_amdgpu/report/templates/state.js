@@ -10,6 +10,9 @@ function readState() {
   return { filters: read(data.filters), ...read(data.places) };
 }
 
+/** The search is for findings too. */
+const asksForCells = (filters) => Object.values({ ...filters, q: "" }).some(Boolean);
+
 /** `replace` keeps the change out of the history, so that Back does not undo a search letter by letter. */
 function changeState(changes, { replace = false } = {}) {
   const { filters, ...places } = readState();

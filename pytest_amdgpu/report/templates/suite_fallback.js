@@ -25,10 +25,11 @@ function foldedTable(cleanCells) {
   const table = cellTable(cleanCells);
   const summary = element("summary");
   const node = element("details", {}, summary, table.node);
+  const isChecked = cleanCells.every((cell) => cell.status === "pass");
   function show(matches) {
     table.show(matches);
     const count = cleanCells.filter((cell) => matches.has(cell)).length;
-    summary.textContent = `${counted(count, "passing cell")} with no fallback seen`;
+    summary.textContent = `${counted(count, isChecked ? "passing cell" : "other cell")} with no fallback seen`;
     node.hidden = count === 0;
     // A reader who has narrowed the list is looking for what is left of it.
     node.open = count < cleanCells.length;
@@ -40,7 +41,7 @@ function fallbackView(suiteCells) {
   const fallsBack = (cell) => cell.placement === "fallback" || fallbacksOf(cell.metrics).length > 0;
   const fails = (cell) => data.failing.includes(cell.status);
   const share = (cell) => numberOrZero(cell.metrics.fallback_share);
-  const [clean, notable] = partition(suiteCells, (cell) => cell.status === "pass" && !fallsBack(cell));
+  const [clean, notable] = partition(suiteCells, (cell) => data.runs_through.includes(cell.status) && !fallsBack(cell));
   notable.sort((a, b) => fails(b) - fails(a) || fallsBack(b) - fallsBack(a) || share(b) - share(a));
   const columns = { "Share of the step's time": (metrics) => shareText(metrics.fallback_share) };
   return stacked(cellTable(notable, { columns, remarks: fallbackRemarks }), foldedTable(clean));

@@ -37,6 +37,11 @@ function memoryView(suiteCells) {
       title: "Growth",
       columns: {
         Peak: (metrics) => bytesText(metrics.peak_bytes),
+        "Live tensors": (_, { figures }) => bytesText(figures.tensor_bytes),
+        "Growth a step": (_, { figures }) => [
+          bytesText(figures.growth_bytes),
+          labelled("on the host:", bytesText(figures.host_growth_bytes)),
+        ],
         "Freed by emptying the cache": (metrics) => bytesText(metrics.emptied_bytes),
       },
       charts: (shownCells) => shownCells.flatMap((cell) => SHAPE_MODES.map((mode) => growthChart(cell, mode))),

@@ -17,6 +17,16 @@ function loaderChart(cell) {
 
 const variantText = (variant) => [ratioText(variant?.speedup), asText(variant?.verdict)].filter(Boolean).join(", ");
 
+/** From the two rows that the reader sees. The saved ratio is against a float32 timing of its own, and may differ. */
+function speedupOverFloat32({ suite, name, dtype, phase, metrics }) {
+  if (dtype === "float32") return "";
+  const usual = cellsById.get(`${suite}/${name}/float32/${phase}`)?.metrics ?? {};
+  const speeds = [metrics.samples_per_second, usual.samples_per_second];
+  if (!speeds.every((speed) => isDrawable(speed) && speed > 0)) return ratioText(metrics.float16_speedup);
+  const [[low, high], [usualLow, usualHigh]] = [metrics, usual].map((one) => asList(one.quartiles).filter(isDrawable));
+  return ratioText(speeds[0] / speeds[1]) + (low <= usualHigh && usualLow <= high ? ", within the noise" : "");
+}
+
 function throughputView(suiteCells) {
   const [loaders, workloads] = partition(suiteCells, (cell) => cell.name === "dataloader");
   return stacked(
@@ -32,9 +42,9 @@ function throughputView(suiteCells) {
           labelled("first:", secondsText(metrics.first_step_seconds)),
         ],
         Phases: (metrics) => entryTexts(metrics.phase_seconds, secondsText),
-        Speedup: (metrics) => [
+        Speedup: (metrics, cell) => [
           labelled("over CPU:", ratioText(metrics.cpu_speedup)),
-          labelled("by float16:", ratioText(metrics.float16_speedup)),
+          labelled("over float32:", speedupOverFloat32(cell)),
         ],
       },
       remarks: (metrics) => entryTexts(metrics.variants, variantText),

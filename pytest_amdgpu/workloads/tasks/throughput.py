@@ -50,7 +50,9 @@ def plan_workload(context: Context, workload: Workload, dtype: str, training: bo
         # Each ratio's two sides are measured together, since a machine's speed drifts.
         rival, name = (cpu, "cpu_speedup") if dtype == "float32" else (context.backend, "float16_speedup")
         reference = _Subject(workload, rival, torch.float32, training)
-        outcome.metrics[name] = reference.time(context, small, rounds=2).median / timing.median
+        reference_seconds = reference.time(context, small, rounds=2).median
+        outcome.metrics[name] = reference_seconds / timing.median
+        outcome.metrics["reference_samples_per_second"] = workload.batch_size / reference_seconds
         fresh = Runner(workload, context.backend.device, getattr(torch, dtype))
         batch = workload.batch(size=2)
         expected = Runner(workload, cpu.device).infer(batch)
