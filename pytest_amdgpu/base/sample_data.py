@@ -23,6 +23,10 @@ def lone(shape: tuple[int, ...], usual: int, last: int, dtype: torch.dtype) -> t
     return values
 
 
+def cycled(period: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    return period.repeat(math.prod(shape) // len(period) + 1)[: math.prod(shape)].reshape(shape)
+
+
 def weights(shape: tuple[int, ...], number: int) -> torch.Tensor:
     """An upstream gradient that is not uniform, and that every dtype holds exactly."""
     cycle = ((torch.arange(61.0) * 37 + 11 * number + 7) % 61 - 26.5) / 16

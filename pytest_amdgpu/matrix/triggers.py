@@ -65,6 +65,11 @@ _KINDS = {
     ("shapes", "every dim"): Trigger(ORDINARY, "along some dims"),
     ("shapes", "changing"): Trigger("size", "when shapes change"),
     ("arguments", "combinations"): Trigger(ORDINARY, "with some arguments"),
+    ("attention", "large values"): _for("values", "large values"),
+    ("training", "float32 parameters"): Trigger("dtypes", "with float32 parameters"),
+    ("training", "dropout"): Trigger("dropout", "with dropout"),
+    ("training", "eval mode"): Trigger("eval", "in eval mode"),
+    ("training", "ignored targets"): Trigger("ignored-targets", "with ignored targets"),
     ("modes", "grad"): Trigger("modes", "with autograd on"),
     ("modes", "no_grad"): Trigger("modes", "under no_grad"),
     ("modes", "inference_mode"): Trigger("modes", "under inference_mode"),
@@ -75,6 +80,7 @@ _THEME_WORDS = {
     "dtypes": "for mixed dtypes",
     "values": "for special values",
     "size": "for larger input",
+    "head-size": "for some head sizes",
     "rank": "for a rank above 5",
 }
 """For a theme of which several kinds fail."""
@@ -85,6 +91,7 @@ _EXPLAINED_BY = {
     "scalar": ("dtypes", "0-d"),
     "length-1": ("0-d",),
     "size": ("values",),  # a large input holds rare values
+    "values": ("head-size",),
 }
 """A theme's cases also have the traits of these, so a fault that one of these sets off fails them too."""
 
@@ -96,6 +103,10 @@ def trigger_of(family: str, kind: str, circumstance: str = "") -> Trigger:
         return _KINDS[family, kind]
     if family == "layout":
         return _for("layout", f"{kind} input")
+    if family == "grids":
+        return _for("size", kind)
+    if family == "attention":
+        return _for("head-size" if kind.startswith("heads of ") else kind.replace(" ", "-"), kind)
     if family == "values":
         return _for("values", kind)
     if family == "arguments":

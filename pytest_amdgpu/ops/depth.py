@@ -3,7 +3,10 @@
 from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
 
 DEPTHS = ("quick", "standard", "full")
-DERIVED_FAMILIES = ("layout", "forms", "types", "values", "shapes", "arguments", "gradients", "modes")
+DERIVED_FAMILIES = (
+    *("layout", "forms", "types", "values", "shapes", "arguments", "gradients", "modes"),
+    *("attention", "training", "grids"),
+)
 """Each is a module of `families/`, with a function `cases(seeds)`."""
 FAMILIES = (*BASE_FAMILIES, *DERIVED_FAMILIES)
 

@@ -1,7 +1,7 @@
 """An op under test, whether OpInfo describes it or we do."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,14 @@ class Entry:
     aten_name: str = ""
     group: str = ""
     source: str = "opinfo"
+    on_device: Callable[..., Any] | None = None
+    """What the device runs, if `function` is only a reference."""
+    has_narrow_contract: bool = False
+    """GPUs take only certain layouts, sizes and values, so no case is derived from its samples."""
+
+    @cached_property
+    def as_tested(self) -> "Entry":
+        return replace(self, function=self.on_device) if self.on_device else self
 
     @cached_property
     def listing(self) -> Listing:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,3 +28,11 @@ def sampled_entry(
     public_name = name if is_torch else ""
     backward = dtypes if differentiable else ()
     return Entry(name, function, make, dtypes, backward, inplace, public_name=public_name, source="models")
+
+
+def special_entry(
+    name: str, reference: Any, on_device: Any, samples: Samples, dtypes: tuple[str, ...], differentiable: bool = False
+) -> Entry:
+    """For an op that the CPU may lack, and that GPUs take only in the forms of its samples."""
+    entry = sampled_entry(name, reference, samples, dtypes, differentiable)
+    return replace(entry, on_device=on_device, has_narrow_contract=True)

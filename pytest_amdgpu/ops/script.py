@@ -44,9 +44,12 @@ def element(tensor: torch.Tensor, index: tuple[int, ...]) -> Any:
 
 def write(entry: Entry, case: Case, mismatch: Mismatch | None, backend: Backend) -> str:
     """With no mismatch, the script only has to get through the call: the fault was an exception or a death."""
-    body = [*_operand_lines(case), *_in_mode(case, call_lines(entry, case)), *_result_lines(entry, case, mismatch)]
+    calling = call_lines(entry.as_tested, case)
+    if entry.on_device:
+        calling = ["if device is CPU:", *_indented(call_lines(entry, case)), "else:", *_indented(calling)]
+    body = [*_operand_lines(case), *_in_mode(case, calling), *_result_lines(entry, case, mismatch)]
     imports, device = backend.source()
-    main = [f"device = {device}"]
+    main = ['CPU = torch.device("cpu")', f"device = {device}"]
     if backend.device.type == "cuda":
         main += _WITHOUT_SHORTCUTS
     main += [*_check_lines(mismatch), 'print("OK: the fault did not show.")']
@@ -77,7 +80,11 @@ def _operand_lines(case: Case) -> list[str]:
 
 
 def _in_mode(case: Case, lines: list[str]) -> list[str]:
-    return [f"with torch.{case.mode}():", *(f"    {line}" for line in lines)] if case.mode else lines
+    return [f"with torch.{case.mode}():", *_indented(lines)] if case.mode else lines
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
 def _result_lines(entry: Entry, case: Case, mismatch: Mismatch | None) -> list[str]:
@@ -128,11 +135,11 @@ def _backward_lines(case: Case, inputs: list[str], lawful: str) -> list[str]:
 
 def _check_lines(mismatch: Mismatch | None) -> list[str]:
     if mismatch and mismatch.check == "random":
-        draws = 'lambda: run(torch.device("cpu")), lambda: run(device)'
+        draws = 'lambda: run(CPU), lambda: run(device)'
         seeding = mismatch.cause is Cause.WRONG_SEEDING
         check = f"seeding_problem({draws})" if seeding else f"distribution_problem({draws}, {mismatch.slack:.3g})"
         return [f"problem = {check}", "assert not problem, problem"]
-    lines = ['expected = run(torch.device("cpu"))', 'print("CPU:   ", expected, flush=True)']
+    lines = ["expected = run(CPU)", 'print("CPU:   ", expected, flush=True)']
     lines += ["actual = run(device)", 'print("device:", actual)']
     if mismatch is None:
         return lines
@@ -159,10 +166,11 @@ def _helper_sources(program: str, entry: Entry) -> list[str]:
         element,
         sample_data.uniform,
         sample_data.lone,
+        sample_data.cycled,
         sample_data.weights,
     ]
     offered += [gradients.through, gradients.upstream_for, randomness.seeding_problem, randomness.distribution_problem]
-    offered += [entry.function, entry.lawful_form.outputs, entry.lawful_form.gradient]
+    offered += [entry.function, entry.on_device, entry.lawful_form.outputs, entry.lawful_form.gradient]
     sources: dict[str, str] = {}
 
     def add(text: str, candidates: list[Any]) -> None:

@@ -113,7 +113,7 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
     # These come last, so that a case's index is its step's.
     yield Step(partial(Outcome, status=None, notes=left_out), advisory=True)
     for family, kind, trial in to_trace:
-        trace = partial(_trace, seeds.entry, trial.case, backend.device)
+        trace = partial(_trace, seeds.entry.as_tested, trial.case, backend.device)
         yield Step(trace, family, kind, partial(_is_valid, trial), advisory=True)
 
 
@@ -145,7 +145,7 @@ def _trace(entry: Entry, case: Case, device: torch.device) -> Outcome:
 def _explain(context: Context, seeds: Seeds, case: Case, on_device: bool) -> Outcome:
     entry = seeds.entry
     trial = Trial(entry, case)
-    outcome = _trace(entry, case, CPU)
+    outcome = _trace(entry.as_tested, case, CPU)
     if on_device:
         trial, again = _smallest_failure(context, trial, seeds.contract)
         outcome = Outcome(status=None)

@@ -28,7 +28,7 @@ _CATEGORIES = {
     "resampling": named(r"interpolate|_?upsample\w*|grid_sample\w*"),
     "matmul": named(
         r"""(add|badd)?b?mm|(add)?mv|addr|v?dot|matmul|__rmatmul__|(bi)?linear|einsum|inner|outer|tensordot|kron
-        |linalg\.(multi_dot|vecdot)|torch\._scaled_mm\w*"""
+        |linalg\.(multi_dot|vecdot)|(torch\._|_)?scaled_mm\w*|_(grouped|int|weight_int\dpack)_mm"""
     ),
     "fft": named(r"fft\.i?[hr]?fft[2n]?|i?stft"),
     "sorting": named(
@@ -123,8 +123,16 @@ hides_its_steps = named(r"linear_cross_entropy|igammac?")
 wants_equal_layouts = named(r"_fused_\w+")
 """The CPU's kernels ignore strides, and CUDA's refuse operands whose strides differ."""
 
+ATTENTION_KERNELS = {"flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION", "math": "MATH"}
 forces_a_fused_kernel = named(r"scaled_dot_product_attention\.(flash|efficient)")
 """Those kernels rule out a last dimension whose stride is not 1. Unforced, torch gives such inputs to another."""
+
+
+def forcing(name: str) -> dict[str, str]:
+    """The argument that keeps a cell of attention with its kernel."""
+    kernel = ATTENTION_KERNELS.get(name.rpartition(".")[2])
+    return {"kernel": kernel} if kernel else {}
+
 
 reads_bit_patterns = named(r"hash_tensor")
 """The bits of a NaN are not fixed."""

@@ -1,8 +1,9 @@
-"""Adds this torch's ops to the catalogue: `python -m pytest_amdgpu.ops.update_catalogue`.
+"""Adds this torch's ops to the catalogue: `python -m pytest_amdgpu.ops.update_catalogue [NAME...]`.
 
 The catalogue is the union over the torch versions that it has been run with.
 """
 
+import sys
 import warnings
 
 import msgspec
@@ -39,6 +40,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     listings = dict(catalogue.catalogue())
     for name, entry in entries().items():
+        if sys.argv[1:] and name not in sys.argv[1:]:
+            continue
         old = listings.get(name, catalogue.Listing("", []))
         exact = _is_exact(entry)
         listings[name] = catalogue.Listing(

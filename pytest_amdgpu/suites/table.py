@@ -7,6 +7,9 @@ SUITES: dict[str, tuple[str, ...]] = {
     "memory": (),
     "throughput": (),
     "export": (),
+    "kernels": (),
+    "compile": (),
+    "multi_gpu": (),
 }
 """Each is `test_<name>.py`, with `recipes(choices)` and a test. Beside it are the slow imports that a worker's restart
 should not repeat."""

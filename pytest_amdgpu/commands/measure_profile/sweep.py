@@ -126,6 +126,8 @@ def _workload_trials(name: str) -> Iterator[Trial]:
 def _groups() -> list[Group]:
     groups: list[Group] = [partial(_workload_trials, name) for name in WORKLOADS]
     for name, entry in entries().items():
+        if entry.has_narrow_contract:  # only its reference would be swept
+            continue
         dtypes = [dtype for dtype in _DTYPES if str(dtype).removeprefix("torch.") in entry.dtypes]
         groups += [partial(_op_trials, name, dtype, False) for dtype in dtypes]
         if "float32" in entry.backward_dtypes:

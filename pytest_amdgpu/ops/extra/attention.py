@@ -9,10 +9,11 @@ from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.operands import Maker
 from pytest_amdgpu.ops.sampled_entry import FLOATS, sampled_entry
+from pytest_amdgpu.ops.traits import ATTENTION_KERNELS
 
 
 def entries() -> Iterator[Entry]:
-    for variant, kernel in (("flash", "FLASH_ATTENTION"), ("efficient", "EFFICIENT_ATTENTION"), ("math", "MATH")):
+    for variant, kernel in ATTENTION_KERNELS.items():
         name = f"nn.functional.scaled_dot_product_attention.{variant}"
         dtypes = ("float16", "bfloat16") if variant == "flash" else FLOATS[:3]
         yield sampled_entry(name, attention_with, partial(_attention, kernel), dtypes, differentiable=True)
@@ -27,14 +28,17 @@ def attention_with(
     scale: float | None = None,
     *,
     kernel: str,
+    dropout_p: float = 0.0,
+    enable_gqa: bool = False,
 ) -> torch.Tensor:
     """Forces one of a GPU's attention kernels. Other devices have only their usual one."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     usual = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    grouped = {"enable_gqa": True} if enable_gqa else {}  # torch 2.4 lacks the argument
     with sdpa_kernel([getattr(SDPBackend, kernel)] if query.is_cuda or kernel == "MATH" else usual):
         return torch.nn.functional.scaled_dot_product_attention(
-            query, key, value, attn_mask, is_causal=is_causal, scale=scale
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, **grouped
         )
 
 

@@ -20,7 +20,8 @@ def entries() -> Iterator[Entry]:
 
 
 def recurrent_layer(x: torch.Tensor, weights: Tensors, kind: str, **options: Any) -> Any:
-    layer = getattr(torch.nn, kind)(x.shape[-1], weights[1].shape[1], device="meta", **options)
+    training = options.pop("training", True)
+    layer = getattr(torch.nn, kind)(x.shape[-1], weights[1].shape[1], device="meta", **options).train(training)
     named = dict(zip(dict(layer.named_parameters()), weights, strict=True))
     # A layer makes its own weights, so no kernel checks their shapes, and a library would read past their end.
     if any(named[name].shape != own.shape for name, own in layer.named_parameters()):

@@ -15,7 +15,7 @@ def cases_for(
     if seeds.entry.source in families:
         for sample in most_varied(seeds.samples, SAMPLES_RUN[seeds.depth]):
             yield seeds.entry.source, "", sample
-    for family in DERIVED_FAMILIES:
+    for family in () if seeds.entry.has_narrow_contract else DERIVED_FAMILIES:
         if family in families:
             starting(family)
             for kind, case in importlib.import_module(f"{__name__}.{family}").cases(seeds):

@@ -1,0 +1,1 @@
+"""Single ops at the shapes of real models."""

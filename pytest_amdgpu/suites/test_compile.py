@@ -1,0 +1,5 @@
+"""Compiled code and captured graphs."""
+
+
+def recipes(choices):
+    return []

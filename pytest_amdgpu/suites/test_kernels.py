@@ -1,0 +1,5 @@
+"""Single ops at the shapes of real models."""
+
+
+def recipes(choices):
+    return []

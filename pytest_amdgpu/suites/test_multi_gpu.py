@@ -1,0 +1,5 @@
+"""Several cards together."""
+
+
+def recipes(choices):
+    return []
