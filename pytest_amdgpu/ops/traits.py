@@ -67,7 +67,8 @@ def category(name: str, group: str, exact: bool) -> str:
 rounds_despite_samples = named(
     r"""div|floor_divide|fmod|remainder|__rmod__|round\.decimals\w+|hist\w+|linalg\.matrix_rank|(is|all)close|arange
     |linspace|diff|ldexp|.*softm(ax|in)|float_power|linalg\.norm|sparse\.mm|_amp_\w+|softshrink|native_dropout_backward
-    |bernoulli|multinomial|randint\w*|randperm|linalg\.ldl\w+|torchvision\.ops\.nms|max_pool2d_with_indices_backward"""
+    |bernoulli|multinomial|randint\w*|randperm|linalg\.ldl\w+|torchvision\.ops\.nms|max_pool2d_with_indices_backward
+    |_?scaled_mm"""
 )
 """On OpInfo's samples these come out exact, but they round on the way and other inputs show it."""
 

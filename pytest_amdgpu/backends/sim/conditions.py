@@ -1,5 +1,6 @@
 """When a planted fault strikes."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -31,6 +32,24 @@ def _once(call: Call, marker: str) -> bool:
     return first
 
 
+def _of_attention(test: Callable[[torch.Tensor, torch.Tensor], object]) -> Callable[[Call], bool]:
+    """The test takes the queries and the keys."""
+    return lambda call: {"query", "key"} <= call.named.keys() and bool(test(call.named["query"], call.named["key"]))
+
+
+def _hides_a_row(call: Call) -> bool:
+    mask = call.named.get("attn_mask", call.named.get("attn_bias"))
+    return mask is not None and bool((mask.isneginf() if mask.is_floating_point() else ~mask).all(-1).any())
+
+
+def _ignores_a_target(call: Call) -> bool:
+    return "ignore_index" in call.named and bool((call.named["target"] == call.named["ignore_index"]).any())
+
+
+def _product_above(dims: slice) -> Callable[[Call, str], bool]:
+    return lambda call, above: any(math.prod(tensor.shape[dims]) > int(above) for tensor in call.inputs)
+
+
 CONDITIONS: dict[str, Callable[..., bool]] = {
     "always": lambda call: True,
     "once": _once,
@@ -54,5 +73,21 @@ CONDITIONS: dict[str, Callable[..., bool]] = {
     "scalar": _any_input(lambda t: t.dim() == 0),
     "rank": lambda call, above: any(tensor.dim() > int(above) for tensor in call.inputs),
     "length": lambda call, above: any(size > int(above) for tensor in call.inputs for size in tensor.shape),
+    "size": lambda call, size: any(int(size) in tensor.shape for tensor in call.inputs),
+    "numel": _product_above(slice(None)),
+    "batch": _product_above(slice(1)),
+    "channels": _product_above(slice(1, 2)),
+    "planes": _product_above(slice(2)),
+    "matrices": _product_above(slice(-2)),
+    "rows": _product_above(slice(-1)),
+    "groups": lambda call, above: call.named.get("groups", 1) > int(above),
+    "head": lambda call, size: any(tensor.shape[-1:] == (int(size),) for tensor in call.inputs[:1]),
+    "grouped": _of_attention(lambda query, key: query.shape[1] != key.shape[1]),
+    "decoding": _of_attention(lambda query, key: query.shape[-2] == 1 < key.shape[-2]),
+    "unequal": _of_attention(lambda query, key: 64 < query.shape[-2] != key.shape[-2]),
+    "masked_row": _hides_a_row,
+    "huge": _any_float(lambda t: t.isfinite() & (t.abs() > 3e4)),
+    "ignored": _ignores_a_target,
+    "training": lambda call: any(call.named.get(name) for name in ("training", "train", "dropout_p")),
     "inference": lambda call: torch.is_inference_mode_enabled(),
 }

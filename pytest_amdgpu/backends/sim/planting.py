@@ -13,7 +13,7 @@ from pytest_amdgpu.backends.sim.effects import EFFECTS
 from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.base.torch_private import OpOverload
 
-_FAULT = re.compile(r"(\w+)(?:=(\S+?))?@(\S+)(?: +if +(\w+)(?:=(\S+))?)?")
+_FAULT = re.compile(r"(\w+)(?:=(\S+?))?@(\S+)(?: +if +(\w+(?:=\S+)?(?: +and +\w+(?:=\S+)?)*))?")
 
 
 @dataclass(frozen=True)
@@ -21,20 +21,20 @@ class Fault:
     effect: str
     amount: str | None
     ops: tuple[str, ...]
-    condition: str
-    threshold: str | None
+    conditions: tuple[list[str], ...]
+    """Each is a name, and perhaps a value."""
 
     def __call__(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], run: kernels.Run) -> Any:
         # `add` stands for add, add_ and all of their overloads, which share a kernel on a real device.
         if any(fnmatchcase(op._opname.removesuffix("_"), pattern) for pattern in self.ops):
             call = Call(op, list(args), kwargs, run)
-            if CONDITIONS[self.condition](call, *filter(None, [self.threshold])):
+            if all(CONDITIONS[name](call, *value) for name, *value in self.conditions):
                 return EFFECTS[self.effect](call, *filter(None, [self.amount]))
         return run(args, kwargs)
 
 
 def plant(text: str) -> None:
-    """Replaces the planted faults. Each is EFFECT[=AMOUNT]@OP[,OP...], then perhaps `if CONDITION[=VALUE]`."""
+    """Replaces the planted faults. Each is EFFECT[=AMOUNT]@OP[,OP...], then perhaps `if CONDITION[=VALUE] [and ...]`."""
     faults = [_parse(part.strip()) for part in text.split(";") if part.strip()]
     kernels.hooks[:] = [*faults, *(hook for hook in kernels.hooks if not isinstance(hook, Fault))]
 
@@ -43,9 +43,11 @@ def _parse(text: str) -> Fault:
     match = _FAULT.fullmatch(text)
     if not match:
         raise SetupError(f"the planted fault {text!r} is not EFFECT[=AMOUNT]@OP [if CONDITION[=VALUE]].")
-    effect, amount, ops, condition, threshold = match.groups()
+    effect, amount, ops, when = match.groups()
+    conditions = tuple(part.split("=", 1) for part in re.split(" +and +", when or "always"))
     if effect not in EFFECTS:
         raise unknown_name("fault effect", effect, EFFECTS)
-    if condition and condition not in CONDITIONS:
-        raise unknown_name("fault condition", condition, CONDITIONS)
-    return Fault(effect, amount, tuple(ops.split(",")), condition or "always", threshold)
+    for name, *_ in conditions:
+        if name not in CONDITIONS:
+            raise unknown_name("fault condition", name, CONDITIONS)
+    return Fault(effect, amount, tuple(ops.split(",")), conditions)
