@@ -19,6 +19,8 @@ _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVI
 
 class Cuda(Backend):
     functions_take_device = True
+    runs_triton = True
+    graph_module = "torch.cuda"
     error_texts: Mapping[ErrorKind, str] = {
         "device_lost": r"illegal memory access|unspecified launch failure|device-side assert|launch timed out"
     }
@@ -44,6 +46,9 @@ class Cuda(Backend):
         import torch
 
         return torch.device("cuda", index)
+
+    def distributed_libraries(self) -> tuple[str, ...]:
+        return "nccl", "gloo"  # on ROCm, "nccl" is RCCL, which Windows lacks
 
     def onnx_options(self) -> dict[str, object]:
         return {**super().onnx_options(), **({} if self.amd_only else {"use_tf32": 0})}

@@ -82,6 +82,9 @@ class Backend(ABC):
     """A pattern for the last words of a backend that ends the process on purpose, which need confirming only once."""
     onnx_providers: Mapping[str, str] = MappingProxyType({})
     """ONNX Runtime's execution providers for this backend, the best first, each with the package that has it."""
+    runs_triton = False
+    graph_module = ""
+    """The module that captures graphs, with the names that `torch.cuda` has for that."""
     device: torch.device
 
     @abstractmethod
@@ -95,6 +98,16 @@ class Backend(ABC):
     def source(self) -> tuple[list[str], str]:
         """For reproduction scripts: the lines that load the backend, and an expression for the open device."""
         return [f"import {module}" for module, _ in self.packages], f'torch.device("{self.device}")'
+
+    def compiler(self) -> str:
+        """The backend to give `torch.compile`, or "" if none makes code for this device."""
+        # Another package gives Inductor a code generator through its device's module.
+        has_generator = self.device.type in ("cpu", "cuda", "xpu", "mps") or self._module_function("Scheduling")
+        return "inductor" if has_generator else ""
+
+    def distributed_libraries(self) -> tuple[str, ...]:
+        """The backends of torch.distributed that take this device's tensors, the best first."""
+        return ("gloo",) if self.device.type == "cpu" else ()
 
     def synchronize(self) -> None:
         """Waits for queued work."""

@@ -10,6 +10,19 @@ from torch import nn
 from pytest_amdgpu.checks.duplication import UnfitModel
 from pytest_amdgpu.checks.modules import ROOT
 
+NO_TRITON = (
+    "Triton is missing, or too old. Install the build that belongs to this torch, from the index that torch came from."
+)
+MISSING_TOOLS = {
+    r"No working C\+\+ compiler|Compiler: \S+ is not found|Failed to find C compiler": (
+        "torch.compile finds no C or C++ compiler. Install g++, or on Windows MSVC's C++ Build Tools, or set CC and CXX."
+    ),
+    r"Python\.h: No such file": "torch.compile needs Python's headers. Install python3-dev, or your system's equivalent.",
+    r"Cannot find a working triton": NO_TRITON,
+    r"too old to be supported by the triton": "Triton does not support this GPU. Run models in eager mode.",
+}
+"""How torch says that it can't compile on this machine, and what to do."""
+
 
 @contextmanager
 def eagerly() -> Iterator[None]:

@@ -19,6 +19,9 @@ LEAST_INNER_ROUNDING = 1e-5
 UPDATE_ULPS = 4
 """An op that updates a tensor is judged on its step, and may round the tensor by this much besides."""
 
+BLOCK_MARGIN = 4
+"""A compiled block of a few ops may be off by one op's limit, and by this many times the CPU's error in that dtype."""
+
 # A whole model
 
 # A coarse gate: whole healthy models reach 4.9e-3 in float16, while faults start at 2.9e-4.

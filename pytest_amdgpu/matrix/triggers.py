@@ -70,6 +70,8 @@ _KINDS = {
     ("training", "dropout"): Trigger("dropout", "with dropout"),
     ("training", "eval mode"): Trigger("eval", "in eval mode"),
     ("training", "ignored targets"): Trigger("ignored-targets", "with ignored targets"),
+    ("compiled", "dynamic shapes"): Trigger("dynamic-shapes", "with dynamic shapes"),
+    ("compiled", "one token"): _for("one-token", "one token"),
     ("modes", "grad"): Trigger("modes", "with autograd on"),
     ("modes", "no_grad"): Trigger("modes", "under no_grad"),
     ("modes", "inference_mode"): Trigger("modes", "under inference_mode"),

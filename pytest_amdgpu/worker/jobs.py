@@ -44,7 +44,7 @@ def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
             continue
         circumstances = step.circumstances()
         if not step.advisory:
-            send(m.Running(index, step.family, step.kind, label, circumstances))
+            send(m.Running(index, step.family, step.kind, label, circumstances, step.script()))
         outcome = _run(backend, step)
         outcome.circumstances = circumstances
         outcome.index, outcome.family, outcome.kind = index, step.family, step.kind

@@ -108,6 +108,7 @@ class Running(Message):
     kind: str
     label: str
     circumstances: list[str] = []
+    script: str = ""
 
 
 class Alive(Message):

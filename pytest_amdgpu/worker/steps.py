@@ -35,6 +35,8 @@ class Step:
     advisory: bool = False
     """It only gathers facts, so a death in it is no verdict."""
     circumstances: Callable[[], list[str]] = list
+    script: Callable[[], str] = str
+    """A program that repeats the step, for when the process does not live to write one."""
 
 
 class Task(msgspec.Struct, frozen=True):

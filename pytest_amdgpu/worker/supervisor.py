@@ -119,7 +119,7 @@ class Supervisor:
         if step is None:
             return False
         outcome.index, outcome.family, outcome.kind, outcome.label = step.index, step.family, step.kind, step.label
-        outcome.circumstances = step.circumstances
+        outcome.circumstances, outcome.script = step.circumstances, outcome.script or step.script
         job.start = step.index + 1
         job.skipped_kinds.append((step.family, step.kind))
         # Each further death costs a restart, and each hang minutes, to learn little about an op that never works.

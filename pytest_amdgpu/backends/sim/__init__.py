@@ -44,6 +44,10 @@ class Simulated(Backend):
     def open(self, index: int) -> torch.device:
         return open_device()
 
+    def compiler(self) -> str:
+        """Inductor's tracing, decompositions and split into forward and backward, run on this device's kernels."""
+        return "" if self.predicts else "aot_eager_decomp_partition"
+
     def source(self) -> tuple[list[str], str]:
         return ["from pytest_amdgpu.backends.sim import open_device"], "open_device()"
 

@@ -8,6 +8,7 @@ import torch
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.checks.compiled import MISSING_TOOLS
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, raised
@@ -19,8 +20,7 @@ _DATA = torch.linspace(-2, 2, 24).reshape(4, 6)
 # How torch says that it lacks a feature, where `Backend.classify` would take that for an error.
 _REFUSALS = {
     "torch.compile": (
-        r"No working C\+\+ compiler|Compiler: \S+ is not found|Python\.h: No such file|Failed to find C compiler",
-        r"Cannot find a working triton|too old to be supported by the triton",
+        *MISSING_TOOLS,
         r"KeyError: '{device}'",  # Inductor's tables are by device type
         r"Cannot access storage of OpaqueTensorImpl",  # Dynamo needs one, and DirectML's tensors have none
     ),
