@@ -15,9 +15,9 @@ NO_TRITON = (
 )
 MISSING_TOOLS = {
     r"No working C\+\+ compiler|Compiler: \S+ is not found|Failed to find C compiler": (
-        "torch.compile finds no C or C++ compiler. Install g++, or on Windows MSVC's C++ Build Tools, or set CC and CXX."
+        "torch.compile finds no C or C++ compiler. Install g++ (on Windows, MSVC's Build Tools), or set CC and CXX."
     ),
-    r"Python\.h: No such file": "torch.compile needs Python's headers. Install python3-dev, or your system's equivalent.",
+    r"Python\.h: No such file": "torch.compile needs Python's headers. Install python3-dev, or its equivalent.",
     r"Cannot find a working triton": NO_TRITON,
     r"too old to be supported by the triton": "Triton does not support this GPU. Run models in eager mode.",
 }

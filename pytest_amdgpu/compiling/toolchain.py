@@ -1,0 +1,42 @@
+"""What a machine lacks for compiling, with the fix."""
+
+import re
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+
+from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks.compiled import MISSING_TOOLS, NO_TRITON
+from pytest_amdgpu.compiling.ways import compiled
+
+
+@cache
+def why_no_compiler(backend: Backend) -> str:
+    """Found out once in a process. Any other failure of this small compilation is left for the cells to show."""
+    if not (compiler := backend.compiler()):
+        return "torch.compile generates no code for this backend. Run models in eager mode."
+
+    def block(x: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"compiled" if torch.compiler.is_compiling() else "eager": x + x}
+
+    try:
+        ran = compiled(block, backend.device, compiler, dynamic=False)({"x": torch.ones(4)}, {})
+    except Exception as error:
+        ran, text = {}, backend.error_text(error)
+        for pattern, fix in MISSING_TOOLS.items():
+            if re.search(pattern, text):
+                return fix
+    if "eager" in ran:
+        return "torch.compile is turned off. Unset TORCH_COMPILE_DISABLE and TORCHDYNAMO_DISABLE."
+    return ""
+
+
+def why_no_triton(backend: Backend) -> str:
+    if not backend.runs_triton:
+        return "Triton generates no code for this backend."
+    return "" if find_spec("triton") else NO_TRITON
+
+
+def why_no_graphs(backend: Backend) -> str:
+    return "" if backend.graph_module else "This backend can't capture graphs."

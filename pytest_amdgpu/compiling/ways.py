@@ -1,0 +1,68 @@
+"""The ways to run a block on a device. Scripts hold these functions' source, so they use only torch and each other."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Tensors = dict[str, torch.Tensor]
+Block = Callable[..., Tensors]
+Run = Callable[[Tensors, Tensors], Tensors]
+"""From a block's inputs and its results' upstream gradients, if any, to its results. All are on the CPU."""
+
+
+def evaluate(block: Block, inputs: Tensors, upstream: Tensors) -> Tensors:
+    if not upstream:
+        with torch.no_grad():
+            return block(*inputs.values())
+    inputs = {name: x.detach().requires_grad_(x.is_floating_point()) for name, x in inputs.items()}
+    results = block(*inputs.values())
+    leaves = {f"the gradient of {name}": x for name, x in inputs.items() if x.requires_grad}
+    if ends := [name for name in upstream if results[name].requires_grad]:
+        pulls = [upstream[name].to(results[name].dtype) for name in ends]
+        found = torch.autograd.grad([results[name] for name in ends], list(leaves.values()), pulls, allow_unused=True)
+        for (name, leaf), gradient in zip(leaves.items(), found, strict=True):
+            results[name] = torch.zeros_like(leaf) if gradient is None else gradient
+    return {name: result.detach() for name, result in results.items()}
+
+
+def moved(tensors: Tensors, device: torch.device | str) -> Tensors:
+    return {name: tensor.to(device, copy=True) for name, tensor in tensors.items()}
+
+
+def eager(block: Block, device: torch.device) -> Run:
+    return lambda inputs, upstream: moved(evaluate(block, moved(inputs, device), moved(upstream, device)), "cpu")
+
+
+def compiled(block: Block, device: torch.device, compiler: str, dynamic: bool, graphs: bool = False) -> Run:
+    # A graph from the cache would show what the compiler did once, not what it does now.
+    options: Any = {"fx_graph_cache": False, "triton.cudagraphs": graphs} if compiler == "inductor" else None
+    return eager(torch.compile(block, backend=compiler, dynamic=dynamic, fullgraph=True, options=options), device)
+
+
+def replayed(block: Block, device: torch.device, module: str) -> Run:
+    """Captures a graph at the first call, and answers each call by a replay."""
+    runtime = importlib.import_module(module)
+    graph = runtime.CUDAGraph()
+    buffers: list[Tensors] = []
+    results: Tensors = {}
+
+    def run(inputs: Tensors, upstream: Tensors) -> Tensors:
+        if not buffers:
+            buffers.extend([moved(inputs, device), moved(upstream, device)])
+            stream = runtime.Stream()
+            stream.wait_stream(runtime.current_stream())
+            with runtime.stream(stream):  # hipBLASLt makes a handle for each stream, which it may not do in a capture
+                for _ in range(3):
+                    evaluate(block, *buffers)
+            runtime.current_stream().wait_stream(stream)
+            with runtime.graph(graph, stream=stream):
+                results.update(evaluate(block, *buffers))
+        for targets, fresh in zip(buffers, (inputs, upstream), strict=True):
+            for name, target in targets.items():
+                target.copy_(fresh[name])
+        graph.replay()
+        return moved(results, "cpu")
+
+    return run
