@@ -50,6 +50,8 @@ These are shares of the largest whole gradient so far.
 """
 TWIN_UPDATE_LIMIT, WEIGHT_ROUNDING = 0.01, 1e-6
 """Shares of one update and of the float32 weight, whose own rounding can be much of a small update."""
+DDP_LIMIT = OP_LIMITS[torch.float32]
+"""A small, smooth model on one kind of card: only the order of its sums differs. On CPUs it is below 1e-6."""
 BUFFER_SCALE = 0.1
 """A running mean is near zero, so each element is judged on this scale too, which is that of the activations."""
 

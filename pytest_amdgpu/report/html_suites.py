@@ -15,6 +15,11 @@ _INTRODUCTIONS = {
     "memory": ("Memory", "Whether memory keeps growing from step to step, and how much a workload needs."),
     "throughput": ("Throughput", "How many samples a second each workload gets through, and which settings help."),
     "export": ("Export and interop", "Whether export, compilation, checkpoints and other features of torch work."),
+    "compile": ("Compiled code", "Whether compiled blocks, Triton kernels and replayed graphs agree with the CPU."),
+    "multi_gpu": (
+        "Several cards",
+        "Whether each card computes, and copies, collectives and DDP between them are right.",
+    ),
 }
 
 

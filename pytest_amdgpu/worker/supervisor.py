@@ -114,7 +114,7 @@ class Supervisor:
             result.note(f"Step {step.index} was left out: outside the device's own work, the process {incident.what}.")
             job.start = step.index + 1
             return True
-        outcome = self._outcome(incident)
+        outcome = outcome_of(incident, self._last_words(incident))
         result.outcomes.append(outcome)
         if step is None:
             return False
@@ -125,18 +125,19 @@ class Supervisor:
         # Each further death costs a restart, and each hang minutes, to learn little about an op that never works.
         return incident.kind != "timeout" and any(done.status in ("pass", "mismatch") for done in result.outcomes)
 
-    def _outcome(self, incident: Incident) -> Outcome:
-        if incident.kind == "lost":
-            own = incident.outcome or Outcome(status="error")
-            detail = f"The device was lost: {incident.what}\n{own.detail}".strip()
-            return own.fail(Cause.DEVICE_LOST, detail, "mismatch" if own.status == "mismatch" else "error")
-        headline = f"The process {incident.what}"
-        if last_words := self._last_words(incident):
-            headline += f": {last_words}"
-        detail = f"{headline}.{with_log(incident.log)}"
-        if incident.kind == "crash":
-            return failure(Cause.PROCESS_DIED, detail, "crash", headline)
-        return failure(Cause.HUNG, detail, "timeout", general_cause(headline))
+
+def outcome_of(incident: Incident, last_words: str = "") -> Outcome:
+    if incident.kind == "lost":
+        own = incident.outcome or Outcome(status="error")
+        detail = f"The device was lost: {incident.what}\n{own.detail}".strip()
+        return own.fail(Cause.DEVICE_LOST, detail, "mismatch" if own.status == "mismatch" else "error")
+    headline = f"The process {incident.what}"
+    if last_words:
+        headline += f": {last_words}"
+    detail = f"{headline}.{with_log(incident.log)}"
+    if incident.kind == "crash":
+        return failure(Cause.PROCESS_DIED, detail, "crash", headline)
+    return failure(Cause.HUNG, detail, "timeout", general_cause(headline))
 
 
 def _did_not_recur(incident: Incident) -> str:

@@ -148,6 +148,11 @@ class Worker:
             attempt.incident = Incident("crash", what_happened(event), log, step)
         return attempt
 
+    def kill(self) -> None:
+        """For another thread than the one in `run`, which then sees a crash."""
+        if started := self._started:
+            lifetime.kill_tree(started.pid)
+
     def discard(self, dead: bool = False) -> None:
         """Ends the worker, but keeps the process that it was forked from."""
         started, self._started = self._started, None

@@ -1,0 +1,65 @@
+"""What one process asks of several cards. Each check returns what went wrong, or "".
+
+Scripts hold these functions' source, so they use only torch and each other.
+"""
+
+import torch
+
+
+def whole_numbers(shape: tuple[int, ...], dtype: torch.dtype, seed: int, terms: int = 1) -> torch.Tensor:
+    """As large as they can be while a sum of `terms` of them is exact, in any order."""
+    largest = int(1 / torch.finfo(dtype).eps) if dtype.is_floating_point else 2**62
+    bound = max(largest // terms, 1)
+    return torch.randint(-bound, bound + 1, shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
+
+
+def inequality(what: str, found: torch.Tensor, expected: torch.Tensor) -> str:
+    found = found.cpu()
+    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+        return f"{what} is {found.dtype} of {list(found.shape)}, not {expected.dtype} of {list(expected.shape)}"
+    if torch.equal(found, expected):
+        return ""
+    wrong = (found != expected).flatten().nonzero()
+    first = int(wrong[0])
+    values = f"element {first:,} is {found.flatten()[first].item()}, and should be {expected.flatten()[first].item()}"
+    return f"{what} is wrong in {len(wrong):,} of {found.numel():,} elements: {values}"
+
+
+def compute(card: torch.device, dtype: torch.dtype) -> str:
+    """Torch's own kernels, the BLAS and the convolution library: a build may lack any of them for one card."""
+    generator = torch.Generator().manual_seed(0)
+    x, y = torch.randint(-1, 2, (2, 96, 96), generator=generator).float()  # every result is exact in every dtype
+    computations = {
+        "a copy to it and back": lambda x, y: x,
+        "an elementwise product": lambda x, y: x * y + x,
+        "a sum": lambda x, y: x.sum(1),
+        "a matrix product": lambda x, y: x @ y,
+        "a convolution": lambda x, y: torch.conv2d(x.view(1, 4, 48, 48), y[:3].reshape(8, 4, 3, 3)),
+    }
+    for what, function in computations.items():
+        found = function(x.to(dtype).to(card), y.to(dtype).to(card))
+        if wrong := inequality(what, found, function(x, y).to(dtype)):
+            return wrong
+    return ""
+
+
+def copy(source: torch.device, target: torch.device, dtype: torch.dtype, seed: int) -> str:
+    """Runtimes choose between a kernel and a DMA engine by size. The data is new, so stale memory can't pass for it."""
+    for rows in (1, 1025, 2**16 + 1, 2**21 + 1):
+        data = whole_numbers((rows, 3), dtype, seed + rows)
+        sent = data.to(source, copy=True)
+        surroundings = torch.ones(rows + 2, 3, dtype=dtype)
+        received = surroundings.to(target, copy=True)
+        received[1:-1].copy_(sent)
+        surroundings[1:-1] = data
+        copies = {
+            "the source, read back,": (sent, data),
+            "a copy": (sent.to(target), data),
+            "a non-blocking copy of a result": (sent.neg().to(target, non_blocking=True), -data),
+            "a copy of a strided view": (sent[:, ::2].to(target), data[:, ::2]),
+            "a copy into a slice": (received, surroundings),
+        }
+        for what, (found, expected) in copies.items():
+            if wrong := inequality(what, found, expected):
+                return wrong
+    return ""
