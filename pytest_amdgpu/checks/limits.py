@@ -22,6 +22,15 @@ UPDATE_ULPS = 4
 BLOCK_MARGIN = 4
 """A compiled block of a few ops may be off by one op's limit, and by this many times the CPU's error in that dtype."""
 
+# One op at the size of a real model, on top of OP_LIMITS
+
+ELEMENT_MARGIN = 3
+"""For one element among hundreds of millions. That is six ulps in bfloat16, where honest kernels reach about three."""
+BACKWARD_SLACK = 2
+"""Gradients start from rounded results, and libraries add their partial sums atomically, in half precision."""
+ATTENTION_SLACK = 2
+"""Its kernels round the probabilities between the two products, and unfused ones the scores too."""
+
 # A whole model
 
 # A coarse gate: whole healthy models reach 4.9e-3 in float16, while faults start at 2.9e-4.
@@ -79,3 +88,11 @@ STEADY_GROWTH = 0.85
 
 UNFINISHED_SHARE, LEAST_UNFINISHED_SECONDS = 0.2, 0.005
 """How much of a round may come after `synchronize()`. Less than either is the cost of reading back, or noise."""
+SLOW_COMPUTING, SLOW_MOVING = 30, 100
+"""Times a call's float32 arithmetic, and its traffic. The naive conv3d of pytorch/pytorch#146998 takes some 300 times
+the former. Honest kernels that reduce or gather are further from the bandwidth than products are from their rate."""
+LEAST_SLOW_SECONDS = 0.02
+"""Less may be launches, or a desktop's share of the GPU."""
+DISTURBANCE = 2
+"""With less than a part in this many of a core, or of the device's usual speed, times give no verdict."""
+HELPFUL_SPEEDUP = 3
