@@ -15,6 +15,7 @@ _INTRODUCTIONS = {
     "memory": ("Memory", "Whether memory keeps growing from step to step, and how much a workload needs."),
     "throughput": ("Throughput", "How many samples a second each workload gets through, and which settings help."),
     "export": ("Export and interop", "Whether export, compilation, checkpoints and other features of torch work."),
+    "kernels": ("Kernels at real sizes", "Whether single ops are right, and not far too slow, at real models' shapes."),
     "compile": ("Compiled code", "Whether compiled blocks, Triton kernels and replayed graphs agree with the CPU."),
     "multi_gpu": (
         "Several cards",
