@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import faulthandler
+import itertools
 import os
+import random
 import time
 import warnings
 from collections.abc import Callable
@@ -13,12 +15,13 @@ import torch
 
 from pytest_amdgpu.backends.sim import kernels
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
-from pytest_amdgpu.backends.sim.memory import to_device
+from pytest_amdgpu.backends.sim.memory import leftover, to_device
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base.torch_private import tree_map_only
 
 _compiled: set[str] = set()
 _leaked: list[object] = []
+_races = itertools.count()
 
 
 def _abort(call: Call) -> NoReturn:
@@ -194,6 +197,44 @@ def _slow(call: Call, factor: str) -> Any:
     return result
 
 
+def _naive(call: Call, factor: str) -> Any:
+    """A slow kernel of MIOpen's or cuDNN's, which turning that library off avoids."""
+    return _slow(call, factor) if torch.backends.cudnn.enabled else call.run()
+
+
+def _stall(call: Call, seconds: str) -> Any:
+    time.sleep(float(seconds))
+    return call.run()
+
+
+def _on_tile(call: Call, length: str, change: Callable[[torch.Tensor, torch.Tensor], object]) -> Any:
+    """Changes some neighbouring elements of each result, at a place that only its size decides."""
+    result = call.run()
+    for tensor in tensors_in(result):
+        if tensor.is_floating_point() and tensor.numel():
+            count = min(int(length), tensor.numel())
+            start = tensor.storage_offset() + random.Random(tensor.numel()).randint(0, tensor.numel() - count)
+            change(tensor.as_strided((count,), (1,), start), tensor)
+    return result
+
+
+def _spoil_tile(call: Call, length: str = "16") -> Any:
+    return _on_tile(call, length, lambda tile, _: tile.copy_(_spoil(tile)))
+
+
+def _unwritten(call: Call, length: str = "16") -> Any:
+    return _on_tile(call, length, lambda tile, whole: tile.fill_(leftover(whole)))
+
+
+def _uncleared(call: Call, length: str = "16") -> Any:
+    """Adds to what the memory held, as a split-K kernel does that takes it for zero."""
+    return _on_tile(call, length, lambda tile, whole: tile.add_(leftover(whole)))
+
+
+def _race(call: Call, length: str = "16") -> Any:
+    return _spoil_tile(call, length) if next(_races) % 2 else call.run()
+
+
 def _queue(call: Call, seconds: str, synchronize_waits: bool = True) -> Any:
     WorkQueue.seconds += float(seconds)
     WorkQueue.synchronize_waits = synchronize_waits
@@ -237,6 +278,12 @@ EFFECTS: dict[str, Callable[..., Any]] = {
     "leak_tensor": _leak(lambda size: to_device(torch.ones(size, dtype=torch.uint8))),
     "leak_host": _leak(lambda size: bytearray(b"x") * size),
     "slow": _slow,
+    "naive": _naive,
+    "stall": _stall,
+    "spoil_tile": _spoil_tile,
+    "unwritten": _unwritten,
+    "uncleared": _uncleared,
+    "race": _race,
     "queue": _queue,
     "queue_unfinished": lambda call, seconds: _queue(call, seconds, synchronize_waits=False),
     "out_of_memory": _limit_memory,

@@ -1,6 +1,8 @@
 """The simulated device's memory: host memory, presented to torch as the device's own, and counted."""
 
-from typing import Any, cast
+import ctypes
+import sys
+from typing import Any, ClassVar, cast
 
 import torch
 
@@ -10,6 +12,7 @@ CPU_KEYS = torch_private.DispatchKeySet(torch_private.parse_key("CPU"))
 _SET_STORAGE = torch.ops.aten.set_.source_Storage_storage_offset
 _CPU = torch.device("cpu")
 _CAN_MOVE = hasattr(torch.UntypedStorage, "_swap_data_ptr_")  # older torch can't give a storage other memory
+_LARGE_BYTES, _LEFTOVER_BYTES, _SIZE_CLASSES = 1024, 8, 251
 _storage_of = torch.Tensor.untyped_storage  # a prediction may hide it from the user's code
 
 
@@ -19,6 +22,8 @@ class Allocation:
     live_bytes = 0
     peak_bytes = 0
     size = 0  # `__del__` runs even where `__init__` did not finish
+    leftovers: ClassVar[dict[int, bytes]] = dict.fromkeys(range(_SIZE_CLASSES), bytes(_LEFTOVER_BYTES))
+    """How the last large block of each size ended when it was freed, for faults that expose a reused block."""
 
     def __init__(self, host: torch.UntypedStorage) -> None:
         self.host = host
@@ -28,6 +33,18 @@ class Allocation:
 
     def __del__(self) -> None:
         type(self).live_bytes -= self.size
+        # A storage that is not resizable may only point into another, which may be gone.
+        if not sys.is_finalizing() and self.size >= _LARGE_BYTES and self.host.resizable():
+            size = self.host.nbytes()
+            if size >= _LARGE_BYTES:
+                end = self.host.data_ptr() + size
+                self.leftovers[size % _SIZE_CLASSES] = ctypes.string_at(end - _LEFTOVER_BYTES, _LEFTOVER_BYTES)
+
+
+def leftover(result: torch.Tensor) -> float:
+    """What a caching allocator's block would have held before it became this result."""
+    held = Allocation.leftovers[result.untyped_storage().nbytes() % _SIZE_CLASSES]
+    return float(torch.frombuffer(bytearray(held), dtype=result.dtype)[-1])
 
 
 def on_device(host: torch.UntypedStorage, device: torch.device) -> torch.UntypedStorage:

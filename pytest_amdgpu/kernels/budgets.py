@@ -1,0 +1,56 @@
+"""How much a device is asked to do, and whether its times can be judged."""
+
+import math
+import os
+
+import psutil
+
+from pytest_amdgpu.backends.protocol import DeviceInfo
+from pytest_amdgpu.kernels.layers import Layer
+from pytest_amdgpu.kernels.sizing import Budget
+from pytest_amdgpu.kernels.tasks import Setting
+
+_UNKNOWN_MEMORY = 4 << 30
+_HOST_BYTES = 40
+"""For each element: operands, two runs, and the check's float32 copies."""
+_EFFORT = {"quick": 1 / 4, "standard": 1, "full": 8}
+# Fixed on a processor, so that a busy machine tries the same shapes as an idle one.
+_ON_HOST = Budget(flops=3e9, activations=1.5e6, parameters=7e7, first_flops=2e8)
+_GPU_ELEMENTS = 3e8
+_REPORTED_FLOPS, _REPORTED_ACTIVATIONS = 11, 6
+_CALL_SECONDS, _FIRST_CALL_SECONDS = 0.2, 0.01
+"""On a GPU, at its float32 rate. Windows resets a GPU whose kernel runs for 2 s."""
+
+
+def setting_for(info: DeviceInfo) -> Setting:
+    """Without its speed, which is yet to be measured."""
+    memory = info.memory_bytes or (psutil.virtual_memory().total if info.software else _UNKNOWN_MEMORY)
+    no_verdict = ""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        no_verdict = "xdist's workers share the machine. Run this suite with -n0 for one"
+    elif info.software and info.evidence != "simulated":
+        no_verdict = "a processor has no fast kernels for some dtypes"
+    return Setting(memory / 4 / _sharers(), info.software, no_verdict=no_verdict)
+
+
+def _sharers() -> int:
+    return int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+
+
+def budget_for(layer: Layer, backward: bool, depth: str, setting: Setting) -> Budget:
+    effort = _EFFORT[depth]
+    if setting.on_host or setting.speed is None:
+        flops, activations, parameters = _ON_HOST.flops, _ON_HOST.activations, _ON_HOST.parameters
+        first = _ON_HOST.first_flops
+        if backward:  # the weight's gradient is as large as the weight, and is fetched and checked twice
+            parameters /= 4
+        elif layer.reported and depth != "quick":
+            flops, activations = flops * _REPORTED_FLOPS, activations * _REPORTED_ACTIVATIONS
+        flops *= effort
+    else:
+        # In coarse steps, so that the shapes seldom change from run to run.
+        rate = 4.0 ** math.floor(math.log(setting.speed.float32_flops, 4))
+        flops, first = rate * _CALL_SECONDS * min(effort, 2), rate * _FIRST_CALL_SECONDS
+        activations = parameters = _GPU_ELEMENTS
+    most = psutil.virtual_memory().total / 2 / _HOST_BYTES / _sharers()
+    return Budget(flops, min(activations * effort, most), min(parameters * effort, most), setting.memory_bytes, first)
