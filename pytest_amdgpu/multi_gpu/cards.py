@@ -25,9 +25,13 @@ class Cards:
         others = (card for card in self._listed if card not in taken)
         return [f"Left out, as another kind of device than the chosen one: {label(card)}." for card in others]
 
+    def open(self, card: DeviceInfo) -> torch.device:
+        return self._backend.open(card.index)
+
     def on(self, card: DeviceInfo) -> Backend:
+        """For a script. It does not open the card, since a death in that must be charged to a check."""
         backend = copy.copy(self._backend)
-        backend.device = backend.open(card.index)
+        backend.device = torch.device(backend.device.type, card.index)
         return backend
 
 

@@ -56,13 +56,13 @@ class _Transfer:
 
     def planned(self, where: str, cause: Cause, among: list[DeviceInfo]) -> Step:
         def write_script() -> str:
-            opened = [self.cards.on(card) for card in self.between]
-            return script.for_one_process(f"{self.check.__name__}, {where}.", self.check, opened, *self.arguments)
+            named = [self.cards.on(card) for card in self.between]
+            return script.for_one_process(f"{self.check.__name__}, {where}.", self.check, named, *self.arguments)
 
         def run() -> Outcome:
             try:
                 with without_tf32():
-                    wrong = self.check(*(self.cards.on(card).device for card in self.between), *self.arguments)
+                    wrong = self.check(*map(self.cards.open, self.between), *self.arguments)
                 outcome = _verdict(wrong, cause, f"{where[0].upper()}{where[1:]}")
             except Exception as error:
                 outcome = raised(self.context.backend, error)

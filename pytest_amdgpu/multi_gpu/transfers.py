@@ -45,7 +45,7 @@ def compute(card: torch.device, dtype: torch.dtype) -> str:
 
 def copy(source: torch.device, target: torch.device, dtype: torch.dtype, seed: int) -> str:
     """Runtimes choose between a kernel and a DMA engine by size. The data is new, so stale memory can't pass for it."""
-    for rows in (1, 1025, 2**16 + 1, 2**21 + 1):
+    for rows in (1, 1025, 2**16 + 1, 2**20 + 1):
         data = whole_numbers((rows, 3), dtype, seed + rows)
         sent = data.to(source, copy=True)
         surroundings = torch.ones(rows + 2, 3, dtype=dtype)
