@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.backends.sim import autocast, kernels, storages
+from pytest_amdgpu.backends.sim import autocast, kernels, storages, widening
 from pytest_amdgpu.backends.sim.memory import Allocation
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base import torch_private
@@ -21,7 +21,7 @@ Kernels = tuple[dict[OpOverload, Callable[..., Any]], Callable[..., Any]]
 
 
 def _all_kernels() -> Kernels:
-    return kernels.table(), kernels.kernel_for_extension_op
+    return kernels.table() | widening.table(), kernels.kernel_for_extension_op
 
 
 def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Kernels] = _all_kernels) -> torch.device:

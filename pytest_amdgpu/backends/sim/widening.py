@@ -9,15 +9,19 @@ from typing import Any
 
 import torch
 
+from pytest_amdgpu.backends.sim.kernels import Kernel
 from pytest_amdgpu.base.torch_private import OpOverload
 
 aten = torch.ops.aten
-_OPS = (aten.mm, aten.addmm, aten.bmm, aten.convolution, aten.convolution_backward, aten.native_layer_norm_backward)
+_OPS = (aten.mm, aten.addmm, aten.bmm, aten.convolution_backward, aten.native_layer_norm_backward)
 _LEAST_ELEMENTS = 1 << 14
 
 
-def kernel_for(op: OpOverload) -> Callable[..., Any]:
-    return partial(_in_float32, op) if any(op is packet.default for packet in _OPS) else op
+def table() -> dict[OpOverload, Callable[..., Any]]:
+    """In place of the plain kernels."""
+    ops = {packet.default: packet.default for packet in _OPS}
+    ops[aten.convolution_overrideable.default] = aten.convolution.default
+    return {registered: Kernel(op, partial(_in_float32, op)) for registered, op in ops.items()}
 
 
 def _in_float32(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
