@@ -17,7 +17,7 @@ _EFFORT = {"quick": 1 / 4, "standard": 1, "full": 8}
 # Fixed on a processor, so that a busy machine tries the same shapes as an idle one.
 _ON_HOST = Budget(flops=3e9, activations=1.5e6, parameters=7e7, first_flops=2e8)
 _GPU_ELEMENTS = 3e8
-_REPORTED_FLOPS, _REPORTED_ACTIVATIONS = 11, 6
+_REPORTED_FLOPS, _REPORTED_ACTIVATIONS = 21, 8
 _CALL_SECONDS, _FIRST_CALL_SECONDS = 0.2, 0.01
 """On a GPU, at its float32 rate. Windows resets a GPU whose kernel runs for 2 s."""
 

@@ -16,21 +16,18 @@ from pytest_amdgpu.worker.steps import Context
 _ROUND_SECONDS = 0.004
 _LARGEST_SIDE = 8192
 _SPIN_SECONDS = 0.1
-_SMALL_STREAM, _LARGE_STREAM = 1 << 23, 1 << 26
+_STREAMS = {1 << 20: 0.1, 1 << 23: 0.004, 1 << 26: 0.0}
+"""Elements, each with the seconds below which a cache may have served them, so that the next is tried."""
 
 
 def best_seconds(context: Context, call: Callable[[], object]) -> float:
-    return min(time_steps(context.backend, call, 3, _ROUND_SECONDS, context.alive).step_seconds)
+    return min(time_steps(context.backend, call, 5, _ROUND_SECONDS, context.alive).step_seconds)
 
 
 def measure_speed(context: Context, dtype: str, memory_bytes: float) -> Speed:
     in_float32 = _flops(context, torch.float32, memory_bytes)
     own = in_float32 if dtype == "float32" else _flops(context, getattr(torch, dtype), memory_bytes)
-    count = int(min(_SMALL_STREAM, memory_bytes / 16))
-    bandwidth = _bandwidth(context, count)
-    if 12 * count / bandwidth < _ROUND_SECONDS:  # so fast that it may have been a large cache
-        bandwidth = _bandwidth(context, int(min(_LARGE_STREAM, memory_bytes / 16)))
-    return Speed(in_float32, own, bandwidth)
+    return Speed(in_float32, own, _bandwidth(context, memory_bytes))
 
 
 def _flops(context: Context, dtype: torch.dtype, memory_bytes: float) -> float:
@@ -44,9 +41,14 @@ def _flops(context: Context, dtype: torch.dtype, memory_bytes: float) -> float:
             return best
 
 
-def _bandwidth(context: Context, count: int) -> float:
-    one, other = (calls.make_tensor(seed, torch.float32, (count,)).to(context.backend.device) for seed in (0, 1))
-    return 12 * count / best_seconds(context, partial(torch.add, one, other))
+def _bandwidth(context: Context, memory_bytes: float) -> float:
+    for elements, enough in _STREAMS.items():
+        count = int(min(elements, memory_bytes / 24))
+        one, other = (calls.make_tensor(seed, torch.float32, (count,)).to(context.backend.device) for seed in (0, 1))
+        seconds = best_seconds(context, partial(torch.add, one, other))
+        if seconds > enough:
+            break
+    return 12 * count / seconds
 
 
 def slow_beyond(work: Work, speed: Speed) -> float:

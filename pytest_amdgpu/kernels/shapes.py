@@ -216,8 +216,9 @@ class RowWise(Shape, frozen=True, tag="rows"):
         return self.function
 
     def operands(self) -> list[Operand]:
+        deviation = 2.0 if self.function == "softmax" else 1.25
         parameters = {"layer_norm": 2, "rms_norm": 1}.get(self.function, 0)
-        return [Operand("x", (self.rows, self.width), 2.0, 0.5), *_affine(self.width)[:parameters]]
+        return [Operand("x", (self.rows, self.width), deviation, 0.5), *_affine(self.width)[:parameters]]
 
     def upstream(self) -> Operand:
         # Softmax scales it by the probabilities, which would make it subnormal in float16.
@@ -261,7 +262,7 @@ class Upsampling(Shape, frozen=True, tag="interpolate"):
 
 
 class Embedding(Shape, frozen=True, tag="embedding"):
-    FREE: ClassVar[Mapping[str, int]] = {"tokens": 17, "vocabulary": 1024}
+    FREE: ClassVar[Mapping[str, int]] = {"tokens": 256, "vocabulary": 1024}
     CHOOSING: ClassVar[Mapping[str, int]] = {"width": 32}
     tokens: int
     vocabulary: int

@@ -89,6 +89,7 @@ class _Layer:
         self.context, self.rungs, self.setting = context, rungs, setting
         self.trial: Trial | None = None
         self.flaws: list[Flaw] = []
+        self.notes: list[str] = []
         self.fallbacks = Fallbacks()
         self.slow_seconds = 0.0
 
@@ -100,7 +101,6 @@ class _Layer:
             trial.run_on_dirt()
             if larger is None or self._would_take_long(trial, larger):
                 break
-            del trial
         self.trial = trial
         outcome = Outcome(status=None, placement="device")
         self.fallbacks.add_to(outcome)
@@ -117,12 +117,20 @@ class _Layer:
         if self.trial is None:
             return None
         self.flaws = self.trial.flaws()
+        if self._sums_in_half(self.trial.work):
+            self.flaws = [flaw for flaw in self.flaws if not flaw.result or flaw.cause != Cause.WRONG_VALUES]
+            self.notes.append("Its parameters' gradients were not compared: the CPU sums them in half precision.")
         return str(self.trial.work.shape)
+
+    def _sums_in_half(self, work: Work) -> bool:
+        """PyTorch's own kernel for the CPU does, so over thousands of rows it is several percent off."""
+        on_cpu = self.context.backend.device.type == "cpu" or bool(self.fallbacks.ops)
+        return on_cpu and work.shape.op == "layer_norm" and work.backward and work.dtype != "float32"
 
     def verdict(self) -> Outcome:
         assert self.trial
         trial, work = self.trial, self.trial.work
-        outcome = Outcome(status="pass", metrics={"shape": str(work.shape)})
+        outcome = Outcome(status="pass", notes=self.notes, metrics={"shape": str(work.shape)})
         if self.flaws:
             flaw = self.flaws[0]
             outcome.script = script.for_flaw(self.context.backend, work, flaw)

@@ -19,7 +19,7 @@ from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.steps import Task
 from pytest_amdgpu.worker.supervisor import TaskResult
 
-_SHORT_LIMIT = 1 / 6
+_SHORT_LIMIT, _LEAST_SECONDS = 1 / 6, 10
 """The share of --amd-timeout that one call gets at first. No call is sized to take more than about a second."""
 _MOST_STALLS = 2
 """After so many in one op, dtype and phase, its other layers are not tried."""
@@ -88,7 +88,7 @@ def _setting(device: Device, dtype: str, timed: bool) -> Setting:
 def _run(device: Device, task: Task, share: float, confirm: bool) -> TaskResult:
     worker = device.supervisor.worker
     usual = worker.timeout
-    worker.timeout = usual * share
+    worker.timeout = max(usual * share, min(usual, _LEAST_SECONDS))
     try:
         return device.supervisor.run(task, confirm)
     finally:
