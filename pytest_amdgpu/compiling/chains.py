@@ -8,11 +8,18 @@ from pytest_amdgpu.compiling.program import Program
 CHAINS = 6
 # Each keeps the shape, passes an error in `h` on, and is smooth in it. Ops with a kink or a step read `y`, an input.
 _POINTWISE = (
-    *(f"h / 2 + h.{name}()" for name in ("tanh", "sigmoid", "sin", "cos", "erf", "atan")),
+    *(f"h / 2 + h.{name}()" for name in ("tanh", "sigmoid", "sin", "cos", "erf", "atan", "asinh")),
     *(f"h / 2 + F.{name}(h)" for name in ("silu", "gelu", "softplus")),
-    *(f"h + (y.square() + 0.5).{name}()" for name in ("log", "log1p", "sqrt", "rsqrt", "reciprocal", "log2")),
-    *(f"h + (y / 4).{name}()" for name in ("exp", "expm1", "exp2")),
+    *(f"h + (y.square() + 0.5).{name}()" for name in ("log", "log1p", "sqrt", "rsqrt", "reciprocal", "log2", "log10")),
+    *(f"h + (y / 4).{name}()" for name in ("exp", "expm1", "exp2", "sinh", "cosh")),
+    *(f"h + (y / 8).{name}()" for name in ("asin", "acos", "atanh", "tan")),
+    *(f"h + F.{name}(y)" for name in ("elu", "hardtanh", "leaky_relu")),
+    *(f"h + y.{name}(0.5)" for name in ("fmod", "remainder")),
     *(f"h + y.{name}()" for name in ("abs", "relu", "floor", "ceil", "round", "trunc", "sign")),
+    "h + (y.square() + 2).acosh()",
+    "h + torch.atan2(y, weight + 1)",
+    "h + torch.logical_xor(torch.logical_and(y <= 1, y != 0), torch.logical_or(y < -1, bias >= 0))",
+    "h + (torch.logical_not((y / (y > 0)).isinf()) ^ (y * (y < 0)).rsqrt().isnan())",
     "h * weight - bias",
     "h / (1 + y.abs())",
     "h + (y.abs() + 0.5) ** 1.5 / 2",

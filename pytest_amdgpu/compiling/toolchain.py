@@ -10,6 +10,8 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.compiled import MISSING_TOOLS, NO_TRITON
 from pytest_amdgpu.compiling.ways import compiled
 
+_TURNED_OFF = "torch.compile is turned off. Unset TORCH_COMPILE_DISABLE and TORCHDYNAMO_DISABLE."
+
 
 @cache
 def why_no_compiler(backend: Backend) -> str:
@@ -23,13 +25,9 @@ def why_no_compiler(backend: Backend) -> str:
     try:
         ran = compiled(block, backend.device, compiler, dynamic=False)({"x": torch.ones(4)}, {})
     except Exception as error:
-        ran, text = {}, backend.error_text(error)
-        for pattern, fix in MISSING_TOOLS.items():
-            if re.search(pattern, text):
-                return fix
-    if "eager" in ran:
-        return "torch.compile is turned off. Unset TORCH_COMPILE_DISABLE and TORCHDYNAMO_DISABLE."
-    return ""
+        fixes = {**MISSING_TOOLS, "found no compiled frames": _TURNED_OFF}  # older torches run it in silence
+        return next((fix for pattern, fix in fixes.items() if re.search(pattern, backend.error_text(error))), "")
+    return _TURNED_OFF if "eager" in ran else ""
 
 
 def why_no_triton(backend: Backend) -> str:
