@@ -84,7 +84,7 @@ def multiply(original, left, right):
 def break_collective(name):
     @wrap(dist, name)
     def collective(original, first, *args, **kwargs):
-        is_spoilt = dist.get_rank() == LAST and strikes(name)
+        is_spoilt = dist.get_rank() == dist.get_world_size() - 1 and strikes(name)
         result = original(first, *args, **kwargs)
         if name == "batch_isend_irecv":
             while result:
