@@ -15,14 +15,15 @@ from pytest_amdgpu.kernels import pace, shapes, sizing
 from pytest_amdgpu.kernels.budgets import budget_for, setting_for
 from pytest_amdgpu.kernels.floor import Speed
 from pytest_amdgpu.kernels.layers import DTYPES, Layer, layers
-from pytest_amdgpu.kernels.tasks import MeasureSpeed, RunLayer, Setting
+from pytest_amdgpu.kernels.setting import Setting
+from pytest_amdgpu.kernels.tasks import MeasureSpeed, RunLayer
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Task
 
 _KERNELS = {
     "linear": ("mm,addmm", "mm"),
     "bmm": ("bmm", "bmm"),
-    "scaled_dot_product_attention": ("*scaled_dot_product*,bmm", "*scaled_dot_product*_backward,bmm"),
+    "scaled_dot_product_attention": ("*scaled_dot_product*", "*scaled_dot_product*_backward"),
     **dict.fromkeys(("conv1d", "conv2d", "conv3d"), ("convolution", "convolution_backward")),
     "layer_norm": ("native_layer_norm", "native_layer_norm_backward"),
     "group_norm": ("native_group_norm", "native_group_norm_backward"),
@@ -105,11 +106,11 @@ def _is_found(fault: str, trigger: str, kind: Kind, op: str, dtype: str) -> bool
         return any(int(value) in form if condition == "size" else math.prod(form) > int(value) for form in forms)
 
     tasks = sorted(filter(can_meet, tasks), key=lambda task: task.rungs[-1].bytes_moved + task.rungs[-1].flops / 30)
-    open_device(fault)
+    open_device(fault, paths="rocm" if op == "scaled_dot_product_attention" else "")  # for its fused kernels
     try:
         return any(found.status in kind.statuses for task in tasks[:_MOST_CELLS] for found in outcomes(task))
     finally:
-        open_device("")
+        open_device("", paths="")
 
 
 def trials(generator: random.Random, per_kind: int) -> Iterator[tuple[str, str, bool]]:

@@ -14,8 +14,9 @@ from pytest_amdgpu.kernels import attention_reference, calls, pace, shapes, sizi
 from pytest_amdgpu.kernels.budgets import budget_for, setting_for
 from pytest_amdgpu.kernels.floor import Speed
 from pytest_amdgpu.kernels.layers import layers
+from pytest_amdgpu.kernels.setting import Setting
 from pytest_amdgpu.kernels.sizing import Work
-from pytest_amdgpu.kernels.tasks import RunLayer, Setting
+from pytest_amdgpu.kernels.tasks import RunLayer
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.matrix.findings.finding import findings
 from pytest_amdgpu.matrix.outcomes import to_cell

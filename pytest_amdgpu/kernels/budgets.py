@@ -7,8 +7,8 @@ import psutil
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.kernels.layers import Layer
+from pytest_amdgpu.kernels.setting import Setting
 from pytest_amdgpu.kernels.sizing import Budget
-from pytest_amdgpu.kernels.tasks import Setting
 
 _UNKNOWN_MEMORY = 4 << 30
 _HOST_BYTES = 40

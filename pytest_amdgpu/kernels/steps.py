@@ -13,8 +13,8 @@ from pytest_amdgpu.checks.precision import without_tf32
 from pytest_amdgpu.checks.tracing import OpRecorder
 from pytest_amdgpu.kernels import pace, remedies, script, sizing
 from pytest_amdgpu.kernels.judging import Flaw, result_forms
+from pytest_amdgpu.kernels.setting import Setting
 from pytest_amdgpu.kernels.sizing import Work
-from pytest_amdgpu.kernels.tasks import Setting
 from pytest_amdgpu.kernels.trial import Trial
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome

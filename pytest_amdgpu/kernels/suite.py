@@ -10,8 +10,9 @@ from pytest_amdgpu.kernels import sizing
 from pytest_amdgpu.kernels.budgets import budget_for, setting_for
 from pytest_amdgpu.kernels.floor import Speed
 from pytest_amdgpu.kernels.layers import layers
+from pytest_amdgpu.kernels.setting import Setting
 from pytest_amdgpu.kernels.shapes import Convolution
-from pytest_amdgpu.kernels.tasks import DescribeLayer, MeasureSpeed, RunLayer, Setting
+from pytest_amdgpu.kernels.tasks import DescribeLayer, MeasureSpeed, RunLayer
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case, to_cell

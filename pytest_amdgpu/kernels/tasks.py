@@ -2,23 +2,9 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
-from pytest_amdgpu.kernels.floor import Speed
+from pytest_amdgpu.kernels.setting import Setting
 from pytest_amdgpu.kernels.sizing import Work
 from pytest_amdgpu.worker.steps import Context, Step, Task
-
-
-class Setting(msgspec.Struct, frozen=True):
-    """The circumstances in which a device is tried."""
-
-    memory_bytes: float
-    """What may be used of it."""
-    on_host: bool
-    """The host's processor does its work."""
-    speed: Speed | None = None
-    no_verdict: str = ""
-    """Why no call can be called slow, if so."""
 
 
 class MeasureSpeed(Task, frozen=True):

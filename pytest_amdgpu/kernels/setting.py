@@ -1,0 +1,17 @@
+"""What both the parent and the worker know of a device."""
+
+import msgspec
+
+from pytest_amdgpu.kernels.floor import Speed
+
+
+class Setting(msgspec.Struct, frozen=True):
+    """The circumstances in which a device is tried."""
+
+    memory_bytes: float
+    """What may be used of it."""
+    on_host: bool
+    """The host's processor does its work."""
+    speed: Speed | None = None
+    no_verdict: str = ""
+    """Why no call can be called slow, if so."""
