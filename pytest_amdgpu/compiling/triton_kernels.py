@@ -1,7 +1,7 @@
 """Plain Triton kernels, as libraries write their own. Scripts hold this file's source."""
 
 # Triton takes an annotation for the type that an argument is to be compiled with, so kernels have none.
-# mypy: allow-untyped-defs, allow-untyped-decorators
+# mypy: disable-error-code="no-untyped-def, untyped-decorator, import-untyped, import-not-found"
 # ruff: noqa: ANN001, ANN201
 
 from typing import Any

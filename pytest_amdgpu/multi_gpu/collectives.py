@@ -111,7 +111,8 @@ def join(library: str, file: str, rank: int, world: int, device: torch.device, l
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group(library, store=dist.FileStore(file, world), rank=rank, world_size=world)
+    store = dist.FileStore(file, world)  # type: ignore[attr-defined]
+    dist.init_process_group(library, store=store, rank=rank, world_size=world)
     first = torch.zeros(1).to(device)
     dist.all_reduce(first)  # RCCL connects only now
     first.cpu()
