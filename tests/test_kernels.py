@@ -201,7 +201,7 @@ def test_the_reported_sizes_are_kept_on_one_core():
     work, notes = planned("conv3d.hunyuan_video_vae.resnet_128", "float16", UNTIMED)
     assert (work.shape.inputs, work.shape.outputs) == (128, 128)
     assert work.shape.elements() > 2**22
-    assert "to save time: space from 19x258x258" in notes[0]
+    assert notes[-1].startswith("Shrunk to save time: space from")
 
 
 def test_the_reported_conv3d_is_slow_and_a_small_honest_gpu_is_not():

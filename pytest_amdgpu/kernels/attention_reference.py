@@ -23,8 +23,9 @@ def results(*operands: Tensor, upstream: Tensor | None, causal: bool) -> list[Te
         of_queries, of_keys = (sequence, slice(head * group, (head + 1) * group)), (sequence, head)
         gradient = None if upstream is None else upstream[of_queries].double()
         parts = _one_head(query[of_queries], key[of_keys].double(), value[of_keys].double(), gradient, causal)
-        for whole, place, part in zip(found, (of_queries, of_keys, of_keys), parts, strict=False):
-            whole[place] = part
+        found[0][of_queries] = parts[0]
+        for whole, part in zip(found[1:], parts[1:], strict=True):
+            whole[of_keys] = part
     return found
 
 
@@ -38,7 +39,7 @@ def _one_head(query: Tensor, key: Tensor, value: Tensor, upstream: Tensor | None
         if not causal:
             return (weights @ terms)[:, torch.arange(rows) % QUERY_PERIOD]
         period = weights.shape[1]
-        blocks = F.pad(weights, (0, -rows % period)).unflatten(2, (-1, period)).transpose(1, 2)
+        blocks: Tensor = F.pad(weights, (0, -rows % period)).unflatten(2, (-1, period)).transpose(1, 2)
         terms = F.pad(terms, (0, 0, 0, -rows % period)).unflatten(0, (-1, period))
         earlier = F.pad((blocks @ terms).cumsum(1)[:, :-1], (0, 0, 0, 0, 1, 0))
         return (earlier + blocks.tril() @ terms).flatten(1, 2)[:, :rows]
