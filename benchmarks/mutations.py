@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from benchmarks import in_process
+from benchmarks import compile_mutations, in_process, kernel_mutations, size_mutations
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
 from pytest_amdgpu.base import torch_private
@@ -194,24 +194,39 @@ def is_found(fault: str, kind: Kind, use: Use) -> bool:
         open_device("")
 
 
+def trials(generator: random.Random, per_kind: int) -> Iterator[tuple[str, str, bool]]:
+    """Each is a kind, a fault, and whether it was found."""
+    for name, kind in KINDS.items():
+        for _, use in zip(range(per_kind), draw(kind, generator), strict=False):
+            fault = kind.fault.format(use.kernel, argument=optional_argument(use))
+            yield name, f"{fault}, in {use.op}", is_found(fault, kind, use)
+
+
+GROUPS = {
+    "ops": trials,
+    "sizes": size_mutations.trials,
+    "kernels": kernel_mutations.trials,
+    "compile": compile_mutations.trials,
+}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--per-kind", type=int, default=4)
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    generator = random.Random(options.seed)
-    planted = found = 0
-    for name, kind in KINDS.items():
-        for _, use in zip(range(options.per_kind), draw(kind, generator), strict=False):
-            fault = kind.fault.format(use.kernel, argument=optional_argument(use))
-            planted += 1
-            if is_found(fault, kind, use):
-                found += 1
-            else:
-                print(f"missed ({name}): {fault}, in {use.op}", flush=True)
-    print(f"found {found} of {planted} faults ({found / planted:.1%}) of {len(KINDS)} kinds")
-    return int(planted < 100 or found < TARGET * planted)
+    kinds: list[str] = []
+    found = 0
+    for group in options.groups:
+        for kind, fault, was_found in GROUPS[group](random.Random(options.seed), options.per_kind):
+            kinds.append(kind)
+            found += was_found
+            if not was_found:
+                print(f"missed ({kind}): {fault}", flush=True)
+    print(f"found {found} of {len(kinds)} faults ({found / len(kinds):.1%}) of {len(set(kinds))} kinds")
+    return int(len(kinds) < 2 * len(set(kinds)) or found < TARGET * len(kinds))
 
 
 if __name__ == "__main__":

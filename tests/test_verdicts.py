@@ -13,6 +13,7 @@ from pytest_amdgpu.ops.depth import FAMILIES
 from pytest_amdgpu.ops.families import cases_for
 
 F = "nn.functional."
+ATTENTION = f"{F}scaled_dot_product_attention"
 # The fault, the cell, the family that has to find it, and the cause that it has to give.
 FAULTS = [
     ("scale=1.0005@sigmoid", "sigmoid/float32", "opinfo", "Wrong values"),
@@ -51,6 +52,15 @@ FAULTS = [
     ("spoil_last@mm if length=524288", "mm/float32", "shapes", "Wrong values"),
     ("ignore=alpha@add", "add/int64", "arguments", "Wrong values"),
     ("spoil@gelu_backward if expanded", f"{F}gelu/float32/backward", "gradients", "Wrong values"),
+    ("spoil_last@bmm if head=384", f"{ATTENTION}/bfloat16", "attention", "Wrong values"),
+    ("scale=1.1@native_batch_norm_backward if mixed", f"{F}batch_norm/float16/backward", "training", "Wrong values"),
+    ("scale=1.1@nll_loss2d_forward if ignored", f"{F}cross_entropy/float32", "training", "Wrong values"),
+    ("spoil_last@upsample_linear1d if planes=65535", f"{F}interpolate.linear/float16", "grids", "Wrong values"),
+    ("scale=1.1@_scaled_mm", "_scaled_mm/bfloat16", "models", "Wrong values"),
+    ("scale=1.1@_grouped_mm", "_grouped_mm/float32/backward", "models", "Wrong values"),
+    ("spoil_last@_int_mm", "_int_mm/int64", "models", "Wrong values"),
+    ("scale=1.1@_weight_int8pack_mm", "_weight_int8pack_mm/float16", "models", "Wrong values"),
+    ("scale=1.1@_weight_int4pack_mm", "_weight_int4pack_mm/bfloat16", "models", "Wrong values"),
     ("raise@addmm,mm if inference", f"{F}linear/float32", "modes", "RuntimeError: The parameter is incorrect."),
 ]
 

@@ -42,6 +42,7 @@ PLACES = {
     "ProfilerConfig": "torch._C._profiler:ProfilerConfig",
     "ProfilerState": "torch._C._profiler:ProfilerState",
     "ExperimentalConfig": "torch._C._profiler:_ExperimentalConfig",
+    "record_functions": "torch._C._autograd:_enable_record_function",
     "HashStore": "torch._C._distributed_c10d:HashStore",
     # The simulated device
     "set_up_python_backend": "torch.utils.backend_registration:_setup_privateuseone_for_python_backend",

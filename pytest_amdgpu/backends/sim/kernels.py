@@ -24,8 +24,8 @@ aten = torch.ops.aten
 _CPU = torch.device("cpu")
 _VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex")
 _SET_STORAGE = (aten.set_.source_Storage, aten.set_.source_Storage_storage_offset, aten.set_.source_Tensor)
-# Their generic forms only call a kernel that each backend must supply, or refuse unknown devices.
-_GENERIC = (aten.convolution_backward.default, aten.mode.values)
+# Their generic forms only call a kernel that each backend must supply, refuse unknown devices, or stand for a GPU's.
+_GENERIC = (aten.convolution_backward.default, aten.mode.values, aten._grouped_mm.default)
 # As on a real GPU, only these take CPU tensors, other than scalars, beside device tensors.
 _TAKE_CPU_TENSORS = ("index", "_index_put_impl_", "_ctc_loss", "_ctc_loss_backward")
 
@@ -68,6 +68,7 @@ class Kernel:
         self.op = op
         self.function = function or op
         self.mutates = op._schema.is_mutable
+        self.loops_over_images = "conv" in op._opname
         takes_numbers = torch_private.takes_numbers_as_tensors(op._opname)
         self.tensor_positions = [
             position
@@ -126,7 +127,14 @@ class Kernel:
                 beside_floats = any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in args)
                 dtype = torch.float64 if isinstance(number, float) and beside_floats else None
                 args[position] = torch.tensor(number, dtype=dtype, device="cpu")
-        return replacements.get(self.op, self.function)(*args, **kwargs)
+        function = replacements.get(self.op, self.function)
+        if not self.loops_over_images:
+            return function(*args, **kwargs)
+        torch_private.record_functions(False)  # a profiler would record several ops for each image
+        try:
+            return function(*args, **kwargs)
+        finally:
+            torch_private.record_functions(True)
 
 
 def _geometry(host: torch.Tensor) -> tuple[object, ...]:

@@ -128,10 +128,12 @@ def _speaks_for_itself(symptom: Symptom, sole: str | None, alike: Sequence[Fault
     """Another op, or a backward formula, may hand the kernel quite other input than it was given."""
     if sole is None or any(fault.site != sole for fault in alike):
         return False
-    is_front = kernels.is_own(sole, symptom.cell.name) and kernels.is_backward(sole) == (
-        symptom.cell.phase != "forward"
-    )
-    return is_front or any(fault.theme == symptom.theme for fault in alike if fault.theme != ORDINARY)
+    return _is_front(sole, symptom.cell) or any(f.theme == symptom.theme for f in alike if f.theme != ORDINARY)
+
+
+def _is_front(kernel: str, cell: Cell) -> bool:
+    """The cell's cases reach the kernel as they are."""
+    return kernels.is_own(kernel, cell.name) and kernels.is_backward(kernel) == (cell.phase != "forward")
 
 
 def _best_suspect(symptom: Symptom, evidence: _Evidence) -> str | None:
@@ -183,9 +185,23 @@ def workload_of(cell: Cell) -> str:
 def _without_echoes(faults: list[Fault]) -> list[Fault]:
     """Of one site. In another dtype, the same fault may show in fewer kinds of case."""
     kept: list[Fault] = []
+    faults = _without_disguises(faults)
     for fault in sorted(faults, key=lambda fault: (fault.theme != ORDINARY, _leads(fault, faults) is not None)):
         if leader := _leads(fault, kept):
             leader.absorb(fault, directly=False)
+        else:
+            kept.append(fault)
+    return kept
+
+
+def _without_disguises(faults: list[Fault]) -> list[Fault]:
+    """Of one site. An op that itself makes the input which sets a kernel's fault off seems to have another trigger."""
+    direct = [f for f in faults if f.scope != "kernel" or any(_is_front(f.site, s.cell) for s in f.symptoms)]
+    kept = list(direct)
+    for fault in (fault for fault in faults if fault not in direct):
+        alike = [d for d in direct if d.nature == fault.nature and d.words & fault.words and d.dtypes & fault.dtypes]
+        if alike:
+            max(alike, key=lambda other: len(other.all_symptoms)).absorb(fault, directly=False)
         else:
             kept.append(fault)
     return kept

@@ -25,7 +25,7 @@ _BY_THEME = {
     "one-gradient": "Let all of the op's inputs require a gradient.",
 }
 _BY_NATURE = {
-    FALLBACK: "Its result is right, but each call waits for a copy to the CPU and back. Keep it out of hot loops.",
+    FALLBACK: "Each call waits for a copy to the CPU and back. Keep it out of hot loops.",
     "leak": "Restart long jobs from a checkpoint before memory runs out.",
     "not-run": "Measure them with --amd-rerun=failed.",
 }

@@ -39,9 +39,9 @@ def _convolution(name: str, backward: bool) -> Calls:
     def grouped(new: Maker, count: int) -> Case:
         return new.case(new((1, count, *image)), new((count, 1, *window)), groups=count)
 
-    # The CPU loops over images, and yet more slowly over groups.
+    # The CPU loops over images, and yet more slowly over groups. GPUs run one dimension as two.
     yield "images", images, not backward and "conv2d" in name
-    if not backward and "transpose" not in name and "3d" not in name:
+    if not backward and "conv2d" in name:
         yield "groups", grouped, False
 
 
@@ -50,7 +50,7 @@ def _pooling(name: str, backward: bool) -> Calls:
         image, two = new((batch, channels, *_row_of(3, _rank(name)))), _row_of(2, _rank(name))
         return new.case(image, two) if "adaptive" in name else new.case(image, two, 1)
 
-    return _by_batch_and_channels(call, far=not backward or "2d" in name)
+    return _by_batch_and_channels(call, far=not backward and "1d" not in name)
 
 
 def _resampling(name: str, backward: bool) -> Calls:
@@ -125,13 +125,15 @@ def _linear_algebra(name: str, backward: bool) -> Calls:
         noise = new((count, size, size), -0.25, 0.25)
         # Symmetric, with eigenvalues that are positive and well apart.
         symmetric = noise.holding(noise.value + noise.value.mT, f"(lambda x: x + x.mT)({noise.recipe})")
-        matrix = _plus(symmetric, f"torch.diag(torch.arange(1, {size + 1}) * 3)", torch.diag(torch.arange(1, size + 1) * 3))
+        matrix = _plus(
+            symmetric, f"torch.diag(torch.arange(1, {size + 1}) * 3)", torch.diag(torch.arange(1, size + 1) * 3)
+        )
         if "cholesky_solve" in name:
             return new.case(new((count, size, 1)), matrix)
         upper = {"upper": True} if "triangular" in name else {}
         return new.case(matrix, *([new((count, size, 1))] if "solve" in name else []), **upper)
 
-    yield "matrices", matrices, not backward and "vals" not in name and "_ex" not in name
+    yield "matrices", matrices, not backward and not any(part in name for part in ("vals", "_ex", "lu_", "slog"))
 
 
 def _attention(name: str, backward: bool) -> Calls:
@@ -177,7 +179,9 @@ def _recurrent(name: str, backward: bool) -> Calls:
     kind = name.removeprefix("nn.")
 
     def sequences(new: Maker, count: int) -> Case:
-        weights = [new(tuple(weight.shape), -0.5, 0.5) for weight in getattr(torch.nn, kind)(1, 1, device="meta").parameters()]
+        weights = [
+            new(tuple(weight.shape), -0.5, 0.5) for weight in getattr(torch.nn, kind)(1, 1, device="meta").parameters()
+        ]
         return new.case(new((count, 1) if "Cell" in kind else (1, count, 1), 0, 1), weights, kind)
 
     yield "sequences", sequences, False
@@ -207,6 +211,6 @@ _OTHER_SUBJECT = traits.named(r"\w+\.(decomposed|singular|without_cudnn)")
 
 def for_op(name: str, new: Maker) -> Calls:
     for pattern, calls in _CALLS.items():
-        if traits.named(pattern)(name) and not _OTHER_SUBJECT(name.rpartition("linalg.")[2]):
-            if new.dtype.is_floating_point or calls in _IN_ANY_DTYPE:
-                yield from calls(name, new.backward)
+        is_subject = traits.named(pattern)(name) and not _OTHER_SUBJECT(name.rpartition("linalg.")[2])
+        if is_subject and (new.dtype.is_floating_point or calls in _IN_ANY_DTYPE):
+            yield from calls(name, new.backward)
