@@ -10,6 +10,7 @@ import torch
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base import sample_data
+from pytest_amdgpu.checks.scripts import ALL_WELL, WITHOUT_SHORTCUTS
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.ops import gradients, randomness, traits
 from pytest_amdgpu.ops.call_source import call_lines, literal, tensor_source, view_source
@@ -18,12 +19,6 @@ from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import afterwards_name, gradient_name, lawful_arguments, surroundings_name
 from pytest_amdgpu.ops.verdict import Mismatch
 from pytest_amdgpu.report.folder import SCRIPT_MARK
-
-_WITHOUT_SHORTCUTS = (
-    "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False",
-    "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False",
-    "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False",
-)
 
 
 def flatten(value: Any) -> list[Any]:
@@ -51,8 +46,8 @@ def write(entry: Entry, case: Case, mismatch: Mismatch | None, backend: Backend)
     imports, device = backend.source()
     main = ['CPU = torch.device("cpu")', f"device = {device}"]
     if backend.device.type == "cuda":
-        main += _WITHOUT_SHORTCUTS
-    main += [*_check_lines(mismatch), 'print("OK: the fault did not show.")']
+        main += WITHOUT_SHORTCUTS
+    main += [*_check_lines(mismatch), ALL_WELL]
     inputs = [f"data{n} = {x.recipe or tensor_source(x.base)}" for n, x in enumerate(case.operands)]
     program = ["\n".join(inputs), "def run(device):\n" + textwrap.indent("\n".join(body), "    "), "\n".join(main)]
     helpers = _helper_sources("\n".join(program), entry)

@@ -1,6 +1,7 @@
 """What a user can do about a fault."""
 
 from pytest_amdgpu.base.advice import advice_for, explanations, table
+from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.findings.faults import Fault
 from pytest_amdgpu.matrix.findings.symptoms import FALLBACK
 from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
@@ -23,6 +24,13 @@ _BY_THEME = {
     "rank": "Merge dimensions first.",
     "size": "Split the input into smaller pieces, and check them against the CPU.",
     "one-gradient": "Let all of the op's inputs require a gradient.",
+}
+_BY_CAUSE = {
+    Cause.WRONG_WHEN_COMPILED.code: "Keep the lines that the example names out of compiled code.",
+    Cause.WRONG_ON_REPLAY.code: 'Do not capture graphs, nor compile with mode="reduce-overhead".',
+    Cause.WRONG_COPY.code: "Copy through the CPU. On Linux, try booting with iommu=pt.",
+    Cause.WRONG_COLLECTIVE.code: "Try NCCL_P2P_DISABLE=1, or on Linux booting with iommu=pt, and measure again.",
+    Cause.WRONG_DISTRIBUTED_STEP.code: "Train on one card. The collective cells may name the call behind this.",
 }
 _BY_NATURE = {
     FALLBACK: "Each call waits for a copy to the CPU and back. Keep it out of hot loops.",
@@ -56,6 +64,8 @@ def _particular(fault: Fault) -> str:
 def _general(fault: Fault, working_dtypes: list[str]) -> str:
     if fault.nature in _BY_NATURE:
         return _BY_NATURE[fault.nature]
+    if codes := sorted(fault.codes & _BY_CAUSE.keys()):
+        return _BY_CAUSE[codes[0]]
     if fault.theme != ORDINARY and fault.theme in _BY_THEME:
         return _BY_THEME[fault.theme]
     if "float32" in working_dtypes:

@@ -170,7 +170,8 @@ def _moving(name: str, backward: bool) -> Calls:
     def matrices(new: Maker, count: int) -> Case:
         if name in ("cat", "stack"):
             return new.case([new((count, 1, 1)), new((count, 1, 1))], 1)
-        return new.case(new((count, 2, 1)), *{"flip": [(1,)], "roll": [1, 0], "topk": [1, 1]}.get(name, []))
+        arguments: dict[str, list[object]] = {"flip": [(1,)], "roll": [1, 0], "topk": [1, 1]}
+        return new.case(new((count, 2, 1)), *arguments.get(name, []))
 
     yield "matrices", matrices, not backward
 
