@@ -12,6 +12,8 @@ from pytest_amdgpu.base.version import VERSION
 
 _USAGE_ERROR, _INTERRUPTED = 4, 2
 _COMMANDS = {
+    "check": "run a program that was written for CUDA, as it is, and report what it meets",
+    "model": "test models from Hugging Face, timm or torchvision, with no code",
     "run": "run the curated suites; takes pytest's options",
     "doctor": "say why the GPU doesn't work, and the fix",
     "predict": "say what would block a function on DirectML, with no GPU",
@@ -22,23 +24,22 @@ _COMMANDS = {
     "lookup": "say whether an op is supported",
     "schema": "print the JSON Schema of matrix.json",
 }
+_THROUGH_PYTEST = ("check", "model", "run")
+"""They parse their own arguments, to pass some on."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    if argv[:1] == ["run"]:
-        from pytest_amdgpu.commands.run import run_suites
-
-        return run_suites(argv[1:])
     for stream in (sys.stdout, sys.stderr):  # a Windows code page can't show every device's name
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
+        if argv and argv[0] in _THROUGH_PYTEST:
+            return int(importlib.import_module(f"pytest_amdgpu.commands.{argv[0]}").main(argv[1:]))
         arguments = _parser(argv[0] if argv else "").parse_args(argv)
-    except SystemExit as stop:
-        return _USAGE_ERROR if stop.code else 0
-    try:
         return int(arguments.run(arguments))
+    except SystemExit as stop:  # argparse's
+        return _USAGE_ERROR if stop.code else 0
     except SetupError as error:
         print(f"ERROR: {error}", file=sys.stderr)
         return _USAGE_ERROR

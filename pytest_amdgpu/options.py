@@ -29,9 +29,11 @@ _VALUES = {
     "allow_fallback": ("LIST", "the ops that --amd-no-cpu-fallback lets run on the CPU"),
     "shard": ("I/N", "run one part of N, counted from 1; join the parts with `pytest-amdgpu merge`"),
     "rerun": ("IDS", "measure these cells or findings again, or `failed`, and update the report in place"),
+    "layers": ("N", "make each hf: model from its configuration, with this many layers and random weights"),
     "profile": ("MATRIX", "a measured matrix.json for the simulated device to imitate"),
 }
 _REPEATED = {
+    "model": ("NAME", "hf:ID, timm:NAME, torchvision:NAME or MODULE:FUNCTION, in place of the curated workloads"),
     "variant": (
         "NAME=VALUE",
         "time each workload again with this environment variable, cudnn.benchmark or matmul_precision; may be repeated",
@@ -39,15 +41,19 @@ _REPEATED = {
 }
 _SWITCHES = {
     "max_batch": "also find the largest batch that fits, which exhausts the device's memory on purpose",
+    "trust_remote_code": "let an hf: model run the code in its own repository",
     "any_vendor": "let the AMD backends use another vendor's or a software device",
     "strict": "fail the cells whose only faults are known ones of PyTorch itself, which are otherwise xfails",
     "update_baseline": "write this run's results into the baseline (default amd-baseline.json)",
     "skip_known_crashes": "leave out the cells that the baseline has as crashes or hangs",
     "no_cpu_fallback": "fail each of your tests in which an op runs on the CPU",
+    "as_cuda": "in your tests, `cuda` means the selected device, so tests that were written for CUDA run on it",
     "isolate": "run your tests in a second process, so that one that kills it costs only that test",
     "resume": "carry on the run that was cut off in the report folder",
 }
-_FOR_OWN_TESTS = ("allow_fallback", "no_cpu_fallback", "isolate")
+_FOR_OWN_TESTS = ("allow_fallback", "no_cpu_fallback", "as_cuda", "isolate")
+_FOR_NAMED_MODELS = ("model", "layers", "trust_remote_code")
+FOR_SUITES = [name for name in (*_VALUES, *_REPEATED, *_SWITCHES) if name not in _FOR_OWN_TESTS + _FOR_NAMED_MODELS]
 
 
 def _flag(name: str) -> str:
@@ -69,10 +75,19 @@ def add_options(parser: pytest.Parser) -> None:
         add(name, text, {"type": "bool", "default": False}, action="store_true")
 
 
-def for_suites() -> list[tuple[str, str, str]]:
-    """The flag, the name of its value and the help of each option that the curated suites heed."""
-    described = {**_VALUES, **_REPEATED, **{name: ("", text) for name, text in _SWITCHES.items()}}
-    return [(_flag(name), *about) for name, about in described.items() if name not in _FOR_OWN_TESTS]
+def described(name: str) -> tuple[str, str, str]:
+    """An option's flag, the name of its value and its help."""
+    return _flag(name), *(_VALUES | _REPEATED).get(name, ("", _SWITCHES.get(name, "")))
+
+
+def wants_cuda_mapped(config: pytest.Config) -> bool:
+    """Before the options are parsed in full. In an ini file it waits for a backend, as a baseline does."""
+    given = config.known_args_namespace
+    try:
+        in_ini = config.getini("amd_as_cuda") and (given.amd_backend or config.getini("amd_backend"))
+    except (ValueError, TypeError, pytest.UsageError):  # reading the settings will word it
+        return False
+    return bool(given.amd_as_cuda or in_ini) and not given.help
 
 
 def any_given(config: pytest.Config) -> bool:

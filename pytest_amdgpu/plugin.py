@@ -19,6 +19,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_options(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if options.wants_cuda_mapped(early_config):
+        from pytest_amdgpu.session.as_cuda import map_before_any_import
+
+        map_before_any_import(early_config)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     for name, text in MARKERS.items():
         config.addinivalue_line("markers", f"{name}{text}")

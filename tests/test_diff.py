@@ -179,8 +179,13 @@ def test_noise_is_no_change(old, new):
 
 def test_new_and_fixed_findings_and_changed_versions_are_named(diff):
     old = matrix_of(wrong("stepped"), cell(SIN), cell(MUL, "error"), driver="1.0")
-    new = matrix_of(cell(ADD), cell(SIN, "crash", aten_ops=["aten::sin"]), cell(LERP, "error"), torch="2.11.0", driver="2.0")
+    new = matrix_of(
+        cell(ADD), cell(SIN, "crash", aten_ops=["aten::sin"]), cell(LERP, "error"), torch="2.11.0", driver="2.0"
+    )
     data = json.loads(diff(old, new, "--json")[1])
-    assert [[f["id"] for f in data[key]] for key in ("new_findings", "fixed_findings")] == [["sin-crash"], ["add-wrong-layout"]]
+    assert [[f["id"] for f in data[key]] for key in ("new_findings", "fixed_findings")] == [
+        ["sin-crash"],
+        ["add-wrong-layout"],
+    ]
     assert "Changed: torch 2.10.0 -> 2.11.0; driver 1.0 -> 2.0" in diff(old, new)[1]
     assert "1 new finding and 1 fixed" in diff(old, new, "--markdown")[1]

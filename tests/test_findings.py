@@ -97,11 +97,17 @@ def test_one_kernel_is_one_finding_across_ops_dtypes_and_phases():
         cells.append(op("nn.functional.linear", "t", "mm", "add", fails="opinfo", dtype=dtype))
         cells.append(op("mm", "t", "mm", fails="opinfo", dtype=dtype, phase="backward"))
     [finding] = findings(matrix_of(*cells))
-    assert (finding.id, finding.title, len(finding.cells)) == ("mm-wrong-layout", "mm: wrong values for transposed input", 6)
+    assert (finding.id, finding.title, len(finding.cells)) == (
+        "mm-wrong-layout",
+        "mm: wrong values for transposed input",
+        6,
+    )
     assert {"gpt", "matmul"} <= set(finding.models)
 
 
-@pytest.mark.parametrize(("status", "cause"), [("mismatch", "Wrong values"), ("error", SAME_MESSAGE), ("crash", "SIGSEGV")])
+@pytest.mark.parametrize(
+    ("status", "cause"), [("mismatch", "Wrong values"), ("error", SAME_MESSAGE), ("crash", "SIGSEGV")]
+)
 @pytest.mark.parametrize("fails", ["opinfo", "shapes: empty"])
 def test_the_same_message_does_not_make_two_kernels_one_finding(status, cause, fails):
     names = ["sin", "cos", "tan", "mm", "bmm", "addmm", "exp", "log"]
@@ -111,7 +117,9 @@ def test_the_same_message_does_not_make_two_kernels_one_finding(status, cause, f
 
 def test_two_triggers_in_one_kernel_are_two_findings():
     both = op("sin", fails="values: NaN")
-    both = replace(both, problems=[*both.problems, Problem("layout", "stepped", "mismatch", "", 1, code="wrong_values")])
+    both = replace(
+        both, problems=[*both.problems, Problem("layout", "stepped", "mismatch", "", 1, code="wrong_values")]
+    )
     assert list(groups(both)) == ["sin-wrong-layout", "sin-wrong-values"]
 
 
@@ -122,7 +130,9 @@ def test_a_form_that_a_dozen_kernels_get_wrong_is_one_finding():
 
 def test_a_backends_known_error_is_one_finding_with_its_advice_in_ops_and_models():
     refusal = {"status": "error", "cause": "RuntimeError: Cannot set version_counter for inference tensor"}
-    model = replace(op("gpt", fails="modes: inference_mode", **refusal), suite="fallback", id="fallback/gpt/float32/forward")
+    model = replace(
+        op("gpt", fails="modes: inference_mode", **refusal), suite="fallback", id="fallback/gpt/float32/forward"
+    )
     [finding] = findings(matrix_of(op("view", fails="modes: inference_mode", **refusal), model))
     assert (finding.id, finding.models, len(finding.cells)) == ("directml-inference-mode", ("gpt",), 2)
     assert "no_grad" in finding.advice
@@ -190,7 +200,9 @@ def test_the_table_of_models_kernels_is_current():
 
 def test_json_has_the_contracts_fields_and_needs_no_torch(h200_file):
     code = "import sys; sys.modules['torch'] = None; from pytest_amdgpu.cli import main; sys.exit(main(sys.argv[1:]))"
-    done = subprocess.run([sys.executable, "-c", code, "findings", h200_file, "--json"], capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, "findings", h200_file, "--json"], capture_output=True, check=True
+    )
     listed = json.loads(done.stdout)["findings"]
     assert all({"id", "title", "severity", "origin", "ops", "cells"} <= finding.keys() for finding in listed)
     assert len({finding["id"] for finding in listed}) == len(listed) > 30

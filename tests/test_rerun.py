@@ -50,7 +50,9 @@ def test_findings_cells_and_the_last_failed_are_measured_again_in_place(run, rea
     assert list(read_matrix("elsewhere")["by_id"]) == [NEG]
 
     saved = pytester.path / "amd-report/matrix.json"
-    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"environment": matrix["environment"] | {"torch": "1.0"}}))
+    saved.write_text(
+        json.dumps(json.loads(saved.read_text()) | {"environment": matrix["environment"] | {"torch": "1.0"}})
+    )
     before = saved.read_bytes()
     refused = run("--amd-rerun=failed", faults="spoil@neg")
     refused.stderr.fnmatch_lines(["*--amd-rerun: the environment has changed*torch was 1.0, and is now*"])
@@ -60,7 +62,9 @@ def test_findings_cells_and_the_last_failed_are_measured_again_in_place(run, rea
 def test_ones_own_test_is_rerun_by_the_command_that_it_prints(pytester, run_pytest, read_matrix):
     source = "import torch\ndef test_a(amd_device): assert torch.ones(1, device=amd_device).neg().item() == -1\n"
     pytester.makepyfile(test_mine=source + "def test_b(amd_device): torch.ones(1, device=amd_device)")
-    [printed] = re.findall(r"To repeat it: pytest (.*)", run_pytest("--amd-backend=sim", faults="zeros@neg").stdout.str())
+    [printed] = re.findall(
+        r"To repeat it: pytest (.*)", run_pytest("--amd-backend=sim", faults="zeros@neg").stdout.str()
+    )
     run_pytest(*shlex.split(printed), faults="zeros@sin").assert_outcomes(passed=1, deselected=1)
     assert statuses(read_matrix()) == ["pass", "pass"]
 
@@ -77,7 +81,9 @@ def test_ones_own_test_is_rerun_by_the_command_that_it_prints(pytester, run_pyte
 def test_what_cannot_be_rerun_is_refused(pytester, report, given, message):
     if report is not None:
         one = cell(ABS, report.get("status", "mismatch"), aten_ops=["aten::abs"])
-        pytester.mkdir("amd-report").joinpath("matrix.json").write_bytes(encode(matrix_of(one, backend=report.get("backend", "sim"))))
+        pytester.mkdir("amd-report").joinpath("matrix.json").write_bytes(
+            encode(matrix_of(one, backend=report.get("backend", "sim")))
+        )
     result = pytester.runpytest_inprocess(f"--amd-rerun={given}")
     result.stderr.fnmatch_lines([message])
     assert result.ret == 4

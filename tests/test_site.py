@@ -50,7 +50,13 @@ def test_the_null_adapter_shows_routing_and_no_values(status, problems, expected
     "problem", [ABORT, Problem("", "", "error", "Cannot set version_counter for inference tensor", 1)]
 )
 def test_the_plugins_own_refusal_keeps_its_status_and_script(problem):
-    [reduced] = as_far_as_shown(matrix_of(cell(ADD, problem.status, problems=[problem], script="import torch"), backend="directml", device_name="Null AMD")).cells
+    [reduced] = as_far_as_shown(
+        matrix_of(
+            cell(ADD, problem.status, problems=[problem], script="import torch"),
+            backend="directml",
+            device_name="Null AMD",
+        )
+    ).cells
     assert (reduced.status, reduced.script) == (problem.status, "import torch")
 
 

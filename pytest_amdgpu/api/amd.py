@@ -1,7 +1,7 @@
 """The object that the `amd` fixture gives."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ContextDecorator, ExitStack
 from functools import cached_property, partial
 from typing import Any
@@ -114,6 +114,26 @@ class Amd:
         if found.worst_output and math.isfinite(found.worst_output.error):
             outcome.metrics["max_output_error"] = found.worst_output.error
         self._conclude("fp16_safe", outcome)
+
+    def check_op(
+        self,
+        function: Callable[..., Any],
+        samples: Iterable[Sequence[Any]],
+        reference: Callable[..., Any] | None = None,
+    ) -> None:
+        """Tests a custom op on the layouts, values, sizes and gradients that follow from `samples`, its arguments.
+
+        `reference` runs on the CPU, and is by default the same function. The failure has the smallest failing case.
+        """
+        __tracebackhide__ = True
+        from pytest_amdgpu.api.custom_op import check_custom_op
+
+        with keeping_generators(self.device), without_tf32(), self._watcher.without_profiler():
+            whole, *others = check_custom_op(self._backend, function, samples, reference)
+        for outcome in others:
+            outcome.family = "check_op"
+        self._record().outcomes += others
+        self._conclude("check_op", whole)
 
     def no_cpu_fallback(self, allow: str | Iterable[str] = ()) -> AbstractContextManager[None]:
         """Fails at the end of the block if an op ran on the CPU, unless `allow` or the baseline lists it."""

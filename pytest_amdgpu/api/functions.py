@@ -3,7 +3,7 @@
 import os
 import sys
 import unittest
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -76,6 +76,17 @@ def assert_fp16_safe(
 ) -> None:
     __tracebackhide__ = True
     open_amd(device).assert_fp16_safe(load_fp32, batch, half)
+
+
+def check_op(
+    function: Callable[..., Any],
+    samples: Iterable[Sequence[Any]],
+    reference: Callable[..., Any] | None = None,
+    *,
+    device: Where = None,
+) -> None:
+    __tracebackhide__ = True
+    open_amd(device).check_op(function, samples, reference)
 
 
 def no_cpu_fallback(allow: str | Iterable[str] = (), *, device: Where = None) -> AbstractContextManager[None]:

@@ -28,9 +28,9 @@ def further_problems(check: str, parity: Parity, backend: Backend) -> list[Outco
     """Those beside the check's own outcome, which stands for the first wrong op unless the model raised."""
     wrong_ops = distinct(parity.ops.wrong_ops)
     if parity.error:
-        outcomes = [*(_raising(each, backend) for each in parity.ops.raising_ops), *map(_wrong, wrong_ops)]
+        outcomes = [*(_raising(each, backend) for each in parity.ops.raising_ops), *map(wrong_op_outcome, wrong_ops)]
     else:
-        outcomes = list(map(_wrong, wrong_ops[1:]))
+        outcomes = list(map(wrong_op_outcome, wrong_ops[1:]))
     if wrong_ops and (misfit := parity.misfit) and misfit.found.dtype != misfit.wanted.dtype:
         # No op is held to a dtype, so the wrong ones may not explain this.
         outcomes.append(failure(Cause.WRONG_OUTPUT, f"{misfit.name} has another dtype than on the CPU."))
@@ -39,7 +39,7 @@ def further_problems(check: str, parity: Parity, backend: Backend) -> list[Outco
     return outcomes
 
 
-def _wrong(wrong: WrongOp) -> Outcome:
+def wrong_op_outcome(wrong: WrongOp) -> Outcome:
     outcome = failure(Cause.WRONG_OP, f"{wrong}.")
     outcome.kind = kind_of(wrong)
     if wrong.known_fault:

@@ -22,6 +22,10 @@ class ModuleDevice(Backend):
         self.module = module
         self.device_string = device
 
+    @property
+    def modules(self) -> list[str]:
+        return [self.module]
+
     def describe(self) -> list[DeviceInfo]:
         import torch
 

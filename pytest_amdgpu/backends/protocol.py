@@ -95,9 +95,14 @@ class Backend(ABC):
     def open(self, index: int) -> torch.device:
         """Makes one of the described devices ready for use."""
 
+    @property
+    def modules(self) -> list[str]:
+        """Those that the backend's own code is in."""
+        return [module for module, _ in self.packages]
+
     def source(self) -> tuple[list[str], str]:
         """For reproduction scripts: the lines that load the backend, and an expression for the open device."""
-        return [f"import {module}" for module, _ in self.packages], f'torch.device("{self.device}")'
+        return [f"import {module}" for module in self.modules], f'torch.device("{self.device}")'
 
     def compiler(self) -> str:
         """The backend to give `torch.compile`, or "" if none makes code for this device."""

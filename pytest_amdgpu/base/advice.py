@@ -29,6 +29,8 @@ class Advice:
     """A pattern for the ops and errors that the fix gets round, whether they fall back or fail."""
     blocker: str = ""
     """A pattern for those that it gets round only where they fail."""
+    needs_cuda: bool = False
+    """Its text means that the code can't do without CUDA, or an NVIDIA card."""
     title: str = ""
     """If its text stands for one fault, in whichever op it shows: that finding's title."""
 

@@ -20,7 +20,16 @@ PLACES = {
     "tree_map": "torch.utils._pytree:tree_map",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "innermost_function_mode": "torch.overrides:_get_current_function_mode",
+    "innermost_dispatch_mode": "torch.utils._python_dispatch:_get_current_dispatch_mode",
+    # Mapping CUDA
+    "DeviceContext": "torch.utils._device:DeviceContext",
+    "device_constructors": "torch.utils._device:_device_constructors",
+    "storage_restorers": "torch.serialization:_package_registry",
+    "find_script_builtin": "torch.jit._builtins:_find_builtin",
+    "register_script_builtin": "torch.jit._builtins:_register_builtin",
     # The dispatcher
+    "all_schemas": "torch._C:_jit_get_all_schemas",
+    "include_key": "torch._C:_dispatch_tls_set_dispatch_key_included",
     "key_for_device": "torch._C:_dispatch_key_for_device",
     "all_op_names": "torch._C:_dispatch_get_all_op_names",
     "has_any_kernel": "torch._C:_dispatch_has_kernel",

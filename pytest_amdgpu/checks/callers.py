@@ -8,19 +8,29 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from traceback import StackSummary
 from types import FrameType
-
-import torch
 
 from pytest_amdgpu.matrix.privacy import without_paths
 
-_OURS = (str(Path(__file__).parents[1]) + os.sep, str(Path(torch.__file__).parent) + os.sep, "<frozen")
+_OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen", "<string>", "<eval_with_key>")
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
 
 
 def user_line() -> str:
     """Such as `AdamW.step (train.py:41)`: what the user's code called, and where."""
-    return _innermost_line(_user_path)
+    return _innermost_line(user_path)
+
+
+def user_place() -> str:
+    """Only where: `train.py:41`."""
+    return _innermost_line(user_path, with_method=False)
+
+
+def place_of(stack: StackSummary) -> tuple[str, str]:
+    """The user's innermost line in a traceback, and its statement."""
+    own = [frame for frame in stack if user_path(frame.filename)]
+    return (f"{user_path(own[-1].filename)}:{own[-1].lineno}", own[-1].line or "") if own else ("", "")
 
 
 def line_within(folder: Path) -> str:
@@ -28,7 +38,7 @@ def line_within(folder: Path) -> str:
     return _innermost_line(lambda file: Path(file).name if file.startswith(f"{folder}{os.sep}") else "")
 
 
-def _innermost_line(path_of: Callable[[str], str]) -> str:
+def _innermost_line(path_of: Callable[[str], str], with_method: bool = True) -> str:
     # Backward runs on a thread with no frames of the user's, while the main thread waits in `backward()`.
     for innermost in (sys._getframe(), sys._current_frames().get(threading.main_thread().ident or 0)):
         called = ""
@@ -36,7 +46,7 @@ def _innermost_line(path_of: Callable[[str], str]) -> str:
             if path := path_of(frame.f_code.co_filename):
                 place = f"{path}:{frame.f_lineno}"
                 return f"{called} ({place})" if called else place
-            called = _method(frame) or called
+            called = (with_method and _method(frame)) or called
     return "an unknown place"
 
 
@@ -55,9 +65,17 @@ def _method(frame: FrameType) -> str:
 
 
 @cache
-def _user_path(file: str) -> str:
-    if file.startswith(_OURS + _INSTALLED) or {"site-packages", "dist-packages"} & set(Path(file).parts):
+def is_installed(file: str) -> bool:
+    torch_file = getattr(sys.modules.get("torch"), "__file__", None)  # a build from source lies anywhere
+    folders = (*_OURS, *_INSTALLED, *([os.path.dirname(torch_file) + os.sep] if torch_file else []))
+    return file.startswith(folders) or not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+@cache
+def user_path(file: str) -> str:
+    """Empty for a file that is not the user's."""
+    if is_installed(file):
         return ""
     with contextlib.suppress(ValueError, OSError):
-        return Path(file).relative_to(Path.cwd()).as_posix()
+        return Path(file).absolute().relative_to(Path.cwd()).as_posix()
     return without_paths(file)

@@ -22,6 +22,8 @@ class Origin:
     steps: int
 
     def __str__(self) -> str:
+        if self.steps == 1:
+            return f"Each step keeps a {self.kinds[-1]}, made at {self.line}"
         return f"{len(self.kinds)} more tensors in {self.steps} steps, such as {self.kinds[-1]}, made at {self.line}"
 
 

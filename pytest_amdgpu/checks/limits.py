@@ -81,6 +81,10 @@ LEAK_THRESHOLDS = {
     # The process's own total moves by whole pages and arenas, but also sees what bypasses malloc.
     "host": 65536,
 }
+SCALAR_BYTES = 1024
+"""In a whole program, what a kept loss without its graph may cost: a GPU's smallest block, and the tensor's objects."""
+LEAST_HOST_STEPS = 80
+"""A program's imports, logs and allocators take about this long to settle."""
 STEADY_GROWTH = 0.85
 """Growth that falls below this share of the last round's is a cache filling up, and gets another round."""
 

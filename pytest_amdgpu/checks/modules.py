@@ -59,6 +59,15 @@ class ModuleTracker:
                 hooks.enter_context(nn.Module.register_forward_hook(module, self._leave, always_call=True))
             yield
 
+    @contextmanager
+    def inside(self, name: str) -> Iterator[None]:
+        """For a caller that sees modules' calls itself."""
+        self._enter(name, False)
+        try:
+            yield
+        finally:
+            self._leave()
+
     @property
     def current(self) -> str:
         node = torch_private.current_autograd_node()

@@ -1,11 +1,14 @@
 """Finds the first module that overflows in half precision, even when the model's output is finite."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.modules import after_each_module
 
@@ -51,3 +54,20 @@ def first_overflow(reference: Extents, half: Extents) -> Overflow | None:
         if call in reference and extent.non_finite > reference[call].non_finite:
             return Overflow(call[0], reference[call].peak)
     return None
+
+
+def overflowing_peak(op: OpOverload, given: Sequence[Any], made: Sequence[Tensor]) -> float:
+    """With no float32 twin to compare with: the largest input of an op that overflows float16, or else 0.
+
+    A mask becomes minus infinity on purpose, and a division by zero is no overflow.
+    """
+    halves = [x for x in made if x.dtype == torch.float16 and x.layout == torch.strided and not x.is_meta]
+    if not halves or op.is_view or "empty" in op._opname:
+        return 0.0
+    results = [x.detach().cpu() for x in halves]
+    if not any(x.isposinf().any() or ("mm" in op._opname and x.isinf().any()) for x in results):
+        return 0.0
+    inputs = [torch.as_tensor(x).detach().cpu().double().abs() for x in given if isinstance(x, Tensor | float)]
+    is_pole = any(name in op._opname for name in ("div", "reciprocal", "rsqrt")) and not all(x.all() for x in inputs)
+    peak = max((float(x.max()) for x in inputs if x.numel()), default=0.0)
+    return peak if peak < _AS_GOOD_AS_INFINITE and not is_pole else 0.0

@@ -56,6 +56,8 @@ class Cause(Enum):
     UNSUPPORTED = "The backend lacks it"
     RAISED = "An exception"
     ASSERTION_FAILED = "A test's own assertion failed"
+    NEEDS_CUDA = "It needs CUDA itself"
+    PROGRAMS_OWN = "The program's own error"
     OUT_OF_MEMORY = "Out of memory"
     DEVICE_LOST = "The device was lost"
     PROCESS_DIED = "The process died"
@@ -76,7 +78,7 @@ BY_CODE = {cause.code: cause for cause in Cause}
 OPEN_ENDED = frozenset(
     {
         *(Cause.UNSUPPORTED, Cause.RAISED, Cause.ASSERTION_FAILED, Cause.PROCESS_DIED, Cause.HUNG, Cause.FATAL_DTYPE),
-        *(Cause.MEMORY_GROWS, Cause.PREDICTED, Cause.NOT_MEASURED, Cause.OTHER),
+        *(Cause.MEMORY_GROWS, Cause.PREDICTED, Cause.NOT_MEASURED, Cause.NEEDS_CUDA, Cause.OTHER),
     }
 )
 """Each of these stands for many causes, which a problem's own words tell apart."""

@@ -32,6 +32,8 @@ class Entry:
     """What the device runs, if `function` is only a reference."""
     has_narrow_contract: bool = False
     """GPUs take only certain layouts, sizes and values, so no case is derived from its samples."""
+    category: str = "other"
+    """For an op that is not in the catalogue."""
 
     @cached_property
     def as_tested(self) -> "Entry":
@@ -39,7 +41,7 @@ class Entry:
 
     @cached_property
     def listing(self) -> Listing:
-        return catalogue().get(self.name) or Listing("other", [])
+        return catalogue().get(self.name) or Listing(self.category, [])
 
     @cached_property
     def signatures(self) -> Signatures:

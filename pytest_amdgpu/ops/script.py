@@ -130,7 +130,7 @@ def _backward_lines(case: Case, inputs: list[str], lawful: str) -> list[str]:
 
 def _check_lines(mismatch: Mismatch | None) -> list[str]:
     if mismatch and mismatch.check == "random":
-        draws = 'lambda: run(CPU), lambda: run(device)'
+        draws = "lambda: run(CPU), lambda: run(device)"
         seeding = mismatch.cause is Cause.WRONG_SEEDING
         check = f"seeding_problem({draws})" if seeding else f"distribution_problem({draws}, {mismatch.slack:.3g})"
         return [f"problem = {check}", "assert not problem, problem"]

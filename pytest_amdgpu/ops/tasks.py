@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -17,19 +16,18 @@ from pytest_amdgpu.ops import script
 from pytest_amdgpu.ops.case import Case
 from pytest_amdgpu.ops.cell import OpCell
 from pytest_amdgpu.ops.circumstances import ORDINARY_RANK, circumstances
-from pytest_amdgpu.ops.contract import Contract
 from pytest_amdgpu.ops.entries import entries
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, observe
 from pytest_amdgpu.ops.families import cases_for
 from pytest_amdgpu.ops.families.seeds import Seeds
+from pytest_amdgpu.ops.shrinking import smallest_failure
 from pytest_amdgpu.ops.signature import REQUIRED
 from pytest_amdgpu.ops.verdict import Trial
 from pytest_amdgpu.worker.steps import Context, Step
 
 _TRACED = {("opinfo", ""): 4, ("models", ""): 4, ("forms", "in-place"): 1, ("forms", "out="): 1}
 _TELLING_SIZES = range(1 << 12, 1 << 16)
-_SHRINK_SECONDS = 5
 
 entries()  # made before the template forks, so that a restart does not pay for it
 
@@ -147,32 +145,9 @@ def _explain(context: Context, seeds: Seeds, case: Case, on_device: bool) -> Out
     trial = Trial(entry, case)
     outcome = _trace(entry.as_tested, case, CPU)
     if on_device:
-        trial, again = _smallest_failure(context, trial, seeds.contract)
+        trial, again = smallest_failure(context, trial, seeds.contract)
         outcome = Outcome(status=None)
         if again.status not in ("pass", None):
             outcome.detail, outcome.label = again.detail, trial.case.describe(entry.name)
     outcome.script = script.write(entry, trial.case, trial.mismatch, context.backend)
     return outcome
-
-
-def _smallest_failure(context: Context, trial: Trial, contract: Contract) -> tuple[Trial, Outcome]:
-    trial.prepare()
-    outcome = trial.run(context.backend)
-    resize = trial.case.resize
-    passing, failing = 0, resize.length if resize and outcome.status != "pass" else 0
-    deadline = time.monotonic() + _SHRINK_SECONDS
-    while resize and failing - passing > 1 and time.monotonic() < deadline:
-        context.alive()
-        length = (passing + failing) // 2
-        smaller = Trial(trial.entry, resize.build(length))
-        is_valid = contract.allows(smaller.case) and smaller.prepare()
-        if is_valid and _fails_alike(found := smaller.run(context.backend), outcome):
-            trial, outcome, failing = smaller, found, length
-        else:
-            passing = length
-    return trial, outcome
-
-
-def _fails_alike(found: Outcome, original: Outcome) -> bool:
-    """Another error may be another fault, and another's."""
-    return found.status == original.status and (found.status != "error" or found.cause == original.cause)

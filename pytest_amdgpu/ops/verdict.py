@@ -74,7 +74,9 @@ class Trial:
         watch = partial(watch_fallbacks, backend, fallbacks)
         reference = Reference(self.entry, self.case, self._expected)
         try:
-            actual = observe(self.entry.as_tested, self.case, backend.device, watch=watch, changed=self._expected.changed)
+            actual = observe(
+                self.entry.as_tested, self.case, backend.device, watch=watch, changed=self._expected.changed
+            )
         except NothingToDifferentiate:
             outcome = failure(Cause.NO_GRADIENT, Cause.NO_GRADIENT.value)
         except Exception as error:

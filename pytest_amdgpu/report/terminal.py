@@ -10,7 +10,7 @@ from pytest_amdgpu.matrix.routing import as_far_as_shown
 from pytest_amdgpu.matrix.storage import MATRIX_JSON
 from pytest_amdgpu.matrix.summary import CAVEATS, count_statuses
 from pytest_amdgpu.matrix.support import lacks
-from pytest_amdgpu.report import finding_text, predictions
+from pytest_amdgpu.report import finding_text, mapped_calls, model_lines, predictions
 from pytest_amdgpu.report.console import without_commands
 from pytest_amdgpu.report.folder import MATRIX_HTML
 from pytest_amdgpu.report.headline import headline
@@ -59,14 +59,23 @@ def summary(
         lines.append(f"Flaky, since a failure did not recur in a fresh process: {_some(flaky)}")
     if matrix.uncatalogued_ops:
         lines.append(f"Not tested, since the catalogue lacks them: {_some(matrix.uncatalogued_ops)}")
+    lines += mapped_calls.lines(mapped_calls.joined(c.metrics.get(mapped_calls.METRIC, {}) for c in matrix.cells))
     lines += gate
     if folder and found:
         lines.append(f"Every finding in full: {command_line('pytest-amdgpu', 'findings', folder)}")
     if folder and repeat and found and found[0].is_fault:
         lines.append(f"To measure one again: {repeat(found[0].id)}")
-    if folder:
-        lines.append(f"Report: {folder / MATRIX_HTML} and {MATRIX_JSON}")
+    return [without_commands(line) for line in (*lines, *_where(folder), *model_lines.lines(matrix))]
+
+
+def around(own: Sequence[str], matrix: Matrix, folder: Path | None, gate: Sequence[str]) -> list[str]:
+    """The summary of a command that words its results itself."""
+    lines = [describe(matrix.environment), *caveats(matrix), *own, *gate, *_where(folder)]
     return [without_commands(line) for line in lines]
+
+
+def _where(folder: Path | None) -> list[str]:
+    return [f"Report: {folder / MATRIX_HTML} and {MATRIX_JSON}"] if folder else []
 
 
 def _suite_total(suite: str, cells: Sequence[Cell]) -> str:

@@ -28,12 +28,9 @@ from pytest_amdgpu.session.reporter import Reporter
 from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.selection import PLAN_KEY, Plan, Selection
+from pytest_amdgpu.suites.named_models import require_models
 from pytest_amdgpu.worker.running_case import RUNNING_CASE
 
-_NOTHING_RAN = (
-    "no test ran on the device. Tests count if they get it from a fixture such as amd or amd_device, put a tensor "
-    "on it, and are not skipped. For the curated suites, add --amd-suite=all."
-)
 _NOTHING_TIMED = (
     "--amd-throughput-baseline: no cell was timed in both runs, so nothing was compared. Timing is off under xdist and "
     "with --benchmark-disable. Run the same timed tests as the earlier run did, with -n0."
@@ -60,6 +57,8 @@ class Controller:
             with as_usage_error(f"--amd-backend={settings.backend}: "):
                 device = self._run.device()
             self._results.device = Sighted(device.detection.environment(), device.detection.opened.info.evidence)
+            with as_usage_error():
+                require_models(device, settings.choices)
             if "ops" in settings.suites:
                 self._results.uncatalogued = uncatalogued_ops(device)
         if is_distributed(config):  # each xdist worker starts its own
@@ -169,7 +168,7 @@ class Controller:
         green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         if green and not results.ran_on_device and not results.regressions:
             shard = " With --amd-shard, there may be more shards than tests." if self._run.settings.shard else ""
-            errors.append(f"--amd-backend={self._run.settings.backend}: {_NOTHING_RAN}{shard}")
+            errors.append(f"--amd-backend={self._run.settings.backend}: {self._run.nothing_ran}{shard}")
         elif green and matrix and self._has_compared_no_speed(matrix):
             errors.append(_NOTHING_TIMED)
         if errors:

@@ -82,7 +82,12 @@ class Reporter:
             terminalreporter.write_sep("=", "amdgpu")
             saved = self._run.settings.report if self.saved else None
             repeat = partial(repeat_command, settings=self._run.settings, config=self._run.config)
-            for line in terminal.summary(self.matrix, saved, [*gate_report.lines(), *self.notices], repeat):
+            remarks, own = [*gate_report.lines(), *self.notices], self._run.own_summary
+            if own:
+                lines = terminal.around(own(self.matrix), self.matrix, saved, remarks)
+            else:
+                lines = terminal.summary(self.matrix, saved, remarks, repeat)
+            for line in lines:
                 terminalreporter.write_line(line)
         self.warnings += github.write_summary(self.matrix, gate_report, self.errors)
         for line in github.annotations(self.matrix, self._results.regressions, self._failures, self.errors):

@@ -61,7 +61,7 @@ class Results:
             )
 
     def conditions(self) -> dict[str, str]:
-        unset = dict.fromkeys(("--amd-data", "--amd-variant"), "")
+        unset = dict.fromkeys(("--amd-data", "--amd-variant", "--amd-layers"), "")
         return unset | conditions_of(self.device.environment if self.device else None, self._settings.run_info)
 
     @property

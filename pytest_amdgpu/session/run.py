@@ -38,6 +38,11 @@ if TYPE_CHECKING:
     from pytest_amdgpu.suites.protocol import Recipe
 
 ISOLATED_PLUGIN = "amdgpu-isolated"
+_NOTHING_RAN = (
+    "no test ran on the device. Tests count if they get it from a fixture such as amd or amd_device, put a tensor "
+    "on it, and are not skipped. For tests that say `cuda`, add --amd-as-cuda; for the curated suites, --amd-suite=all."
+)
+_NO_CUDA_TEST_RAN = "no test put a tensor on `cuda`. -rs says why any were skipped; some suites need an option for it."
 
 
 @contextmanager
@@ -78,6 +83,9 @@ class Run:
             SharedAnswers(None if inputs.remote else (self.worker_input or {}).get("testrunuid")),
         )
         self.test = RunningTest()
+        self.own_summary: Callable[[Matrix], list[str]] | None = None
+        """For a command that words its results itself."""
+        self.nothing_ran = _NO_CUDA_TEST_RAN if settings.as_cuda else _NOTHING_RAN
         self._opened: dict[str, Backend] = {}
         config.add_cleanup(self.hardware.close)
         if inputs.detection:

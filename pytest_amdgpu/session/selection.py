@@ -71,7 +71,9 @@ class Selection:
 
     def _review_baseline(self, config: pytest.Config, is_first_shard: bool) -> None:
         entries = self._run.inputs.gate.entries
-        everything = dataclasses.replace(self._run.settings.choices, depth="full", families=FAMILIES, max_batch=True)
+        everything = dataclasses.replace(
+            self._run.settings.choices, depth="full", families=FAMILIES, max_batch=True, models=()
+        )
         suites = {cell_id.partition("/")[0] for cell_id in entries}
         curated = {key.id for suite in suites & set(SUITES) for key in recipes_of(suite, everything)}
         narrowed = any("::" in argument for argument in config.args) or config.getoption("lf", False)
@@ -79,12 +81,15 @@ class Selection:
         for cell_id in entries.keys() - curated:
             node_id = cell_id.removeprefix(f"{MODELS}/").rsplit("/", 2)[0]
             file = node_id.partition("::")[0]
+            is_of_a_named_model = ":" in cell_id and not cell_id.startswith(f"{MODELS}/")
+            if node_id in self._collected or is_of_a_named_model:
+                continue
             if key_of(node_id).id != cell_id or not (config.rootpath / file).exists():
                 self.plan.stale.append(cell_id)
             elif reason := next((why for top, why in self._skipped.items() if _is_within(node_id, top)), ""):
                 if is_first_shard:  # also under -k and -m, since what they would have chosen can't be known
                     self.plan.skipped_whole[node_id] = reason
-            elif file in files and node_id not in self._collected:
+            elif file in files:
                 self.plan.stale.append(cell_id)
         self.plan.stale.sort()
 

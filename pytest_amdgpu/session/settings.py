@@ -20,9 +20,13 @@ from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES, default_families
 from pytest_amdgpu.session import option_values
 from pytest_amdgpu.suites.benchmarking import TORCH_VARIANTS
 from pytest_amdgpu.suites.protocol import Choices
-from pytest_amdgpu.suites.table import SUITES
+from pytest_amdgpu.suites.table import FOR_NAMED_MODELS, SUITES
+from pytest_amdgpu.workloads.named.names import NamedModel
 
-_NEED_A_DEVICE = ("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "shard", "resume", "rerun")
+_NEED_A_DEVICE = (
+    *("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "as_cuda"),
+    *("shard", "resume", "rerun"),
+)
 _T = TypeVar("_T")
 
 
@@ -53,10 +57,12 @@ class Settings:
     profile: Path | None
     strict: bool = False
     rerun: str = ""
+    as_cuda: bool = False
+    models: tuple[NamedModel, ...] = ()
 
     @property
     def choices(self) -> Choices:
-        return Choices(self.depth, self.families, self.data, self.max_batch, self.variants)
+        return Choices(self.depth, self.families, self.data, self.max_batch, self.variants, self.models)
 
     @property
     def run_info(self) -> RunInfo:
@@ -64,6 +70,7 @@ class Settings:
         options = {
             "--amd-data": self.data.name if self.data else "",
             "--amd-variant": ",".join(without_paths(f"{name}={value}") for name, value in self.variants),
+            "--amd-layers": next((str(model.layers) for model in self.models if model.layers), ""),
         }
         return RunInfo(
             tool_version=VERSION,
@@ -90,6 +97,14 @@ def read_settings(config: pytest.Config) -> Settings:
         return (config.rootpath if from_ini else config.invocation_params.dir) / Path(text).expanduser()
 
     suites: tuple[str, ...] = read("suite", lambda text: _choices("suite", text, list(SUITES)), ())
+    layers, trust = read("layers", _layers, None), _switch(config, "trust_remote_code")
+    models = tuple(
+        dict.fromkeys(NamedModel.parse(name, layers, trust) for name in option_values.values(config, "model"))
+    )
+    if models:
+        suites = tuple(suite for suite in suites or SUITES if suite in FOR_NAMED_MODELS)
+        if not suites:
+            raise SetupError(f"--amd-suite: only {', '.join(FOR_NAMED_MODELS)} take a model. Choose among those.")
     depth = read("depth", lambda text: _choice("depth", text, DEPTHS), "standard")
     update = _switch(config, "update_baseline")
     profile = read("profile", partial(path, "profile"), None)
@@ -122,6 +137,8 @@ def read_settings(config: pytest.Config) -> Settings:
         profile=profile,
         strict=_switch(config, "strict"),
         rerun=read("rerun", str, ""),
+        as_cuda=_switch(config, "as_cuda"),
+        models=models,
     )
     if settings.rerun and settings.resume:
         raise SetupError("--amd-rerun and --amd-resume are two runs. Finish with --amd-resume first.")
@@ -183,6 +200,12 @@ def _variant(text: str) -> tuple[str, str]:
 def _index(text: str) -> int:
     if not text.isdecimal():
         raise SetupError(f"{text!r} is not a device index. Give a whole number, counted from 0.")
+    return int(text)
+
+
+def _layers(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise SetupError(f"{text!r} is not a number of layers. Give a whole number above 0.")
     return int(text)
 
 

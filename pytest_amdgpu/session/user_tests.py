@@ -48,12 +48,13 @@ class UserTests:
             return (yield)
         allowed = fallback_allowance(item, self._run)
         # Any test may turn out to use the device, through the plain functions.
-        backend = self._backend_for(item) if allowed is not None or self._run.inputs.gate.name else None
+        as_cuda = self._run.settings.as_cuda and self._run.settings.backend
+        backend = self._backend_for(item) if allowed is not None or self._run.inputs.gate.name or as_cuda else None
         with contextlib.ExitStack() as watch:
             self._test.is_in_call = True
             watch.callback(setattr, self._test, "is_in_call", False)
             sightings = watch.enter_context(self._watching(backend, allowed is not None)) if backend else None
-            if self._run.settings.backend and not self._has_seen_use and wants_device(item):
+            if as_cuda or (self._run.settings.backend and not self._has_seen_use and wants_device(item)):
                 from pytest_amdgpu.checks.device_use import noticing_use
 
                 device_type = self._run.device().detection.opened.device.partition(":")[0]
@@ -131,6 +132,12 @@ class UserTests:
         outcome.statement = _failing_statement(item, error)
         if outcome.status in ("error", "unsupported") and isinstance(error, AssertionError | pytest.fail.Exception):
             outcome.status, outcome.code = "mismatch", Cause.ASSERTION_FAILED.code
+        if self._run.settings.as_cuda and self._run.has_opened_a_device:
+            from pytest_amdgpu.as_cuda.refusals import need_for_cuda
+
+            if need := need_for_cuda(error):
+                self._test.record.asked_for_device = True
+                return outcome.fail(Cause.NEEDS_CUDA, f"{need[0]}\nA way round: {need[1]}", "error", need[0])
         if outcome.status == "error" and self._run.has_opened_a_device:
             from pytest_amdgpu.checks.blame.user_code import known_fault_raised
 

@@ -14,7 +14,6 @@ from pytest_amdgpu.worker.steps import Context, Step
 from pytest_amdgpu.worker.supervisor import Supervisor
 from pytest_amdgpu.worker.worker import Worker
 from pytest_amdgpu.workloads.recipes import WorkloadTask
-from pytest_amdgpu.workloads.table import WORKLOADS
 
 if TYPE_CHECKING:
     from pytest_amdgpu.workloads.workload import Workload
@@ -67,7 +66,7 @@ def benchmarked(planned: PlannedCell, benchmark: Any) -> Cell:
     remaining = iter(rounds)
     benchmark.pedantic(lambda: setattr(CLOCK, "now", CLOCK.now + next(remaining, 0.0)), rounds=len(rounds))
     benchmark.extra_info.update(cell.metrics, device=device.detection.opened.info.name)
-    if choices.variants and key.dtype == "float32" and key.name in WORKLOADS and cell.status == "pass":
+    if choices.variants and key.dtype == "float32" and key.name in choices.workloads and cell.status == "pass":
         variants = {f"{name}={value}": _try(key, device, choices, name, value) for name, value in choices.variants}
         cell = msgspec.structs.replace(cell, metrics={**cell.metrics, "variants": variants})
     return cell

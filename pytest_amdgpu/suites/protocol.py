@@ -11,7 +11,9 @@ from pytest_amdgpu.matrix.outcomes import to_cell
 from pytest_amdgpu.ops.depth import FAMILIES
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.steps import Task
+from pytest_amdgpu.workloads.named.names import NamedModel
 from pytest_amdgpu.workloads.recipes import WorkloadChoice
+from pytest_amdgpu.workloads.table import WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,21 @@ class Choices:
     data: Path | None = None
     max_batch: bool = False
     variants: tuple[tuple[str, str], ...] = ()
+    models: tuple[NamedModel, ...] = ()
+    """They take the place of the curated workloads, and of all cells that are about none."""
 
     @property
     def small(self) -> bool:
         return self.depth == "quick"
 
+    @property
+    def workloads(self) -> dict[str, bool]:
+        """Each with whether it is trained."""
+        return {model.label: True for model in self.models} or {name: row.is_trained for name, row in WORKLOADS.items()}
+
     def workload(self, name: str) -> WorkloadChoice:
-        return WorkloadChoice(name, self.small, str(self.data) if self.data else None)
+        named = next((model for model in self.models if model.label == name), None)
+        return WorkloadChoice(name, self.small, str(self.data) if self.data else None, named)
 
 
 @dataclass(frozen=True)

@@ -13,3 +13,4 @@ SUITES: dict[str, tuple[str, ...]] = {
 }
 """Each is `test_<name>.py`, with `recipes(choices)` and a test. Beside it are the slow imports that a worker's restart
 should not repeat."""
+FOR_NAMED_MODELS = ("fallback", "fp16", "memory", "throughput")

@@ -7,7 +7,6 @@ from pytest_amdgpu.matrix.document import Phase
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
 from pytest_amdgpu.worker.steps import Context, Step, Task
 from pytest_amdgpu.workloads.recipes import WorkloadTask
-from pytest_amdgpu.workloads.table import WORKLOADS
 
 if TYPE_CHECKING:
     from pytest_amdgpu.workloads.workload import Workload
@@ -38,6 +37,10 @@ OPTIMIZERS: dict[str, tuple[str, ...]] = {
 class WatchPhase(WorkloadTask, frozen=True):
     phase: Phase
 
+    @property
+    def trains(self) -> bool:
+        return self.phase != "inference"
+
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
         from pytest_amdgpu.workloads.tasks import fallback
 
@@ -55,10 +58,10 @@ class WatchOptimizer(Task, frozen=True):
 
 
 def recipes(choices: Choices) -> Iterator[Recipe]:
-    for name, row in WORKLOADS.items():
-        for phase in _PHASES if row.is_trained else _PHASES[-1:]:
+    for name, is_trained in choices.workloads.items():
+        for phase in _PHASES if is_trained else _PHASES[-1:]:
             yield Recipe(name, "float32", phase, WatchPhase(choices.workload(name), phase))
-    for name, paths in OPTIMIZERS.items():
+    for name, paths in () if choices.models else OPTIMIZERS.items():
         for path in ("", *paths):
             yield Recipe(f"optim.{name}.{path}".rstrip("."), "float32", "optimizer", WatchOptimizer(name, path))
 

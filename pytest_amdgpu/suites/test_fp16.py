@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pytest_amdgpu.suites.named_models import MatchCpu
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
 from pytest_amdgpu.worker.steps import Context, Step, Task
 from pytest_amdgpu.workloads.recipes import WorkloadTask
@@ -51,6 +52,19 @@ class Train(WorkloadTask, frozen=True):
 
 
 def recipes(choices: Choices) -> Iterator[Recipe]:
+    return _of_named_models(choices) if choices.models else _curated(choices)
+
+
+def _of_named_models(choices: Choices) -> Iterator[Recipe]:
+    for name in choices.workloads:
+        choice = choices.workload(name)
+        yield Recipe(name, "float32", "inference", MatchCpu(choice, backward=False))
+        yield Recipe(name, "float32", "training", MatchCpu(choice, backward=True))
+        for dtype in _HALVES:
+            yield Recipe(name, dtype, "inference", Infer(choice, dtype, autocast=False))
+
+
+def _curated(choices: Choices) -> Iterator[Recipe]:
     for dtype in _HALVES:
         for name in (*HALF_PROBES, "grad_scaler") if dtype == "float16" else HALF_PROBES:
             yield Recipe(name, dtype, "forward", Probe(name, dtype))

@@ -7,7 +7,6 @@ from pytest_amdgpu.matrix.document import Phase
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
 from pytest_amdgpu.worker.steps import Context, Step
 from pytest_amdgpu.workloads.recipes import WorkloadTask
-from pytest_amdgpu.workloads.table import WORKLOADS
 
 if TYPE_CHECKING:
     from pytest_amdgpu.workloads.workload import Workload
@@ -17,7 +16,8 @@ class Growth(WorkloadTask, frozen=True):
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
         from pytest_amdgpu.workloads.tasks import memory
 
-        return memory.plan_growth(context, workload, self.choice.small)
+        # A named model may be large, and growth is given more steps as soon as it shows.
+        return memory.plan_growth(context, workload, self.choice.small or bool(self.choice.named))
 
 
 class LargestBatch(WorkloadTask, frozen=True):
@@ -28,10 +28,12 @@ class LargestBatch(WorkloadTask, frozen=True):
 
 
 def recipes(choices: Choices) -> Iterator[Recipe]:
-    phases: dict[str, Phase] = {name: "training" if row.is_trained else "inference" for name, row in WORKLOADS.items()}
+    phases: dict[str, Phase] = {
+        name: "training" if trained else "inference" for name, trained in choices.workloads.items()
+    }
     for name, phase in phases.items():
         yield Recipe(name, "float32", phase, Growth(choices.workload(name)))
-    for name, phase in phases.items() if choices.max_batch else ():
+    for name, phase in phases.items() if choices.max_batch and not choices.models else ():
         yield Recipe(f"{name}.max_batch", "float32", phase, LargestBatch(choices.workload(name)), spoils_worker=True)
 
 

@@ -10,7 +10,6 @@ from pytest_amdgpu.suites.benchmarking import CLOCK, benchmarked
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
 from pytest_amdgpu.worker.steps import Context, Step
 from pytest_amdgpu.workloads.recipes import WorkloadTask
-from pytest_amdgpu.workloads.table import WORKLOADS
 
 if TYPE_CHECKING:
     from pytest_amdgpu.workloads.workload import Workload
@@ -21,6 +20,10 @@ _PHASES: tuple[Phase, ...] = ("training", "inference")
 class TimeWorkload(WorkloadTask, frozen=True):
     dtype: str
     training: bool
+
+    @property
+    def trains(self) -> bool:
+        return self.training
 
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
         from pytest_amdgpu.workloads.tasks import throughput
@@ -36,11 +39,12 @@ class TimeLoaders(WorkloadTask, frozen=True):
 
 
 def recipes(choices: Choices) -> Iterator[Recipe]:
-    for name, row in WORKLOADS.items():
+    for name, is_trained in choices.workloads.items():
         for dtype in ("float32", "float16"):
-            for phase in _PHASES if row.is_trained else _PHASES[1:]:
+            for phase in _PHASES if is_trained else _PHASES[1:]:
                 yield Recipe(name, dtype, phase, TimeWorkload(choices.workload(name), dtype, phase == "training"))
-    yield Recipe("dataloader", "float32", "training", TimeLoaders(choices.workload("cifar_cnn")))
+    if not choices.models:
+        yield Recipe("dataloader", "float32", "training", TimeLoaders(choices.workload("cifar_cnn")))
 
 
 @pytest.mark.benchmark(timer=CLOCK, group="amdgpu: one step")

@@ -8,6 +8,7 @@ import msgspec
 
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, Task
+from pytest_amdgpu.workloads.named.names import NamedModel
 
 if TYPE_CHECKING:
     from pytest_amdgpu.workloads.workload import Workload
@@ -17,21 +18,35 @@ class WorkloadChoice(msgspec.Struct, frozen=True):
     name: str
     small: bool
     data_folder: str | None = None
+    named: NamedModel | None = None
 
 
 class WorkloadTask(Task, frozen=True):
     choice: WorkloadChoice
 
     def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.workloads.named.defining import named_workload
         from pytest_amdgpu.workloads.workload import Unavailable, workload
 
         try:
-            chosen = workload(self.choice.name, self.choice.small, self.choice.data_folder)
+            if self.choice.named:
+                chosen = named_workload(self.choice.named, context.alive)
+            else:
+                chosen = workload(self.choice.name, self.choice.small, self.choice.data_folder)
         except Unavailable as error:
             yield Step(partial(Outcome, status="not_applicable", detail=str(error)))
             return
         yield Step(partial(Outcome, status=None, notes=chosen.notes), advisory=True)
-        yield from self.plan_on(context, chosen)
+        if self.trains and not chosen.optimizer:
+            yield Step(
+                partial(Outcome, status="not_applicable", detail="This model can't be trained from its inputs alone.")
+            )
+        else:
+            yield from self.plan_on(context, chosen)
+
+    @property
+    def trains(self) -> bool:
+        return False
 
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
         raise NotImplementedError

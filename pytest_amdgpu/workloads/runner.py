@@ -23,7 +23,7 @@ class Runner:
         self.workload, self.device = workload, device
         self._autocast_dtype = dtype if autocast else None
         self._weights_dtype = torch.float32 if autocast else dtype
-        self.model = workload.model().to(self._weights_dtype).to(device)
+        self.model = workload.converted(workload.model(), self._weights_dtype).to(device)
         self.optimizer = workload.optimizer(self.model.parameters()) if workload.optimizer else None
         scaled = autocast and dtype == torch.float16
         self.scaler = torch.GradScaler(device.type, _INITIAL_SCALE) if scaled else None

@@ -34,6 +34,9 @@ class Workload:
     loss: Callable[[Tensor, Tensor], Tensor] = _classification_loss
     infer: Callable[[nn.Module, Tensor], Tensor] = lambda model, inputs: model(inputs)
     notes: list[str] = field(default_factory=list)
+    converted: Callable[[nn.Module, torch.dtype], nn.Module] = lambda model, dtype: model.to(dtype)
+    has_fixed_shapes: bool = False
+    """It has one batch, whatever size is asked for."""
 
     def model(self) -> nn.Module:
         with torch.random.fork_rng(devices=[]):

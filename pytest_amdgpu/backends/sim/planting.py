@@ -34,7 +34,7 @@ class Fault:
 
 
 def plant(text: str) -> None:
-    """Replaces the planted faults. Each is EFFECT[=AMOUNT]@OP[,OP...], then perhaps `if CONDITION[=VALUE] [and ...]`."""
+    """Replaces the planted faults. Each is EFFECT[=AMOUNT]@OP[,OP...], and maybe `if CONDITION[=VALUE] [and ...]`."""
     faults = [_parse(part.strip()) for part in text.split(";") if part.strip()]
     kernels.hooks[:] = [*faults, *(hook for hook in kernels.hooks if not isinstance(hook, Fault))]
 

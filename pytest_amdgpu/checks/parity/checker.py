@@ -48,12 +48,14 @@ class WrongOp:
     violation: str = ""
     """The property that a random op lacks."""
     known_fault: KnownFault | None = None
+    line: str = ""
 
     def __str__(self) -> str:
         where = f" in {self.module}" if self.module else ""
         part = f", in {self.part}" if self.part else ""
+        line = f", at {self.line}" if self.line else ""
         how = self.violation or in_words(self.error)
-        return f"{self.op}{where} {how} ({self.phase}, {str(self.dtype).removeprefix('torch.')}){part}"
+        return f"{self.op}{where} {how} ({self.phase}, {str(self.dtype).removeprefix('torch.')}){part}{line}"
 
 
 @dataclass(frozen=True)
@@ -84,11 +86,15 @@ class OpChecker(PlainDispatchMode):
     """PyTorch's known faults are marked when the `with` block ends."""
 
     def __init__(
-        self, tracker: ModuleTracker, alive: Callable[[], None] = lambda: None, corrects: bool = False
+        self,
+        tracker: ModuleTracker,
+        alive: Callable[[], None] = lambda: None,
+        corrects: bool = False,
+        locate: Callable[[], str] = str,
     ) -> None:
         """With `corrects`, the CPU's result replaces a wrong one: zeros or NaNs would hide the faults behind it."""
         super().__init__()
-        self._tracker, self._alive, self._corrects = tracker, alive, corrects
+        self._tracker, self._alive, self._corrects, self._locate = tracker, alive, corrects, locate
         self.stands_in = False
         """Whether the CPU runs an op that raises on the device."""
         self.has_raised = False
@@ -214,7 +220,7 @@ class OpChecker(PlainDispatchMode):
             self.checked += 1
         if gap:
             self.unchecked[op.name(), gap] += 1
-        return wrong and replace(wrong, module=self._tracker.current, phase=_phase())
+        return wrong and replace(wrong, module=self._tracker.current, phase=_phase(), line=self._locate())
 
     def _judge(
         self, call: HostCall, returned: list[Any], written: Results, updated: Results

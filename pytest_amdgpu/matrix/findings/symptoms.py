@@ -68,7 +68,8 @@ def symptoms_of(cell: Cell) -> list[Symptom]:
     problems = [problem for problem in cell.problems if problem.status in NATURES]
     if not problems and (cell.status in FAILING or cell.status == "unsupported"):
         problems = [Problem("", "", cell.status, cell.detail.strip().partition("\n")[0], 1, decides=True)]
-    return [Symptom(cell, tuple(group), theme) for theme, group in _by_theme(problems)]
+    of_the_device = [problem for problem in problems if problem.code != Cause.PROGRAMS_OWN.code]
+    return [Symptom(cell, tuple(group), theme) for theme, group in _by_theme(of_the_device)]
 
 
 def separate_faults(problems: Sequence[Problem]) -> list[list[Problem]]:

@@ -14,7 +14,9 @@ from pytest_amdgpu.ops.sampled_entry import FLOATS, special_entry
 
 def entries() -> Iterator[Entry]:
     if hasattr(torch, "_grouped_mm"):
-        yield special_entry("_grouped_mm", product_by_expert, grouped_product, _samples, FLOATS[:3], differentiable=True)
+        yield special_entry(
+            "_grouped_mm", product_by_expert, grouped_product, _samples, FLOATS[:3], differentiable=True
+        )
 
 
 def product_by_expert(tokens: Tensor, experts: Tensor, counts: tuple[int, ...] | None) -> Tensor:

@@ -28,7 +28,9 @@ def entries() -> Iterator[Entry]:
         yield special_entry("nn.functional.scaled_mm", scaled_product, fp8_product, partial(_scaled, True), FLOATS[:3])
     yield special_entry("_int_mm", integer_product, int8_product, _integers, ("int64",))
     yield special_entry("_weight_int8pack_mm", dequantised_product, int8_weight_product, _int8_weights, FLOATS[:3])
-    yield special_entry("_weight_int4pack_mm", grouped_dequantised_product, int4_weight_product, _int4_weights, ("bfloat16",))
+    yield special_entry(
+        "_weight_int4pack_mm", grouped_dequantised_product, int4_weight_product, _int4_weights, ("bfloat16",)
+    )
 
 
 def through_fp8(x: Tensor, name: str) -> tuple[Tensor, Tensor]:
@@ -60,7 +62,9 @@ def fp8_product(
 ) -> Tensor:
     """MI300 has the `fnuz` formats, and every other card the OCP ones."""
     target = getattr(torch.cuda.get_device_properties(a.device), "gcnArchName", "") if a.is_cuda else ""
-    names = {"e4m3": "e4m3fnuz", "e5m2": "e5m2fnuz"} if target.startswith("gfx94") else {"e4m3": "e4m3fn", "e5m2": "e5m2"}
+    names = (
+        {"e4m3": "e4m3fnuz", "e5m2": "e5m2fnuz"} if target.startswith("gfx94") else {"e4m3": "e4m3fn", "e5m2": "e5m2"}
+    )
     left, right = (x.to(getattr(torch, f"float8_{names[name]}")) for x, name in zip((a, b), formats, strict=True))
     if not public:
         result = torch._scaled_mm(left, right.t(), scale_a=scale_a, scale_b=scale_b, bias=bias, out_dtype=a.dtype)
@@ -127,11 +131,18 @@ def int4_weight_product(x: Tensor, weight: Tensor, scales_and_zeros: Tensor, gro
         return torch._weight_int4pack_mm_for_cpu(x, packed, group, scales_and_zeros)
     host = weight.cpu()
     pairs = host.int() if torch.__version__ < "2.5" else (host[:, ::2] * 16 + host[:, 1::2]).to(torch.uint8)
-    return torch._weight_int4pack_mm(x, torch._convert_weight_to_int4pack(pairs.to(x.device), tiles), group, scales_and_zeros)
+    return torch._weight_int4pack_mm(
+        x, torch._convert_weight_to_int4pack(pairs.to(x.device), tiles), group, scales_and_zeros
+    )
 
 
 def _int4_weights(new: Maker) -> Iterator[Case]:
-    for rows, inner, columns, group, tiles in ((5, 128, 64, 32, 2), (1, 1024, 256, 128, 8), (131, 512, 192, 64, 4), (17, 512, 64, 256, 8)):
+    for rows, inner, columns, group, tiles in (
+        (5, 128, 64, 32, 2),
+        (1, 1024, 256, 128, 8),
+        (131, 512, 192, 64, 4),
+        (17, 512, 64, 256, 8),
+    ):
         weight = uniform_operand((columns, inner), 0, 15, torch.int64, 0)
         # In quarters, so that a kernel's rounding of each weight to bfloat16 changes nothing.
         scales_and_zeros = _quarters(new, (inner // group, columns, 2), 1, most=3)

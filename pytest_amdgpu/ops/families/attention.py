@@ -20,7 +20,9 @@ def cases(seeds: Seeds) -> Cases:
     new = Maker(seeds.dtype, seeds.backward)
     takes_masks = not seeds.name.endswith(".flash")
 
-    def call(queries: int, keys: int, width: int, *mask: Operand, heads: tuple[int, int] = (2, 2), **options: object) -> Case:
+    def call(
+        queries: int, keys: int, width: int, *mask: Operand, heads: tuple[int, int] = (2, 2), **options: object
+    ) -> Case:
         shapes = (2, heads[0], queries, width), *[(2, heads[1], keys, width)] * 2
         return new.case(*(new(shape, -1, 1) for shape in shapes), *mask, **options, **traits.forcing(seeds.name))
 

@@ -14,7 +14,9 @@ from pytest_amdgpu.ops.operands import Maker
 
 _EDGE, _FAR = 2**16, 2**20 + 3
 _ROW_CATEGORIES = ("reduction", "normalisation", "sorting", "fft")
-_SLOW_BY_ROW = traits.named(r"(nan)?quantile|mode|kthvalue|(masked\.|nan)?median|unique\w*|masked\.\w+|(masked\.)?cumprod")
+_SLOW_BY_ROW = traits.named(
+    r"(nan)?quantile|mode|kthvalue|(masked\.|nan)?median|unique\w*|masked\.\w+|(masked\.)?cumprod"
+)
 """The CPU takes seconds over a million rows, or they are made of other ops that go that far."""
 _SLOW_BY_ELEMENT = traits.named(r"special\.\w+|\w*gamma\w*|i0|erfinv|lcm|gcd")
 

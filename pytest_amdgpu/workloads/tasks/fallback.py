@@ -99,7 +99,7 @@ def plan_workload(context: Context, workload: Workload, phase: str) -> Iterator[
     mode = "no_grad" if phase == "inference" else "enable_grad"
     statuses: list[Status | None] = []
     yield _step(partial(case, (0, 0), mode, True), "shapes", "fixed", statuses)
-    if phase != "optimizer":
+    if phase != "optimizer" and not workload.has_fixed_shapes:
         yield _step(partial(case, (1, 3), mode, False), "shapes", "changing", statuses)
     if phase == "inference":
         yield _step(partial(case, (0,), "enable_grad", False), "modes", "grad", statuses)

@@ -26,7 +26,7 @@ def plan_growth(context: Context, workload: Workload, small: bool) -> Iterator[S
     import torch._dynamo  # noqa: F401 (optimizers import it, and it should be frozen with the rest)
 
     gc.freeze()  # each sample walks every object that is not
-    for kind in _SHRINKS:
+    for kind in ["fixed shapes"] if workload.has_fixed_shapes else _SHRINKS:
         yield Step(partial(_growth, context, workload, small, kind), kind=kind)
 
 

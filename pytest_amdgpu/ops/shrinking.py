@@ -1,0 +1,33 @@
+"""Finds the smallest input of a failing case's kind."""
+
+import time
+
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.ops.contract import Contract
+from pytest_amdgpu.ops.verdict import Trial
+from pytest_amdgpu.worker.steps import Context
+
+_SHRINK_SECONDS = 5
+
+
+def smallest_failure(context: Context, trial: Trial, contract: Contract) -> tuple[Trial, Outcome]:
+    trial.prepare()
+    outcome = trial.run(context.backend)
+    resize = trial.case.resize
+    passing, failing = 0, resize.length if resize and outcome.status != "pass" else 0
+    deadline = time.monotonic() + _SHRINK_SECONDS
+    while resize and failing - passing > 1 and time.monotonic() < deadline:
+        context.alive()
+        length = (passing + failing) // 2
+        smaller = Trial(trial.entry, resize.build(length))
+        is_valid = contract.allows(smaller.case) and smaller.prepare()
+        if is_valid and _fails_alike(found := smaller.run(context.backend), outcome):
+            trial, outcome, failing = smaller, found, length
+        else:
+            passing = length
+    return trial, outcome
+
+
+def _fails_alike(found: Outcome, original: Outcome) -> bool:
+    """Another error may be another fault, and another's."""
+    return found.status == original.status and (found.status != "error" or found.cause == original.cause)

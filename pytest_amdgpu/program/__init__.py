@@ -1,0 +1,1 @@
+"""Runs a program as it is, in a child that may die, and says what it met on the device."""

@@ -1,0 +1,100 @@
+"""--amd-as-cuda: in the user's tests, `cuda` means the selected device."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+import pytest
+
+from pytest_amdgpu.backends import registry
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.report import mapped_calls
+from pytest_amdgpu.session.run import Run, as_usage_error
+from pytest_amdgpu.session.start import run_of
+from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.hardware import Hardware
+from pytest_amdgpu.worker.messages import Open
+
+if TYPE_CHECKING:
+    from pytest_amdgpu.as_cuda.mapping import Card
+
+
+def map_before_any_import(config: pytest.Config) -> None:
+    """Called before the first conftest.py, when only the raw options are known."""
+    with as_usage_error("--amd-as-cuda: "):
+        backend = registry.backend_name(_early(config, "backend") or ("sim" if _early(config, "profile") else "auto"))
+        registry.require_packages("cpu")
+    import torch
+
+    if backend not in ("rocm", "cuda") and not (backend == registry.AUTO and torch.version.hip):
+        config.pluginmanager.register(_MappedTests(config, backend), "amdgpu-as-cuda")
+
+
+def _early(config: pytest.Config, name: str) -> str:
+    return str(getattr(config.known_args_namespace, f"amd_{name}") or config.getini(f"amd_{name}") or "")
+
+
+class _MappedTests:
+    def __init__(self, config: pytest.Config, backend: str) -> None:
+        from pytest_amdgpu.as_cuda.installing import map_cuda
+
+        self._config, self._backend = config, backend
+        self._run: Run | None = None
+        self._mapping = map_cuda(self._open_card)
+        self._on_import: mapped_calls.Calls | None = None
+        config.add_cleanup(self._mapping.close)
+
+    def _open_card(self) -> Card:
+        from pytest_amdgpu.as_cuda.mapping import Card
+
+        device = self._run.device_or_skip(None) if self._run else self._find_for_conftest()
+        backend = self._run.open_or_skip(None) if self._run else device.open_here()
+
+        def has_bfloat16() -> bool:
+            with contextlib.closing(device):
+                return device.dtype_outcome("bfloat16").status == "pass"
+
+        return Card(backend, device.detection.opened.info, has_bfloat16)
+
+    def _find_for_conftest(self) -> Device:
+        from pytest_amdgpu.prediction.from_matrix import profile_from_file
+
+        index, file = _early(self._config, "device"), _early(self._config, "profile")
+        try:
+            profile = msgspec.json.encode(profile_from_file(Path(file))).decode() if file else ""
+            wanted = Open(
+                self._backend, int(index) if index else None, bool(_early(self._config, "any_vendor")), 0, profile
+            )
+            with contextlib.closing(Hardware(wanted)) as hardware:
+                return hardware.find(self._backend)
+        except (SetupError, ValueError) as error:
+            raise pytest.UsageError(f"--amd-backend={self._backend}: {error}") from None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._run = run = run_of(config)
+        self._mapping.on_use = lambda: setattr(run.test.record, "used_device", True)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self) -> Generator[None, None, None]:
+        if self._on_import is None:
+            self._on_import = self._mapping.calls()
+        self._mapping.forget_calls()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        try:
+            return (yield)
+        finally:
+            assert self._run
+            calls, record = self._mapping.calls(), self._run.test.record
+            if record.used_device:  # the first cell also gets what importing the tests called
+                calls, self._on_import = mapped_calls.joined([self._on_import or {}, calls]), {}
+            record.outcomes.append(Outcome(status=None, metrics={mapped_calls.METRIC: calls} if calls else {}))

@@ -1,0 +1,1 @@
+"""Workloads made from the models that a user names."""
