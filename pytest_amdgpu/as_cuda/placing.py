@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from pytest_amdgpu.as_cuda.mapping import DISGUISE, Function, Mapping, names_cuda
+from pytest_amdgpu.backends.sim import accelerator
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.trees import map_tensors
 
@@ -65,20 +65,19 @@ def _with_device_first(mapping: Mapping, original: Function) -> Function:
 
 
 def _moving(mapping: Mapping) -> None:
-    to, pinned = Tensor.to, WeakIdKeyDictionary()
+    to = Tensor.to
 
     def cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Tensor:
         return to(tensor, mapping.translate(device or "cuda", ".cuda()"), non_blocking=non_blocking, **options)
 
     def pin_memory(tensor: Tensor, device: Any = None) -> Tensor:
         mapping.note("pinned memory")
-        pinned[copy := tensor if tensor in pinned else tensor.clone()] = True
-        return copy
+        return accelerator.pin_memory(tensor)
 
     mapping.wrap(Tensor, "to", partial(_with_device_first, mapping))
     mapping.set(Tensor, "cuda", cuda)
     mapping.set(Tensor, "pin_memory", pin_memory)
-    mapping.set(Tensor, "is_pinned", lambda tensor, device=None: tensor in pinned)
+    mapping.set(Tensor, "is_pinned", accelerator.is_pinned)
     mapping.set(Tensor, "record_stream", lambda tensor, stream: None)
 
 

@@ -38,6 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     if info.imitates == "directml":
         offer_torch_directml(lambda: device)
     sys.path.insert(0, os.getcwd())  # as `python -m` would
+    sys.argv[1:] = []  # the function may parse them, as transformers' own parser does
     functions = {target: _find(target) for target in arguments.targets}
     warnings.filterwarnings("ignore", backend.profile.warning.partition("{op}")[0])
     rows = [_predict(target, function, device) for target, function in functions.items()]

@@ -53,6 +53,8 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     """In a user's own test, the source of the statement that failed."""
     trigger: str = ""
     """Among an op's own samples, what these have and those that pass lack, such as `empty` or `keepdim=True`."""
+    lengths: tuple[int, int] | None = None
+    """If only long inputs fail: the longest axis that passed, and the shortest beyond it that failed."""
     decides: bool = False
     """The cell's `detail` and `script` are of one of these cases."""
     detail: str = ""

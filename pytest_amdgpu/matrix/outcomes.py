@@ -13,7 +13,7 @@ from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Cell, CellKey, Culprit, Placement, Problem, Status, worst
 from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.matrix.summary import kind_label
-from pytest_amdgpu.matrix.triggers import circumstances_of_failure
+from pytest_amdgpu.matrix.triggers import circumstances_of_failure, trigger_of
 
 
 class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -35,6 +35,8 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     script: str = ""
     size: int = 0
     """The number of input elements, by which the smallest failing case is chosen."""
+    length: int = 0
+    """The longest axis of the inputs."""
     options: int | None = None
     """For an ordinary sample of an op, how many optional arguments it sets. None for an edge case."""
     circumstances: list[str] = []
@@ -112,10 +114,20 @@ def cases_by_problem(outcomes: Sequence[Outcome]) -> dict[Problem, list[Outcome]
     passed = [case.circumstances for case in outcomes if case.status == "pass" and case.family in BASE_FAMILIES]
     problems: dict[Problem, list[Outcome]] = defaultdict(list)
     for problem, cases in alike.items():
+        lengths = _lengths(cases, outcomes) if trigger_of(problem.family, problem.kind).theme == "size" else None
         triggers = circumstances_of_failure([case.circumstances for case in cases], passed)
         for case, trigger in zip(cases, triggers, strict=True):
-            problems[replace(problem, trigger=trigger)].append(case)
+            problems[replace(problem, trigger=trigger, lengths=lengths)].append(case)
     return problems
+
+
+def _lengths(failing: Sequence[Outcome], outcomes: Sequence[Outcome]) -> tuple[int, int] | None:
+    shortest = min(case.length for case in failing)
+    passing = [case.length for case in outcomes if case.status == "pass"]
+    longer = [case.status == "pass" for case in outcomes if case.status and case.length >= shortest]
+    if not shortest or sum(longer) > len(longer) / 5:  # a few pass by luck
+        return None
+    return max((length for length in passing if length < shortest), default=0), shortest
 
 
 def _with_cases(problem: Problem, cases: Sequence[Outcome], deciding: Outcome) -> Problem:

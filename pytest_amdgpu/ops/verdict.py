@@ -97,6 +97,7 @@ class Trial:
         fallbacks.add_to(outcome)
         # An empty input is the smallest of all, but says the least about a fault that other inputs show too.
         outcome.size = self.case.size if self.result_size or not self.case.operands else 1 << 40
+        outcome.length = max((size for operand in self.case.operands for size in operand.value.shape), default=0)
         return outcome
 
     def _was_an_unlucky_draw(self, device: torch.device, reference: Reference) -> bool:

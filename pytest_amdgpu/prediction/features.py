@@ -11,8 +11,6 @@ from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import leaves
 
 _RANKS = (2, 3, 4, 5, 8)
-# It takes reading the values, so it is worked out only for the rules that ask.
-HAS_NAN = "an input has a NaN"
 
 
 def features(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> frozenset[str]:
@@ -35,11 +33,6 @@ def features(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> fro
     if len({tensor.shape for tensor in inputs}) > 1:
         found.add("the inputs' shapes differ")
     return frozenset(found)
-
-
-def has_nan(args: Sequence[Any]) -> bool:
-    tensors = (leaf for leaf in leaves(tuple(args)) if isinstance(leaf, torch.Tensor) and leaf.is_floating_point())
-    return any(bool(tensor.cpu().isnan().any()) for tensor in tensors)
 
 
 def _relations(values: dict[str, Any]) -> Iterator[str]:

@@ -8,6 +8,20 @@ import msgspec
 
 DIRECTML = Path(__file__).with_name("directml.json")
 Effect = Literal["raises", "unsupported", "crash", "timeout", "mismatch", "fallback", "unknown"]
+HAS_NAN, LONGER_THAN, CHANGED = "an input has a NaN", "an input has an axis longer than {}", "{} is not its default"
+PLANTED_AS = {
+    HAS_NAN: "nan",
+    "an input has an infinity": "inf",
+    "an input has tiny values": "tiny",
+    "an input is far from zero": "far",
+    "an input is a slice with an offset": "offset",
+    "it works in place": "inplace",
+    "it has out=": "out",
+    "it writes into a view": "into_view",
+    "inference_mode is on": "inference",
+    "a target is ignored": "ignored",
+}
+"""Conditions of rules that the simulated device also has for planted faults, with their names there."""
 
 
 class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -39,6 +53,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     autocast: Rule | None = None
     inference_mode: Rule | None = None
     """What a view of an ordinary tensor, such as a weight, does in that mode."""
+    surface: dict[str, Rule | None] = {}
+    """What becomes of the uses of a tensor that are no kernel, such as `Tensor.data_ptr`. None if it works."""
     rules: list[Rule] = []
     kernels: list[str] = []
     """The overloads that the backend has a kernel for. This and the next four are from its dispatcher."""

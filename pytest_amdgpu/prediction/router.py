@@ -16,7 +16,8 @@ from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.fallback_warnings import announce
-from pytest_amdgpu.prediction.features import HAS_NAN, features, has_nan
+from pytest_amdgpu.prediction.conditions import holds
+from pytest_amdgpu.prediction.features import features
 from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
 from pytest_amdgpu.prediction.profile import Profile, Rule
 
@@ -59,9 +60,8 @@ class Router:
             self._check_measured(name, args)
         if rules := self._rules.get(name):
             found = features(op, args, kwargs)
-            if any(HAS_NAN in rule.when for rule in rules) and has_nan(args):
-                found |= {HAS_NAN}
-            if rule := next((rule for rule in rules if found.issuperset(rule.when)), None):
+            met = (r for r in rules if all(part in found or holds(part, op, args, kwargs) for part in r.when))
+            if rule := next(met, None):
                 self._apply(rule, name, name, f"{name}{rule.condition}")
 
     def under_autocast(self, name: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.backends.sim import autocast, kernels, storages, widening
+from pytest_amdgpu.backends.sim import accelerator, autocast, kernels, storages, widening
 from pytest_amdgpu.backends.sim.memory import Allocation
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base import torch_private
@@ -37,6 +37,7 @@ def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Ke
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
         autocast.register(aten, every_op, name)
         storages.install(torch.device(name, 0))
+        accelerator.install(_device_module(name))
         _libraries.extend([aten, every_op])
     return torch.device(name, 0)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.backends.sim import int4, recurrent
+from pytest_amdgpu.backends.sim import gpu_only, int4, recurrent
 from pytest_amdgpu.backends.sim.memory import CPU_KEYS, point_at, to_device, to_host
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base import torch_private
@@ -39,7 +39,8 @@ def table() -> dict[OpOverload, Callable[..., Any]]:
     kernels[aten._copy_from_and_resize.default] = _resize_and_copy
     for view in (*(getattr(aten, name).default for name in _VIEWS), *_SET_STORAGE):
         kernels[view] = partial(view.redispatch, CPU_KEYS)
-    return kernels | {op: Kernel(op, function) for op, function in (recurrent.KERNELS | int4.KERNELS).items()}
+    own = recurrent.KERNELS | int4.KERNELS | gpu_only.KERNELS
+    return kernels | {op: Kernel(op, function) for op, function in own.items()}
 
 
 def overload(qualified: str) -> OpOverload:

@@ -13,6 +13,7 @@ from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.processes import run_forked
 from pytest_amdgpu.commands.measure_profile.observer import rule_for
+from pytest_amdgpu.commands.measure_profile.surface import probes
 from pytest_amdgpu.commands.measure_profile.sweep import death, open_device
 from pytest_amdgpu.prediction.composites import composite_key
 from pytest_amdgpu.prediction.profile import Profile, Rule
@@ -33,6 +34,7 @@ def read_table() -> Profile:
         fatal_dtypes={name: rule for name, rule in dtypes.items() if rule},
         autocast=_fault(_under_autocast),
         inference_mode=_fault(_view_in_inference_mode),
+        surface={name: _fault(probe) for name, probe in probes()},
     )
 
 

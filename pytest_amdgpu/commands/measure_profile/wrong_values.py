@@ -5,8 +5,7 @@ Each has a witness: code that gives `result`, on `device`. CI runs them under Wi
 
 from typing import NamedTuple
 
-from pytest_amdgpu.prediction.features import HAS_NAN
-from pytest_amdgpu.prediction.profile import Rule
+from pytest_amdgpu.prediction.profile import HAS_NAN, Rule
 
 
 class Witness(NamedTuple):
