@@ -164,6 +164,7 @@ def test_a_missing_tool_is_unsupported_with_its_fix(error, fix):
 
 
 def test_a_compiler_that_is_turned_off_is_no_pass():
+    torch.compiler.reset()  # what an earlier test compiled would still run
     with torch._dynamo.config.patch(disable=True):
         assert "turned off" in toolchain.why_no_compiler(opened(Simulated()))
 

@@ -117,7 +117,7 @@ class Mapping(ExitStack):
 
         def make(original: Function) -> Function:
             def answer(*args: Any, **kwargs: Any) -> Any:
-                if not torch.compiler.is_compiling():
+                if not torch.compiler.is_dynamo_compiling():
                     if not insiders_too and self.is_insider(sys._getframe(1)):
                         return original(*args, **kwargs)
                     self.note(call)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pytest_amdgpu.as_cuda.mapping import Mapping, names_cuda
+from pytest_amdgpu.backends.sim.accelerator import generator_class
 
 
 def install(mapping: Mapping) -> None:
@@ -41,23 +42,14 @@ def install(mapping: Mapping) -> None:
         # `fork_rng` calls these for the user.
         mapping.answer(module, "get_rng_state", get_state, insiders_too=True)
         mapping.answer(module, "set_rng_state", set_state, insiders_too=True)
-    mapping.set(torch, "Generator", _generator_class(mapping))
+    usual = torch.Generator
 
+    def generator(device: Any) -> torch.Generator:
+        if not names_cuda(device):
+            return usual(device)
+        device = mapping.translate(device, 'torch.Generator("cuda")')
+        with contextlib.suppress(RuntimeError):
+            return usual(device)
+        return usual()
 
-def _generator_class(mapping: Mapping) -> type:
-    real = torch.Generator
-
-    class Maker(type(real)):  # type: ignore[misc]
-        def __call__(cls, device: Any = "cpu") -> torch.Generator:
-            if not names_cuda(device):
-                return real(device)
-            device = mapping.translate(device, 'torch.Generator("cuda")')
-            with contextlib.suppress(RuntimeError):
-                return real(device)
-            return real()
-
-        def __instancecheck__(cls, value: object) -> bool:
-            return isinstance(value, real)
-
-    made: type = Maker("Generator", (real,), {"__module__": "torch"})
-    return made
+    mapping.set(torch, "Generator", generator_class(generator))

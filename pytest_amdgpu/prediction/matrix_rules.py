@@ -86,10 +86,10 @@ def _faults(matrix: Matrix, cells: Sequence[Cell]) -> Iterator[tuple[str, Cell, 
 def _rules(op: str, cell: Cell, problem: Problem) -> Iterator[Rule]:
     in_dtype = f"an input is {cell.dtype}"
     some = f"gives {problem.status} for some inputs ({problem.kind or problem.family}: {problem.cause})"
-    if feature := _feature(problem):
-        yield rule_from(op, (in_dtype, feature), problem)
-    elif _is_always(cell, problem):
+    if _is_always(cell, problem):
         yield rule_from(op, (in_dtype,), problem)
+    elif feature := _feature(problem):
+        yield rule_from(op, (in_dtype, feature), problem)
     elif problem.lengths:
         passing, failing = problem.lengths
         yield rule_from(op, (in_dtype, LONGER_THAN.format(failing - 1)), problem)

@@ -4,41 +4,32 @@ import copy
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
+from typing import Any, NoReturn
 from unittest import mock
 
 import numpy
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
+from pytest_amdgpu.backends.sim import accelerator
 from pytest_amdgpu.backends.sim.storages import replace_method
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.advice import table
-from pytest_amdgpu.prediction.profile import Rule
+from pytest_amdgpu.prediction.profile import Rule, directml
 from pytest_amdgpu.prediction.router import Router
 
 __tracebackhide__ = True
 
-_NO_STORAGE = ("Cannot access storage of OpaqueTensorImpl", "NotImplementedError")
-_NEED_STORAGE = ("untyped_storage", "storage", "share_memory_", "is_shared")
-_METHODS = {
-    **{name: Rule(f"Tensor.{name}", (), "raises", *_NO_STORAGE) for name in _NEED_STORAGE},
-    "data_ptr": Rule("Tensor.data_ptr", (), "raises", "Cannot access data pointer of Tensor that doesn't have storage"),
-    "set_": Rule("Tensor.set_", (), "mismatch", "the tensor stays as it was"),
-}
-_MAP_LOCATION = Rule(
+_DO_NOTHING = [
+    Rule(f"Tensor.{name}", (), "mismatch", "the tensor stays as it was")
+    for name in ("set_", "to_sparse", "to_sparse_coo")
+]
+_PIN = Rule("Tensor.pin_memory", (), "raises", "this torch pins memory through CUDA, whatever the device")
+_MAP_LOCATION, _WEIGHTS_ONLY, _SPARSE = (
     "torch.load(map_location=DEVICE)",
-    (),
-    "raises",
-    "'>=' not supported between instances of 'torch.device' and 'int'",
-    "TypeError",
-)
-_WEIGHTS_ONLY = Rule(
     "torch.load(weights_only=True)",
-    (),
-    "raises",
-    "Weights only load failed. DirectML's tensors are saved as NumPy arrays.",
-    "UnpicklingError",
+    "a sparse tensor",
 )
 # The simulation needs the storage, and what a newer torch asks for says nothing of DirectML's torch.
 _MAY_LOOK = ("pytest_amdgpu", "torch")
@@ -48,28 +39,40 @@ _BEFORE_TORCHS_OWN = 15  # a priority among torch.load's ways of restoring a sto
 class OpaqueTensors:
     def __init__(self, router: Router, device_type: str) -> None:
         self._router, self._device_type = router, device_type
+        self._surface = {name: replace(rule, op=name) for name, rule in directml().surface.items() if rule}
+        self._library = torch.library.Library("_", "IMPL")
 
     def install(self) -> None:
+        # No GPU has what raises a TypeError, such as numpy(). What ends the process is a kernel, and has its rule.
+        lacking = [r for r in self._surface.values() if r.op.startswith("Tensor.") and r.error != "TypeError"]
+        rules = {rule.op.removeprefix("Tensor."): rule for rule in (*lacking, *_DO_NOTHING) if rule.effect != "crash"}
         replacements: dict[str, Callable[..., Any]] = {
-            **{name: partial(self._use_storage, name, getattr(Tensor, name)) for name in _METHODS},
+            **{name: partial(self._use_storage, rule, getattr(Tensor, name)) for name, rule in rules.items()},
             "__deepcopy__": partial(_clone, Tensor.__deepcopy__),
             "_reduce_ex_internal": _save_as_array,
         }
         for name, replacement in replacements.items():
             replace_method(Tensor, name, self._device_type, replacement)
+        if Tensor.pin_memory is accelerator.pin_memory:  # else `cuda` is being mapped, and pinning with it
+            replace_method(Tensor, "pin_memory", "cpu", partial(self._use_storage, _PIN, accelerator.pin_memory))
+        self._library.fallback(self._make_sparse, "SparsePrivateUse1")
         torch.serialization.register_package(_BEFORE_TORCHS_OWN, lambda storage: None, self._restore_storage)
         torch.load = torch.serialization.load = self._loading_arrays(torch.load)
 
-    def _use_storage(self, name: str, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def _use_storage(self, rule: Rule, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(2).f_globals.get("__name__", "")  # past `replace_method`
         # `Module.share_memory` calls this one for the user.
-        if name == "share_memory_" or caller.partition(".")[0] not in _MAY_LOOK:
-            self._router.block(_METHODS[name], "Do this while the tensor is on the CPU.")
+        if rule.op == "Tensor.share_memory_" or caller.partition(".")[0] not in _MAY_LOOK:
+            self._router.block(rule, "Leave it out." if rule is _PIN else "Do this while the tensor is on the CPU.")
         return method(*args, **kwargs)
+
+    def _make_sparse(self, *_: Any, **__: Any) -> NoReturn:
+        self._router.block(self._surface[_SPARSE], "Make the tensor dense, or keep it and its products on the CPU.")
+        raise NotImplementedError("The simulated device has no sparse tensors, so the rest is unknown.")
 
     def _restore_storage(self, storage: object, location: str) -> None:
         if self._is_device(location):
-            self._router.block(_MAP_LOCATION, table()["directml-map-location"].fix)
+            self._router.block(self._surface[_MAP_LOCATION], table()["directml-map-location"].fix)
 
     def _is_device(self, location: str) -> bool:
         return location.partition(":")[0] == self._device_type
@@ -89,7 +92,7 @@ class OpaqueTensors:
             ):
                 loaded = load(*args, **kwargs)
             if kwargs.get("weights_only") and any(self._is_device(str(call.args[0])) for call in located.mock_calls):
-                self._router.block(_WEIGHTS_ONLY, "Move the tensors to the CPU before saving them.")
+                self._router.block(self._surface[_WEIGHTS_ONLY], "Move the tensors to the CPU before saving them.")
             return loaded
 
         return load_arrays

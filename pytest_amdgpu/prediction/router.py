@@ -90,6 +90,8 @@ class Router:
 
     def block(self, rule: Rule, way: str) -> None:
         """For a call that is no op, which `rule.op` names."""
+        for ledger in open_ledgers[-1:]:
+            ledger.used_device = True
         self._apply(rule, rule.op, rule.op, rule.op, way)
 
     def _warn(self, op: str) -> None:

@@ -1,5 +1,6 @@
-"""Pinned memory and `torch.accelerator`, for which torch would ask an allocator that this device lacks."""
+"""Pinned memory, generators and `torch.accelerator`, which a backend that is written in Python can't register."""
 
+from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -19,12 +20,32 @@ def is_pinned(tensor: Tensor, device: Any = None) -> bool:
     return tensor in _pinned
 
 
+def generator_class(make: Callable[[Any], torch.Generator]) -> type:
+    """In place of `torch.Generator`, which libraries also use in annotations and with `isinstance`."""
+    real = type(torch.default_generator)
+
+    class Maker(type(real)):  # type: ignore[misc]
+        def __call__(cls, device: Any = "cpu") -> torch.Generator:
+            return make(device)
+
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, real)
+
+    made: type = Maker("Generator", (real,), {"__module__": "torch"})
+    return made
+
+
 def install(module: Any) -> None:
-    """`module` is the device's own, such as `torch.sim`."""
+    """`module` is the device's own, such as `torch.sim`. Its kernels draw from the CPU's generators."""
+    usual = torch.Generator
+    vars(torch)["Generator"] = generator_class(
+        lambda device: usual("cpu" if str(device).partition(":")[0] == module.__name__ else device)
+    )
     vars(torch.accelerator).update(
         {name: function for name, function in _memory_functions(module).items() if hasattr(torch.accelerator, name)}
     )
-    Tensor.pin_memory, Tensor.is_pinned = pin_memory, is_pinned  # type: ignore[method-assign, assignment]
+    if "pin_memory" not in vars(Tensor):  # else `cuda` is being mapped
+        Tensor.pin_memory, Tensor.is_pinned = pin_memory, is_pinned  # type: ignore[method-assign, assignment]
 
 
 def _memory_functions(module: Any) -> dict[str, Any]:

@@ -118,6 +118,9 @@ def _of_op(symptom: Symptom, evidence: _Evidence, docket: _Docket) -> None:
     if not explaining and suspect is None:
         by_share = sorted(alike, key=lambda fault: -evidence.failing_share(fault.site, symptom))
         explaining = (by_share or [f for f in earlier if _spoils_later_ops(f, symptom, surely=False)])[:1]
+    elif not explaining and suspect and not _is_front(suspect, cell):
+        # As a fault of its own it could seem broad, and then claim every cell that reaches the kernel.
+        explaining = [f for f in in_dtype if f.site == suspect and _is_front(suspect, f.symptoms[0].cell)][:1]
     for fault in explaining:
         fault.knock_ons.append(symptom)
     if not explaining:
