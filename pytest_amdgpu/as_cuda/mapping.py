@@ -101,8 +101,8 @@ class Mapping(ExitStack):
         self.enter_context(mock.patch.object(owner, name, value))
 
     def wrap(self, owner: Any, name: str, make: Callable[[Function], Function]) -> None:
-        """`make` is given the original. What this torch lacks is left out."""
-        if not (original := getattr(owner, name, None)):
+        """`make` is given the original. What this torch lacks is left out, and a class stays a class."""
+        if not (original := getattr(owner, name, None)) or isinstance(original, type):
             return
         wrapper = wraps(original)(make(original))
         if not isinstance(owner, type):  # so that pickle and TorchScript know it for what it replaces

@@ -34,7 +34,7 @@ def install(mapping: Mapping) -> None:
 def _factories() -> Iterator[tuple[Any, str]]:
     schemas = (schema for schema in torch_private.all_schemas() if schema.name.startswith("aten::"))
     names = {s.name[6:] for s in schemas if any(a.name == "device" and a.kwarg_only for a in s.arguments)}
-    for name in sorted(names.union(_BOUND_BY_HAND) - {"to", "Generator"}):
+    for name in sorted(names.union(_BOUND_BY_HAND) - {"to"}):
         if name.startswith("fft_"):
             yield torch.fft, name.removeprefix("fft_")
         elif not name.startswith("_"):

@@ -23,8 +23,10 @@ def install(mapping: Mapping) -> None:
 
     # Whatever else reaches CUDA comes through here.
     mapping.set(torch.cuda, "_lazy_init", refusal("This call into CUDA", f"{_ON_ROCM} leave it out, or use the CPU."))
-    for name in ("CUDAGraph", "graph", "make_graphed_callables", "graph_pool_handle"):
-        mapping.answer(torch.cuda, name, refusal("A CUDA graph", f"{_ON_ROCM} run the step directly."))
+    no_graph = refusal("A CUDA graph", f"{_ON_ROCM} run the step directly.")
+    mapping.set(torch.cuda.CUDAGraph, "__new__", no_graph)
+    for name in ("make_graphed_callables", "graph_pool_handle"):
+        mapping.answer(torch.cuda, name, no_graph)
     _extensions(mapping)
     _compiler(mapping)
 

@@ -1,6 +1,5 @@
 """What `torch.cuda` and `torch.accelerator` say about the card and its memory."""
 
-import contextlib
 from collections import defaultdict
 from types import SimpleNamespace
 from typing import Any
@@ -50,7 +49,6 @@ def _about_the_card(mapping: Mapping) -> dict[str, Function]:
         "current_accelerator": lambda check_available=False: torch.device("cuda"),
         **dict.fromkeys(("current_device", "current_device_index", "current_device_idx"), lambda: 0),
         **dict.fromkeys(("set_device", "set_device_index", "set_device_idx"), select),
-        "device_index": contextlib.nullcontext,
         "synchronize": lambda device=None: mapping.card.backend.synchronize(),
         "get_device_name": lambda device=None: mapping.card.info.name,
         "get_device_capability": capability,
@@ -99,7 +97,7 @@ def _about_memory(mapping: Mapping) -> dict[str, Function]:
 
 def _selecting(mapping: Mapping) -> None:
     """`with torch.cuda.device(…)`. There is one card, so nothing changes."""
-    for name in ("device", "device_of"):
-        mapping.set(getattr(torch.cuda, name), "__init__", _nothing)
-    mapping.set(torch.cuda.device, "__enter__", _nothing)
-    mapping.set(torch.cuda.device, "__exit__", _nothing)
+    by_index = getattr(getattr(torch, "accelerator", None), "device_index", None)
+    for selector in filter(None, [torch.cuda.device, torch.cuda.device_of, by_index]):
+        for name in ("__init__", "__enter__", "__exit__"):
+            mapping.set(selector, name, _nothing)

@@ -204,7 +204,8 @@ class Observer:
         peak = later.peak_bytes or self._backend.peak_memory()
         memory = Outcome(status=None, detail="Not measured: the backend has no counter.")
         if peak:
-            memory = Outcome(status=None, detail=f"At most {peak / 2**20:,.1f} MiB.", metrics={"peak_bytes": peak})
+            size = f"{peak / 2**20:,.1f} MiB" if peak >= 2**20 else f"{peak / 2**10:,.0f} KiB"
+            memory = Outcome(status=None, detail=f"A peak of {size}.", metrics={"peak_bytes": peak})
         speed = later.speed(self._pacing.unit)
         if self._backend.predicts:
             speed = Outcome(status=None, detail="Not measured: a prediction has no speed.")

@@ -24,4 +24,4 @@ def lines(calls: Calls) -> list[str]:
     for call, places in calls.items():
         by_places.setdefault(listed(places, 4), []).append(call)
     rows = [f"{listed(names, 6)}: {places}" for places, names in by_places.items()]
-    return ["These were given the device in place of CUDA. Without this tool, they have to name it:", *rows]
+    return ["These calls got the device in place of CUDA. To run without this tool, they have to change:", *rows]
