@@ -100,7 +100,8 @@ _EXPLAINED_BY = {
 
 def trigger_of(family: str, kind: str, circumstance: str = "") -> Trigger:
     if circumstance:
-        return _KINDS.get((_FAMILY_OF.get(circumstance, ""), circumstance), Trigger(ORDINARY, f"with {circumstance}"))
+        words = circumstance.removeprefix("a ") if circumstance.endswith("s") else circumstance
+        return _KINDS.get((_FAMILY_OF.get(circumstance, ""), circumstance), Trigger(ORDINARY, f"with {words}"))
     if (family, kind) in _KINDS:
         return _KINDS[family, kind]
     if family == "layout":
@@ -124,7 +125,11 @@ def in_words(triggers: Iterable[Trigger]) -> str:
     """For triggers of one theme."""
     counts = Counter(triggers)
     phrases = [trigger.words for trigger, _ in counts.most_common()]
-    if len(phrases) == 2 and all(phrase.startswith("for ") for phrase in phrases):
+    if (
+        len(phrases) == 2
+        and "for a rank above 8" not in phrases
+        and all(phrase.startswith("for ") for phrase in phrases)
+    ):
         return f"{phrases[0]} or {phrases[1].removeprefix('for ')}"
     return _THEME_WORDS.get(next(iter(counts)).theme, phrases[0]) if len(phrases) > 1 else phrases[0]
 

@@ -47,7 +47,7 @@ def facts(finding: Finding) -> dict[str, str]:
         "Still works": finding.still_works,
         "Ops": listed(finding.ops, 8) if len(finding.ops) > 1 else "",
         "Models": listed(finding.models, 11),
-        "Example": " ".join(_ends(finding.example.detail))[:_LONGEST_LINE],
+        "Example": "" if finding.status == "pass" else " ".join(_ends(finding.example.detail))[:_LONGEST_LINE],
         "What to do": finding.advice,
         "Report": finding.link,
     }

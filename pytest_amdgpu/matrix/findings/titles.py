@@ -14,7 +14,7 @@ from pytest_amdgpu.matrix.findings.symptoms import FALLBACK, MISSING, WRONG
 
 _LONGEST_QUOTE = 90
 _LONGEST_SITE = 60
-_EXCEPTION = re.compile(r"^(RuntimeError|NotImplementedError|AcceleratorError): ")
+_EXCEPTION = re.compile(r"^(RuntimeError|NotImplementedError|AcceleratorError):( |$)")
 _UNWORDED = (WRONG, MISSING, FALLBACK)
 _VERBS = {
     "crash": "crashes the process",
@@ -111,8 +111,8 @@ def _what(fault: Fault) -> str:
     if fault.nature == MISSING:
         return f"{backward}not supported"
     if fault.nature == "error":
-        words = Counter(symptom.words for symptom in fault.symptoms).most_common(1)[0][0]
-        return f'{backward}raises "{_quotation(words)}"'
+        said = Counter(filter(None, (_quotation(symptom.words) for symptom in fault.symptoms)))
+        return f'{backward}raises "{said.most_common(1)[0][0]}"' if said else f"{backward}raises, with no message"
     return backward + _VERBS.get(fault.nature, fault.nature)
 
 
