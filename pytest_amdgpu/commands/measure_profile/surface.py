@@ -60,7 +60,7 @@ _USES: dict[str, Probe] = {
     "a sparse gradient": lambda device: (
         nn.Embedding(4, 2, sparse=True).to(device)(torch.tensor([1]).to(device)).sum().backward()
     ),
-    "torch.Generator(DEVICE)": torch.Generator,
+    "torch.Generator(DEVICE)": lambda device: torch.Generator(device),
     "copy.copy": lambda device: copy.copy(_tensor(device)),
     "copy.deepcopy": lambda device: copy.deepcopy(nn.Linear(2, 2).to(device)),
     "pickle": lambda device: pickle.loads(pickle.dumps(_tensor(device))),
