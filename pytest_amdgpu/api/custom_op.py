@@ -44,7 +44,7 @@ def check_custom_op(backend: Backend, function: Any, samples: Any, reference: Fu
 
 def _callable(function: Any, argument: str) -> Function:
     if isinstance(function, type) and issubclass(function, torch.autograd.Function):
-        return function.apply
+        function = function.apply
     if not callable(function):
         raise TypeError(f"{argument} has to be callable, and is a {type(function).__name__}.")
     return lambda *args: function(*args)  # so that no table takes it for an op of torch's with that name

@@ -46,7 +46,7 @@ class Router:
         """`name` is the overload's in the profile's torch."""
         for ledger in open_ledgers[-1:]:
             ledger.used_device = True
-        if torch.is_autocast_enabled(self._device_type):
+        if torch.is_autocast_enabled(self._device_type) and _has_device_input(op, args):
             self.under_autocast(name)
         is_foreign_view = op.is_view and torch.is_inference_mode_enabled() and not args[0].is_inference()
         if self.profile.inference_mode and is_foreign_view:
@@ -128,6 +128,12 @@ class Router:
         for ledger in open_ledgers[-1:]:
             ledger.raised.append(str(error))
         raise error
+
+
+def _has_device_input(op: OpOverload, args: Sequence[Any]) -> bool:
+    """Autocast sees no factory, and no move from the CPU."""
+    inputs = args[:1] if op._opname == "_copy_from" else args
+    return any(isinstance(leaf, torch.Tensor) and not leaf.is_cpu for leaf in leaves(tuple(inputs)))
 
 
 def _is_printing() -> bool:

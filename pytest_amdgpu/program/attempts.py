@@ -17,6 +17,7 @@ from pytest_amdgpu.base.processes import PYTHON_VARIABLES, Program, python_comma
 from pytest_amdgpu.checks.callers import user_path
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome, failure
+from pytest_amdgpu.matrix.routing import computes_nothing
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.worker import with_log
@@ -38,10 +39,15 @@ class Attempts:
         has_bfloat16 = maps_cuda and self._device.dtype_outcome("bfloat16").status == "pass"
         self._device.close()  # its memory is the program's
         first = m.Attempt(program, request.backend, request.profile, opened.info, maps_cuda, has_bfloat16)
-        first = replace(first, checks_ops=not is_predicted)
+        is_routing_only = computes_nothing(self._device.detection.environment())
+        first = replace(first, checks_ops=not is_predicted and not is_routing_only)
         seen = self._run(first, self._show)
+        if not first.checks_ops:
+            why = "a prediction computes on the CPU" if is_predicted else "this adapter computes nothing"
+            seen.outcomes = [outcome for outcome in seen.outcomes if outcome.family != m.SPEED]
+            seen.outcomes.append(Outcome(status=None, notes=[f"Not checked: values, overflow and speed, since {why}."]))
         assert seen.ending
-        if seen.ending.how == "blocked" and is_predicted and seen.ending.failure.code != Cause.NEEDS_CUDA.code:
+        if seen.ending.how == "predicted":
             return self._with_later_blockers(first, seen)
         if seen.ending.how not in ("raised", "died") or seen.ending.is_own_bug:
             return seen
@@ -52,7 +58,8 @@ class Attempts:
 
     def _with_later_blockers(self, first: m.Attempt, seen: m.Seen) -> m.Seen:
         self._show("amdgpu: running it again, past that blocker, to list the rest.")
-        return replace(self._run(replace(first, carries_on=True)), ending=seen.ending, steps=seen.steps)
+        rest = [found for found in self._run(replace(first, carries_on=True)).outcomes if "prediction" in found.metrics]
+        return replace(seen, outcomes=seen.outcomes + [Outcome(status=None, metrics=found.metrics) for found in rest])
 
     def _fails_on_the_cpu_too(self, first: m.Attempt, seen: m.Seen) -> bool:
         if first.backend == "cpu":

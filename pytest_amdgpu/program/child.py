@@ -103,7 +103,7 @@ class _Host:
                 seen.mapped_calls = self._mapping.calls()
                 seen.used_device = self._has_placed or (seen.used_device and self._backend.device.type != "cpu")
             if self._backend.predicts and ending:
-                stopped = self._attempt.carries_on or ending.how == "blocked"
+                stopped = self._attempt.carries_on or ending.how == "predicted"
                 seen.outcomes.append(self._ledger.outcome(stopped, ending.failure is None))
             write_atomically(self._file, msgspec.json.encode(seen))
 

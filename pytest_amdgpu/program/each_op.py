@@ -123,4 +123,4 @@ def _keep_modes_past_inference_mode() -> None:
         for key in map(torch_private.parse_key, _MODE_KEYS):
             torch_private.include_key(key, torch_private.innermost_dispatch_mode() is not None)
 
-    torch.inference_mode.__exit__ = leave_and_mend  # type: ignore[method-assign, assignment]
+    torch.inference_mode.__exit__ = leave_and_mend  # type: ignore[method-assign]

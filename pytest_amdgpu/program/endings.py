@@ -32,6 +32,6 @@ def ending_by(error: BaseException, backend: Backend, ledger: Ledger) -> Ending:
         outcome.status = "error"
     outcome.statement = statement[:_LONGEST_STATEMENT]
     if need or ledger.stopped_by_blocker(error):
-        return Ending("blocked", outcome)
+        return Ending("needs cuda" if need else "predicted", outcome)
     signature = f"{type(error).__name__} at {place}" if place else general_cause(outcome.detail)
     return Ending("raised", outcome, signature, any(text in str(error) for text in _LEFT_ON_THE_CPU))

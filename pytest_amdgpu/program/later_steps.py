@@ -90,7 +90,7 @@ class LaterSteps:
     def leaks(self, survivors: Iterable[tuple[str, str]], has_ended: bool) -> Outcome:
         """`survivors` has the kind and the line of each tensor that one early step made and that is still there."""
         if len(self._readings) < _LEAST_READINGS:
-            more = "it has to run longer" if has_ended else "raise --steps"
+            more = "the program has to run longer" if has_ended else "raise --steps"
             detail = (
                 f"Not checked: that takes {_LEAST_READINGS} steps after those that are checked op by op, so {more}."
             )

@@ -35,8 +35,8 @@ class Attempt(msgspec.Struct, frozen=True):
 
 
 class Ending(msgspec.Struct, frozen=True):
-    how: Literal["finished", "stopped", "raised", "blocked", "died"]
-    """`blocked` is known to be no bug of the program's, and `raised` and `died` may be."""
+    how: Literal["finished", "stopped", "needs cuda", "predicted", "raised", "died"]
+    """The last two may be a bug of the program's own."""
     failure: Outcome | None = None
     signature: str = ""
     """Equal for one failure on two devices."""

@@ -194,7 +194,7 @@ class Observer:
     def _fallbacks(self) -> Outcome:
         outcome = placement.placement_of(self._sightings)
         outcome.detail, outcome.notes = placement.judge(self._sightings, []).detail or "None.", []
-        if self._pacing.unit != CALL and not self._has_watched_backward:
+        if self._pacing.unit != CALL and self._pacing.steps and not self._has_watched_backward:
             outcome.notes.append("Not checked: fallbacks in backward, which takes a third step.")
         return outcome
 
@@ -207,6 +207,4 @@ class Observer:
             size = f"{peak / 2**20:,.1f} MiB" if peak >= 2**20 else f"{peak / 2**10:,.0f} KiB"
             memory = Outcome(status=None, detail=f"A peak of {size}.", metrics={"peak_bytes": peak})
         speed = later.speed(self._pacing.unit)
-        if self._backend.predicts:
-            speed = Outcome(status=None, detail="Not measured: a prediction has no speed.")
         return {m.LEAKS: [later.leaks(alive, ending.how != "stopped")], m.MEMORY: [memory], m.SPEED: [speed]}

@@ -8,7 +8,7 @@ from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.report import mapped_calls
-from pytest_amdgpu.report.predictions import BLOCKED
+from pytest_amdgpu.report.predictions import BLOCKED, UNKNOWN
 from pytest_amdgpu.report.text import counted
 
 _LABEL_WIDTH = 13
@@ -37,14 +37,12 @@ def _ending(seen: m.Seen) -> list[Outcome]:
     predicted = next((found.metrics for found in seen.outcomes if "prediction" in found.metrics), {})
     if predicted.get("prediction") == BLOCKED and outcome.status == "pass":
         outcome.fail(Cause.PREDICTED, "It caught an exception that stood for a crash or a wrong result.", "error")
-    if predicted:
-        outcome.notes.append("Not checked: values and overflow, since a prediction computes on the CPU.")
     return [outcome]
 
 
 def cell_of(key: CellKey, seen: m.Seen, outcomes: list[Outcome]) -> Cell:
     assert seen.ending
-    if not seen.used_device and seen.ending.how != "blocked":
+    if not seen.used_device and seen.ending.how != "needs cuda":
         detail = seen.ending.failure.detail if seen.ending.failure else ""
         return key.cell("not_applicable", detail=detail or "It never used the device.")
     said = [
@@ -61,7 +59,8 @@ def lines(cell: Cell, seen: m.Seen, outcomes: list[Outcome]) -> list[str]:
     rows = {"Ran": [_how_far(seen)]}
     if seen.ending.failure:
         rows["Error" if seen.ending.is_own_bug else "Blocker"] = [seen.ending.failure.detail, cell.hint]
-    rows["Predicted"] = cell.metrics.get("reasons", [])
+    if cell.metrics.get("prediction") in (BLOCKED, UNKNOWN):
+        rows["Predicted"] = cell.metrics["reasons"]
     for outcome in outcomes:
         if outcome.family and outcome.family != m.ENDING:
             rows.setdefault(outcome.family.capitalize(), []).append(outcome.detail)

@@ -1,8 +1,10 @@
 """Real pretrained models, which are downloaded, checked as their maintainers would."""
 
 import os
+import sys
 from pathlib import Path
 
+MODEL = (sys.executable, "-m", "pytest_amdgpu", "model", "--amd-backend=sim")
 IMPORTS = """
 import pytest, timm, torch, transformers as hf
 from pytest_amdgpu.backends.sim import open_device as plant
@@ -104,3 +106,27 @@ def test_sensitive_models_pass_and_a_hidden_fault_does_not(pytester, run_pytest,
     notes = {cell["name"].partition("::")[2]: " ".join(cell["notes"]) for cell in read_matrix()["cells"]}
     assert "rounding alone moves it by" in notes["test_efficientnet"]
     assert "of its choices" in notes["test_t5"]
+
+
+def test_named_models_get_their_line(pytester):
+    names = ("hf:sentence-transformers/all-MiniLM-L6-v2", "timm:resnet18.a1_in1k")
+    result = pytester.run(*MODEL, *names, "--amd-suite=fp16", "--amd-dtypes=fp32,fp16")
+    assert (result.ret, result.outlines[-2:]) == (0, [f"{name}: runs in float32 and float16; trains" for name in names])
+
+
+def test_a_model_is_made_from_its_configuration_alone(pytester):
+    from transformers import Qwen3MoeConfig
+
+    sizes = {"hidden_size": 64, "moe_intermediate_size": 32, "num_experts": 8, "num_experts_per_tok": 2}
+    config = Qwen3MoeConfig(vocab_size=200, num_attention_heads=4, architectures=["Qwen3MoeForCausalLM"], **sizes)
+    config.save_pretrained(pytester.path / "moe")
+    result = pytester.run(*MODEL, "hf:moe", "--layers=1", "--amd-suite=fp16,fallback", "--amd-dtypes=fp32,bf16")
+    assert (result.ret, result.outlines[-1]) == (0, "hf:moe: runs in float32 and bfloat16; trains")
+
+
+def test_remote_code_is_not_run_unasked(pytester):
+    pytester.makefile(".json", **{"own/config": '{"model_type": "own", "auto_map": {"AutoConfig": "code.Config"}}'})
+    pytester.makepyfile(**{"own/code": "open('ran', 'w')"})
+    result = pytester.run(*MODEL, "hf:own")
+    assert (result.ret, "--trust-remote-code" in result.stderr.str()) == (4, True)
+    assert not (pytester.path / "ran").exists()

@@ -55,7 +55,7 @@ def _with_sparse_buffer(device: torch.device) -> object:
 _USES: dict[str, Probe] = {
     "a sparse tensor": lambda device: torch.eye(2).to_sparse().to(device),
     "a sparse buffer": _with_sparse_buffer,
-    "a new sparse tensor": lambda device: torch.sparse_coo_tensor([[0], [0]], [1.0], (2, 2), device=device),
+    "a new sparse tensor": lambda device: torch.sparse_coo_tensor(torch.zeros(2, 1), [1.0], (2, 2), device=device),
     "a CSR tensor": lambda device: torch.eye(2).to_sparse_csr().to(device),
     "a sparse gradient": lambda device: (
         nn.Embedding(4, 2, sparse=True).to(device)(torch.tensor([1]).to(device)).sum().backward()
