@@ -175,3 +175,11 @@ def test_a_prediction_lists_every_blocker(check):
 def test_bad_input_gets_its_cause(check, args, message):
     result = check(*args, source="pass")
     assert (result.ret, message in result.stderr.str(), "Traceback" in result.stderr.str()) == (4, True, False)
+
+
+def test_the_example_is_predicted_as_the_real_plugin_runs_it(pytester, check, read_matrix):
+    """tests/rigs/test_null_adapter.py has the other side."""
+    shutil.copy(EXAMPLE, pytester.path)
+    result = check("--steps=3", "train.py", "--amp", backend="sim-directml")
+    result.stdout.fnmatch_lines(["*Blocker*'aten::conv2d'*'AutocastPrivateUse1'*", "*at *train.py:17*"])
+    assert any("aten::lerp.Scalar_out" in reason for reason in read_matrix()["cells"][0]["metrics"]["reasons"])

@@ -27,3 +27,11 @@ def test_no_cell_fails_on_a_device_that_differs_as_a_correct_gpu_may(
 
 def test_the_mutation_benchmark_meets_its_target():
     subprocess.run([sys.executable, "-m", "benchmarks.mutations"], cwd=CHECKOUT, check=True)
+
+
+def test_the_suites_of_todays_models_pass_on_that_device_too(run_pytest, read_matrix, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests/rigs/lawful_gpu"))
+    result = run_pytest("--amd-backend=lawful_gpu:sim", "--amd-suite=kernels,multi_gpu", "--amd-depth=quick", "-q")
+    assert result.ret == 0
+    assert sum(cell["status"] == "pass" for cell in read_matrix()["cells"]) > 40

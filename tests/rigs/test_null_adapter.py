@@ -1,6 +1,7 @@
 """The real torch-directml plugin. Its routing is real here, and its values are not."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,7 @@ def test_the_whole_float32_suite_finishes_and_finds_fallbacks_and_aborts(run_pyt
 
 def test_every_family_runs_and_bfloat16_is_one_finding(run_pytest, read_matrix):
     result = run_pytest(DIRECTML, "--amd-suite=ops", "--amd-dtypes=bf16,fp32", "--amd-ops=lgamma,mul,cat,view")
-    result.stdout.fnmatch_lines(["*crash in 8 cells: *SIGABRT: Invalid or unsupported data type BFloat16"])
+    result.stdout.fnmatch_lines(["  high *bfloat16*abort the process*8 cells*"])
     cells = read_matrix()["by_id"]
     assert "Wrong dtype" in {problem["cause"] for problem in cells["ops/mul/float32/forward"]["problems"]}
     assert "inference_mode" in {problem["kind"] for problem in cells["ops/view/float32/forward"]["problems"]}
@@ -129,3 +130,13 @@ def test_an_isolated_test_survives_an_abort_and_every_kind_of_fallback_has_its_l
             "E*CPU fallback aten::index_add.out, 1 call, from Tensor.backward (test_mine.py:7).",
         ]
     )
+
+
+def test_an_unchanged_cuda_program_meets_the_plugins_fallback_and_its_lack_of_autocast(pytester, read_matrix):
+    shutil.copy(CHECKOUT / "examples/unchanged/train.py", pytester.path)
+    check = (sys.executable, "-m", "pytest_amdgpu", "check", DIRECTML, "--steps=4", "train.py")
+    assert pytester.run(*check).ret == 0
+    assert read_matrix()["cells"][0]["fallback_ops"] == ["aten::lerp.Scalar_out"]
+    result = pytester.run(*check, "--amp")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*Blocker*'aten::conv2d'*'AutocastPrivateUse1'*", "*At train.py:17*"])

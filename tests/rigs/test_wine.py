@@ -108,3 +108,24 @@ def test_isolation_works_and_a_report_that_is_open_elsewhere_stays_whole(windows
     assert "unsupported data type BFloat16" in output
     assert "close any program that has the report open" in output
     assert [(windows.path / "report" / name).read_text() for name in ("matrix.json", "matrix.html")] == ["old", "old"]
+
+
+def test_a_cuda_program_and_its_spawned_loader_run_as_they_are(windows):
+    (windows.path / "train.py").write_text(
+        "import sys, torch\n"
+        "assert torch.cuda.is_available()\n"
+        "class Rows(torch.utils.data.Dataset):\n"
+        "    def __len__(self): return 100\n"
+        "    def __getitem__(self, index): return torch.ones(3)\n"
+        "if __name__ == '__main__':\n"
+        "    print(sys.argv[1:])\n"
+        "    model = torch.nn.Linear(3, 3, bias=False).cuda()\n"
+        "    for rows in torch.utils.data.DataLoader(Rows(), 3, num_workers=1):\n"
+        "        torch.nn.functional.softplus(model(rows.cuda()) * 0 + 1, 3, 0.2)\n"
+    )
+    options = (*DIRECTML, "--steps=3", f"--amd-report={windows.name}/report")
+    code, output = windows.python("-m", "pytest_amdgpu", "check", *options, f"{windows.name}/train.py", "a b")
+    assert (code, "['a b']" in output, "Stopped after 3 model calls" in output) == (1, True, True)
+    assert [problem["kind"] for cell in windows.cells().values() for problem in cell["problems"]] == [
+        "aten::softplus (forward)"
+    ]
