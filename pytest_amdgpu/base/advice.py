@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 Severity = Literal["error", "warning", "info"]
 
@@ -29,6 +29,8 @@ class Advice:
     """A pattern for the ops and errors that the fix gets round, whether they fall back or fail."""
     blocker: str = ""
     """A pattern for those that it gets round only where they fail."""
+    variants: Sequence[Mapping[str, Any]] = ()
+    """Other causes of the same text. Each has a `cause`, a `fix`, and under `if` the traits that make it likely."""
     needs_cuda: bool = False
     """Its text means that the code can't do without CUDA, or an NVIDIA card."""
     title: str = ""
