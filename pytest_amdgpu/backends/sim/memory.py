@@ -13,7 +13,9 @@ _SET_STORAGE = torch.ops.aten.set_.source_Storage_storage_offset
 _CPU = torch.device("cpu")
 _CAN_MOVE = hasattr(torch.UntypedStorage, "_swap_data_ptr_")  # older torch can't give a storage other memory
 _LARGE_BYTES, _LEFTOVER_BYTES, _SIZE_CLASSES = 1024, 8, 251
-_storage_of = torch.Tensor.untyped_storage  # a prediction may hide it from the user's code
+# A prediction may hide the first from the user's code, and mapping `cuda` wraps the others, which every op needs.
+_storage_of, _empty = torch.Tensor.untyped_storage, torch.empty
+_device_of = cast(Any, torch.Tensor.device).__get__
 
 
 class Allocation:
@@ -82,12 +84,12 @@ def point_at(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
     storage, host_storage = _storage_of(tensor), _storage_of(host)
     allocation = getattr(storage, "allocation", None)
     if allocation is None or allocation.host is not host_storage:
-        storage = on_device(host_storage, tensor.device)
+        storage = on_device(host_storage, _device_of(tensor))
     elif (storage.data_ptr(), storage.nbytes()) != (host_storage.data_ptr(), host_storage.nbytes()):
         if _CAN_MOVE:
             _follow_host(storage)
         else:
-            storage = on_device(host_storage, tensor.device)
+            storage = on_device(host_storage, _device_of(tensor))
     _SET_STORAGE.redispatch(CPU_KEYS, tensor, storage, host.storage_offset(), host.shape, host.stride())
     return tensor
 
@@ -109,7 +111,7 @@ def to_host(tensor: torch.Tensor) -> torch.Tensor:
         host_storage = torch_private.storage_at(storage.data_ptr(), _CPU, storage.nbytes())
     else:
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-    host = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    host = _empty(0, dtype=tensor.dtype, device="cpu")
     size = host_storage.nbytes()
     host.set_(host_storage, tensor.storage_offset(), tensor.shape, tensor.stride())
     if host_storage.nbytes() != size:  # the CPU makes room, where a GPU would read past the end
