@@ -1,17 +1,27 @@
+import sys
 import types
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 
 import pytest
 import torch
 
-from pytest_amdgpu.backends import registry
+from pytest_amdgpu.backends import kfd, registry
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.backends.selection import choose_device
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.matrix.document import Environment
+from pytest_amdgpu.matrix.merge import environment_differences
 
 NVIDIA = DeviceInfo(0, "GeForce", vendor="NVIDIA")
 INTEGRATED = DeviceInfo(1, "Radeon Graphics", vendor="AMD", integrated=True)
 DISCRETE = DeviceInfo(2, "Radeon RX", vendor="AMD")
 RYZEN = DeviceInfo(3, "cpu-AMD Ryzen", vendor="AMD", software=True)
+
+FOOTER = (
+    "\nCompile with `TORCH_USE_HIP_DSA` to enable device-side assertions."
+    "\nDevice-side assertion tracking was not enabled by user."
+)
 
 
 def test_the_default_device_is_amds_discrete_one():
@@ -57,6 +67,50 @@ def test_a_rocm_card_is_described(gpu_build):
         registry.create("cuda").describe()
 
 
+def test_a_rocm_card_has_its_driver_real_target_and_settings(gpu_build, monkeypatch, tmp_path):
+    gpu_build("7.2.5", None, name="AMD Radeon RX 6600", gcnArchName="gfx1030", pci_bus_id=3)
+    node = "simd_count 56\ngfx_target_version {}\nlocation_id {}"
+    files = {"module/amdgpu/version": "6.16.6"}
+    files |= {f"class/kfd/kfd/topology/nodes/{n}/properties": node.format(100300 + n, n + 1 << 8) for n in (2, 6)}
+    for name, text in files.items():
+        (tmp_path / "sys" / name).parent.mkdir(parents=True)
+        (tmp_path / "sys" / name).write_text(text)
+    monkeypatch.setattr(kfd, "ROOT", tmp_path)
+    monkeypatch.setattr(
+        torch.__config__, "show", lambda: "PyTorch built with:\n  - HIP Runtime 7.2.9\n  - MIOpen 3.5.1"
+    )
+    for name, value in {"MIOPEN_FIND_MODE": "2", "PYTORCH_TUNABLEOP_FILENAME": "me.csv", "MIOPEN_TOKEN": "x"}.items():
+        monkeypatch.setenv(name, value)
+    [card] = registry.create("rocm").describe()
+    assert (card.driver, card.real_arch, card.arch) == ("6.16.6", "gfx1032", "gfx1030")
+    assert card.versions.items() >= {"hip": "7.2.5", "hip runtime": "7.2.9", "miopen": "3.5.1"}.items()
+    assert {name: value for name, value in card.settings.items() if name.isupper()} == {
+        "MIOPEN_FIND_MODE": "2",
+        "PYTORCH_TUNABLEOP_FILENAME": "set",
+    }
+    assert card.settings["cudnn.benchmark"] == "False"
+    first, second = (Environment(backend="rocm", device_name="", torch="", settings=s) for s in (card.settings, {}))
+    assert "MIOPEN_FIND_MODE ('2' and None)" in environment_differences(first, second)
+    monkeypatch.setenv("NULL_KFD_ROOT", "machine")
+    assert registry.create("rocm").describe()[0].evidence == "software"
+
+
+def test_migraphx_is_installed_and_registered_as_rocm_10_needs(gpu_build, monkeypatch):
+    import onnxruntime
+
+    gpu_build("7.15.1", None)
+    monkeypatch.setattr(torch.version, "rocm", "10.1.0", raising=False)
+    backend, registered = registry.create("rocm"), []
+    [command] = backend.onnx_commands()
+    assert command.endswith("/migraphx/whl-next/ onnx onnxruntime onnxruntime-ep-migraphx migraphx")
+    for name in ("migraphx", "onnxruntime_ep_migraphx"):
+        monkeypatch.setitem(sys.modules, name, plugin := module_from_spec(ModuleSpec(name, None)))
+    vars(plugin).update(get_ep_names=lambda: ["MIGraphXExecutionProvider"], get_library_paths=lambda: ["ep.so"])
+    monkeypatch.setattr(onnxruntime, "register_execution_provider_library", lambda *pair: registered.append(pair))
+    backend.register_onnx_plugins()
+    assert registered == [("MIGraphXExecutionProvider", "ep.so")]
+
+
 @pytest.mark.parametrize(
     ("backend", "error", "kind"),
     [
@@ -69,6 +123,10 @@ def test_a_rocm_card_is_described(gpu_build):
         ("rocm", RuntimeError("HIP error: invalid device function"), "error"),
         ("rocm", RuntimeError("HIP error: unspecified launch failure"), "device_lost"),
         ("rocm", RuntimeError("HIP out of memory. Tried to allocate 2 GiB"), "out_of_memory"),
+        ("rocm", RuntimeError(f"HIP error: out of memory{FOOTER}"), "out_of_memory"),
+        ("rocm", RuntimeError(f"HIP error: operation not supported{FOOTER}"), "unsupported"),
+        ("rocm", RuntimeError(f"HIP error: invalid argument{FOOTER}"), "error"),
+        ("rocm", RuntimeError(f"HIP error: device-side assert triggered{FOOTER}"), "device_lost"),
         ("vulkan", RuntimeError("INTERNAL ASSERT FAILED, unsupported case"), "error"),
     ],
 )

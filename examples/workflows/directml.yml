@@ -1,4 +1,6 @@
 # A self-hosted Windows runner with an AMD GPU. Copy it to .github/workflows/.
+# pytest-amdgpu is not on PyPI. Set the repository variable PYTEST_AMDGPU_URL to the address that you cloned it from.
+# The runner has to be version 2.327.1 or newer.
 name: AMD (DirectML)
 
 on:
@@ -16,13 +18,13 @@ jobs:
     runs-on: [self-hosted, windows, x64]
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12" # torch-directml has no wheel for a newer one
-      - run: python -m pip install "pytest-amdgpu[directml]"
+      - run: python -m pip install "pytest-amdgpu[directml] @ git+${{ vars.PYTEST_AMDGPU_URL }}"
       - run: python -m pytest --amd-backend=directml --amd-isolate --amd-baseline=amd-baseline.json --junitxml=junit.xml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: amd-report

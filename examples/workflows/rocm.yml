@@ -1,4 +1,6 @@
 # Self-hosted Linux runners with identical AMD GPUs, in two shards. Copy it to .github/workflows/.
+# pytest-amdgpu is not on PyPI. Set the repository variable PYTEST_AMDGPU_URL to the address that you cloned it from.
+# The runner has to be version 2.327.1 or newer.
 name: AMD (ROCm)
 
 on:
@@ -23,10 +25,10 @@ jobs:
       matrix:
         shard: [1, 2]
     steps:
-      - uses: actions/checkout@v4
-      - run: python -m pip install pytest-amdgpu # it leaves the image's torch alone
+      - uses: actions/checkout@v5
+      - run: python -m pip install "pytest-amdgpu @ git+${{ vars.PYTEST_AMDGPU_URL }}" # it leaves the image's torch alone
       - run: python -m pytest --amd-backend=rocm --amd-baseline=amd-baseline.json --amd-shard=${{ matrix.shard }}/2
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.shard }}
@@ -37,15 +39,15 @@ jobs:
     if: ${{ !cancelled() && needs.rocm.result != 'skipped' }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           pattern: shard-*
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: python -m pip install pytest-amdgpu
+      - run: python -m pip install "pytest-amdgpu @ git+${{ vars.PYTEST_AMDGPU_URL }}"
       - run: pytest-amdgpu merge shard-*/matrix.json --out matrix.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: matrix
           path: matrix.json

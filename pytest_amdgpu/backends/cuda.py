@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,7 @@ from pytest_amdgpu.base.errors import NoDevice
 if TYPE_CHECKING:
     import torch
 
+_AMDS_INDEX = "https://stable.repo.amd.com/rocm"
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
@@ -22,7 +25,8 @@ class Cuda(Backend):
     runs_triton = True
     graph_module = "torch.cuda"
     error_texts: Mapping[ErrorKind, str] = {
-        "device_lost": r"illegal memory access|unspecified launch failure|device-side assert|launch timed out"
+        # Not any mention of device-side assertions, which torch appends to every error.
+        "device_lost": r"illegal memory access|unspecified launch failure|side assert triggered|launch timed out",
     }
     onnx_providers = MappingProxyType({"CUDAExecutionProvider": "onnxruntime-gpu"})
 
@@ -60,6 +64,32 @@ class Rocm(Cuda):
         {"MIGraphXExecutionProvider": "onnxruntime-migraphx", "ROCMExecutionProvider": "onnxruntime-rocm"}
     )
 
+    def onnx_commands(self) -> list[str]:
+        from pytest_amdgpu.backends.cuda_facts import versions
+
+        if int(versions().get("rocm", "0").partition(".")[0]) < 10:
+            return super().onnx_commands()
+        indexes = " ".join(f"--extra-index-url {_AMDS_INDEX}/{name}/whl-next/" for name in ("onnxruntime", "migraphx"))
+        return [f"pip install {indexes} onnx onnxruntime onnxruntime-ep-migraphx migraphx"]
+
+    def register_onnx_plugins(self) -> None:
+        """From ROCm 10 on, MIGraphX's provider is one."""
+        import onnxruntime
+
+        if (
+            find_spec("onnxruntime_ep_migraphx")
+            and "MIGraphXExecutionProvider" not in onnxruntime.get_available_providers()
+        ):
+            import_module("migraphx")  # it has to come first
+            plugin = import_module("onnxruntime_ep_migraphx")
+            for name, path in zip(plugin.get_ep_names(), plugin.get_library_paths(), strict=True):
+                onnxruntime.register_execution_provider_library(name, path)
+
+    def late_versions(self) -> dict[str, str]:
+        from pytest_amdgpu.backends.cuda_facts import blas_versions
+
+        return blas_versions()
+
     def _check_build(self) -> None:
         import torch
 
@@ -74,16 +104,17 @@ class Rocm(Cuda):
 def _describe(index: int) -> DeviceInfo:
     import torch
 
-    properties = torch.cuda.get_device_properties(index)
+    from pytest_amdgpu.backends import cuda_facts
+
+    properties, versions = torch.cuda.get_device_properties(index), cuda_facts.versions()
     if torch.version.hip:
         vendor, arch = AMD, getattr(properties, "gcnArchName", "").partition(":")[0]
-        versions = {"hip": torch.version.hip}
         if override := os.environ.get("HSA_OVERRIDE_GFX_VERSION"):  # `arch` is then the pretended target
             versions["HSA_OVERRIDE_GFX_VERSION"] = override
     else:
         # ZLUDA runs CUDA builds on other vendors' cards, and hides which.
         vendor = "" if properties.name.endswith("[ZLUDA]") else "NVIDIA"
-        arch, versions = f"sm_{properties.major}{properties.minor}", {"cuda": str(torch.version.cuda)}
+        arch = f"sm_{properties.major}{properties.minor}"
     return DeviceInfo(
         index,
         properties.name,
@@ -92,7 +123,10 @@ def _describe(index: int) -> DeviceInfo:
         integrated=bool(getattr(properties, "is_integrated", False)),
         arch=arch,
         memory_bytes=properties.total_memory,
+        driver=cuda_facts.driver(properties.name),
         versions=versions,
+        real_arch=cuda_facts.real_target(properties) if torch.version.hip else "",
+        settings=cuda_facts.settings(),
     )
 
 

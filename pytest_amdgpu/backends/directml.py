@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING
 
-from pytest_amdgpu.backends import dxcore
+from pytest_amdgpu.backends import dxcore, dxgi
 from pytest_amdgpu.backends.protocol import (
     AMD,
     PCI_VENDORS,
@@ -70,8 +70,12 @@ class DirectML(Backend):
         return len(_load_plugin().gpu_memory(self.device.index, 1)) * _TILE_BYTES or None
 
     def onnx_options(self) -> dict[str, object]:
-        # Its device ids follow DXGI's order, not the plugin's. Both put the high-performance adapter first.
-        return {"performance_preference": "high_performance", "device_filter": "gpu"}
+        """Its device ids follow DXGI's order, not the plugin's. Adapters of one name are taken to be in one order."""
+        *earlier, name = [info.name for info in self.describe()][: (self.device.index or 0) + 1]
+        places = [index for index, other in enumerate(dxgi.adapter_names()) if other == name]
+        if len(places) <= earlier.count(name):
+            raise NotImplementedError(f"ONNX Runtime can't be given {name}, which DXGI does not list.")
+        return {"device_id": places[earlier.count(name)]}
 
     def error_text(self, error: BaseException) -> str:
         # On a non-English Windows the system's message is in the ANSI code page, and torch fails to decode it.

@@ -16,6 +16,7 @@ _CORE_COMPUTE = uuid.UUID("248e2800-a793-4724-abaa-23a6de1be090").bytes_le
 # Slots in the interfaces' method tables, then property ids.
 _CREATE_LIST, _GET_ADAPTER, _GET_COUNT, _GET_PROPERTY, _GET_PROPERTY_SIZE = 3, 3, 4, 6, 7
 _DRIVER_VERSION, _DESCRIPTION, _HARDWARE_ID, _DEDICATED_MEMORY, _IS_HARDWARE, _IS_INTEGRATED = 1, 2, 3, 7, 11, 12
+_SHARED_MEMORY, _SMALL_HEAP = 9, 3 << 29
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ def adapters() -> list[Adapter]:
     factory, listing = ctypes.c_void_p(), ctypes.c_void_p()
     try:
         _check(_library().DXCoreCreateAdapterFactory(_FACTORY, ctypes.byref(factory)))
-        _call(factory, _CREATE_LIST, ctypes.c_uint32(1), _CORE_COMPUTE, _LIST, ctypes.byref(listing))
-        return [_describe(listing, index) for index in range(_call(listing, _GET_COUNT))]
+        call(factory, _CREATE_LIST, ctypes.c_uint32(1), _CORE_COMPUTE, _LIST, ctypes.byref(listing))
+        return [_describe(listing, index) for index in range(call(listing, _GET_COUNT))]
     except OSError:
         return []
 
@@ -53,29 +54,33 @@ def _library() -> ctypes.CDLL:
 
 def _describe(listing: ctypes.c_void_p, index: int) -> Adapter:
     adapter = ctypes.c_void_p()
-    _call(listing, _GET_ADAPTER, ctypes.c_uint32(index), _ADAPTER, ctypes.byref(adapter))
+    call(listing, _GET_ADAPTER, ctypes.c_uint32(index), _ADAPTER, ctypes.byref(adapter))
 
     def read(key: int, size: int) -> bytes:
         buffer = ctypes.create_string_buffer(size)
-        _call(adapter, _GET_PROPERTY, ctypes.c_uint32(key), ctypes.c_size_t(size), buffer)
+        call(adapter, _GET_PROPERTY, ctypes.c_uint32(key), ctypes.c_size_t(size), buffer)
         return buffer.raw
 
     name_size = ctypes.c_size_t()
-    _call(adapter, _GET_PROPERTY_SIZE, ctypes.c_uint32(_DESCRIPTION), ctypes.byref(name_size))
+    call(adapter, _GET_PROPERTY_SIZE, ctypes.c_uint32(_DESCRIPTION), ctypes.byref(name_size))
     driver = struct.unpack("<4H", read(_DRIVER_VERSION, 8))
     vendor_id, device_id, _, _ = struct.unpack("<4I", read(_HARDWARE_ID, 16))
+    [memory], is_integrated = struct.unpack("<Q", read(_DEDICATED_MEMORY, 8)), any(read(_IS_INTEGRATED, 1))
+    if is_integrated:  # as HIP counts it
+        [shared] = struct.unpack("<Q", read(_SHARED_MEMORY, 8))
+        memory += shared // 2 if shared <= _SMALL_HEAP else shared * 3 // 4
     return Adapter(
         name=read(_DESCRIPTION, name_size.value).decode(errors="replace").strip("\0 "),
         vendor_id=vendor_id,
         hardware=any(read(_IS_HARDWARE, 1)),
-        integrated=any(read(_IS_INTEGRATED, 1)),
+        integrated=is_integrated,
         driver=".".join(map(str, reversed(driver))) if any(driver) else "",
-        memory_bytes=struct.unpack("<Q", read(_DEDICATED_MEMORY, 8))[0],
+        memory_bytes=memory,
         device_id=device_id,
     )
 
 
-def _call(interface: ctypes.c_void_p, slot: int, *args: Any) -> int:
+def call(interface: ctypes.c_void_p, slot: int, *args: Any) -> int:
     table = ctypes.cast(interface, ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p)))[0]
     types = [type(arg) if isinstance(arg, ctypes.c_uint32 | ctypes.c_size_t) else ctypes.c_void_p for arg in args]
     return _check(ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, *types)(table[slot])(interface, *args))

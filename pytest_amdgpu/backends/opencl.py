@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pytest_amdgpu.backends.protocol import PCI_VENDORS, Backend, DeviceInfo, ErrorKind, evidence_for, package_versions
 from pytest_amdgpu.base.advice import hint
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.processes import Log
 
 if TYPE_CHECKING:
     import torch
@@ -18,7 +21,12 @@ if TYPE_CHECKING:
 class OpenCL(Backend):
     amd_only = True
     packages = (("pyopencl", "Run `pip install pyopencl`."),)
-    error_texts: Mapping[ErrorKind, str] = {"out_of_memory": r"CL_MEM_OBJECT_ALLOCATION_FAILURE|CL_OUT_OF_RESOURCES"}
+    error_texts: Mapping[ErrorKind, str] = {
+        "error": r"Failed to build program",  # whatever the compiler's log goes on to say
+        # A failed allocation gives only the function's name.
+        "out_of_memory": r"CL_MEM_OBJECT_ALLOCATION_FAILURE|CL_OUT_OF_RESOURCES|clCreateBuffer",
+        "unsupported": r"Failed \S+ ?== ?float_data at |Invalid dimentsions count",
+    }
 
     def describe(self) -> list[DeviceInfo]:
         import pyopencl
@@ -42,10 +50,29 @@ class OpenCL(Backend):
                 f"pytorch_ocl does not load ({error}). It is not on PyPI: install the wheel for your Python and "
                 "torch from https://github.com/artyom-beilis/pytorch_dlprim/releases."
             ) from error
-        return torch.device("ocl", index)
+        device = torch.device("ocl", index)
+        # pyopencl's wheel has its own loader, which can see other platforms than the system's does.
+        opened = re.search(r"Accessing device #\d+:(.*)", _printed_by(lambda: torch.empty(1, device=device)))
+        if opened and opened[1].split() != (described := self.describe()[index].name).split():
+            raise SetupError(
+                f"pytorch_ocl's device {index} is {opened[1].strip()}, where pyopencl has {described}. They use two "
+                "OpenCL loaders. Remove pip's pocl, or install a pyopencl that uses the system's loader."
+            )
+        return device
 
     def source(self) -> tuple[list[str], str]:
         return ["import pytorch_ocl"], f'torch.device("{self.device}")'
+
+
+def _printed_by(action: Callable[[], object]) -> str:
+    """From C++, so replacing sys.stdout would not catch it."""
+    with contextlib.closing(Log()) as log, open(os.dup(1), "wb") as usual:
+        os.dup2(log.file.fileno(), 1)
+        try:
+            action()
+        finally:
+            os.dup2(usual.fileno(), 1)
+        return log.tail(4000).replace("\0", "")
 
 
 def _devices_of(platform: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
+from pytest_amdgpu.backends import kfd
 from pytest_amdgpu.matrix.document import Evidence
 
 if TYPE_CHECKING:
@@ -52,6 +53,10 @@ class DeviceInfo:
     imitates: str = ""
     """For a prediction, the backend that it is about."""
     profile: str = ""
+    real_arch: str = ""
+    """The card's own target, where the runtime can be made to take it for another."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """The variables and flags that choose kernels."""
 
     @property
     def is_amd(self) -> bool:
@@ -59,7 +64,7 @@ class DeviceInfo:
 
 
 def evidence_for(vendor: str, software: bool) -> Evidence:
-    if software:
+    if software or kfd.is_pretended():
         return "software"
     if not vendor:
         return "unknown"
@@ -141,6 +146,17 @@ class Backend(ABC):
 
     def reset_peak_memory(self) -> None:
         self._call("reset_peak_memory_stats")
+
+    def onnx_commands(self) -> list[str]:
+        """Any one of them installs a provider."""
+        return [f"pip install onnx {package}" for package in dict.fromkeys(self.onnx_providers.values())]
+
+    def register_onnx_plugins(self) -> None:  # noqa: B027 (few have any)
+        """Makes ONNX Runtime list the providers that come as packages of their own."""
+
+    def late_versions(self) -> dict[str, str]:
+        """Those that only the open device can tell, at a risk to the process."""
+        return {}
 
     def onnx_options(self) -> dict[str, object]:
         return {"device_id": self.device.index or 0}

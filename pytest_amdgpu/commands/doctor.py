@@ -6,29 +6,26 @@ import re
 import sys
 from pathlib import Path
 
-from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import MOST_BYTES, decode_text
 from pytest_amdgpu.doctor import render
-from pytest_amdgpu.doctor.collect import collect
+from pytest_amdgpu.doctor.collect import collect, machine
 from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
-from pytest_amdgpu.doctor.findings import Finding
-from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.doctor.explaining import explain
 
 _STANDARD_INPUT = "-"
-_LONGEST_QUOTE = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    source, form = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
-    source.add_argument(
+    form = parser.add_mutually_exclusive_group()
+    parser.add_argument(
         "--explain",
         nargs="?",
         const=_STANDARD_INPUT,
         metavar="TEXT",
         help="explain an error text, a log file, or with no TEXT the log on standard input",
     )
-    source.add_argument(
+    parser.add_argument(
         "--from", dest="saved", type=Path, metavar="FILE", help="diagnose facts saved with --json or --markdown"
     )
     form.add_argument("--json", action="store_true", help="print the facts and the findings as JSON")
@@ -56,10 +53,7 @@ def _explain(arguments: argparse.Namespace) -> int:
     text = _log(arguments.explain)
     if not text.strip():
         raise SetupError("there is no text to explain. Most errors go to standard error, so pipe with `2>&1 |`.")
-    findings = [
-        Finding(known.id, known.severity, f'"{without_paths(known.quote)[:_LONGEST_QUOTE]}": {known.cause}', known.fix)
-        for known in explanations(text)
-    ]
+    findings = explain(text, read_facts(arguments.saved) if arguments.saved else machine(arguments.timeout))
     if arguments.json:
         print(render.as_json({"facts": None, "findings": findings}))
     elif findings:

@@ -7,7 +7,7 @@ from pytest_amdgpu.doctor.facts import EXTENSIONS, Facts, Gpu
 from pytest_amdgpu.doctor.findings import with_commands
 from pytest_amdgpu.doctor.tables import RELEASES, TARGETS, numbers
 
-_REPLACED = ("torch", "torchvision", "torchaudio", "torch-directml", "pytorch-directml")
+_TIED_TO_THE_OLD_TORCH = ("torchaudio", "torch-directml")
 
 
 class Recommendation(msgspec.Struct, frozen=True):
@@ -36,8 +36,9 @@ def recommend(facts: Facts) -> Recommendation | None:
         commands = directml_commands(facts)
     else:
         backend, reason = "vulkan", f"{lack}, and torchvulkan needs only Mesa's Vulkan 1.3 driver"
-        pins_torch = _removal(facts) if "torch-directml" in facts.packages else []
-        commands = [*(_own_environment(facts, backend) or pins_torch), shell.install(facts.system, "torchvulkan")]
+        commands = [*_own_environment(facts, backend), shell.install(facts.system, "torchvulkan")]
+        if "torch-directml" in facts.packages:  # which pins an older torch
+            commands = _replacing_torch(facts, backend, "torchvulkan", "torchvision")
     return Recommendation(
         backend, reason, EXTENSIONS[backend] in facts.packages and "torch" in facts.packages, commands
     )
@@ -81,17 +82,22 @@ def has_kernels(facts: Facts, target: str) -> bool:
 
 def rocm_commands(facts: Facts, gpu: Gpu) -> list[str]:
     """Kernels for every card that has some, since an integrated GPU without them can crash the runtime."""
-    targets = dict.fromkeys([gpu.target, *(other.target for other in facts.amd_gpus if has_rocm_wheel(facts, other))])
+    is_nightly = TARGETS[gpu.target].is_nightly
+    others = (other.target for other in facts.amd_gpus if has_rocm_wheel(facts, other))
+    targets = dict.fromkeys([gpu.target, *(name for name in others if is_nightly or not TARGETS[name].is_nightly)])
     extras = ",".join(f"device-{target}" for target in targets)
-    wheels = ("--index-url", RELEASES.rocm_index, f"torch[{extras}]", f"torchvision[{extras}]")
-    return [*(_own_environment(facts, "rocm") or _removal(facts)), shell.install(facts.system, *wheels)]
+    index = (
+        ("--pre", "--index-url", RELEASES.rocm_nightly_index) if is_nightly else ("--index-url", RELEASES.rocm_index)
+    )
+    return _replacing_torch(
+        facts, "rocm", *index, f"torch[{extras}]", f"torchvision[{extras}]{RELEASES.rocm_torchvision}"
+    )
 
 
 def directml_commands(facts: Facts) -> list[str]:
-    if python_too_new_for_directml(facts):
-        start = shell.new_environment(facts.system, ".venv-directml", RELEASES.directml_newest_python)
-    else:
-        start = _own_environment(facts, "directml") or _removal(facts)
+    if not python_too_new_for_directml(facts):
+        return _replacing_torch(facts, "directml", "torch-directml")
+    start = shell.new_environment(facts.system, ".venv-directml", RELEASES.directml_newest_python)
     return [*start, shell.install(facts.system, "torch-directml")]
 
 
@@ -105,10 +111,17 @@ def _own_environment(facts: Facts, backend: str) -> list[str]:
     working = [
         name for name, probe in facts.probes.items() if probe.works and probe.device and not probe.device.software
     ]
-    return shell.new_environment(facts.system, f".venv-{backend}") if working and backend not in working else []
+    # The withdrawn fork owns torch's files, so it could be removed only before its replacement is known to exist.
+    is_taken = (working and backend not in working) or "pytorch-directml" in facts.packages
+    return shell.new_environment(facts.system, f".venv-{backend}") if is_taken else []
 
 
-def _removal(facts: Facts) -> list[str]:
-    """pip would otherwise keep the torch that is there."""
-    present = [name for name in _REPLACED if name in facts.packages]
-    return [shell.uninstall(facts.system, *present)] if present else []
+def _replacing_torch(facts: Facts, backend: str, *arguments: str) -> list[str]:
+    """An installer fetches everything before it removes anything, so if that fails, the torch that is there stays."""
+    if (fresh := _own_environment(facts, backend)) or "torch" not in facts.packages:
+        return [*fresh, shell.install(facts.system, *arguments)]
+    install = shell.install(
+        facts.system, "--reinstall" if facts.system.installer == "uv" else "--force-reinstall", *arguments
+    )
+    stale = [name for name in _TIED_TO_THE_OLD_TORCH if name in facts.packages and name not in arguments]
+    return [shell.if_it_succeeds(facts.system, install, shell.uninstall(facts.system, *stale)) if stale else install]

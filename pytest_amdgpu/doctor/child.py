@@ -17,7 +17,7 @@ import msgspec
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import NoDevice, SetupError
 from pytest_amdgpu.base.lifetime import become_disposable
-from pytest_amdgpu.doctor import runtimes, tables
+from pytest_amdgpu.doctor import hip_runtime, runtimes, tables
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, LIST_DEVICES, OPEN_DEVICE, STAGES, Build, Step, StepStatus
 from pytest_amdgpu.doctor.reports import MARK, Report
 
@@ -33,6 +33,8 @@ def main() -> NoReturn:
     child = _Child()
     if task == "opencl-devices":
         child.attempt(LIST_DEVICES, lambda: child.send(Report(devices=runtimes.opencl_devices())))
+    elif task.startswith("hip:"):
+        child.attempt(LIST_DEVICES, lambda: child.send(Report(hip_cards=hip_runtime.cards(task.removeprefix("hip:")))))
     elif task == "dxcore-adapters":
         child.attempt(LIST_DEVICES, lambda: child.send(Report(adapters=runtimes.dxcore_gpus())))
     elif child.attempt(IMPORT_TORCH, child.import_torch) and task != "build":

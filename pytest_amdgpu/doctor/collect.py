@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import msgspec
 
-from pytest_amdgpu.doctor import listings, sysfs
-from pytest_amdgpu.doctor.facts import EXTENSIONS, IMPORT_TORCH, Facts, Gpu, Probe, Step, System
+from pytest_amdgpu.doctor import hip_runtime, listings, sysfs
+from pytest_amdgpu.doctor.facts import EXTENSIONS, IMPORT_TORCH, Facts, Gpu, HipAnswer, Probe, Step, System
+from pytest_amdgpu.doctor.hip_model import CUDA, HIP, ROCR
 from pytest_amdgpu.doctor.overrides import endangers_the_gpu
 from pytest_amdgpu.doctor.packages import installed_packages
 from pytest_amdgpu.doctor.privacy import anonymous_facts
@@ -23,14 +24,32 @@ _Progress = Callable[[str], None]
 
 def collect(seconds: float, progress: _Progress = lambda doing: None, root: Path = Path("/")) -> Facts:
     """`seconds` is the limit for each step of a child."""
-    system = describe_system(root, os.environ)
     opencl = _meanwhile(lambda: run_child("opencl-devices", seconds).probe)
-    gpus = _meanwhile(lambda: _gpus(system, root, seconds))
+    found = _meanwhile(lambda: machine(seconds, root))
     packages = installed_packages()
-    facts = Facts(system, gpus.result(), relevant_variables(os.environ), packages)
+    facts = msgspec.structs.replace(found.result(), packages=packages)
+    if facts.amd_gpus:
+        facts = msgspec.structs.replace(facts, hip=_ask_hip(seconds))
     if "torch" in packages:
         facts = _with_probes(facts, seconds, progress)
     return anonymous_facts(msgspec.structs.replace(facts, opencl=opencl.result()))
+
+
+def machine(seconds: float, root: Path = Path("/")) -> Facts:
+    """The system, its cards and its variables. No compute runtime is loaded."""
+    system = describe_system(root, os.environ)
+    return Facts(system, _gpus(system, root, seconds), relevant_variables(os.environ))
+
+
+def _ask_hip(seconds: float) -> list[HipAnswer]:
+    """A second library is asked only if the first lists nothing."""
+    answers = []
+    for whose, library in hip_runtime.libraries(os.environ).items():
+        result = run_child(f"hip:{library}", seconds)
+        answers.append(HipAnswer(whose, result.hip_cards, result.probe.failure))
+        if result.hip_cards:
+            break
+    return answers
 
 
 def _gpus(system: System, root: Path, seconds: float) -> list[Gpu]:
@@ -40,7 +59,7 @@ def _gpus(system: System, root: Path, seconds: float) -> list[Gpu]:
         adapters = run_child("dxcore-adapters", seconds).adapters
         gpus = listings.merge_adapters(controllers.result(), adapters)
     else:
-        gpus = sysfs.linux_gpus(root)
+        gpus = sysfs.linux_gpus(root, (os.environ.get(name, "") for name in (ROCR, HIP, CUDA)))
     # Only nvidia-smi gives the driver's version as CUDA counts it.
     return [gpu for gpu in gpus if not (gpu.vendor == "NVIDIA" and nvidia.result())] + nvidia.result()
 

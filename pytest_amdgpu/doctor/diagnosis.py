@@ -13,6 +13,7 @@ from pytest_amdgpu.doctor import (
     overrides,
     rules_cuda,
     rules_extensions,
+    rules_hip,
     rules_machine,
     rules_packages,
     rules_probes,
@@ -23,6 +24,7 @@ from pytest_amdgpu.doctor import (
 from pytest_amdgpu.doctor.advice import Recommendation, install_fix, recommend
 from pytest_amdgpu.doctor.facts import EXTENSIONS, Facts
 from pytest_amdgpu.doctor.findings import Finding, Rule, importance
+from pytest_amdgpu.doctor.hip_model import HipDevice, hip_devices
 
 FORMAT_VERSION, KIND = 1, "diagnosis"
 
@@ -64,6 +66,7 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     usable: list[str]
     findings: list[Finding]
     recommendation: Recommendation | None
+    hip_devices: list[HipDevice] = []
     facts: Facts
 
 
@@ -109,7 +112,8 @@ def diagnose(facts: Facts) -> Diagnosis:
         no_way_in = backend != "cuda" and probe.failure and probe.failure.status == "error" and probe.found_no_device
         mismatched = any(found.id.startswith(f"{backend}-") for found in general if found.severity == "error")
         if not (mismatched or _has_error(causes)) and not (no_way_in and _has_error(machine)):
-            findings += rules_probes.failure(facts, backend)
+            by_hip = list(rules_hip.torch_or_rocm(facts)) if backend == "rocm" else []
+            findings += by_hip or rules_probes.failure(facts, backend)
         findings += rules_probes.remarks(facts, backend)
         if backend in EXTENSIONS:
             findings += rules_extensions.foreign_devices(facts, backend, probe.devices, "error")
@@ -118,7 +122,13 @@ def diagnose(facts: Facts) -> Diagnosis:
     elif not _has_error(findings):
         findings.append(Finding("no-amd-backend", "error", "No backend computes on an AMD GPU.", install_fix(facts)))
     ordered = sorted(dict.fromkeys(findings), key=importance)
-    return Diagnosis(usable=facts.usable, findings=ordered, recommendation=recommend(facts), facts=facts)
+    return Diagnosis(
+        usable=facts.usable,
+        findings=ordered,
+        recommendation=recommend(facts),
+        hip_devices=hip_devices(facts),
+        facts=facts,
+    )
 
 
 def _apply(rules: list[Rule], facts: Facts) -> list[Finding]:

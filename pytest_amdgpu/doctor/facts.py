@@ -48,6 +48,12 @@ class Gpu(msgspec.Struct, frozen=True):
     kfd_node: int | None = None
     problem: str = ""
     """Why the operating system can't use it."""
+    address: str = ""
+    """On the PCI bus."""
+    render_node: Literal["", "ok", "missing", "blocked", "denied"] = ""
+    """`blocked` is by a container's rules, and `denied` by the file's permissions."""
+    uuid: str = ""
+    """Only as much of it as a visibility variable already spells out, since it is a serial number."""
 
 
 class Package(msgspec.Struct, frozen=True):
@@ -117,6 +123,20 @@ class Probe(msgspec.Struct):
         return {step.name for step in self.steps if step.status == "pass"} >= set(names)
 
 
+class HipCard(msgspec.Struct, frozen=True):
+    name: str
+    address: str
+    target: str
+
+
+class HipAnswer(msgspec.Struct, frozen=True):
+    """What a HIP library lists, with no torch."""
+
+    whose: str
+    cards: list[HipCard] = []
+    failure: Step | None = None
+
+
 class Facts(msgspec.Struct, frozen=True):
     system: System
     gpus: list[Gpu] = []
@@ -129,6 +149,8 @@ class Facts(msgspec.Struct, frozen=True):
     """The devices of all OpenCL platforms, which need no torch to list."""
     probes: dict[str, Probe] = {}
     """By backend."""
+    hip: list[HipAnswer] = []
+    """The one that torch uses comes first."""
 
     @property
     def amd_gpus(self) -> list[Gpu]:

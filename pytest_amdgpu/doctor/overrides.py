@@ -7,22 +7,17 @@ from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import built_targets, has_kernels, has_rocm_wheel, install_fix
 from pytest_amdgpu.doctor.facts import Facts, Gpu
 from pytest_amdgpu.doctor.findings import Finding, severity_for, with_commands
-from pytest_amdgpu.doctor.tables import TARGETS, target_name
+from pytest_amdgpu.doctor.hip_model import (
+    OVERRIDE,
+    is_known_target,
+    override_for,
+    own_override,
+    pretended_target,
+    runtime_order,
+    target_for,
+)
+from pytest_amdgpu.doctor.tables import TARGETS
 from pytest_amdgpu.doctor.visibility import settings, unset, visible_gpus
-
-OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
-
-
-def target_for(value: str) -> str:
-    """The target that a value names, or "" if the runtime rejects it."""
-    match = re.fullmatch(r"([0-9]{1,3})\.([0-9]{1,3})\.([0-9]{1,3})", value)
-    major, minor, stepping = map(int, match.groups()) if match else (64, 0, 0)
-    return target_name(major, minor, stepping) if major <= 63 and max(minor, stepping) <= 255 else ""
-
-
-def pretended_target(facts: Facts, gpu: Gpu) -> str:
-    """What an override makes of the card, or "" if none applies."""
-    return "" if facts.system.os == "Windows" else target_for(facts.variables.get(_variable_for(facts, gpu), ""))
 
 
 def working_gpus(facts: Facts) -> list[Gpu]:
@@ -36,12 +31,43 @@ def endangers_the_gpu(facts: Facts) -> bool:
     return any(_crosses_families(gpu.target, pretended_target(facts, gpu)) for gpu in working_gpus(facts))
 
 
+def dangers(facts: Facts) -> Iterator[str]:
+    """What a run should say before it starts."""
+    for gpu in (gpu for gpu in working_gpus(facts) if gpu.target and pretended_target(facts, gpu)):
+        if danger := _danger(facts, gpu):
+            yield f"{danger}. `pytest-amdgpu doctor` says how to do without it."
+
+
+def _danger(facts: Facts, gpu: Gpu) -> str:
+    pretended, known = pretended_target(facts, gpu), TARGETS[gpu.target].override if gpu.target in TARGETS else None
+    if _crosses_families(gpu.target, pretended):
+        return f"{_effect(facts, gpu)}. Across families that gives wrong results, GPU resets and hangs"
+    if known and known.verdict != "usual" and target_for(known.value) == pretended:
+        return f"{_effect(facts, gpu)}: {known.note or 'that has failed with PyTorch'}"
+    return ""
+
+
+def _effect(facts: Facts, gpu: Gpu) -> str:
+    name, pretended = override_for(facts, gpu), pretended_target(facts, gpu)
+    return f"{settings(facts, name)} runs {pretended} kernels on {gpu.name}, which is {gpu.target}"
+
+
 def bad_values(facts: Facts) -> Iterator[Finding]:
+    in_force = {override_for(facts, gpu) for gpu in runtime_order(facts)}
     for name in (name for name in facts.variables if re.fullmatch(rf"{OVERRIDE}(_[0-9]+)?", name)):
         if facts.system.os == "Windows":
             message = f"{settings(facts, name)} does nothing on Windows, where ROCm has no HSA layer."
             yield Finding("override-on-windows", "warning", message, unset(facts, "Remove it:", name))
-        elif not target_for(facts.variables[name]):
+        elif name not in in_force and name != OVERRIDE and facts.system.os == "Linux" and in_force:
+            names = ", ".join(f"{own_override(facts, gpu)} is {gpu.name}" for gpu in runtime_order(facts))
+            message = f"{settings(facts, name)} applies to no card: {names}."
+            yield Finding("override-needless", "warning", message, unset(facts, "Remove it:", name))
+        elif in_force and name not in in_force:
+            continue
+        elif (target := target_for(facts.variables[name])) and not is_known_target(target):
+            message = f"{settings(facts, name)} names {target}, which is no known target, so ROCm drops the card."
+            yield Finding("override-unknown", severity_for(facts, "rocm"), message, unset(facts, "Remove it:", name))
+        elif not target:
             message = f"{settings(facts, name)} is not three decimal numbers, so the ROCm runtime does not start."
             fix = unset(facts, "Remove it:", name)
             if facts.is_rocm and facts.best_gpu and (value := useful_override(facts, facts.best_gpu)):
@@ -52,26 +78,24 @@ def bad_values(facts: Facts) -> Iterator[Finding]:
 def effects(facts: Facts) -> Iterator[Finding]:
     if "rocm" not in facts.probes:
         return
-    overridden = [gpu for gpu in working_gpus(facts) if gpu.target and pretended_target(facts, gpu)]
+    overridden = [gpu for gpu in working_gpus(facts) if gpu.target and is_known_target(pretended_target(facts, gpu))]
     needed = {
-        _variable_for(facts, gpu)
+        override_for(facts, gpu)
         for gpu in overridden
         if gpu.target != pretended_target(facts, gpu) and gpu.target not in (built_targets(facts) or [])
     }
     for gpu in overridden:
-        name, pretended = _variable_for(facts, gpu), pretended_target(facts, gpu)
-        effect = f"{settings(facts, name)} runs {pretended} kernels on {gpu.name}, which is {gpu.target}"
-        known = TARGETS[gpu.target].override if gpu.target in TARGETS else None
+        name, pretended = override_for(facts, gpu), pretended_target(facts, gpu)
+        effect, danger = _effect(facts, gpu), _danger(facts, gpu)
         if _crosses_families(gpu.target, pretended):
-            message = f"{effect}. Across families that gives faults, GPU resets and hangs, so no kernel was launched."
+            message = f"{danger}, so no kernel was launched."
             yield Finding("override-harmful", "error", message, remove_override(facts, gpu))
         elif name not in needed:
             message = f"{settings(facts, name)} is needless: {gpu.name} is {gpu.target}"
             message += " already." if gpu.target == pretended else ", and this build has kernels for that."
             yield Finding("override-needless", "warning", message, unset(facts, "Remove it:", name))
-        elif known and known.verdict != "usual" and target_for(known.value) == pretended:
-            message = f"{effect}: {known.note or 'that has failed with PyTorch'}."
-            yield Finding("override-risky", severity_for(facts, "rocm"), message, remove_override(facts, gpu))
+        elif danger:
+            yield Finding("override-risky", severity_for(facts, "rocm"), f"{danger}.", remove_override(facts, gpu))
         elif gpu.target != pretended and has_kernels(facts, pretended) and facts.probes["rocm"].device:
             native = f"AMD also publishes torch for {gpu.target}." if has_rocm_wheel(facts, gpu) else ""
             fix = f"`pytest-amdgpu run --amd-backend=rocm` checks the results op by op. {native}".strip()
@@ -79,7 +103,7 @@ def effects(facts: Facts) -> Iterator[Finding]:
 
 
 def remove_override(facts: Facts, gpu: Gpu) -> str:
-    fix = unset(facts, "Remove the override:", _variable_for(facts, gpu))
+    fix = unset(facts, "Remove the override:", override_for(facts, gpu) or OVERRIDE)
     return fix if has_kernels(facts, gpu.target) else f"{fix}\n{install_fix(facts)}"
 
 
@@ -94,15 +118,9 @@ def useful_override(facts: Facts, gpu: Gpu) -> str:
 def override_command(facts: Facts, gpu: Gpu, value: str) -> str:
     """The plain variable applies to every card, so beside one of another family it names the card's node."""
     alone = not any(_crosses_families(other.target, target_for(value)) for other in visible_gpus(facts))
-    return shell.set_variable(facts.system, OVERRIDE if alone or gpu.kfd_node is None else _own(gpu), value)
-
-
-def _own(gpu: Gpu) -> str:
-    return f"{OVERRIDE}_{gpu.kfd_node}"
-
-
-def _variable_for(facts: Facts, gpu: Gpu) -> str:
-    return _own(gpu) if _own(gpu) in facts.variables else OVERRIDE
+    return shell.set_variable(
+        facts.system, OVERRIDE if alone or gpu.kfd_node is None else own_override(facts, gpu), value
+    )
 
 
 def _crosses_families(real: str, pretended: str) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from pytest_amdgpu.backends.kfd import names_in, read
 from pytest_amdgpu.doctor.facts import Package
-from pytest_amdgpu.doctor.sysfs import names_in, read
 
 _RELEVANT = re.compile(
     r"torch(vision|audio|vulkan|-directml|-opencl|-webgpu)?|pytorch-(directml|ocl)|pyopencl|numpy|amdsmi"

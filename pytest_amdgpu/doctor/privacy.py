@@ -15,6 +15,7 @@ def anonymous_facts(facts: Facts) -> Facts:
         variables={name: without_paths(value) for name, value in facts.variables.items()},
         torch_failure=facts.torch_failure and _step(facts.torch_failure),
         opencl=facts.opencl and _probe(facts.opencl),
+        hip=[replace(answer, failure=answer.failure and _step(answer.failure)) for answer in facts.hip],
         probes={name: _probe(probe) for name, probe in facts.probes.items()},
     )
 

@@ -12,7 +12,7 @@ import msgspec
 
 from pytest_amdgpu.base.lifetime import describe_exit
 from pytest_amdgpu.base.processes import PYTHON_VARIABLES, Program, python_command
-from pytest_amdgpu.doctor.facts import IMPORT_TORCH, Build, Gpu, Probe, Step
+from pytest_amdgpu.doctor.facts import IMPORT_TORCH, Build, Gpu, HipCard, Probe, Step
 from pytest_amdgpu.doctor.reports import MARK, Report
 
 # A cold disk slows the import, and MIOpen compiles its kernels on first use.
@@ -27,6 +27,7 @@ class Result:
     probe: Probe = field(default_factory=Probe)
     build: Build | None = None
     adapters: list[Gpu] = field(default_factory=list)
+    hip_cards: list[HipCard] = field(default_factory=list)
 
 
 def run_child(
@@ -85,6 +86,7 @@ def _record(report: Report, result: Result, log: Iterable[str]) -> None:
         result.probe.chosen = report.chosen
     result.build = report.build or result.build
     result.adapters += report.adapters
+    result.hip_cards += report.hip_cards
     result.probe.devices += report.devices
     result.probe.cudnn.update(report.cudnn)
 

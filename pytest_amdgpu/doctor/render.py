@@ -98,6 +98,10 @@ def _rows(facts: Facts) -> Iterator[tuple[str, str]]:
     nodes = ("/dev/dxg",) if system.os == "WSL2" else ("/dev/kfd", "/dev/dri")
     if states := [f"{node} {system.nodes[node]}" for node in nodes if node in system.nodes]:
         yield "Access", _listed(*states)
+    for answer in facts.hip:
+        cards = [f"{index}: {_listed(card.name, card.target)}" for index, card in enumerate(answer.cards)]
+        for line in cards or [answer.failure.detail if answer.failure else "lists no GPU"]:
+            yield "HIP", f"{line} ({answer.whose})"
     for device in facts.opencl.devices if facts.opencl else []:
         yield "OpenCL", _device(device)
     if facts.opencl and facts.opencl.failure:

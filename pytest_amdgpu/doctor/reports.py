@@ -3,7 +3,7 @@
 import msgspec
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
-from pytest_amdgpu.doctor.facts import Build, Gpu, Step
+from pytest_amdgpu.doctor.facts import Build, Gpu, HipCard, Step
 
 MARK = b"pytest-amdgpu report: "
 
@@ -17,4 +17,5 @@ class Report(msgspec.Struct, omit_defaults=True):
     chosen: int | None = None
     cudnn: dict[str, str] = {}
     adapters: list[Gpu] = []
+    hip_cards: list[HipCard] = []
     done: bool = False

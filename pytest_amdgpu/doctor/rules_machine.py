@@ -67,8 +67,13 @@ def linux_devices(facts: Facts) -> Iterator[Finding]:
         return
     needs_kfd = facts.is_rocm or (best and best.backend == "rocm" and not facts.has_extension)
     nodes = ("/dev/kfd", "/dev/dri") if needs_kfd else ("/dev/dri",)
+    states = dict(system.nodes)
+    if needs_kfd and any(card.render_node == "denied" for card in facts.gpus):
+        states["/dev/dri"] = "denied"  # ROCm gives up on all cards
+    elif facts.gpus and all(card.render_node in ("blocked", "missing") for card in facts.amd_gpus) and system.container:
+        states["/dev/dri"] = "missing"
     missing, denied = (
-        " and ".join(node.replace("dri", "dri/renderD*") for node in nodes if system.nodes.get(node) == state)
+        " and ".join(node.replace("dri", "dri/renderD*") for node in nodes if states.get(node) == state)
         for state in ("missing", "denied")
     )
     if missing and system.container:

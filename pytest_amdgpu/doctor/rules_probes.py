@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pytest_amdgpu.base.advice import Severity, explanations
 from pytest_amdgpu.doctor.advice import install_fix
+from pytest_amdgpu.doctor.explaining import traits_of, worded
 from pytest_amdgpu.doctor.facts import EXTENSIONS, STAGES, Facts, Step
 from pytest_amdgpu.doctor.findings import Finding, first_line
 from pytest_amdgpu.doctor.rules_extensions import driver_fix
@@ -26,8 +27,10 @@ def failure(facts: Facts, backend: str) -> Iterator[Finding]:
     message = f"{backend}: `{step.name}` failed{f' on {device.name}' if device else ''}: {first_line(step)}."
     known = next((found for found in explanations(step.detail) if found.severity == "error"), None)
     if known and step.status != "mismatch":
-        fix = install_fix(facts) if backend == "rocm" and known.id.endswith("-target-missing") else known.fix
-        yield Finding(known.id, severity, f"{message} {known.cause}", fix)
+        cause, fix = worded(known, traits_of(facts))
+        if backend == "rocm" and known.id.endswith("-target-missing"):
+            cause, fix = known.cause, install_fix(facts)
+        yield Finding(known.id, severity, f"{message} {cause}", fix)
     elif step.name not in STAGES and backend in EXTENSIONS and _LOAD_FAILURE.search(step.detail):
         fix = f"Install the release of {EXTENSIONS[backend]} that was built for this torch and Python."
         yield Finding("backend-does-not-load", severity, message, fix)

@@ -7,19 +7,22 @@ from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import built_targets, has_kernels, has_rocm_wheel, install_fix
 from pytest_amdgpu.doctor.facts import CORE_STAGES, Facts, Gpu, Probe
 from pytest_amdgpu.doctor.findings import Finding, first_line, severity_for, with_commands
+from pytest_amdgpu.doctor.hip_model import HIP, is_known_target, masks, pretended_target, runtime_order
 from pytest_amdgpu.doctor.overrides import (
     endangers_the_gpu,
     override_command,
-    pretended_target,
     remove_override,
     useful_override,
     working_gpus,
 )
 from pytest_amdgpu.doctor.tables import numbers
-from pytest_amdgpu.doctor.visibility import HIP, masks, runtime_order, settings, unset, visible_gpus
+from pytest_amdgpu.doctor.visibility import settings, unset, visible_gpus
 
 _DXG_DETECTION = "HSA_ENABLE_DXG_DETECTION"
-_MISSING_KERNELS = {"gfx-target-missing", "rocblas-target-missing", "hip-runtime-crash", "hipblaslt-unsupported"}
+_MISSING_KERNELS = {
+    *("gfx-target-missing", "rocblas-target-missing", "hip-runtime-crash"),
+    *("hipblaslt-unsupported", "hipblaslt-fails", "gpu-invalid-isa"),
+}
 
 
 def missing_target(facts: Facts) -> Iterator[Finding]:
@@ -28,6 +31,8 @@ def missing_target(facts: Facts) -> Iterator[Finding]:
         return
     computes = probe.passed(*CORE_STAGES)
     for gpu, target in _cards_in_use(facts, probe):
+        if pretended_target(facts, gpu) and not is_known_target(target):
+            continue  # the runtime drops such a card
         if has_kernels(facts, target) or (computes and (not probe.device or probe.device.arch in ("", target))):
             continue
         posing = f"poses as {target}" if target != gpu.target else f"is {target}"

@@ -32,6 +32,11 @@ def uninstall(system: System, *names: str) -> str:
     return " ".join(["uv pip uninstall" if system.installer == "uv" else "python -m pip uninstall -y", *names])
 
 
+def if_it_succeeds(system: System, first: str, second: str) -> str:
+    """Windows PowerShell has no `&&`."""
+    return f"{first}; if ($?) {{ {second} }}" if _dialect(system) == "powershell" else f"{first} && {second}"
+
+
 def new_environment(system: System, folder: str, python: str = "") -> list[str]:
     """Makes and activates a virtual environment, with the given version of Python or else with this one."""
     windows = system.os == "Windows"

@@ -1,50 +1,51 @@
 """Finds GPUs on Linux from the kernel's own lists, so it needs no ROCm and no access to the devices."""
 
+import ctypes
+import errno
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
+from pytest_amdgpu.backends import kfd
+from pytest_amdgpu.backends.kfd import names_in, read
 from pytest_amdgpu.backends.protocol import AMD, PCI_VENDORS
 from pytest_amdgpu.doctor import tables
 from pytest_amdgpu.doctor.facts import Gpu
+from pytest_amdgpu.doctor.hip_model import NO_UUID
 
 _DISPLAY_CONTROLLER, _ACCELERATOR = 0x03, 0x12  # PCI classes; the MI300 is an accelerator
 _ATI, _GPU_VENDORS = 0x1002, (0x1002, 0x10DE, 0x8086)
-_MOST_BYTES = 1 << 20
 
 
-def read(path: Path) -> str:
-    """The kernel refuses to show a node that this process may not use."""
-    try:
-        with path.open("rb") as file:
-            return file.read(_MOST_BYTES).decode(errors="replace").strip()
-    except OSError:
-        return ""
-
-
-def names_in(folder: Path) -> list[str]:
-    """In the order of their numbers: node 10 comes after node 9."""
-    try:
-        return sorted(os.listdir(folder), key=lambda name: (len(name), name))
-    except OSError:
-        return []
-
-
-def linux_gpus(root: Path) -> list[Gpu]:
-    """Those with a `kfd_node` are the ones that ROCm can use, in its order."""
+def linux_gpus(root: Path, masks: Iterable[str] = ()) -> list[Gpu]:
+    """Those with a `kfd_node` are the ones that ROCm can use, in its order. `masks` are the variables' values."""
     gpus, seen = [], set()
-    render_nodes = [path.name for path in amd_render_nodes(root)]
-    nodes = root / "sys/class/kfd/kfd/topology/nodes"
-    for node in names_in(nodes):
-        properties = parse_properties(read(nodes / node / "properties"))
-        if node.isdecimal() and properties.get("simd_count"):
-            device = root / f"sys/class/drm/renderD{properties.get('drm_render_minor')}/device"
-            seen.add(os.path.realpath(device))
-            # A container that is given some render nodes still sees every card in sysfs, but ROCm skips the others.
-            given = not render_nodes or f"renderD{properties.get('drm_render_minor')}" in render_nodes
-            gpus.append(_kfd_gpu(root, device, int(node) if given else None, properties))
+    named = [token.strip().lower() for value in masks for token in value.split(",")]
+    nodes = [
+        (node, found, root / f"dev/dri/renderD{found.get('drm_render_minor')}") for node, found in kfd.gpu_nodes(root)
+    ]
+    states = [_state_of(render_node) for _, _, render_node in nodes]
+    for (node, properties, render_node), state in zip(nodes, states, strict=True):
+        device = root / "sys/class/drm" / render_node.name / "device"
+        seen.add(os.path.realpath(device))
+        # A container that is given some render nodes still sees every card in sysfs, but ROCm skips the others.
+        is_skipped = state in ("missing", "blocked") and not {"ok", "denied"}.isdisjoint(states)
+        gpu = _pci_gpu(root, device, _ATI, properties.get("device_id", 0), kfd.target_in(properties))
+        gpus.append(
+            msgspec.structs.replace(
+                gpu,
+                kfd_node=None if is_skipped else node,
+                driver="amdgpu",
+                problem="",
+                address=kfd.address_in(properties),
+                render_node=state,
+                uuid=_uuid_as_far_as_named(properties.get("unique_id", 0), named),
+            )
+        )
     drm, pci = root / "sys/class/drm", root / "sys/bus/pci/devices"
     others = [drm / name / "device" for name in names_in(drm) if re.fullmatch(r"(card|renderD)\d+", name)]
     others += [pci / name for name in names_in(pci)]
@@ -66,15 +67,20 @@ def amd_render_nodes(root: Path) -> list[Path]:
     ]
 
 
-def parse_properties(text: str) -> dict[str, int]:
-    return {name: int(value) for name, value in re.findall(r"(?m)^(\w+) +([0-9]{1,20})\s*$", text)}
+def _state_of(node: Path) -> Literal["ok", "missing", "blocked", "denied"]:
+    """`os.access` does not say why it refuses, and opening the node would wake the driver."""
+    if not os.path.exists(node):
+        return "missing"
+    if ctypes.CDLL(None, use_errno=True).access(bytes(node), os.R_OK | os.W_OK) == 0:
+        return "ok"
+    return "blocked" if ctypes.get_errno() == errno.EPERM else "denied"
 
 
-def _kfd_gpu(root: Path, device: Path, node: int | None, properties: dict[str, int]) -> Gpu:
-    version = properties.get("gfx_target_version")  # old kernels lack it
-    target = tables.target_name(version // 10000, version // 100 % 100, version % 100) if version else ""
-    gpu = _pci_gpu(root, device, _ATI, properties.get("device_id", 0), target)
-    return msgspec.structs.replace(gpu, kfd_node=node, driver="amdgpu", problem="")
+def _uuid_as_far_as_named(unique_id: int, named: list[str]) -> str:
+    whole = f"GPU-{unique_id:016x}"
+    return (
+        whole[: max([4, *(len(token) for token in named if whole.lower().startswith(token))])] if unique_id else NO_UUID
+    )
 
 
 def _pci_gpu(root: Path, device: Path, vendor_id: int, device_id: int, target: str = "") -> Gpu:
@@ -88,13 +94,16 @@ def _pci_gpu(root: Path, device: Path, vendor_id: int, device_id: int, target: s
     known = tables.TARGETS.get(target)
     discrete = any(os.path.exists(device / sign) for sign in ("mem_info_vram_vendor", "board_info"))
     product = known and f"AMD {'' if known.products.startswith('Instinct') else 'Radeon '}{known.products}"
+    integrated = known.integrated if known else driver == "amdgpu" and not discrete
+    # An APU's compute memory is its carve-out, or the system memory that it may map if that is more.
+    sizes = [_number(device / f"mem_info_{pool}_total") for pool in (("vram", "gtt") if integrated else ("vram",))]
     return Gpu(
         name or product or f"AMD GPU {pci_id}",
         AMD,
         pci_id,
         target,
-        known.integrated if known else driver == "amdgpu" and not discrete,
-        _number(device / "mem_info_vram_total"),
+        integrated,
+        max(filter(None, sizes), default=None),
         driver,
         problem="" if driver == "amdgpu" else f"it is bound to {driver}" if driver else "no driver is bound to it",
     )

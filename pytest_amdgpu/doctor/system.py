@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 
+from pytest_amdgpu.backends.kfd import names_in, read
 from pytest_amdgpu.doctor import sysfs
 from pytest_amdgpu.doctor.facts import Access, System
-from pytest_amdgpu.doctor.sysfs import read
 from pytest_amdgpu.doctor.tables import VARIABLES
 
 _SHELLS = ("bash", "zsh", "sh", "dash", "ksh", "fish", "csh", "tcsh", "cmd", "powershell", "pwsh")
@@ -32,7 +32,7 @@ def describe_system(root: Path, environment: Mapping[str, str]) -> System:
     render_nodes = sysfs.amd_render_nodes(root)
     nodes = {"/dev/kfd": [root / "dev/kfd"], "/dev/dri": render_nodes, "/dev/dxg": [root / "dev/dxg"]}
     access = {name: _access(paths) for name, paths in nodes.items()}
-    denied = [path for name, paths in nodes.items() if access[name] == "denied" for path in paths]
+    denied = [path for path in (root / "dev/kfd", *render_nodes, root / "dev/dxg") if _access([path]) == "denied"]
     name = _linux_kind(root, kernel)
     return System(
         name,
@@ -88,7 +88,7 @@ def _has_rocdxg(root: Path, environment: Mapping[str, str]) -> bool:
     folders = [folder for pattern in _ROCDXG_FOLDERS for folder in root.glob(pattern)]
     folders += [Path(folder) for folder in environment.get("LD_LIBRARY_PATH", "").split(":") if folder]
     folders += [Path(entry, sdk, "lib") for entry in sys.path for sdk in ("_rocm_sdk_core", "_rocm_sdk_devel")]
-    return any(name.startswith("librocdxg.so") for folder in folders for name in sysfs.names_in(folder))
+    return any(name.startswith("librocdxg.so") for folder in folders for name in names_in(folder))
 
 
 def _shell(environment: Mapping[str, str]) -> str:

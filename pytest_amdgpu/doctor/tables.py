@@ -28,6 +28,8 @@ class Target(msgspec.Struct, frozen=True):
     integrated: bool = False
     wheels: list[str] = []
     """The systems for which AMD publishes torch with this target."""
+    is_nightly: bool = False
+    """Its packages are only on AMD's nightly index."""
     override: Override | None = None
 
 
@@ -41,6 +43,9 @@ class Release(msgspec.Struct, frozen=True):
 
 class _Releases(msgspec.Struct, frozen=True):
     rocm_index: str
+    rocm_nightly_index: str
+    rocm_torchvision: str
+    """The one that goes with the newest torch is a pre-release, which pip takes only if it is named."""
     torch: dict[str, Release]
     directml: dict[str, str]
     """The torch that each release pins."""
@@ -76,10 +81,6 @@ def target_of(pci_id: str, name: str) -> str:
 
 def is_integrated(target: str) -> bool:
     return target in TARGETS and TARGETS[target].integrated
-
-
-def target_name(major: int, minor: int, stepping: int) -> str:
-    return f"gfx{major}{minor:x}{stepping:x}"
 
 
 def numbers(version: str) -> tuple[int, ...]:

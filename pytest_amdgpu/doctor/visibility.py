@@ -5,35 +5,15 @@ from collections.abc import Iterator
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.facts import Facts, Gpu
 from pytest_amdgpu.doctor.findings import Finding, severity_for, with_commands
+from pytest_amdgpu.doctor.hip_model import CUDA, HIP, ROCR, after_masks, hip_devices, masks, runtime_order
 
-ROCR, HIP, CUDA = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 _ORDINAL = "GPU_DEVICE_ORDINAL"
 
 
-def runtime_order(facts: Facts) -> list[Gpu]:
-    """On Linux it is the kernel's. Windows tends to put the integrated GPU first."""
-    working = [gpu for gpu in facts.amd_gpus if not gpu.problem]
-    if facts.system.os == "Linux":
-        return [gpu for gpu in working if gpu.kfd_node is not None] or working
-    return sorted(working, key=lambda gpu: not gpu.integrated)
-
-
-def masks(facts: Facts) -> list[str]:
-    """The variables in force. Each counts among the GPUs that the one before it leaves."""
-    variables = facts.variables
-    first = [ROCR] if ROCR in variables and facts.system.os != "Windows" else []
-    second = [name for name in (HIP, CUDA) if variables.get(name)] or [
-        name for name in (HIP, CUDA) if name in variables
-    ]
-    return first + second[:1]
-
-
 def visible_gpus(facts: Facts) -> list[Gpu]:
-    gpus = runtime_order(facts)
-    for name in masks(facts):
-        if name == ROCR or facts.variables[name]:  # the HIP runtime takes an empty value for none at all
-            gpus = _select(gpus, facts.variables[name])
-    return gpus
+    """If HIP lists none, those that it would once its way to them is mended."""
+    listed = [facts.gpus[device.gpu] for device in hip_devices(facts) if device.gpu is not None]
+    return listed or after_masks(facts, masks(facts))
 
 
 def settings(facts: Facts, *names: str) -> str:
@@ -46,11 +26,11 @@ def unset(facts: Facts, sentence: str, *names: str) -> str:
 
 def hidden_gpus(facts: Facts) -> Iterator[Finding]:
     probe, gpus, names = facts.probes.get("rocm"), runtime_order(facts), masks(facts)
-    if not (probe and probe.found_no_device and gpus):
+    if not (probe and probe.found_no_device and gpus) or hip_devices(facts):
         return
     count = "the one AMD GPU, whose index is 0" if len(gpus) == 1 else f"the AMD GPUs 0 to {len(gpus) - 1}"
     for name in names:
-        if not _select(gpus, facts.variables[name]):
+        if not after_masks(facts, [name]):
             leftover = name == CUDA
             note = " ROCm obeys NVIDIA's variable too." if leftover else ""
             message = f"{settings(facts, name)} hides {count}.{note}"
@@ -84,15 +64,3 @@ def conflicts(facts: Facts) -> Iterator[Finding]:
 
 def _tokens(value: str) -> list[str]:
     return [token.strip() for token in value.split(",") if token.strip()]
-
-
-def _select(gpus: list[Gpu], value: str) -> list[Gpu]:
-    """A token that names no GPU ends the list."""
-    chosen = []
-    for token in _tokens(value):
-        if token.startswith("GPU-"):  # serial numbers are not collected, so it may be any of them
-            return gpus
-        if not (token.isdecimal() and len(token) < 5 and int(token) < len(gpus)):
-            break
-        chosen.append(gpus[int(token)])
-    return chosen

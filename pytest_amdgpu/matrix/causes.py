@@ -60,6 +60,8 @@ class Cause(Enum):
     PROGRAMS_OWN = "The program's own error"
     OUT_OF_MEMORY = "Out of memory"
     DEVICE_LOST = "The device was lost"
+    GPU_HANG = "The GPU hung"
+    GPU_MEMORY_FAULT = "A kernel touched memory that is not its own"
     PROCESS_DIED = "The process died"
     HUNG = "The process hung"
     FATAL_DTYPE = "Every tensor of this dtype ends or hangs the process"

@@ -106,6 +106,10 @@ class Environment(msgspec.Struct, frozen=True, kw_only=True):
     """The backend's own packages and runtimes."""
     profile: str = ""
     """For a prediction, the measurements that it was made from."""
+    real_arch: str = ""
+    """The card's own gfx target. `arch` is the one that the runtime takes it for."""
+    settings: dict[str, str] = {}
+    """The variables and flags that choose kernels."""
 
 
 class RunInfo(msgspec.Struct, frozen=True, kw_only=True):

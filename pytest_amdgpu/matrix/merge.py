@@ -24,7 +24,7 @@ def environment_facts(environment: Environment) -> dict[str, object]:
     del facts["device"]
     facts["memory (GiB)"] = round((facts.pop("memory_bytes") or 0) / 2**30)
     facts["python"] = ".".join(environment.python.split(".")[:2])
-    return {**facts.pop("versions"), **facts}
+    return {**facts.pop("versions"), **facts.pop("settings"), **facts}
 
 
 def conditions_of(environment: Environment | None, run: RunInfo) -> dict[str, str]:

@@ -16,10 +16,10 @@ from pytest_amdgpu.multi_gpu.tasks import Join, OnRank, Survey
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Job
 from pytest_amdgpu.worker.steps import Task
-from pytest_amdgpu.worker.supervisor import PATIENCE_ON_REPLAY, outcome_of
+from pytest_amdgpu.worker.supervisor import PATIENCE, outcome_of
 from pytest_amdgpu.worker.worker import Attempt, Worker
 
-_PATIENCE = 2
+_COLLECTIVE_PATIENCE = 2
 """RCCL connects each kind of collective on first use. A hang is not replayed, so this one wait is longer."""
 _SECONDS_TO_NOTICE_A_DEATH = 1
 _IN_STEP = ("pass", "mismatch")
@@ -34,7 +34,7 @@ class Ranks:
         self._cannot_join: list[Outcome] = []
 
     def measure(self, device: Device, check: str, dtype: str) -> list[Outcome]:
-        longest = device.supervisor.worker.timeout * PATIENCE_ON_REPLAY
+        longest = device.supervisor.worker.timeout * PATIENCE
         survey = device.supervisor.run(Survey(check, dtype, device.detection.opened.info.index, longest)).outcomes
         if any(outcome.status for outcome in survey):
             return survey
@@ -42,7 +42,7 @@ class Ranks:
         try:
             if not self._workers and not self._cannot_join:  # that is tried once, as each try may take minutes
                 self._cannot_join = self._start(device, facts.metrics["cards"], facts.metrics["library"])
-            outcomes = self._cannot_join or self._run([OnRank(check, dtype)] * len(self._workers), _PATIENCE)
+            outcomes = self._cannot_join or self._run([OnRank(check, dtype)] * len(self._workers), _COLLECTIVE_PATIENCE)
         except BaseException:
             self.close()
             raise
@@ -74,7 +74,7 @@ class Ranks:
                     failure(Cause.RAISED, f"Card {card} does not open: {error}", "error", general_cause(str(error)))
                 ]
         joins = [Join(library, os.path.join(folder, "store"), rank, len(cards)) for rank in range(len(cards))]
-        failed = [outcome for outcome in self._run(joins, PATIENCE_ON_REPLAY) if outcome.status != "pass"]
+        failed = [outcome for outcome in self._run(joins, PATIENCE) if outcome.status != "pass"]
         why = "The process group did not form, so the check itself was not run."
         return [replace(outcome, detail=f"{outcome.detail}\n{why}") for outcome in failed]
 

@@ -90,7 +90,7 @@ def _could_be(fault: KnownFault, case: Outcome) -> bool:
 
 
 def _lost_the_device(case: Outcome) -> bool:
-    return case.code == Cause.DEVICE_LOST.code
+    return case.code in (Cause.DEVICE_LOST.code, Cause.GPU_HANG.code, Cause.GPU_MEMORY_FAULT.code)
 
 
 def _of_other_faults(deciding: Outcome, outcomes: list[Outcome]) -> list[Outcome]:

@@ -20,6 +20,7 @@ from pytest_amdgpu.matrix.outcomes import Outcome, failure
 from pytest_amdgpu.matrix.routing import computes_nothing
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.worker.gpu_faults import fault_in, has_reset_the_gpu
 from pytest_amdgpu.worker.worker import with_log
 
 _CHILD = "pytest_amdgpu.program.child"
@@ -53,8 +54,9 @@ class Attempts:
             return seen
         if not seen.used_device or self._fails_on_the_cpu_too(first, seen):
             return replace(seen, ending=replace(seen.ending, is_own_bug=True))
-        # A death is not repeated: it may have taken the desktop with it.
-        return self._without_the_checker(first, seen) if seen.ending.how == "raised" and seen.was_checking else seen
+        # A death or a reset is not repeated: it may have taken the desktop with it.
+        is_safe = seen.ending.how == "raised" and not has_reset_the_gpu(str(seen.ending.failure))
+        return self._without_the_checker(first, seen) if is_safe and seen.was_checking else seen
 
     def _with_later_blockers(self, first: m.Attempt, seen: m.Seen) -> m.Seen:
         self._show("amdgpu: running it again, past that blocker, to list the rest.")
@@ -114,7 +116,7 @@ class Attempts:
             outcome = failure(Cause.HUNG, detail, "timeout")
         else:
             cause = f"The process died with {lifetime.describe_exit(status)}"
-            outcome = failure(Cause.PROCESS_DIED, f"{cause}{_place_in(lines)}.{log}", "crash", cause)
+            outcome = failure(fault_in(log) or Cause.PROCESS_DIED, f"{cause}{_place_in(lines)}.{log}", "crash", cause)
         return m.Ending("died", outcome, outcome.cause)
 
 

@@ -22,7 +22,9 @@ INCOMPLETE = "INCOMPLETE: some planned cells did not run."
 
 def describe(environment: Environment) -> str:
     versions = {"torch": environment.torch, **environment.versions, "driver": environment.driver}
-    facts = [environment.device, environment.arch, *(f"{name} {value}" for name, value in versions.items() if value)]
+    is_posing = environment.real_arch not in ("", environment.arch)
+    arch = f"{environment.real_arch} posing as {environment.arch}" if is_posing else environment.arch
+    facts = [environment.device, arch, *(f"{name} {value}" for name, value in versions.items() if value)]
     return f"{environment.backend} on {environment.device_name} ({', '.join(filter(None, facts))})"
 
 

@@ -1,5 +1,6 @@
 """The part of a run that happens once, also under xdist: requiring the device, keeping results, the exit status."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.ops.suite import uncatalogued_ops
 from pytest_amdgpu.report import folder
+from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.report.earlier import EarlierReports
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.session import journal
@@ -31,6 +33,7 @@ from pytest_amdgpu.session.selection import PLAN_KEY, Plan, Selection
 from pytest_amdgpu.suites.named_models import require_models
 from pytest_amdgpu.worker.running_case import RUNNING_CASE
 
+_LISTING_SECONDS = 30
 _NOTHING_TIMED = (
     "--amd-throughput-baseline: no cell was timed in both runs, so nothing was compared. Timing is off under xdist and "
     "with --benchmark-disable. Run the same timed tests as the earlier run did, with -n0."
@@ -54,6 +57,7 @@ class Controller:
             config.add_cleanup(folder.claim(settings.report))
         _treat_sigterm_as_interrupt(config)
         if runs_tests_here(config):
+            self._warn_of_overrides()
             with as_usage_error(f"--amd-backend={settings.backend}: "):
                 device = self._run.device()
             self._results.device = Sighted(device.detection.environment(), device.detection.opened.info.evidence)
@@ -68,6 +72,18 @@ class Controller:
             if settings.resume:
                 self._run.inputs.resumed = self._journal.resume()
             self._check_conditions()
+
+    def _warn_of_overrides(self) -> None:
+        """Before the first probe, which may be what hangs the machine."""
+        if self._run.settings.backend in ("rocm", "auto") and any(
+            name.startswith("HSA_OVERRIDE") for name in os.environ
+        ):
+            from pytest_amdgpu.doctor.collect import machine
+            from pytest_amdgpu.doctor.overrides import dangers
+
+            for danger in dangers(machine(_LISTING_SECONDS)):
+                print(for_terminal(f"WARNING: {danger}"), flush=True)
+                self._reporter.warnings.append(danger)
 
     def _check_conditions(self) -> None:
         then, now, earlier = self._journal.conditions, self._results.conditions(), self._run.earlier

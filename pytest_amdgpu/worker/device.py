@@ -12,8 +12,9 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Environment, Status
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case
+from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.worker.messages import Open, Opened
-from pytest_amdgpu.worker.probe_tasks import CopyDtype, Probe, TryCapability
+from pytest_amdgpu.worker.probe_tasks import AskVersions, CopyDtype, Probe, TryCapability
 from pytest_amdgpu.worker.steps import Task
 from pytest_amdgpu.worker.supervisor import Supervisor
 from pytest_amdgpu.worker.worker import Worker
@@ -28,6 +29,7 @@ class Detection(msgspec.Struct, frozen=True):
     request: Open
     opened: Opened
     health: dict[str, Status]
+    late_versions: dict[str, str] = {}
 
     def environment(self) -> Environment:
         info = self.opened.info
@@ -43,7 +45,9 @@ class Detection(msgspec.Struct, frozen=True):
             memory_bytes=info.memory_bytes,
             os="WSL2" if wsl else platform.system(),
             python=platform.python_version(),
-            versions=info.versions,
+            versions=info.versions | self.late_versions,
+            real_arch=info.real_arch,
+            settings={name: without_paths(value) for name, value in info.settings.items()},
             profile=info.profile,
         )
 
@@ -51,7 +55,7 @@ class Detection(msgspec.Struct, frozen=True):
         """The same, for another of several identical GPUs."""
         info = self.opened.peers[slot % len(self.opened.peers)]
         request = msgspec.structs.replace(self.request, index=info.index)
-        return Detection(request, msgspec.structs.replace(self.opened, info=info), self.health)
+        return Detection(request, msgspec.structs.replace(self.opened, info=info), self.health, self.late_versions)
 
 
 class Device:
@@ -69,10 +73,11 @@ class Device:
             opened = supervisor.start()
             request.index = opened.info.index
             _probe(supervisor, opened.info.name)
+            asked = supervisor.run(AskVersions(), confirm=False).outcomes
         except BaseException:
             supervisor.worker.close()
             raise
-        return cls(Detection(request, opened, supervisor.health), supervisor)
+        return cls(Detection(request, opened, supervisor.health, asked[0].metrics if asked else {}), supervisor)
 
     @classmethod
     def adopt(cls, detection: Detection, timeout: float, preload: Sequence[str]) -> "Device":

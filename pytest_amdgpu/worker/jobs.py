@@ -7,6 +7,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.worker import gpu_faults
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.probes import symptom
 from pytest_amdgpu.worker.steps import Context, Step, raised
@@ -52,7 +53,10 @@ def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
         if failed:
             failures += 1
             outcome.label = outcome.label or label
-        if (job.careful or (failed and failures <= _CHECKS_PER_JOB)) and (found := symptom(backend, job.health)):
+        if failed and gpu_faults.has_reset_the_gpu(outcome.detail):
+            return m.Lost("the driver reset the GPU.", outcome, job=job.number)
+        is_suspect = failed and (failures <= _CHECKS_PER_JOB or outcome.code == Cause.GPU_MEMORY_FAULT.code)
+        if (job.careful or is_suspect) and (found := symptom(backend, job.health)):
             return m.Lost(found, outcome, job=job.number)
         send(m.Finished(outcome, job=job.number))
     return None

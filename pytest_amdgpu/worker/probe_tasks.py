@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.worker.steps import Context, Step, Task
 
 
@@ -30,3 +31,8 @@ class TryCapability(Task, frozen=True):
         from pytest_amdgpu.worker import probes
 
         return probes.plan_capability(context, self.name)
+
+
+class AskVersions(Task, frozen=True):
+    def plan(self, context: Context) -> Iterator[Step]:
+        yield Step(lambda: Outcome(status=None, metrics=context.backend.late_versions()), advisory=True)

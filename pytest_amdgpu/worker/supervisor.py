@@ -7,13 +7,13 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Status
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, general_cause
+from pytest_amdgpu.worker import gpu_faults
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.steps import Task
 from pytest_amdgpu.worker.worker import Incident, Worker, with_log
 
-PATIENCE_ON_REPLAY = 4
+PATIENCE = 4
 """A kernel that is compiled on first use looks hung. It gets this many times as long before it counts as hung."""
-"""The cause of a step after which the device no longer worked."""
 _RESTART_TRIES = 3
 _MOST_REPLAYS = 2
 
@@ -43,22 +43,28 @@ class Supervisor:
         return opened
 
     def run(self, task: Task, confirm: bool = True) -> TaskResult:
-        """Runs every step of a task. An incident counts once it has recurred, unless `confirm` is off."""
+        """Runs every step of a task. An incident counts once it has recurred, unless `confirm` is off.
+
+        A hang is waited out and never replayed: it may have frozen the user's desktop once already.
+        """
         result = TaskResult()
         job = m.Job.of(task, self.health)
         unconfirmed: list[Incident] = []
         while self._ensure_worker():
             job.careful = bool(unconfirmed)
-            looked_hung = any(earlier.kind == "timeout" for earlier in unconfirmed)
-            attempt = self.worker.run(job, PATIENCE_ON_REPLAY if looked_hung else 1)
+            attempt = self.worker.run(job, PATIENCE if confirm else 1)
             incident = attempt.incident
             if incident and confirm and not self._is_confirmed(incident, unconfirmed):
                 unconfirmed.append(incident)
                 continue
             result.outcomes += attempt.outcomes
             if incident is None:
+                for label in attempt.slow_steps[:1]:
+                    result.note(
+                        f"Slow, not hung: {label or 'a step'} took over {self.worker.timeout:g} s, and finished."
+                    )
                 for earlier in unconfirmed:
-                    result.flaky |= earlier.kind != "timeout"
+                    result.flaky = True
                     result.note(_did_not_recur(earlier))
                 return result
             unconfirmed = []
@@ -78,7 +84,7 @@ class Supervisor:
             except SetupError as error:
                 reason = str(error)
                 continue
-            incident = self.worker.run(m.Job.of(Task(), self.health), PATIENCE_ON_REPLAY).incident
+            incident = self.worker.run(m.Job.of(Task(), self.health), PATIENCE).incident
             if incident is None:
                 return True
             reason = incident.what
@@ -90,7 +96,7 @@ class Supervisor:
 
     def _is_confirmed(self, incident: Incident, earlier: list[Incident]) -> bool:
         last_words = self._last_words(incident)
-        if last_words in self._confirmed_aborts:
+        if last_words in self._confirmed_aborts or _is_a_hang(incident):
             return True
         # A careful replay notices a lost device sooner, and a damaged heap gives way at a new place each time.
         recurs = any(
@@ -123,10 +129,22 @@ class Supervisor:
         job.start = step.index + 1
         job.skipped_kinds.append((step.family, step.kind))
         # Each further death costs a restart, and each hang minutes, to learn little about an op that never works.
-        return incident.kind != "timeout" and any(done.status in ("pass", "mismatch") for done in result.outcomes)
+        return not _is_a_hang(incident) and any(done.status in ("pass", "mismatch") for done in result.outcomes)
+
+
+def _is_a_hang(incident: Incident) -> bool:
+    return incident.kind == "timeout" or gpu_faults.has_reset_the_gpu(incident.text)
 
 
 def outcome_of(incident: Incident, last_words: str = "") -> Outcome:
+    outcome = _as_it_ended(incident, last_words)
+    if fault := gpu_faults.fault_in(incident.text):
+        log = with_log(incident.log) if incident.kind == "lost" else ""
+        outcome.fail(fault, f"{fault.value}. {outcome.detail}{log}", outcome.status or "error")
+    return outcome
+
+
+def _as_it_ended(incident: Incident, last_words: str) -> Outcome:
     if incident.kind == "lost":
         own = incident.outcome or Outcome(status="error")
         detail = f"The device was lost: {incident.what}\n{own.detail}".strip()
@@ -142,7 +160,5 @@ def outcome_of(incident: Incident, last_words: str = "") -> Outcome:
 
 def _did_not_recur(incident: Incident) -> str:
     where = f" in {incident.step.label}" if isinstance(incident.step, m.Running) else ""
-    if incident.kind == "timeout":
-        return f"Slow, not hung: the process {incident.what}{where}, then finished when given longer."
     what = f"the device was lost ({incident.what})" if incident.kind == "lost" else f"the process {incident.what}"
     return f"Flaky: {what}{where}, but not again in a fresh process.{with_log(incident.log)}"

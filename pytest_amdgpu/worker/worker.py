@@ -1,6 +1,8 @@
 """The parent's handle on a worker that has the device open, and that can be replaced."""
 
 import itertools
+import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +12,7 @@ from pytest_amdgpu.base import lifetime
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.processes import KILL_SECONDS
 from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.worker import gpu_faults
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.process import ChildProcess
 from pytest_amdgpu.worker.running_case import RUNNING_CASE, STALL_SECONDS
@@ -31,11 +34,18 @@ class Incident:
     outcome: Outcome | None = None
     """For a lost device, what the step itself reported."""
 
+    @property
+    def text(self) -> str:
+        """All that the driver said."""
+        return "\n".join([self.what, self.log, self.outcome.detail if self.outcome else ""])
+
 
 @dataclass
 class Attempt:
     outcomes: list[Outcome] = field(default_factory=list)
     incident: Incident | None = None
+    slow_steps: list[str] = field(default_factory=list)
+    """The labels of those that outlasted the plain time limit, and then finished."""
 
 
 class Worker:
@@ -45,7 +55,8 @@ class Worker:
         self.request = request
         self.timeout = timeout
         self._preload = preload
-        self._variables = variables or {}
+        unset = {name: value for name, value in gpu_faults.VARIABLES.items() if name not in os.environ}
+        self._variables = {**unset, **(variables or {})}
         self._process: ChildProcess | None = None
         self._spare: ChildProcess | None = None
         self._started: m.Started | None = None
@@ -119,7 +130,10 @@ class Worker:
             limit = self.timeout * patience
             if not isinstance(step, m.Running):
                 limit = max(limit, _LEAST_HOST_SECONDS)
+            asked = time.monotonic()
             event = _receive(self._process, step, limit)
+            if event and isinstance(step, m.Running) and time.monotonic() - asked > self.timeout:
+                attempt.slow_steps.append(step.label)
             if isinstance(event, m.Answer) and event.job != job.number:
                 event = m.Garbled("the answer to another job")
             if isinstance(event, m.Done):

@@ -175,7 +175,7 @@ BROKEN = [
            tree={"kernel": "4.4.0-19041-Microsoft", "nodes": []})),
     ("RX 5700, WSL2 without /dev/dxg", "wsl-no-gpu", "wsl --update",
      Setup("WSL2", [m.RX_5700], m.CUDA_121, sees_nothing("directml", NO_D3D12), packages=DIRECTML, tree={"nodes": []})),
-    ("RX 7900 XT, PyPI's CUDA wheel", "torch-wrong-build", "uninstall -y torch",
+    ("RX 7900 XT, PyPI's CUDA wheel", "torch-wrong-build", "install --force-reinstall",
      Setup("Linux", [m.RX_7900_XT, m.RAPHAEL], m.CUDA_13, sees_nothing("cuda"))),
     ("RX 6750 XT, the CPU wheel", "torch-wrong-build", "device-gfx1031", Setup("Windows", [m.RX_6750_XT], m.CPU)),
     ("RX 6600, no torch", "torch-missing", "install torch-directml", Setup("WSL2", [m.RX_6600], None)),
@@ -183,7 +183,7 @@ BROKEN = [
      Setup("Windows", [m.RX_5700], None, packages=DIRECTML)),
     ("Vega 8, Python 3.13", "python-too-new-for-directml", "py -3.12 -m venv",
      Setup("Windows", [m.VEGA_8_PICASSO], Build("2.7.1+cpu"), system={"python": "3.13.2"})),
-    ("RX 5700, the withdrawn fork", "pytorch-directml-obsolete", "uninstall -y torch pytorch-directml",
+    ("RX 5700, the withdrawn fork", "pytorch-directml-obsolete", "venv",
      Setup("Windows", [m.RX_5700], Build("1.8.0a0"), packages={"pytorch-directml": Package("1.8.0a0.dev220506")})),
     ("RX 6750 XT, torch upgraded under torch-directml", "directml-version-mismatch", "install torch-directml",
      Setup("Windows", [m.RX_6750_XT], Build("2.7.1+cpu"), packages=DIRECTML, probes=sees_nothing(

@@ -4,12 +4,16 @@ from pathlib import Path
 
 import machines as m
 import pytest
-from setups import BROKEN, FLAWED, HEALTHY, Setup, first_kernel_fails
+from msgspec.structs import replace
+from setups import BROKEN, FLAWED, HEALTHY, Setup, first_kernel_fails, sees_nothing
 
 from pytest_amdgpu.doctor import render
 from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
+from pytest_amdgpu.doctor.facts import HipAnswer, HipCard
 from pytest_amdgpu.doctor.findings import ORDER
-from pytest_amdgpu.doctor.overrides import endangers_the_gpu, target_for
+from pytest_amdgpu.doctor.hip_model import HipDevice, target_for
+from pytest_amdgpu.doctor.overrides import endangers_the_gpu
+from pytest_amdgpu.doctor.sysfs import linux_gpus
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds Linux's sysfs")
 
@@ -79,10 +83,10 @@ def test_values_that_the_runtime_rejects(value):
 @pytest.mark.parametrize(
     ("os", "cards", "backend", "last_word"),
     [
-        ("Linux", [m.RAPHAEL, m.RX_7900_XT], "rocm", '"torchvision[device-gfx1100,device-gfx1036]"'),
-        ("Docker", [m.MI300X] * 2, "rocm", '"torchvision[device-gfx942]"'),
-        ("Windows", [m.RX_6600], "rocm", '"torchvision[device-gfx1032]"'),
-        ("WSL2", [m.RX_7900_XT, m.RAPHAEL], "rocm", '"torchvision[device-gfx1100]"'),
+        ("Linux", [m.RAPHAEL, m.RX_7900_XT], "rocm", '"torchvision[device-gfx1100,device-gfx1036]>=0.29.0a0"'),
+        ("Docker", [m.MI300X] * 2, "rocm", '"torchvision[device-gfx942]>=0.29.0a0"'),
+        ("Windows", [m.RX_6600], "rocm", '"torchvision[device-gfx1032]>=0.29.0a0"'),
+        ("WSL2", [m.RX_7900_XT, m.RAPHAEL], "rocm", '"torchvision[device-gfx1100]>=0.29.0a0"'),
         ("WSL2", [m.RX_6600], "directml", "torch-directml"),
         ("Windows", [m.VEGA_8_CEZANNE], "directml", "torch-directml"),
         ("Windows", [m.FUTURE], "directml", "torch-directml"),
@@ -103,3 +107,48 @@ def test_a_better_backend_goes_beside_one_that_works(tmp_path):
 def test_every_finding_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/doctor.md").read_text(encoding="utf-8")
     assert set(ORDER) - set(re.findall(r"`([\w-]+)`", manual)) == set()
+
+
+@pytest.mark.parametrize("shell", ["bash", "powershell"])
+def test_no_command_removes_torch_before_its_replacement_is_there(tmp_path, shell):
+    for number, (*_, setup) in enumerate(BROKEN):
+        facts = setup.facts(tmp_path / str(number))
+        best = diagnose(replace(facts, system=replace(facts.system, shell=shell))).recommendation
+        for command in best.commands if best else ():
+            assert "uninstall" not in re.split(r"&&|if \(\$\?\)", command)[0]
+
+
+def test_old_cards_get_the_nightly_index(tmp_path):
+    card = m.Card("AMD Radeon VII", 0x66AF, 90006, "gfx906", 16)
+    [command] = diagnose(Setup("Linux", [card], m.CUDA_13).facts(tmp_path)).recommendation.commands
+    assert "--force-reinstall --pre --index-url https://nightly.repo.amd.com/" in command
+
+
+def test_an_apus_memory_is_what_it_may_map(tmp_path):
+    m.linux_tree(tmp_path, [m.RAPHAEL, m.RX_7900_XT])
+    for device in tmp_path.glob("sys/devices/pci*/*"):
+        (device / "mem_info_gtt_total").write_text(str(31 << 30))
+    assert [gpu.memory_bytes >> 30 for gpu in linux_gpus(tmp_path)] == [31, 20]
+
+
+@pytest.mark.parametrize(
+    ("answers", "first"),
+    [
+        (
+            [HipAnswer("torch's"), HipAnswer("the system's", [HipCard("", "0000:03:00.0", "gfx1100")])],
+            "torch-misses-gpu",
+        ),
+        ([HipAnswer("torch's"), HipAnswer("the system's")], "hip-misses-gpu"),
+    ],
+)
+def test_hips_own_answer_tells_a_broken_torch_from_a_broken_rocm(tmp_path, answers, first):
+    facts = Setup("Linux", [m.RX_7900_XT], m.ROCM_62, sees_nothing(), other={"hip": answers}).facts(tmp_path)
+    assert [finding.id for finding in diagnose(facts).findings if finding.severity == "error"] == [first]
+
+
+def test_hips_own_answer_outweighs_the_model(tmp_path):
+    answer = HipAnswer("torch's", [HipCard("", "0000:04:00.0", "gfx1036")])
+    setup = Setup("Linux", [m.RX_7900_XT, m.RAPHAEL], None, variables={"HIP_VISIBLE_DEVICES": ""})
+    facts = setup.facts(tmp_path)
+    assert diagnose(facts).hip_devices == []
+    assert diagnose(replace(facts, hip=[answer])).hip_devices == [HipDevice(1, "gfx1036")]

@@ -42,3 +42,26 @@ def test_its_fallbacks_and_known_faults_are_found(run_pytest, read_matrix, monke
     assert ("mismatch", "Python scalar") in kinds("mul", "int64")
     assert ("mismatch", "in-place into a view") in kinds("uniform")
     assert ("crash", "empty") in kinds("softmax")
+
+
+def test_its_refusals_are_classed_and_a_failed_build_keeps_its_log(pytester, run_pytest, read_matrix, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("opencl_double")))
+    pytester.makepyfile("import torch\ndef test_large(amd_device): torch.empty(1 << 31, device=amd_device)")
+    args = ("--amd-backend=opencl", "--amd-any-vendor", "--amd-suite=ops", "--amd-dtypes=fp32,fp16", ".")
+    run_pytest(*args, "--amd-ops=tanh,amax,erf", "--amd-cases=opinfo,shapes", "-k", "forward or large")
+    cells = {cell["id"].removeprefix("ops/").removesuffix("/forward"): cell for cell in read_matrix()["cells"]}
+    statuses = {name: cells[name]["status"] for name in ("tanh/float16", "amax/float32", "erf/float32")}
+    assert statuses == {"tanh/float16": "unsupported", "amax/float32": "pass", "erf/float32": "error"}
+    assert {problem["status"] for problem in cells["amax/float32"]["problems"]} == {"unsupported"}
+    assert "error: erf is not supported" in cells["erf/float32"]["detail"]
+    assert [p["code"] for cell in cells.values() if cell["suite"] == "models" for p in cell["problems"]] == [
+        "out_of_memory"
+    ]
+
+
+def test_another_device_than_the_described_one_is_refused(run_pytest, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("opencl_double")))
+    monkeypatch.setenv("OPENCL_DOUBLE_OPENS", "GeForce on NVIDIA CUDA")
+    result = run_pytest("--amd-backend=opencl", "--amd-any-vendor")
+    assert result.ret == 4
+    result.stderr.fnmatch_lines(["*device 0 is GeForce on NVIDIA CUDA, where pyopencl has *"])

@@ -129,3 +129,10 @@ def test_a_cuda_program_and_its_spawned_loader_run_as_they_are(windows):
     assert [problem["kind"] for cell in windows.cells().values() for problem in cell["problems"]] == [
         "aten::softplus (forward)"
     ]
+
+
+def test_onnx_runtime_is_given_the_selected_adapter(windows):
+    code = "from pytest_amdgpu.backends.directml import DirectML\nd = DirectML()\nd.device = d.open(0)\n"
+    code += "print(d.onnx_options())"
+    (windows.path / "options.py").write_text(code)
+    assert "{'device_id': 0}" in windows.python(f"{windows.name}/options.py")[1]

@@ -67,14 +67,36 @@ def _provider(context: Context) -> tuple[str, str]:
     wanted = context.backend.onnx_providers
     if not wanted:
         return "", "ONNX Runtime has no execution provider for this backend."
-    commands = (f"`pip install onnx {package}`" for package in dict.fromkeys(wanted.values()))
+    commands = (f"`{command}`" for command in context.backend.onnx_commands())
     fix = f"Run {' or '.join(commands)}."
     if not find_spec("onnxruntime") or not find_spec("onnx"):
         return "", f"onnx or ONNX Runtime is not installed. {fix}"
     import onnxruntime
 
-    provider = next((name for name in wanted if name in onnxruntime.get_available_providers()), "")
+    try:
+        context.backend.register_onnx_plugins()
+    except Exception as error:
+        return "", f"ONNX Runtime's plugin for this backend does not load ({error}). {fix}"
+    available = {*onnxruntime.get_available_providers(), *(device.ep_name for device in _plugin_devices())}
+    provider = next((name for name in wanted if name in available), "")
     return provider, f"This ONNX Runtime lacks {' and '.join(wanted)}. {fix}"
+
+
+def _plugin_devices() -> list[Any]:
+    import onnxruntime
+
+    return list(getattr(onnxruntime, "get_ep_devices", list)())
+
+
+def _session(context: Context, provider: str, model: bytes, options: Any) -> Any:
+    import onnxruntime
+
+    settings = {} if provider == _CPU_PROVIDER else context.backend.onnx_options()
+    devices = [device for device in _plugin_devices() if device.ep_name == provider]
+    if not (devices and find_spec("onnxruntime_ep_migraphx") and provider.startswith("MIGraphX")):
+        return onnxruntime.InferenceSession(model, options, providers=[(provider, settings)])
+    options.add_provider_for_devices([devices[context.backend.device.index or 0]], {})
+    return onnxruntime.InferenceSession(model, options)
 
 
 def _run_onnx(context: Context, provider: str, model: bytes, inputs: torch.Tensor, expected: torch.Tensor) -> Outcome:
@@ -84,8 +106,7 @@ def _run_onnx(context: Context, provider: str, model: bytes, inputs: torch.Tenso
         options = onnxruntime.SessionOptions()
         options.enable_mem_pattern = False  # DirectML's provider requires it
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
-        chosen = provider if provider == _CPU_PROVIDER else (provider, context.backend.onnx_options())
-        session = onnxruntime.InferenceSession(model, options, providers=[chosen])
+        session = _session(context, provider, model, options)
         session.disable_fallback()
         try:
             if provider not in session.get_providers():  # it only logs this, and goes on with the CPU

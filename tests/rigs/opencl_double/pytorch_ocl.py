@@ -17,6 +17,7 @@ from pytest_amdgpu.backends.sim import device as simulated_device
 from pytest_amdgpu.backends.sim import kernels
 
 _FALLS_BACK = ("sin", "cos", "lgamma", "cumsum")
+_MOST_ELEMENTS = 1 << 30
 
 
 class _OCL:
@@ -71,7 +72,8 @@ def _access(index):
     if index >= len(devices):
         raise RuntimeError(f"Invalid Device #{index}")
     # The real line comes from C++, so replacing sys.stdout does not catch it.
-    os.write(1, f"Accessing device #{index}:{devices[index].name} on {devices[index].platform.name}\n".encode())
+    name = os.environ.get("OPENCL_DOUBLE_OPENS") or f"{devices[index].name} on {devices[index].platform.name}"
+    os.write(1, f"Accessing device #{index}:{name}\n".encode())
 
 
 class _KernelThatAccessesTheDevice(kernels.Kernel):
@@ -132,8 +134,25 @@ def _crash_on_empty_softmax(op, args, kwargs, run):
     return run(args, kwargs)
 
 
+def _refuse(op, args, kwargs, run):
+    """Only in a few ops, so that the others can show their faults."""
+    name, first = _name(op), args[0] if args and isinstance(args[0], torch.Tensor) else None
+    if name == "empty" and math.prod(args[0]) > _MOST_ELEMENTS:
+        raise RuntimeError("clCreateBuffer")
+    if name == "tanh" and first.dtype != torch.float32:
+        raise RuntimeError("Failed dtype == float_data at src/core/activation.cpp:20")
+    if name == "amax" and first.dim() > 5:
+        raise RuntimeError("Invalid dimentsions count")
+    if name == "erf":
+        raise RuntimeError(
+            "Failed to build program source pointwise with parameters  log:\nerror: erf is not supported"
+        )
+    return run(args, kwargs)
+
+
 kernels.Kernel = _KernelThatAccessesTheDevice
 kernels.hooks += [
+    _refuse,
     _fall_back,
     _round_half_away_from_zero,
     _truncate_the_factor_of_an_integer_tensor,
