@@ -65,7 +65,7 @@ def linux_devices(facts: Facts) -> Iterator[Finding]:
         return
     if "rocm" in facts.usable or (facts.usable and not facts.is_rocm):
         return
-    needs_kfd = facts.is_rocm or (best and best.backend == "rocm" and not facts.has_extension)
+    needs_kfd = facts.is_rocm or facts.hip or (best and best.backend == "rocm" and not facts.has_extension)
     nodes = ("/dev/kfd", "/dev/dri") if needs_kfd else ("/dev/dri",)
     states = dict(system.nodes)
     if needs_kfd and any(card.render_node == "denied" for card in facts.gpus):

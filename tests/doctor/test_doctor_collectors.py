@@ -24,9 +24,21 @@ def test_kfd_and_drm_describe_each_card_once(tmp_path):
     m.write(
         tmp_path, {"usr/share/libdrm/amdgpu.ids": "1.0.0\n73FF,\tC1,\tRX 6600 XT\n73FF,\tC7,\tAMD Radeon RX 6600\n"}
     )
+    raphael, to_hip = "AMD Radeon graphics (Ryzen 7000 or 9000 desktop)", {"render_node": "ok", "uuid": "GPU-"}
     assert sysfs.linux_gpus(tmp_path) == [
-        Gpu("AMD Radeon RX 6600", "AMD", "1002:73ff", "gfx1032", False, 8 << 30, "amdgpu", 1),
-        Gpu("AMD Radeon graphics (Ryzen 7000 desktop)", "AMD", "1002:164e", "gfx1036", True, 1 << 29, "amdgpu", 2),
+        Gpu(
+            "AMD Radeon RX 6600",
+            "AMD",
+            "1002:73ff",
+            "gfx1032",
+            False,
+            8 << 30,
+            "amdgpu",
+            1,
+            address="0000:03:00.0",
+            **to_hip,
+        ),
+        Gpu(raphael, "AMD", "1002:164e", "gfx1036", True, 1 << 29, "amdgpu", 2, address="0000:04:00.0", **to_hip),
         Gpu("NVIDIA GPU 10de:2204", "NVIDIA", "10de:2204", driver="nouveau"),
     ]
 

@@ -24,6 +24,7 @@ card = types.SimpleNamespace(name="AMD Radeon RX 6600", gcnArchName="gfx1032", t
 def is_available():
     {}
 cuda = types.SimpleNamespace(is_available=is_available, device_count=lambda: 1, get_device_properties=lambda _: card)
+backends = __config__ = None
 def __getattr__(name):
     os.abort()
 """
