@@ -173,7 +173,7 @@ class Observer:
         sections = {
             m.WRONG_OPS: self._ops.outcomes() if self._attempt.checks_ops else [],
             m.OVERFLOW: [self._overflow()] if self._attempt.checks_ops else [],
-            m.FALLBACKS: [self._fallbacks()],
+            m.FALLBACKS: [self._fallbacks(is_cut_short=bool(ending and ending.failure))],
             **(self._measurements(ending) if ending else {}),
         }
         for family, outcomes in sections.items():
@@ -191,9 +191,9 @@ class Observer:
             outcome.fail(Cause.OVERFLOW, f"{self._ops.overflow}, and so does the output. Keep that part in float32.")
         return outcome
 
-    def _fallbacks(self) -> Outcome:
-        outcome = placement.placement_of(self._sightings)
-        outcome.detail, outcome.notes = placement.judge(self._sightings, []).detail or "None.", []
+    def _fallbacks(self, is_cut_short: bool) -> Outcome:
+        outcome, none = placement.placement_of(self._sightings), "None before it failed." if is_cut_short else "None."
+        outcome.detail, outcome.notes = placement.judge(self._sightings, []).detail or none, []
         if self._pacing.unit != CALL and self._pacing.steps and not self._has_watched_backward:
             outcome.notes.append("Not checked: fallbacks in backward, which takes a third step.")
         return outcome
