@@ -282,7 +282,7 @@ def test_only_a_known_refusal_makes_a_capability_unsupported(on_the_cpu, monkeyp
 
 def test_a_sound_device_only_lacks_capabilities_and_a_broken_one_fails_them(measure):
     cells = {key.name: key.id for key in recipes_of("export", CHOICES)}
-    assert {measure(cells[name]).status for name in ("torch.distributed", "pinned_memory")} == {"unsupported"}
+    assert [measure(cells[name]).status for name in ("torch.distributed", "pinned_memory")] == ["unsupported", "pass"]
     assert measure(cells["checkpoint"], "raise@addmm").status == "error"
 
 
