@@ -115,6 +115,15 @@ def test_the_same_message_does_not_make_two_kernels_one_finding(status, cause, f
     assert sorted(map(sorted, found.values())) == [[name] for name in sorted(names)]
 
 
+def test_a_refusal_that_names_its_kernel_is_put_down_to_that_one():
+    refused = {"fails": "opinfo", "status": "unsupported", "cause": "Could not run …"}
+    cells = [
+        op(name, "zeros", kernel, **refused, detail=f"Could not run 'aten::{kernel}' with arguments")
+        for name, kernel in (("nn.GRU", "gru_cell"), ("nn.LSTM", "lstm_cell"))
+    ]
+    assert groups(*cells) == {"gru_cell-missing": {"nn.GRU"}, "lstm_cell-missing": {"nn.LSTM"}}
+
+
 def test_two_triggers_in_one_kernel_are_two_findings():
     both = op("sin", fails="values: NaN")
     both = replace(

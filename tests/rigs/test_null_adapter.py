@@ -30,8 +30,8 @@ def test_the_whole_float32_suite_finishes_and_finds_fallbacks_and_aborts(run_pyt
     assert "aten::lerp.Scalar_out" in forward["lerp"]["fallback_ops"]
     assert {forward[name]["placement"] for name in ("add", "mm", "nn.functional.conv2d")} == {"device"}
     aborting = {name for name, cell in forward.items() if "unsupported data type" in cell["detail"]}
-    assert {"fft.fft", "stft", "polar", "linalg.eig", "bfloat16"} <= aborting
-    assert 27 <= len(aborting) <= 30
+    assert {"fft.fft", "stft", "polar", "linalg.eig", "bfloat16", "to.float8_e4m3fn"} <= aborting
+    assert 32 <= len(aborting) <= 35
     assert {forward[name]["status"] for name in aborting} == {"crash"}
     assert forward["nn.LSTM"]["status"] == forward["nn.functional.conv3d"]["status"] == "unsupported"
 
@@ -139,4 +139,4 @@ def test_an_unchanged_cuda_program_meets_the_plugins_fallback_and_its_lack_of_au
     assert read_matrix()["cells"][0]["fallback_ops"] == ["aten::lerp.Scalar_out"]
     result = pytester.run(*check, "--amp")
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["*Blocker*'aten::conv2d'*'AutocastPrivateUse1'*", "*At train.py:17*"])
+    result.stdout.fnmatch_lines(["*Blocker*'AutocastPrivateUse1'*", "*At train.py:34*", "*Leave autocast off*"])

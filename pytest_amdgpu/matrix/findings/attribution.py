@@ -1,5 +1,6 @@
 """Puts each symptom down to a kernel, from which cells reach that kernel and which of them fail."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -143,6 +144,9 @@ def _best_suspect(symptom: Symptom, evidence: _Evidence) -> str | None:
     cell = symptom.cell
     if sole := evidence.sole_kernel(cell):
         return sole
+    refused = kernels.kernels_of(re.findall(r"Could not run '(aten::[\w.]+)'", cell.detail))
+    if symptom.nature == MISSING and (named := refused & evidence.reach[cell.id]):
+        return min(named)
 
     def suspicion(kernel: str) -> tuple[object, ...]:
         share, count = evidence.failing_share(kernel, symptom), evidence.failing_count(kernel, symptom)
