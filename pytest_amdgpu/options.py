@@ -22,6 +22,7 @@ _VALUES = {
         "SECONDS",
         "how long a case may make no progress before it counts as hung (default 60; 600 for an isolated test)",
     ),
+    "budget": ("TIME", "measure the most useful cells that fit in this time, as 90s, 5m or 1h; --amd-resume goes on"),
     "report": ("DIR", "the folder for matrix.json and matrix.html (default amd-report)"),
     "data": ("DIR", "a folder with the real MNIST or CIFAR-10, in place of synthetic data"),
     "baseline": ("FILE", "the tolerated results; with it, only regressions fail"),

@@ -340,7 +340,9 @@ def test_throughput_goes_through_pytest_benchmark(pytester, run_pytest, read_mat
         in doubled.stderr.str() + doubled.stdout.str()
     )
 
-    assert run_pytest(*args, "-n1").ret == 1
+    assert run_pytest(*args, "-n2", faults="queue=0.05@mm").ret == 0
+    assert read_matrix()["cells"][0]["metrics"]["step_seconds"] >= 0.05
+    assert run_pytest(*args, "-n1", "--benchmark-compare").ret == 1
     [cell] = read_matrix()["cells"]
     assert (cell["status"], cell["detail"][:18]) == ("not_run", "Timing is disabled")
 

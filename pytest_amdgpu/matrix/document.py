@@ -143,6 +143,10 @@ class Matrix(msgspec.Struct, frozen=True, kw_only=True):
     cells: list[Cell]
 
 
+OVER_BUDGET = "over_budget"
+"""Among the metrics of a cell that --amd-budget left out."""
+
+
 class CellKey(msgspec.Struct, frozen=True):
     """Names a cell before it has a result."""
 

@@ -28,7 +28,7 @@ def headline(matrix: Matrix, found: Sequence[Finding]) -> str:
 
 
 def _tally(found: Sequence[Finding]) -> str:
-    own = [finding for finding in found if finding.is_fault and finding.origin == "device"]
+    own = [f for f in found if f.is_fault and f.origin == "device" and f.status != "not_run"]
     silent = sum(finding.severity == "critical" for finding in own)
     fatal = sum(finding.severity == "high" for finding in own)
     worst = [f"{silent:,} silently wrong on everyday input" if silent else "", f"{fatal:,} fatal" if fatal else ""]

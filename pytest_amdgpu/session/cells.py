@@ -16,6 +16,9 @@ from pytest_amdgpu.session.rerun import repeat_command
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.suites.protocol import PlannedCell
 
+_BENCHMARK_OPTIONS = ("disable", "compare", "compare_fail", "json", "save", "autosave")
+"""pytest-benchmark's options that would silently do nothing if we timed without it."""
+
 
 def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
     """Gives a suite's test its cells."""
@@ -27,7 +30,10 @@ def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
     with as_usage_error():
         recipes = {key: recipe for key, recipe in run.planned.items() if key.suite == suite}
     choices, device = run.settings.choices, partial(run.device_or_skip, None)
-    cells = [PlannedCell(key, recipe, choices, device, report) for key, recipe in recipes.items()]
+    is_alone = run.inputs.times_alone and not any(
+        run.config.getoption(f"benchmark_{o}", None) for o in _BENCHMARK_OPTIONS
+    )
+    cells = [PlannedCell(key, recipe, choices, device, report, is_alone) for key, recipe in recipes.items()]
     metafunc.parametrize("cell", cells, ids=[key.id for key in recipes])
 
 

@@ -16,7 +16,7 @@ from pytest_amdgpu.matrix.document import FAILING, Matrix
 from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.ops.suite import uncatalogued_ops
-from pytest_amdgpu.report import folder
+from pytest_amdgpu.report import folder, progress_text
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.report.earlier import EarlierReports
 from pytest_amdgpu.report.text import counted
@@ -26,6 +26,7 @@ from pytest_amdgpu.session.distribution import Distribution, is_distributed, run
 from pytest_amdgpu.session.gating import apply_gate
 from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, Sighted, put_on, take_from
+from pytest_amdgpu.session.progress import Progress
 from pytest_amdgpu.session.reporter import Reporter
 from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run, as_usage_error
@@ -35,8 +36,8 @@ from pytest_amdgpu.worker.running_case import RUNNING_CASE
 
 _LISTING_SECONDS = 30
 _NOTHING_TIMED = (
-    "--amd-throughput-baseline: no cell was timed in both runs, so nothing was compared. Timing is off under xdist and "
-    "with --benchmark-disable. Run the same timed tests as the earlier run did, with -n0."
+    "--amd-throughput-baseline: no cell was timed in both runs, so nothing was compared. amd.benchmark is off under "
+    "xdist, and all timing with --benchmark-disable. Run the same timed tests as the earlier run did, with -n0."
 )
 
 
@@ -49,6 +50,7 @@ class Controller:
         self._has_strayed = self._has_begun = False
         run.config.pluginmanager.register(self._reporter, "amdgpu-reporter")
         run.config.pluginmanager.register(Distribution(run), "amdgpu-distribution")
+        run.config.pluginmanager.register(Progress(run, self._results), "amdgpu-progress")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -171,6 +173,7 @@ class Controller:
         results, errors = self._results, self._reporter.errors
         self._run.hardware.close()
         self._add_skipped_files()
+        self._note_the_budget(session)
         matrix = self._reporter.matrix = None if self._has_strayed else results.matrix()
         if matrix and self._is_worth_saving():
             self._save(matrix)
@@ -191,6 +194,13 @@ class Controller:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         elif green and (results.lost or results.regressions):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _note_the_budget(self, session: pytest.Session) -> None:
+        has_ended = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
+        if has_ended and self._run.seconds_left() <= 0:
+            self._results.end_by_budget()
+        if self._results.over_budget:
+            self._reporter.notices.append(progress_text.left_out(self._results.over_budget))
 
     def _rerun_notices(self) -> list[str]:
         if not (again := self._run.inputs.rerun):

@@ -1,4 +1,4 @@
-"""Under xdist, gives each worker its GPU and its inputs."""
+"""Under xdist, gives each worker its GPU, its inputs and its tests."""
 
 import re
 from collections import Counter
@@ -33,6 +33,15 @@ class Distribution:
         self._run = run
         self._slots_taken: Counter[str] = Counter()
 
+    def _deals_in_order(self) -> bool:
+        return bool(self._run.settings.suites) and self._run.config.getoption("dist") == "load"
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        from pytest_amdgpu.session.scheduling import InOrder
+
+        return InOrder(config, log) if self._deals_in_order() else None
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         spec = node.gateway.spec
@@ -41,6 +50,7 @@ class Distribution:
             spec.amd_slot = self._slots_taken[host]
             self._slots_taken[host] += 1
         inputs = msgspec.structs.replace(self._run.inputs, slot=spec.amd_slot, remote=not _is_local(spec))
+        inputs.seconds_spent, inputs.times_alone = self._run.seconds_spent(), self._deals_in_order()
         if not inputs.remote:
             inputs.detection = self._run.device().detection.for_slot(spec.amd_slot)
         node.workerinput[RUN_INPUTS_KEY] = msgspec.json.encode(inputs).decode()

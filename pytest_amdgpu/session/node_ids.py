@@ -25,3 +25,7 @@ def key_of(node_id: str) -> CellKey:
 
 def is_curated(node_id: str) -> bool:
     return bool(_NODE_ID.match(node_id))
+
+
+def is_timed(node_id: str) -> bool:
+    return is_curated(node_id) and key_of(node_id).suite == "throughput"

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import Cell, Matrix
+from pytest_amdgpu.matrix.document import OVER_BUDGET, Cell, CellKey, Matrix
 from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
 from pytest_amdgpu.matrix.merge import conditions_of, environment_differences
 from pytest_amdgpu.session.node_ids import is_curated, key_of
@@ -15,6 +15,9 @@ from pytest_amdgpu.session.payload import Payload, Sighted
 from pytest_amdgpu.session.rerun import updated
 from pytest_amdgpu.session.selection import Plan
 from pytest_amdgpu.session.settings import Settings
+
+_CUT_OFF = "The run ended before this cell was measured."
+_LEFT_OUT = "Left out, since --amd-budget ran out. --amd-resume measures it."
 
 
 class Results:
@@ -30,6 +33,7 @@ class Results:
         self.regressions: dict[str, str] = {}
         self.uncatalogued: list[str] = []
         self.ran_on_device = False
+        self.over_budget: set[CellKey] = set()
         self._curated: set[str] = set()
 
     def expect(self, node_ids: Iterable[str]) -> None:
@@ -40,6 +44,9 @@ class Results:
     @property
     def curated_cell_ids(self) -> set[str]:
         return {key_of(node_id).id for node_id in self._curated}
+
+    def end_by_budget(self) -> None:
+        self.over_budget = {key for key in map(key_of, self._curated) if key.id not in self.cells}
 
     def add(self, payload: Payload) -> None:
         self.ran_on_device |= payload.ran
@@ -67,13 +74,18 @@ class Results:
     @property
     def lost(self) -> list[str]:
         """The planned cells that did not run, though nobody asked to leave them out."""
-        cells = self._all_cells().values()
-        return [cell.id for cell in cells if cell.status == "not_run" and SKIPPED_AS_KNOWN not in cell.metrics]
+        settings = self._settings
+        is_gated = settings.baseline or settings.throughput_baseline  # a gate does not pass on a part
+        excused = set() if is_gated else {key.id for key in self.over_budget}
+        not_run = (cell for cell in self._all_cells().values() if cell.status == "not_run")
+        return [cell.id for cell in not_run if SKIPPED_AS_KNOWN not in cell.metrics and cell.id not in excused]
 
     def _all_cells(self) -> dict[str, Cell]:
         missing = (key for key in map(key_of, (*self._curated, *self.plan.device_tests)) if key.id not in self.cells)
-        detail = "The run ended before this cell was measured."
-        return {key.id: key.cell("not_run", detail=detail) for key in missing} | self.cells
+        left_out = {
+            key.id: key.cell("not_run", detail=_LEFT_OUT, metrics={OVER_BUDGET: True}) for key in self.over_budget
+        }
+        return {key.id: key.cell("not_run", detail=_CUT_OFF) for key in missing} | left_out | self.cells
 
     def matrix(self) -> Matrix | None:
         cells, settings = self._all_cells(), self._settings

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -55,7 +57,7 @@ def as_usage_error(prefix: str = "") -> Iterator[None]:
 
 class Run:
     def __init__(self, config: pytest.Config) -> None:
-        self.config = config
+        self.config, self._began = config, time.monotonic()
         isolated = config.pluginmanager.get_plugin(ISOLATED_PLUGIN)
         self.is_isolated = isolated is not None
         self.worker_input: dict[str, Any] | None = getattr(isolated or config, "workerinput", None)
@@ -96,6 +98,13 @@ class Run:
         # Without --amd-suite, suite files can still be named on the command line.
         rerun = self.inputs.rerun
         return plan_cells(self.settings.suites or SUITES, self.settings, rerun.cells if rerun else None)
+
+    def seconds_spent(self) -> float:
+        return self.inputs.seconds_spent + time.monotonic() - self._began
+
+    def seconds_left(self) -> float:
+        """Of --amd-budget. One in an ini file does not hold for --amd-rerun."""
+        return math.inf if self.inputs.rerun else self.settings.budget - self.seconds_spent()
 
     def device(self, backend: str | None = None) -> Device:
         """The device of a backend; by default the selected one. Raises SetupError if it is not to be had."""

@@ -27,6 +27,10 @@ class RunInputs(msgspec.Struct):
     """Which of several identical GPUs to use."""
     remote: bool = False
     rerun: Rerun | None = None
+    seconds_spent: float = 0
+    """Of the budget, before this process started."""
+    times_alone: bool = False
+    """Though it is one of xdist's workers, it gets timed cells only once the others have ended."""
 
 
 def read_run_inputs(settings: Settings, baseline: Baseline) -> RunInputs:

@@ -7,9 +7,10 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.text import encodable
+from pytest_amdgpu.matrix.usefulness import rank
 from pytest_amdgpu.ops.depth import FAMILIES
 from pytest_amdgpu.session.device_requests import wants_device
-from pytest_amdgpu.session.node_ids import MODELS, is_curated, key_of, plain_id
+from pytest_amdgpu.session.node_ids import MODELS, is_curated, is_timed, key_of, plain_id
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.suites.protocol import recipes_of
 from pytest_amdgpu.suites.table import SUITES
@@ -61,6 +62,8 @@ class Selection:
             deck = sorted(items, key=lambda item: (not is_curated(item.nodeid), not wants_device(item), item.nodeid))
             _keep_only(set(deck[number - 1 :: count]), items, config)
         self._dealt = len(items)
+        if self._run.settings.suites:
+            items.sort(key=_turn)
         self._review_baseline(config, is_first_shard=number == 1)
 
     @pytest.hookimpl(tryfirst=True)
@@ -99,6 +102,11 @@ class Selection:
             output[PLAN_KEY] = msgspec.json.encode(self.plan).decode()
         elif session.config.getoption("collectonly") and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+
+def _turn(item: pytest.Item) -> tuple[object, ...]:
+    """The user's own tests keep their order, and come first."""
+    return (is_timed(item.nodeid), *rank(key_of(item.nodeid))) if is_curated(item.nodeid) else ()
 
 
 def _keep_only(kept: set[pytest.Item], items: list[pytest.Item], config: pytest.Config) -> None:

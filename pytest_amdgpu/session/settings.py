@@ -59,6 +59,8 @@ class Settings:
     rerun: str = ""
     as_cuda: bool = False
     models: tuple[NamedModel, ...] = ()
+    budget: float = math.inf
+    """In seconds."""
 
     @property
     def choices(self) -> Choices:
@@ -139,7 +141,12 @@ def read_settings(config: pytest.Config) -> Settings:
         rerun=read("rerun", str, ""),
         as_cuda=_switch(config, "as_cuda"),
         models=models,
+        budget=read("budget", _duration, math.inf),
     )
+    if config.getoption("amd_budget") and not suites:
+        raise SetupError("--amd-budget chooses among the curated suites' cells, not your tests. Add --amd-suite=all.")
+    if settings.rerun and config.getoption("amd_budget"):
+        raise SetupError("--amd-rerun measures all the cells that it names. Leave --amd-budget out.")
     if settings.rerun and settings.resume:
         raise SetupError("--amd-rerun and --amd-resume are two runs. Finish with --amd-resume first.")
     if settings.backend and settings.skip_known_crashes and not settings.baseline:
@@ -214,6 +221,16 @@ def _shard(text: str) -> tuple[int, int]:
     if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
         raise SetupError(f"{text!r} is not I/N with I from 1 to N. The first of three shards is 1/3.")
     return int(parts[1]), int(parts[2])
+
+
+def _duration(text: str) -> float:
+    units = {"h": 3600, "m": 60, "s": 1}
+    part = r"(\d{1,6}(?:\.\d+)?) *(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
+    spelt = text.lower() + "s" * bool(re.fullmatch(r"[\d.]+", text))  # seconds, as for --amd-timeout
+    seconds = sum(float(number) * units[unit[0]] for number, unit in re.findall(part, spelt))
+    if not seconds or not re.fullmatch(f"(?:{part})+", spelt):
+        raise SetupError(f"{text!r} is not a length of time. Give one above 0, such as 90s, 5m or 1h30m.")
+    return seconds
 
 
 def _seconds(text: str) -> float:

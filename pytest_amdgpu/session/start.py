@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_amdgpu.backends.registry import PREDICTING
+from pytest_amdgpu.session.budget import Budget
 from pytest_amdgpu.session.collection import SuiteCollector
 from pytest_amdgpu.session.isolation import Isolation
 from pytest_amdgpu.session.payload_writer import PayloadWriter
@@ -42,6 +43,7 @@ def _register_plugins(run: Run) -> None:
     if run.settings.suites:
         with_own_tests = bool(run.inputs.rerun and run.inputs.rerun.has_own_tests)
         plugins.register(SuiteCollector(run.config, run.planned, with_own_tests), "amdgpu-suites")
+        plugins.register(Budget(run), "amdgpu-budget")
     if run.worker_input is None and not run.config.getoption("collectonly"):
         from pytest_amdgpu.session.controller import Controller
 

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 TORCH_VARIANTS = {"cudnn.benchmark": ("0", "1"), "matmul_precision": ("highest", "high", "medium")}
 _NO_TIMING = (
-    "Timing is disabled, as it is under xdist and with --benchmark-disable. Run this suite on its own, with -n0."
+    "Timing is disabled, as it is with --benchmark-disable, and under xdist with another --dist than load or with "
+    "pytest-benchmark's own options. Leave those out, or use -n0."
 )
 _FRESH_WORKERS = 2
 
@@ -56,7 +57,7 @@ def benchmarked(planned: PlannedCell, benchmark: Any) -> Cell:
     benchmark.skipped = True  # or it warns, besides, about a cell that gives no figures
     if device.detection.opened.info.evidence == "predicted":
         return key.cell("not_applicable", detail="A prediction has no throughput.")
-    if benchmark.disabled:
+    if benchmark.disabled and not planned.is_timed_alone:
         return key.cell("not_run", detail=_NO_TIMING)
     cell = planned.measure()
     rounds = cell.metrics.get("round_seconds")

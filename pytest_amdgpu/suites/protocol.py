@@ -74,6 +74,8 @@ class PlannedCell:
     """Skips the test if there is none."""
     report: Callable[[Cell], None]
     """Records the result, and ends the test as it demands."""
+    is_timed_alone: bool = False
+    """It may be timed, although pytest-benchmark has turned itself off for xdist."""
 
     def measure(self) -> Cell:
         return self.recipe.measure(self.key, self.device())

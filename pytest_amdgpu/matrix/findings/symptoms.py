@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
 from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import FAILING, Cell, Problem, Status
+from pytest_amdgpu.matrix.document import FAILING, OVER_BUDGET, Cell, Problem, Status
 from pytest_amdgpu.matrix.summary import cause_in_words
 from pytest_amdgpu.matrix.triggers import ORDINARY, Trigger, leading_theme, trigger_of
 
@@ -65,6 +65,8 @@ class Symptom:
 
 
 def symptoms_of(cell: Cell) -> list[Symptom]:
+    if OVER_BUDGET in cell.metrics:
+        return []
     problems = [problem for problem in cell.problems if problem.status in NATURES]
     if not problems and (cell.status in FAILING or cell.status == "unsupported"):
         problems = [Problem("", "", cell.status, cell.detail.strip().partition("\n")[0], 1, decides=True)]

@@ -1,0 +1,36 @@
+"""The words for a run that is not over, or that its budget has ended."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from pytest_amdgpu.matrix.document import CellKey, Matrix
+from pytest_amdgpu.matrix.findings.finding import findings
+from pytest_amdgpu.report.console import without_commands
+from pytest_amdgpu.report.headline import headline
+from pytest_amdgpu.report.text import counted
+
+
+def lines(matrix: Matrix, cells_left: int, seconds_needed: float | None, budget_left: float) -> list[str]:
+    time_left = ""
+    if seconds_needed is not None:
+        of_budget = " of the budget" if budget_left < seconds_needed else ""
+        time_left = f", and about {_roughly(min(seconds_needed, budget_left))}{of_budget}"
+    found = findings(replace(matrix, cells=[cell for cell in matrix.cells if cell.status != "not_run"]))
+    worst = [f"The worst so far: {finding.title}" for finding in found[:1] if finding.is_fault]
+    said = [f"{counted(cells_left, 'cell')} left{time_left}. {headline(matrix, found)}", *worst]
+    return [f"amdgpu: {without_commands(line)}" for line in said]
+
+
+def _roughly(seconds: float) -> str:
+    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{max(1, round(seconds / 10)) * 10} s"
+
+
+def left_out(keys: Iterable[CellKey]) -> str:
+    by_suite = Counter(key.suite for key in sorted(keys, key=lambda key: key.suite))
+    suites = ", ".join(f"{count:,} in {suite}" for suite, count in by_suite.items())
+    return (
+        f"--amd-budget left out {counted(by_suite.total(), 'cell')}: {suites}. "
+        "To measure them, repeat the command with --amd-resume."
+    )

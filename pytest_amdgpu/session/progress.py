@@ -1,0 +1,73 @@
+"""Says now and then how far the curated suites have come, how long is left, and what has been found."""
+
+import sys
+import time
+from collections import Counter
+
+import pytest
+
+from pytest_amdgpu.matrix.catalogue import catalogue
+from pytest_amdgpu.report import progress_text
+from pytest_amdgpu.session.node_ids import is_curated, key_of
+from pytest_amdgpu.session.results import Results
+from pytest_amdgpu.session.run import Run
+
+SECONDS_ON_A_TERMINAL, SECONDS_IN_A_LOG = 20, 180
+
+
+class Pace:
+    """Cells of one suite and category take about as long as each other."""
+
+    def __init__(self) -> None:
+        self._cells: Counter[tuple[str, str]] = Counter()
+        self._seconds: dict[tuple[str, str], float] = {}
+
+    def add(self, node_id: str, seconds: float) -> None:
+        self._cells[kind := _kind(node_id)] += 1
+        self._seconds[kind] = self._seconds.get(kind, 0) + seconds
+
+    def seconds_for(self, node_ids: list[str], elapsed: float) -> float | None:
+        """`elapsed` is the wall time of those that were added, which tells how many run at once."""
+        if not (work := sum(self._seconds.values())):
+            return None
+        means = {kind: self._seconds[kind] / count for kind, count in self._cells.items()}
+        overall = work / self._cells.total()
+        return sum(means.get(_kind(node_id), overall) for node_id in node_ids) * elapsed / work
+
+
+def _kind(node_id: str) -> tuple[str, str]:
+    key = key_of(node_id)
+    return key.suite, catalogue()[key.name].category if key.suite == "ops" else ""
+
+
+class Progress:
+    def __init__(self, run: Run, results: Results) -> None:
+        self._run, self._results, self._pace = run, results, Pace()
+        self._began = self._last_said = 0.0
+
+    def pytest_runtest_logstart(self) -> None:
+        if not self._began:
+            self._began = self._last_said = time.monotonic()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and self._is_to_measure(report.nodeid):
+            self._pace.add(report.nodeid, report.duration)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logfinish(self) -> None:
+        terminal = self._run.config.pluginmanager.get_plugin("terminalreporter")
+        interval = SECONDS_ON_A_TERMINAL if sys.__stdout__ and sys.__stdout__.isatty() else SECONDS_IN_A_LOG
+        if terminal is None or time.monotonic() - self._last_said < interval:
+            return
+        left = list(filter(self._is_to_measure, self._results.unfinished))
+        if left and (matrix := self._results.matrix()):
+            seconds = self._pace.seconds_for(left, time.monotonic() - self._began)
+            terminal.ensure_newline()
+            if terminal._tw.width_of_current_line:  # of dots
+                terminal.write("\n")
+            for line in progress_text.lines(matrix, len(left), seconds, self._run.seconds_left()):
+                terminal.write_line(line)
+        self._last_said = time.monotonic()
+
+    def _is_to_measure(self, node_id: str) -> bool:
+        return is_curated(node_id) and key_of(node_id).id not in self._run.inputs.resumed

@@ -1,0 +1,160 @@
+"""The order of cells, --amd-budget, progress, and how xdist's workers are dealt cells."""
+
+import heapq
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.matrix.usefulness import rank
+from pytest_amdgpu.session.progress import Pace
+from pytest_amdgpu.session.scheduling import InOrder
+from pytest_amdgpu.session.settings import _duration
+
+OPS = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-ops=acos,mul", "--amd-dtypes=fp32,fp64")
+
+
+def node_id(cell_id):
+    suite = cell_id.partition("/")[0]
+    return f"suites/test_{suite}.py::test_it[{cell_id}]"
+
+
+def measured(matrix):
+    return [cell["id"] for cell in matrix["cells"] if cell["status"] != "not_run"]
+
+
+def test_what_models_use_comes_first():
+    in_order = [
+        *("ops/mul/float32/backward", "ops/nn.functional.conv2d/float32/forward", "ops/softmax/bfloat16/forward"),
+        *("ops/mul/int64/forward", "fp16/gpt/float16/forward", "ops/nn.functional.mish/float32/forward"),
+        *("ops/acos/float32/forward", "ops/acos/bool/forward", "export/gpt/float32/forward"),
+    ]
+    assert sorted(set(in_order), key=lambda cell_id: rank(CellKey.parse(cell_id))) == in_order
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("5m", 300), ("90", 90), ("1h30m", 5400), ("2 Minutes", 120), ("1.5 min", 90), ("20s", 20)]
+)
+def test_a_budget_is_read_as_people_write_it(text, seconds):
+    assert _duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["0", "-5m", "5ms", "1h30", "1,5m", "soon", "1.2.3", "inf"])
+def test_any_other_budget_is_refused(text):
+    with pytest.raises(SetupError, match="such as 90s"):
+        _duration(text)
+
+
+def test_a_budget_ends_with_a_matrix_that_resuming_finishes_and_no_gate_passes(pytester, run_pytest, read_matrix):
+    result = run_pytest(*OPS, "--amd-budget=0.01s")
+    matrix = read_matrix()
+    assert (result.ret, matrix["complete"], measured(matrix)) == (0, False, ["ops/mul/float32/forward"])
+    assert "--amd-budget ran out" in matrix["by_id"]["ops/acos/float32/forward"]["detail"]
+    result.stdout.fnmatch_lines(
+        ["INCOMPLETE*", "* with no fault of its own.", "*left out 7 cells: 7 in ops.*--amd-resume*"]
+    )
+    assert "Findings:" not in result.stdout.str()
+
+    pytester.makepyfile(test_own="def test_own(amd_device): pass")
+    gated = run_pytest(*OPS, "test_own.py", "--amd-budget=0.01s", "--amd-resume", "--amd-update-baseline", "-n2")
+    assert gated.ret == 1
+    assert {"ops/mul/float32/forward", "models/test_own.py::test_own/any/test"} < set(measured(read_matrix()))
+    assert len(measured(read_matrix())) <= 4
+
+    finished = run_pytest(*OPS, "--amd-budget=1h", "--amd-resume")
+    assert (finished.ret, read_matrix()["complete"], "left out" in finished.stdout.str()) == (0, True, False)
+
+
+def test_a_budget_needs_suites(run_pytest):
+    result = run_pytest("--amd-backend=sim", "--amd-budget=5m")
+    assert (result.ret, "Add --amd-suite=all" in result.stderr.str()) == (4, True)
+
+
+def test_progress_gives_the_time_left_and_the_worst_finding(pytester, run_pytest):
+    pytester.makeconftest(
+        "import pytest_amdgpu.session.progress as p; p.SECONDS_IN_A_LOG = p.SECONDS_ON_A_TERMINAL = 0"
+    )
+    run_pytest(*OPS, faults="scale=2@mul").stdout.fnmatch_lines(
+        [
+            "amdgpu: 7 cells left, and about * s. The device passes 0 of 1 cell so far*",
+            "amdgpu: The worst so far: *mul*",
+        ]
+    )
+
+
+def test_the_time_left_follows_the_kind_of_cell_and_the_number_of_workers():
+    pace, quick, slow = Pace(), node_id("ops/mul/float32/forward"), node_id("ops/nn.functional.conv2d/float32/forward")
+    assert pace.seconds_for([quick], 0) is None
+    pace.add(quick, 1)
+    pace.add(slow, 9)
+    assert (pace.seconds_for([quick] * 4, elapsed=10), pace.seconds_for([slow] * 4, elapsed=5)) == (4, 18)
+
+
+class Node:
+    def __init__(self):
+        self.queue, self.shutting_down, self.is_busy = [], False, False
+        self.gateway = SimpleNamespace(id="gw")
+
+    def send_runtest_some(self, indices):
+        assert not self.shutting_down
+        self.queue += indices
+
+    def shutdown(self):
+        self.shutting_down = True
+
+
+def play(ids, seconds, workers, dies_in=()):
+    """Runs the scheduler as xdist would. Gives each test's start, its end, and how many workers were alive."""
+    options = {"tx": ["popen"] * workers, "maxschedchunk": None}
+    scheduler = InOrder(SimpleNamespace(getoption=options.get, getvalue=options.get))
+    now, running, spans = 0, [], {}
+
+    def join():
+        scheduler.add_node(node := Node())
+        scheduler.add_node_collection(node, ids)
+        if scheduler.collection_is_completed:
+            scheduler.schedule()
+
+    for _ in range(workers):
+        join()
+    while scheduler.nodes:
+        for node in scheduler.nodes:
+            node.shutting_down |= scheduler.tests_finished
+        idle = [node for node in scheduler.nodes if not node.is_busy]
+        if ready := next((node for node in idle if len(node.queue) > (not node.shutting_down)), None):
+            ready.is_busy, index = True, ready.queue.pop(0)
+            assert index not in spans
+            spans[index] = (now, now + seconds[index], len(scheduler.nodes))
+            heapq.heappush(running, (now + seconds[index], index, ready))
+        elif ended := next((node for node in idle if node.shutting_down), None):
+            assert scheduler.remove_node(ended) is None
+        else:
+            now, index, node = heapq.heappop(running)
+            node.is_busy = False
+            if index in dies_in:
+                assert scheduler.remove_node(node) == ids[index]
+                join()
+            else:
+                scheduler.mark_test_complete(node, index)
+    return [spans[index] for index in range(len(ids))]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_every_cell_runs_once_and_timed_ones_alone_whatever_workers_die(seed):
+    rng = random.Random(seed)
+    untimed, timed = rng.choice([0, 1, 3, 40]), rng.choice([0, 1, 2, 6])
+    suites = ["ops"] * untimed + ["throughput"] * timed or ["ops"]
+    ids = [node_id(f"{suite}/cell{index}/float32/forward") for index, suite in enumerate(suites)]
+    dies_in = {index for index in range(len(ids)) if rng.random() < 0.15}
+    spans = play(ids, [rng.expovariate(1) for _ in ids], rng.choice([1, 2, 5]), dies_in)
+    assert [alive for (_, _, alive), suite in zip(spans, suites, strict=True) if suite == "throughput"] == [1] * timed
+
+
+def test_sixteen_workers_take_the_first_cells_first_and_end_together():
+    rng = random.Random(0)
+    seconds = [rng.expovariate(1 if index < 500 else 10) for index in range(5000)]
+    spans = play([node_id(f"ops/cell{index}/float32/forward") for index in range(5000)], seconds, 16)
+    assert [start for start, _, _ in spans[:16]] == [0] * 16
+    assert max(end for _, end, _ in spans) < 1.05 * sum(seconds) / 16
