@@ -23,6 +23,7 @@ from pytest_amdgpu.worker.worker import Worker
 FOLDER = Path(tempfile.mkdtemp(prefix="amdgpu-speed-"))
 OPS = ("-m", "pytest_amdgpu", "run", "--amd-suite=ops", "-q", "--tb=no", "-rN")
 QUICK = (*OPS, "--amd-depth=quick")
+TURNS = 2
 PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
 
 
@@ -67,7 +68,6 @@ def medians(*commands: Sequence[str], rounds: int) -> list[float]:
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-@cache
 def peer() -> tuple[float, int]:
     done = run([*PYTEST, "--noconftest", "--tb=no", "-c", os.devnull, str(Path(__file__).with_name("peer.py"))])
     samples = int(re.findall(r"samples: (\d+)", done.output)[-1])
@@ -83,11 +83,17 @@ def quick(*options: str, python: str = sys.executable) -> Finished:
     return done
 
 
-def samples() -> bool:
+def _cases_a_second() -> float:
     seconds = run([*OPS, "--amd-backend=cpu", "--amd-dtypes=float32", "--amd-cases=opinfo", "--amd-depth=full"]).seconds
     cases = sum(sum(cell.cases.values()) for cell in read_matrix(FOLDER / "amd-report").cells)
     print(f"ours: {cases:,} cases in {seconds:.0f} s")
-    return holds("cases a second, to the peer's", cases / seconds * peer()[0] / peer()[1], least=2)
+    return cases / seconds
+
+
+def samples() -> bool:
+    turns = [(_cases_a_second(), *peer()) for _ in range(TURNS)]
+    ratio = statistics.median(ours * seconds / count for ours, seconds, count in turns)
+    return holds("cases a second, to the peer's", ratio, least=2.5)
 
 
 def all_dtypes() -> bool:
@@ -149,6 +155,8 @@ def main() -> int:
     text = f"of {', '.join(figures)}; directml needs DIRECTML_PYTHON, an interpreter with the plugin"
     parser.add_argument("figures", nargs="*", default=list(figures)[:-1], help=text)
     os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    # On torch's default threads, the peer takes twice as long beside any other process.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     return int(not all([figures[name]() for name in parser.parse_args().figures]))  # noqa: C419 (each has to run)
 
 
