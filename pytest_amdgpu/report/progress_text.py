@@ -1,11 +1,8 @@
-"""The words for a run that is not over, or that its budget has ended."""
-
-from collections import Counter
-from collections.abc import Iterable
+"""The words for a run that is not over."""
 
 from msgspec.structs import replace
 
-from pytest_amdgpu.matrix.document import CellKey, Matrix
+from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.findings.finding import findings
 from pytest_amdgpu.report.console import without_commands
 from pytest_amdgpu.report.headline import headline
@@ -25,12 +22,3 @@ def lines(matrix: Matrix, cells_left: int, seconds_needed: float | None, budget_
 
 def _roughly(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{max(1, round(seconds / 10)) * 10} s"
-
-
-def left_out(keys: Iterable[CellKey]) -> str:
-    by_suite = Counter(key.suite for key in sorted(keys, key=lambda key: key.suite))
-    suites = ", ".join(f"{count:,} in {suite}" for suite, count in by_suite.items())
-    return (
-        f"--amd-budget left out {counted(by_suite.total(), 'cell')}: {suites}. "
-        "To measure them, repeat the command with --amd-resume."
-    )

@@ -16,7 +16,7 @@ from pytest_amdgpu.matrix.document import FAILING, Matrix
 from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.ops.suite import uncatalogued_ops
-from pytest_amdgpu.report import folder, progress_text
+from pytest_amdgpu.report import folder
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.report.earlier import EarlierReports
 from pytest_amdgpu.report.text import counted
@@ -199,8 +199,10 @@ class Controller:
         has_ended = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
         if has_ended and self._run.seconds_left() <= 0:
             self._results.end_by_budget()
-        if self._results.over_budget:
-            self._reporter.notices.append(progress_text.left_out(self._results.over_budget))
+        if left_out := len(self._results.over_budget):
+            self._reporter.notices.append(
+                f"--amd-budget left out {counted(left_out, 'cell')}. To go on, add --amd-resume."
+            )
 
     def _rerun_notices(self) -> list[str]:
         if not (again := self._run.inputs.rerun):
