@@ -73,7 +73,8 @@ def outcomes(task: Task) -> list[Outcome]:
 
 @cache
 def _setting() -> Setting:
-    setting = setting_for(_context().backend.describe()[0])
+    # This may have been started by one of xdist's workers, under which `slow` is withheld.
+    setting = msgspec.structs.replace(setting_for(_context().backend.describe()[0]), no_verdict="")
     (measured,) = outcomes(MeasureSpeed("float32", setting))
     return msgspec.structs.replace(setting, speed=msgspec.convert(measured.metrics, Speed))
 

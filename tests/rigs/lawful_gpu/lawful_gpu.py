@@ -146,7 +146,7 @@ def an_ulp_or_two(call, run):
     result = run(call)
     try:
         exact = call.kernel(*widened)
-    except RuntimeError:
+    except (RuntimeError, ValueError):  # the kernel takes no float64
         return result
     for found, wide in zip(tensors_in(result), tensors_in(exact), strict=False):
         if found.dtype in NARROW and found.shape == wide.shape and found.numel() and not found._is_zerotensor():
