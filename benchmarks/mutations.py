@@ -172,8 +172,8 @@ def uses(op: str, dtype: str, backward: bool) -> list[Use]:
     return list(found.values())
 
 
-def draw(kind: Kind, generator: random.Random) -> Iterator[Use]:
-    names = [name for name in entries() if name in catalogue() and not re.search("empty|sparse", name)]
+def draw(kind: Kind, generator: random.Random, among: Sequence[str] = ()) -> Iterator[Use]:
+    names = [name for name in among or entries() if name in catalogue() and not re.search("empty|sparse", name)]
     generator.shuffle(names)
     seen = set()
     for name in names:

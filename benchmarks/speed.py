@@ -15,15 +15,18 @@ from pathlib import Path
 
 import psutil
 
+from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.storage import read_matrix
 from pytest_amdgpu.worker.child import NO_FORK_VARIABLE
 from pytest_amdgpu.worker.messages import Open
 from pytest_amdgpu.worker.worker import Worker
 
 FOLDER = Path(tempfile.mkdtemp(prefix="amdgpu-speed-"))
-OPS = ("-m", "pytest_amdgpu", "run", "--amd-suite=ops", "-q", "--tb=no", "-rN")
+OPS = ("-m", "pytest_amdgpu", "run", "--amd-suite=ops", "-n0", "-q", "--tb=no", "-rN")
 QUICK = (*OPS, "--amd-depth=quick")
 TURNS = 2
+ROOT, RELEASE, EVERY = Path(__file__).parents[1], "ac363af", 12
+_LIST_OPS = "from pytest_amdgpu.ops.catalogue import catalogue; print(*catalogue())"
 PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
 
 
@@ -96,6 +99,26 @@ def samples() -> bool:
     return holds("cases a second, to the peer's", ratio, least=2.5)
 
 
+def _on_lawful(tree: Path, rig: Path, ops: str) -> float:
+    usual, os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"], os.pathsep.join(map(str, (tree, rig)))
+    done = run([*OPS, "--amd-backend=lawful_gpu:sim", f"--amd-ops={ops}"])
+    os.environ["PYTHONPATH"] = usual
+    cases = sum(sum(cell.cases.values()) for cell in read_matrix(FOLDER / "amd-report").cells)
+    print(f"{tree.name}: {cases:,} cases in {done.seconds:.0f} s; {done.output.splitlines()[-1]}")
+    return cases / done.seconds
+
+
+def released() -> bool:
+    """Both sides run the release's own lawful device."""
+    tree = FOLDER / RELEASE
+    subprocess.run(["git", "clone", "-q", "--no-checkout", ROOT, tree], check=True)
+    subprocess.run(["git", "-C", tree, "checkout", "-q", RELEASE], check=True)
+    listed = run(["-c", f"import sys; sys.path.insert(0, {str(tree)!r}); {_LIST_OPS}"]).output.split()
+    rig, ops = tree / "tests/rigs/lawful_gpu", ",".join([name for name in listed if name in catalogue()][::EVERY])
+    ratios = [_on_lawful(ROOT, rig, ops) / _on_lawful(tree, rig, ops) for _ in range(TURNS)]
+    return holds(f"cases a second, to {RELEASE}'s", statistics.median(ratios), least=1.5)
+
+
 def all_dtypes() -> bool:
     return holds("quick in all dtypes, to the peer's float32", quick("--amd-backend=cpu").seconds / peer()[0], most=1)
 
@@ -146,7 +169,7 @@ def memory() -> bool:
     return holds("its growth with ten times the cells", growth, most=11) and met
 
 
-FIGURES: list[Callable[[], bool]] = [samples, all_dtypes, crash, start_up, two_cores, memory, directml]
+FIGURES: list[Callable[[], bool]] = [released, samples, all_dtypes, crash, start_up, two_cores, memory, directml]
 
 
 def main() -> int:
@@ -154,7 +177,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     text = f"of {', '.join(figures)}; directml needs DIRECTML_PYTHON, an interpreter with the plugin"
     parser.add_argument("figures", nargs="*", default=list(figures)[:-1], help=text)
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     # On torch's default threads, the peer takes twice as long beside any other process.
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     return int(not all([figures[name]() for name in parser.parse_args().figures]))  # noqa: C419 (each has to run)

@@ -1,16 +1,14 @@
 """The order of cells, --amd-budget, progress, and how xdist's workers are dealt cells."""
 
-import heapq
 import random
-from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.dealing import play
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.matrix.usefulness import rank
 from pytest_amdgpu.session.progress import Pace
-from pytest_amdgpu.session.scheduling import InOrder
 from pytest_amdgpu.session.settings import _duration
 
 OPS = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-ops=acos,mul", "--amd-dtypes=fp32,fp64")
@@ -88,55 +86,6 @@ def test_the_time_left_follows_the_kind_of_cell_and_the_number_of_workers():
     pace.add(quick, 1)
     pace.add(slow, 9)
     assert (pace.seconds_for([quick] * 4, elapsed=10), pace.seconds_for([slow] * 4, elapsed=5)) == (4, 18)
-
-
-class Node:
-    def __init__(self):
-        self.queue, self.shutting_down, self.is_busy = [], False, False
-        self.gateway = SimpleNamespace(id="gw")
-
-    def send_runtest_some(self, indices):
-        assert not self.shutting_down
-        self.queue += indices
-
-    def shutdown(self):
-        self.shutting_down = True
-
-
-def play(ids, seconds, workers, dies_in=()):
-    """Runs the scheduler as xdist would. Gives each test's start, its end, and how many workers were alive."""
-    options = {"tx": ["popen"] * workers, "maxschedchunk": None}
-    scheduler = InOrder(SimpleNamespace(getoption=options.get, getvalue=options.get))
-    now, running, spans = 0, [], {}
-
-    def join():
-        scheduler.add_node(node := Node())
-        scheduler.add_node_collection(node, ids)
-        if scheduler.collection_is_completed:
-            scheduler.schedule()
-
-    for _ in range(workers):
-        join()
-    while scheduler.nodes:
-        for node in scheduler.nodes:
-            node.shutting_down |= scheduler.tests_finished
-        idle = [node for node in scheduler.nodes if not node.is_busy]
-        if ready := next((node for node in idle if len(node.queue) > (not node.shutting_down)), None):
-            ready.is_busy, index = True, ready.queue.pop(0)
-            assert index not in spans
-            spans[index] = (now, now + seconds[index], len(scheduler.nodes))
-            heapq.heappush(running, (now + seconds[index], index, ready))
-        elif ended := next((node for node in idle if node.shutting_down), None):
-            assert scheduler.remove_node(ended) is None
-        else:
-            now, index, node = heapq.heappop(running)
-            node.is_busy = False
-            if index in dies_in:
-                assert scheduler.remove_node(node) == ids[index]
-                join()
-            else:
-                scheduler.mark_test_complete(node, index)
-    return [spans[index] for index in range(len(ids))]
 
 
 @pytest.mark.parametrize("seed", range(60))

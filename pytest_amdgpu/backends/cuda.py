@@ -127,6 +127,7 @@ def _describe(index: int) -> DeviceInfo:
         versions=versions,
         real_arch=cuda_facts.real_target(properties) if torch.version.hip else "",
         settings=cuda_facts.settings(),
+        bus=cuda_facts.bus(properties),
     )
 
 

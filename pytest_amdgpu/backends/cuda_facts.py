@@ -104,4 +104,11 @@ def real_target(properties: Any) -> str:
     targets = {kfd.address_in(node)[:7]: kfd.target_in(node) for _, node in kfd.gpu_nodes(kfd.ROOT)}
     if len(set(targets.values())) == 1:
         return next(iter(targets.values()))
-    return targets.get(f"{getattr(properties, 'pci_domain_id', 0):04x}:{getattr(properties, 'pci_bus_id', 0):02x}", "")
+    return targets.get(bus(properties), "")
+
+
+def bus(properties: Any) -> str:
+    """Older torch does not tell."""
+    if not hasattr(properties, "pci_bus_id"):
+        return ""
+    return f"{getattr(properties, 'pci_domain_id', 0):04x}:{properties.pci_bus_id:02x}"

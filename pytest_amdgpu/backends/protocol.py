@@ -57,6 +57,8 @@ class DeviceInfo:
     """The card's own target, where the runtime can be made to take it for another."""
     settings: dict[str, str] = field(default_factory=dict)
     """The variables and flags that choose kernels."""
+    bus: str = ""
+    """The start of its PCI address, such as 0000:03."""
 
     @property
     def is_amd(self) -> bool:
@@ -135,6 +137,11 @@ class Backend(ABC):
     def memory_reserved(self) -> int | None:
         """The bytes that the backend's allocator holds, in use or cached."""
         return self._count("memory_reserved")
+
+    def memory_free(self) -> int | None:
+        """What this process and all others have left of the device's memory."""
+        free_and_total = self._call("mem_get_info")
+        return int(free_and_total[0]) if free_and_total else None
 
     def allocations(self) -> int | None:
         """How many there have been so far, where the backend counts them."""

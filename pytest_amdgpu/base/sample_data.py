@@ -24,10 +24,11 @@ def lone(shape: tuple[int, ...], usual: int, last: int, dtype: torch.dtype) -> t
 
 
 def cycled(period: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-    return period.repeat(math.prod(shape) // len(period) + 1)[: math.prod(shape)].reshape(shape)
+    count = math.prod(shape)
+    return period.expand(count // len(period) + 1, -1).contiguous().view(-1)[:count].reshape(shape)
 
 
 def weights(shape: tuple[int, ...], number: int) -> torch.Tensor:
     """An upstream gradient that is not uniform, and that every dtype holds exactly."""
     cycle = ((torch.arange(61.0) * 37 + 11 * number + 7) % 61 - 26.5) / 16
-    return cycle.repeat(math.prod(shape) // 61 + 1)[: math.prod(shape)].reshape(shape)
+    return cycle.expand(math.prod(shape) // 61 + 1, -1).contiguous().view(-1)[: math.prod(shape)].reshape(shape)

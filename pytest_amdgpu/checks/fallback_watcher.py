@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
+import numpy
 import torch
 
 from pytest_amdgpu.backends.protocol import FALLBACK_TEXT, Backend
@@ -152,12 +153,12 @@ class Watcher:
     def _marking_copies(self) -> Iterator[None]:
         """A fallback that gives no warning still copies its arguments, and that is the moment to note the line."""
 
-        def to_cpu(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        def to_cpu(arguments: list[Any]) -> list[torch.Tensor]:
             if not self._profiling:
                 self._copied_back[user_line()] += 1
-                return [tensor.cpu() for tensor in tensors]
+                return _on_host(arguments)
             with torch.profiler.record_function(_LINE_PREFIX + user_line()):
-                return [tensor.cpu() for tensor in tensors]
+                return _on_host(arguments)
 
         if torch_private.has_kernel(GENERIC_FALLBACK, "PrivateUse1"):
             yield
@@ -165,6 +166,18 @@ class Watcher:
         with torch_private.scoped_library("aten", "IMPL") as library:
             library.impl("_to_cpu", to_cpu, "PrivateUse1")
             yield
+
+
+def _on_host(arguments: list[Any]) -> list[torch.Tensor]:
+    first = next(x for x in arguments if isinstance(x, torch.Tensor))
+    return [x.cpu() if isinstance(x, torch.Tensor) else _as_tensor(x, first) for x in arguments]
+
+
+def _as_tensor(number: complex, beside: torch.Tensor) -> torch.Tensor:
+    """The 2 of `x % 2` reaches Python as a number, and has to go back as a tensor that gives the same dtype."""
+    whole = torch.from_numpy(numpy.asarray(number))
+    wanted = torch.result_type(beside, number)
+    return whole if torch.result_type(beside, whole) == wanted else whole.to(wanted)
 
 
 _watchers: dict[torch.device, Watcher] = {}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pytest_amdgpu import options
 from pytest_amdgpu.commands.shielded import add_amd_options, parser_for, run_pytest
+from pytest_amdgpu.session.spreading import Spreading
 
 _LAST_FAILED = ("--lf", "--last-failed")
 
@@ -13,7 +14,8 @@ def main(argv: Sequence[str]) -> int:
         _print_help()
         return 0
     # The report knows what failed, so no cache is left in the folder.
-    return run_pytest(["--amd-rerun=last-failed" if argument in _LAST_FAILED else argument for argument in argv])
+    arguments = ["--amd-rerun=last-failed" if argument in _LAST_FAILED else argument for argument in argv]
+    return run_pytest(arguments, Spreading())
 
 
 def _print_help() -> None:
@@ -21,7 +23,8 @@ def _print_help() -> None:
         "run",
         "[OPTIONS]",
         "Runs the curated suites, and writes matrix.html and matrix.json.",
-        "pytest's own options apply too, such as -k backward, -x and -n 4. `pytest --help` lists them.",
+        "It spreads over the host's cores as far as memory allows: -n 4 sets the number of workers, and -n0 turns "
+        "that off. pytest's other options apply too, such as -k backward and -x. `pytest --help` lists them.",
     )
     add_amd_options(parser, options.FOR_SUITES)
     parser.add_argument(

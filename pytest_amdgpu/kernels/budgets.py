@@ -22,19 +22,16 @@ _CALL_SECONDS, _FIRST_CALL_SECONDS = 0.2, 0.01
 """On a GPU, at its float32 rate. Windows resets a GPU whose kernel runs for 2 s."""
 
 
-def setting_for(info: DeviceInfo) -> Setting:
+def setting_for(info: DeviceInfo, is_alone: bool = False) -> Setting:
     """Without its speed, which is yet to be measured."""
     memory = info.memory_bytes or (psutil.virtual_memory().total if info.software else _UNKNOWN_MEMORY)
     no_verdict = ""
-    if "PYTEST_XDIST_WORKER" in os.environ:
+    sharers = 1 if is_alone else int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    if "PYTEST_XDIST_WORKER" in os.environ and not is_alone:
         no_verdict = "xdist's workers share the machine. Run this suite with -n0 for one"
     elif info.software and info.evidence != "simulated":
         no_verdict = "a processor has no fast kernels for some dtypes"
-    return Setting(memory / 4 / _sharers(), info.software, no_verdict=no_verdict)
-
-
-def _sharers() -> int:
-    return int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    return Setting(memory / 4 / sharers, info.software, no_verdict=no_verdict, sharers=sharers)
 
 
 def budget_for(layer: Layer, backward: bool, depth: str, setting: Setting) -> Budget:
@@ -52,5 +49,5 @@ def budget_for(layer: Layer, backward: bool, depth: str, setting: Setting) -> Bu
         rate = 4.0 ** math.floor(math.log(setting.speed.float32_flops, 4))
         flops, first = rate * _CALL_SECONDS * min(effort, 2), rate * _FIRST_CALL_SECONDS
         activations = parameters = _GPU_ELEMENTS
-    most = psutil.virtual_memory().total / 2 / _HOST_BYTES / _sharers()
+    most = psutil.virtual_memory().total / 2 / _HOST_BYTES / setting.sharers
     return Budget(flops, min(activations * effort, most), min(parameters * effort, most), setting.memory_bytes, first)

@@ -15,3 +15,5 @@ class Setting(msgspec.Struct, frozen=True):
     speed: Speed | None = None
     no_verdict: str = ""
     """Why no call can be called slow, if so."""
+    sharers: int = 1
+    """The processes that run the suite at once."""

@@ -37,7 +37,7 @@ class _Learnt:
 _learnt: WeakKeyDictionary[Device, _Learnt] = WeakKeyDictionary()
 
 
-def measure(key: CellKey, device: Device, depth: str) -> Cell:
+def measure(key: CellKey, device: Device, depth: str, is_alone: bool = False) -> Cell:
     if fatal := device.fatal_dtype(key.dtype):
         return to_cell(key, [fatal])
     learnt = _learnt.setdefault(device, _Learnt())
@@ -49,7 +49,7 @@ def measure(key: CellKey, device: Device, depth: str) -> Cell:
         return to_cell(key, [Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=detail)])
     is_predicted = device.detection.opened.info.evidence == "predicted"
     if key.dtype not in learnt.settings:
-        learnt.settings[key.dtype] = _setting(device, key.dtype, timed=not is_predicted)
+        learnt.settings[key.dtype] = _setting(device, key.dtype, not is_predicted, is_alone)
     setting = learnt.settings[key.dtype]
     budget = budget_for(layer, backward, "quick" if is_predicted else depth, setting)
     work, notes = sizing.fitted(sizing.Work(layer.shape, key.dtype, backward), budget)
@@ -75,8 +75,8 @@ def measure(key: CellKey, device: Device, depth: str) -> Cell:
     return replace(cell, hint=cell.metrics.get("workaround", ""))
 
 
-def _setting(device: Device, dtype: str, timed: bool) -> Setting:
-    setting = setting_for(device.detection.opened.info)
+def _setting(device: Device, dtype: str, timed: bool, is_alone: bool) -> Setting:
+    setting = setting_for(device.detection.opened.info, is_alone)
     if not timed:
         return replace(setting, no_verdict="a prediction has no speed")
     for tried in dict.fromkeys((dtype, "float32")):  # a dtype that has no product may still have other ops

@@ -15,3 +15,5 @@ class OpCell(msgspec.Struct, frozen=True):
     families: tuple[str, ...] = FAMILIES
     depth: str = "standard"
     partners: tuple[str, ...] = PARTNERS
+    avoided: tuple[str, ...] = ()
+    """Cases that are not to be tried, since the CPU's own kernel crashes or hangs on them."""

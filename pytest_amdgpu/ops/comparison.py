@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -68,6 +69,8 @@ class Reference:
         exact = (self.entry.listing.exact and not self.case.backward) or traits.is_bit_exact(self.entry.name)
         if dtype is None:
             return self._integer_difference(name, native, actual, exact)
+        if not exact and self._is_surely_right(native, actual, dtype):
+            return None
         native, actual = native.double(), actual.double()
         allowed = (tolerance.exact_allowance if exact else tolerance.surely_allowed)(native, dtype)
         if traits.is_bit_exact(self.entry.name):
@@ -78,6 +81,20 @@ class Reference:
             expected, allowed, wrong = self._judge(name, dtype, native, actual, wrong)
         self._note_error(expected, actual)
         return describe_difference(expected, actual, allowed, wrong)
+
+    def _is_surely_right(self, native: torch.Tensor, actual: torch.Tensor, dtype: torch.dtype) -> bool:
+        """The usual case, in a few passes. What is near the bound, or not finite, is left to the full judgement."""
+        if not native.numel() or native.shape != actual.shape:
+            return False
+        working = torch.promote_types(native.dtype, torch.float32)
+        native = native.to(working)
+        error, size = (actual.to(working) - native).abs_(), native.abs()
+        largest_error, largest = float(error.amax()), float(size.amax())
+        excess = error.sub_(size, alpha=0.999 * tolerance.PRECISIONS[dtype].relative)
+        if not (math.isfinite(largest) and float(excess.amax()) <= 0):
+            return False
+        self._note_sizes(largest_error, largest)
+        return True
 
     def is_near_cpu(self, name: str, other: torch.Tensor) -> bool:
         """Loosely, since it only tells a sound reference from garbage."""
@@ -210,9 +227,11 @@ class Reference:
     def _note_error(self, expected: torch.Tensor, actual: torch.Tensor) -> None:
         if expected.numel():
             error = float((actual - expected).abs().nan_to_num(0, 0, 0).max())
-            size = float(expected.abs().nan_to_num(0, 0, 0).max())
-            self.max_abs_error = max(self.max_abs_error, error)
-            self.max_rel_error = max(self.max_rel_error, min(error / size, 1e300) if size else 0.0)
+            self._note_sizes(error, float(expected.abs().nan_to_num(0, 0, 0).max()))
+
+    def _note_sizes(self, error: float, size: float) -> None:
+        self.max_abs_error = max(self.max_abs_error, error)
+        self.max_rel_error = max(self.max_rel_error, min(error / size, 1e300) if size else 0.0)
 
 
 def _matching(wide: torch.Tensor | None, native: torch.Tensor) -> torch.Tensor:

@@ -1,16 +1,21 @@
 """Whether a derived case is a valid call, by the op's own shape rules and not because a CPU kernel let it through."""
 
-from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import torch
 
+from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.ops.case import Case, Operand
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import call, place
 
 META = torch.device("meta")
+Ruling = Literal["valid", "empty", "invalid", "unknown"]
+
+_LIKE_FLOAT32 = ({torch.float16}, {torch.bfloat16}, {torch.float64})
+_rulings: WeakKeyDictionary[Entry, dict[int, Ruling]] = WeakKeyDictionary()
 
 
 class NoOpinion(Exception):
@@ -37,30 +42,42 @@ class Contract:
     def __init__(self, entry: Entry, samples: list[Case]) -> None:
         """`samples` are known to be valid."""
         self._entry = entry
-        self._verdicts: dict[Hashable, bool] = {_signature(sample): True for sample in samples}
-        try:
-            self._has_rules = bool(samples) and bool(results_on_meta(entry, samples[0]))
-        except Exception:
-            self._has_rules = False
+        self._valid = {_signature(_for_rules(sample)) for sample in samples}
+        self._has_rules = bool(samples) and _ruling(entry, _for_rules(samples[0])) in ("valid", "empty")
 
     def allows(self, case: Case, meant_to_be_empty: bool = False) -> bool:
         if not self._has_rules:
             return True
-        plain = replace(case, form="call", kwargs={key: value for key, value in case.kwargs.items() if key != "out"})
-        signature = _signature(plain)
-        if signature not in self._verdicts:
-            self._verdicts[signature] = self._judge(plain, meant_to_be_empty)
-        return self._verdicts[signature]
-
-    def _judge(self, case: Case, meant_to_be_empty: bool) -> bool:
-        try:
-            results = results_on_meta(self._entry, case)
-        except NoOpinion:
+        plain = _for_rules(case)
+        if _signature(plain) in self._valid:
             return True
-        except Exception:
-            return False
+        ruling = _ruling(self._entry, plain)
         # A window that no longer fits its input: some CPU kernels return nothing, where GPUs launch an empty grid.
-        return meant_to_be_empty or not is_empty(results)
+        return ruling != "invalid" and (meant_to_be_empty or ruling != "empty")
+
+
+def _for_rules(case: Case) -> Case:
+    """The plain call. Shape rules are slow and the same for every float dtype, so float32 stands for them all."""
+    plain = replace(case, form="call", kwargs={key: value for key, value in case.kwargs.items() if key != "out"})
+    floats = {x.base.dtype for x in plain.operands if x.base.is_floating_point() or x.base.is_complex()}
+    names_a_dtype = any(isinstance(leaf, torch.dtype) for leaf in leaves((plain.args, plain.kwargs)))
+    is_special = any(x.on_host or x.base.layout != torch.strided for x in plain.operands)
+    if names_a_dtype or is_special or floats not in _LIKE_FLOAT32:
+        return plain
+    return plain.swap(
+        {x: replace(x, base=x.base.to(META, torch.float32)) for x in plain.operands if x.base.dtype in floats}
+    )
+
+
+def _ruling(entry: Entry, case: Case) -> Ruling:
+    known, key = _rulings.setdefault(entry, {}), hash(_signature(case))
+    if key not in known:
+        try:
+            results = results_on_meta(entry, case)
+            known[key] = "empty" if is_empty(results) else "valid" if results else "unknown"
+        except Exception as error:
+            known[key] = "unknown" if isinstance(error, NoOpinion) else "invalid"
+    return known[key]
 
 
 def _signature(case: Case) -> str:

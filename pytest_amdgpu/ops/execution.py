@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import numpy
 import torch
 
 from pytest_amdgpu.base.dtypes import short_name
@@ -30,6 +31,9 @@ _WIDE = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     **dict.fromkeys((torch.complex32, torch.complex64), torch.complex128),
 }
+_WORTH_VECTORISING = 2**13
+"""torch.equal goes element by element."""
+_weights = lru_cache(maxsize=4)(weights)  # each run of a case needs the same ones
 
 
 class NothingToDifferentiate(Exception):
@@ -212,7 +216,7 @@ def _observe_gradients(
         arguments = lawful_arguments(entry, case)
         values = gradients.through(lambda host: quantities(host, first.value, arguments), tensors)
     else:
-        values = [weights(output.shape, number) for number, output in enumerate(outputs)]
+        values = [_weights(output.shape, number) for number, output in enumerate(outputs)]
     if jitter:
         values = [jitter(value.to(_WIDE.get(value.dtype, value.dtype))) for value in values]
     upstream = [gradients.upstream_for(*pair, case.upstream) for pair in zip(outputs, values, strict=True)]
@@ -262,9 +266,16 @@ def _observe_operands(entry: Entry, case: Case, placed: Placed, seen: Observatio
             seen.untouched[surroundings_name(case, operand)] = around
 
 
+def _same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if first.numel() < _WORTH_VECTORISING or not (first.is_contiguous() and second.is_contiguous()):
+        return torch.equal(first, second)
+    one, other = (x.detach().resolve_neg().view(-1).view(torch.uint8).numpy() for x in (first, second))
+    return numpy.array_equal(one, other)
+
+
 def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
     if first.dtype == torch.complex32:  # it has few kernels
         first, second = torch.view_as_real(first), torch.view_as_real(second)
-    return torch.equal(first, second) or bool(((first == second) | ((first != first) & (second != second))).all())
+    return _same_bits(first, second) or bool(((first == second) | ((first != first) & (second != second))).all())

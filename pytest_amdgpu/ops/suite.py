@@ -17,6 +17,7 @@ from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.supervisor import TaskResult
 
 _MOST_OTHER_SCRIPTS = 2
+_MOST_AVOIDED = 3
 
 
 def uncatalogued_ops(device: Device) -> list[str]:
@@ -46,17 +47,21 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
 
 
 def _run_cases(device: Device, request: OpCell) -> tuple[OpCell, TaskResult]:
-    """torch's CPU kernels have crashes of their own. The cell comes back without a family that meets one."""
+    """torch's CPU kernels have crashes of their own. The cell comes back without the cases that meet one."""
     result = device.supervisor.run(RunCases(request))
-    family = result.unplannable
-    if not family:
+    if not result.unplannable:
+        return request, result
+    family, case = result.unplannable.family, result.unplannable.case
+    if case and len(request.avoided) < _MOST_AVOIDED:
+        request, result = _run_cases(device, replace(request, avoided=(*request.avoided, case)))
+        result.note(f"A case was left out, since the CPU's own kernel crashes or hangs on it: {case}")
         return request, result
     if family in BASE_FAMILIES:
         detail = "There is no reference: the CPU crashes or hangs."
         return request, TaskResult([Outcome(status="not_applicable", detail=detail)])
     others = tuple(other for other in request.families if other != family)
     request, result = _run_cases(device, replace(request, families=others))
-    result.note(f"The {family} family was left out: the CPU's own kernel crashes or hangs on one of its cases.")
+    result.note(f"The {family} family was left out: the CPU's own kernel crashes or hangs on its cases.")
     return request, result
 
 

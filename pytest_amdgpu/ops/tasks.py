@@ -43,8 +43,9 @@ def plan_cell(context: Context, cell: OpCell) -> Iterator[Step]:
         return
     torch.set_num_threads(1)  # the tensors are small, and the reference should not depend on the machine
     with without_tf32():
-        context.planning(entry.source)
+        context.planning(entry.source, "")
         seeds = seeds_for(cell)
+        seeds.announce = context.planning
         if not seeds.samples or not seeds.first_valid:
             detail = f"There is no reference: {seeds.rejection or 'it has no samples for the CPU'}"
             yield Step(partial(Outcome, status="not_applicable", detail=detail))
@@ -63,7 +64,7 @@ def plan_explanation(context: Context, cell: OpCell, index: int, on_device: bool
 
 def seeds_for(cell: OpCell) -> Seeds:
     partners = [getattr(torch, name) for name in cell.partners]
-    return Seeds(entries()[cell.name], getattr(torch, cell.dtype), cell.backward, cell.depth, partners)
+    return Seeds(entries()[cell.name], getattr(torch, cell.dtype), cell.backward, cell.depth, partners, cell.avoided)
 
 
 def _why_not(entry: Entry | None, name: str, dtype: str) -> str:
@@ -81,10 +82,15 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
     traced: Counter[tuple[str, str]] = Counter()
     distributions: Counter[tuple[str, str, bool]] = Counter()
 
+    is_small = seeds.depth != "full"
     has_ordinary_samples = any(map(_is_ordinary, seeds.samples))
 
     def prepare(trial: Trial) -> str | None:
-        return trial.case.describe(trial.entry.name) if trial.prepare() else None
+        label = trial.case.describe(trial.entry.name)
+        return label if label not in seeds.avoided and trial.prepare() else None
+
+    def prepare_again(trial: Trial) -> str | None:
+        return "" if trial.accepted or (not trial.rejection and prepare(trial)) else None
 
     def run(trial: Trial, family: str, kind: str) -> Outcome:
         # It takes dozens of calls, so it is spent on a small case of each kind, and one large enough to tell.
@@ -99,10 +105,17 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
 
     to_trace = []
     left_out: list[str] = []
-    for family, kind, case in cases_for(seeds, families, context.planning):
+    for family, kind, case in cases_for(seeds, families):
         trial = Trial(seeds.entry, case)
         describe = partial(circumstances, seeds.entry, case) if family == seeds.entry.source else list
-        yield Step(partial(run, trial, family, kind), family, kind, partial(prepare, trial), circumstances=describe)
+        yield Step(
+            partial(run, trial, family, kind),
+            family,
+            kind,
+            partial(prepare, trial),
+            circumstances=describe,
+            prepares_briefly=is_small,
+        )
         if not trial.accepted and trial.left_out and trial.left_out not in left_out:
             left_out.append(trial.left_out)
         traced[family, kind] += 1
@@ -112,7 +125,7 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
     yield Step(partial(Outcome, status=None, notes=left_out), advisory=True)
     for family, kind, trial in to_trace:
         trace = partial(_trace, seeds.entry.as_tested, trial.case, backend.device)
-        yield Step(trace, family, kind, partial(_is_valid, trial), advisory=True)
+        yield Step(trace, family, kind, partial(prepare_again, trial), advisory=True, prepares_briefly=is_small)
 
 
 def _is_ordinary(case: Case) -> bool:
@@ -126,10 +139,6 @@ def _count_options(entry: Entry, case: Case) -> int:
         parameter for parameter in entry.signatures.parameters(case).values() if parameter.default is not REQUIRED
     ]
     return sum(repr(parameter.value_in(case)) != repr(parameter.default) for parameter in optional)
-
-
-def _is_valid(trial: Trial) -> str | None:
-    return "" if trial.accepted or (not trial.rejection and trial.prepare()) else None
 
 
 def _trace(entry: Entry, case: Case, device: torch.device) -> Outcome:

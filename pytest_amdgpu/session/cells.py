@@ -20,6 +20,10 @@ _BENCHMARK_OPTIONS = ("disable", "compare", "compare_fail", "json", "save", "aut
 """pytest-benchmark's options that would silently do nothing if we timed without it."""
 
 
+def needs_pytest_benchmark(config: pytest.Config) -> bool:
+    return any(config.getoption(f"benchmark_{option}", None) for option in _BENCHMARK_OPTIONS)
+
+
 def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
     """Gives a suite's test its cells."""
 
@@ -30,10 +34,8 @@ def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
     with as_usage_error():
         recipes = {key: recipe for key, recipe in run.planned.items() if key.suite == suite}
     choices, device = run.settings.choices, partial(run.device_or_skip, None)
-    is_alone = run.inputs.times_alone and not any(
-        run.config.getoption(f"benchmark_{o}", None) for o in _BENCHMARK_OPTIONS
-    )
-    cells = [PlannedCell(key, recipe, choices, device, report, is_alone) for key, recipe in recipes.items()]
+    timing = run.inputs.times_alone, needs_pytest_benchmark(run.config)
+    cells = [PlannedCell(key, recipe, choices, device, report, *timing) for key, recipe in recipes.items()]
     metafunc.parametrize("cell", cells, ids=[key.id for key in recipes])
 
 

@@ -27,5 +27,7 @@ def is_curated(node_id: str) -> bool:
     return bool(_NODE_ID.match(node_id))
 
 
-def is_timed(node_id: str) -> bool:
-    return is_curated(node_id) and key_of(node_id).suite == "throughput"
+def runs_alone(key: CellKey) -> bool:
+    """It is timed, or it needs all of a card's memory, or all the cards."""
+    fills_the_card = key.suite == "memory" and key.name.endswith(".max_batch")
+    return fills_the_card or key.suite in ("kernels", "multi_gpu", "throughput")

@@ -4,7 +4,7 @@ from typing import Any
 
 from xdist.scheduler import LoadScheduling
 
-from pytest_amdgpu.session.node_ids import is_timed
+from pytest_amdgpu.session.node_ids import key_of, runs_alone
 
 _HELD = 2
 """A worker starts a test only once it knows the next, or that there is none."""
@@ -47,7 +47,8 @@ class InOrder(LoadScheduling):  # type: ignore[misc]
 
     def _deal(self, node: Any, most: int) -> None:
         while self.collection and self.pending and len(self.node2pending[node]) < most and not node.shutting_down:
-            if is_timed(self.collection[self.pending[0]]) and (self._others(node) or self._replacements_to_come):
+            has_company = self._others(node) or self._replacements_to_come
+            if has_company and runs_alone(key_of(self.collection[self.pending[0]])):
                 return
             self._send_tests(node, 1)
 

@@ -10,7 +10,7 @@ from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.usefulness import rank
 from pytest_amdgpu.ops.depth import FAMILIES
 from pytest_amdgpu.session.device_requests import wants_device
-from pytest_amdgpu.session.node_ids import MODELS, is_curated, is_timed, key_of, plain_id
+from pytest_amdgpu.session.node_ids import MODELS, is_curated, key_of, plain_id, runs_alone
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.suites.protocol import recipes_of
 from pytest_amdgpu.suites.table import SUITES
@@ -106,7 +106,8 @@ class Selection:
 
 def _turn(item: pytest.Item) -> tuple[object, ...]:
     """The user's own tests keep their order, and come first."""
-    return (is_timed(item.nodeid), *rank(key_of(item.nodeid))) if is_curated(item.nodeid) else ()
+    key = key_of(item.nodeid)
+    return (key.suite == "throughput", runs_alone(key), *rank(key)) if is_curated(item.nodeid) else ()
 
 
 def _keep_only(kept: set[pytest.Item], items: list[pytest.Item], config: pytest.Config) -> None:

@@ -57,7 +57,7 @@ def benchmarked(planned: PlannedCell, benchmark: Any) -> Cell:
     benchmark.skipped = True  # or it warns, besides, about a cell that gives no figures
     if device.detection.opened.info.evidence == "predicted":
         return key.cell("not_applicable", detail="A prediction has no throughput.")
-    if benchmark.disabled and not planned.is_timed_alone:
+    if benchmark.disabled and (planned.needs_pytest_benchmark or not planned.is_timed_alone):
         return key.cell("not_run", detail=_NO_TIMING)
     cell = planned.measure()
     rounds = cell.metrics.get("round_seconds")

@@ -75,7 +75,9 @@ class PlannedCell:
     report: Callable[[Cell], None]
     """Records the result, and ends the test as it demands."""
     is_timed_alone: bool = False
-    """It may be timed, although pytest-benchmark has turned itself off for xdist."""
+    """Though this is one of xdist's workers, it gets timed cells only once the others have ended."""
+    needs_pytest_benchmark: bool = False
+    """It can't be timed where pytest-benchmark has turned itself off."""
 
     def measure(self) -> Cell:
         return self.recipe.measure(self.key, self.device())

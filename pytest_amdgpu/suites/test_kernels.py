@@ -16,4 +16,4 @@ def recipes(choices: Choices) -> Iterator[Recipe]:
 
 
 def test_kernels(cell: PlannedCell) -> None:
-    cell.report(suite.measure(cell.key, cell.device(), cell.choices.depth))
+    cell.report(suite.measure(cell.key, cell.device(), cell.choices.depth, cell.is_timed_alone))

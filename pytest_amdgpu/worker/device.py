@@ -14,7 +14,7 @@ from pytest_amdgpu.matrix.document import Environment, Status
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case
 from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.worker.messages import Open, Opened
-from pytest_amdgpu.worker.probe_tasks import AskVersions, CopyDtype, Probe, TryCapability
+from pytest_amdgpu.worker.probe_tasks import AskFreeMemory, AskVersions, CopyDtype, Probe, TryCapability
 from pytest_amdgpu.worker.steps import Task
 from pytest_amdgpu.worker.supervisor import Supervisor
 from pytest_amdgpu.worker.worker import Worker
@@ -105,6 +105,10 @@ class Device:
         if not was_running:
             self.close()
         return found
+
+    def free_memory(self) -> int | None:
+        answers = self.supervisor.run(AskFreeMemory(), confirm=False).outcomes
+        return answers[0].metrics.get("bytes") if answers else None
 
     def dtype_outcome(self, dtype: str) -> Outcome:
         """How a copy of a tensor of this dtype goes. Found out once."""

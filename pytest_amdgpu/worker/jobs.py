@@ -33,12 +33,12 @@ def run_job(backend: Backend, job: m.Job, send: Send) -> None:
 
 
 def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
-    context = Context(backend, alive=lambda: send(m.Alive()), planning=lambda family: send(m.Planning(family)))
+    context = Context(backend, lambda: send(m.Alive()), lambda family, case: send(m.Planning(family, case)))
     failures = 0
     for index, step in enumerate(job.task().plan(context)):
         if index < job.start or (step.family, step.kind) in job.skipped_kinds:
             continue
-        send(m.Preparing(index))
+        send(m.Preparing(index, step.prepares_briefly))
         label = step.prepare()
         if label is None:
             send(m.Finished(None, job=job.number))

@@ -94,12 +94,15 @@ class Planning(Message):
     """From here on, what happens between steps is the planning of this family; "" once planning is over."""
 
     family: str
+    case: str = ""
+    """One that is being tried on the CPU."""
 
 
 class Preparing(Message):
     """Work that is not the device's to answer for has begun, such as the CPU's reference."""
 
     index: int
+    is_brief: bool = False
 
 
 class Running(Message):

@@ -11,6 +11,7 @@ from pathlib import Path
 import filelock
 
 from pytest_amdgpu.base.files import write_atomically
+from pytest_amdgpu.worker.turns import Turns
 
 _PREFIX = "pytest-amdgpu-"
 
@@ -32,7 +33,7 @@ class SharedAnswers:
             yield Answer()
             return
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        path = self._folder / hashlib.sha256(question.encode()).hexdigest()[:16]
+        path = self._folder / _file_name(question)
         with filelock.FileLock(path.with_suffix(".lock")):  # the system lets go of it if its holder dies
             if path.exists():
                 yield Answer(path.read_bytes())
@@ -40,6 +41,16 @@ class SharedAnswers:
                 yield (answer := Answer())
                 write_atomically(path, answer.known)
 
+    def turns_on(self, device: str) -> Turns | None:
+        if self._folder is None:
+            return None
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        return Turns(self._folder / _file_name(device))
+
     def remove(self) -> None:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _file_name(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -20,8 +20,8 @@ class Context:
     backend: Backend
     alive: Callable[[], None] = lambda: None
     """Long steps call this as they make progress."""
-    planning: Callable[[str], None] = lambda family: None
-    """Names the family that is being planned, in case trying its cases on the CPU kills the process."""
+    planning: Callable[[str, str], None] = lambda family, case: None
+    """Names the family that is being planned, and any case that is tried on the CPU, which may kill the process."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Step:
     circumstances: Callable[[], list[str]] = list
     script: Callable[[], str] = str
     """A program that repeats the step, for when the process does not live to write one."""
+    prepares_briefly: bool = False
+    """If the host takes more than seconds, it is stuck."""
 
 
 class Task(msgspec.Struct, frozen=True):

@@ -1,16 +1,18 @@
 """Sees a task through to its end, whatever becomes of the workers that run it."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import Status
+from pytest_amdgpu.matrix.document import FAILING, Status
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, general_cause
 from pytest_amdgpu.worker import gpu_faults
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.steps import Task
-from pytest_amdgpu.worker.worker import Incident, Worker, with_log
+from pytest_amdgpu.worker.turns import Turns
+from pytest_amdgpu.worker.worker import Attempt, Incident, Worker, with_log
 
 PATIENCE = 4
 """A kernel that is compiled on first use looks hung. It gets this many times as long before it counts as hung."""
@@ -22,8 +24,8 @@ _MOST_REPLAYS = 2
 class TaskResult:
     outcomes: list[Outcome] = field(default_factory=list)
     flaky: bool = False
-    unplannable: str = ""
-    """A family whose planning, which is the CPU's work alone, ends the process."""
+    unplannable: m.Planning | None = None
+    """Where planning, which is the CPU's work alone, ended the process."""
 
     def note(self, text: str) -> None:
         self.outcomes.append(Outcome(status=None, notes=[text]))
@@ -33,6 +35,8 @@ class Supervisor:
     def __init__(self, worker: Worker, health: dict[str, Status] | None = None) -> None:
         self.worker = worker
         self.health = health or {}
+        self.turns: Turns | None = None
+        """Set if other processes of the run use the same device."""
         self._deliberate_abort = ""
         self._confirmed_aborts: set[str] = set()
         self._gave_up = ""
@@ -52,7 +56,7 @@ class Supervisor:
         unconfirmed: list[Incident] = []
         while self._ensure_worker():
             job.careful = bool(unconfirmed)
-            attempt = self.worker.run(job, PATIENCE if confirm else 1)
+            attempt = self._attempt(job, PATIENCE if confirm else 1)
             incident = attempt.incident
             if incident and confirm and not self._is_confirmed(incident, unconfirmed):
                 unconfirmed.append(incident)
@@ -70,29 +74,63 @@ class Supervisor:
             unconfirmed = []
             if not self._record(incident, job, result):
                 return result
-        result.outcomes.append(Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=self._gave_up))
+        result.outcomes.append(self._not_measured())
         return result
+
+    def _attempt(self, job: m.Job, patience: float) -> Attempt:
+        """What another process may have caused does not count, and the job is run again with the device to itself."""
+        if not (turns := self.turns):
+            return self.worker.run(job, patience)
+        with turns.beside_others():
+            attempt = self.worker.run(job, patience)
+            if is_trouble := self._may_strike_others(attempt):
+                turns.note_trouble()
+        lacked_memory = any(outcome.code == Cause.OUT_OF_MEMORY.code for outcome in attempt.outcomes)
+        has_failed = any(outcome.status in FAILING for outcome in attempt.outcomes)
+        if not (is_trouble or lacked_memory or (has_failed and turns.others_had_trouble())):
+            turns.note_that_the_device_works()
+            return attempt
+        with turns.alone():
+            if not (lacked_memory or turns.others_had_trouble()):
+                return attempt
+            self.worker.discard()
+            if not self._ensure_worker():
+                return Attempt([self._not_measured()])
+            attempt = self.worker.run(job, patience)
+            if self._may_strike_others(attempt):
+                turns.note_trouble()
+            return attempt
+
+    def _may_strike_others(self, attempt: Attempt) -> bool:
+        incident = attempt.incident
+        return incident is not None and (_is_a_hang(incident) or not self._last_words(incident))
+
+    def _not_measured(self) -> Outcome:
+        return Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=self._gave_up)
 
     def _ensure_worker(self) -> bool:
         if self.worker.running:
             return True
         if self._gave_up:
             return False
-        for _ in range(_RESTART_TRIES):
-            try:
-                self.start()
-            except SetupError as error:
-                reason = str(error)
-                continue
-            incident = self.worker.run(m.Job.of(Task(), self.health), PATIENCE).incident
-            if incident is None:
-                return True
-            reason = incident.what
+        for number in range(_RESTART_TRIES):
+            with self.turns.alone() if self.turns and number else nullcontext():
+                if not (reason := self._restart()):
+                    return True
         self._gave_up = (
             f"The device no longer works, in {_RESTART_TRIES} fresh processes in a row. "
             f"Reset the GPU or restart the machine.\nThe last one: {reason}"
         )
         return False
+
+    def _restart(self) -> str:
+        """Why it failed, if it did."""
+        try:
+            self.start()
+        except SetupError as error:
+            return str(error)
+        incident = self.worker.run(m.Job.of(Task(), self.health), PATIENCE).incident
+        return incident.what if incident else ""
 
     def _is_confirmed(self, incident: Incident, earlier: list[Incident]) -> bool:
         last_words = self._last_words(incident)
@@ -114,7 +152,7 @@ class Supervisor:
         """Adds an incident to the result, and moves the job past it. Returns whether to go on."""
         step = incident.step
         if isinstance(step, m.Planning):
-            result.unplannable = step.family
+            result.unplannable = step
             return False
         if isinstance(step, m.Preparing):
             result.note(f"Step {step.index} was left out: outside the device's own work, the process {incident.what}.")

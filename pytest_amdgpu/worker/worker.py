@@ -21,6 +21,7 @@ DEFAULT_TIMEOUT = 60.0
 _IMPORT_SECONDS = 600
 _LEAST_OPEN_SECONDS = 20
 _LEAST_HOST_SECONDS = 120
+_BRIEF_SHARE, _LEAST_BRIEF_SECONDS = 1 / 4, 10
 
 
 @dataclass(frozen=True)
@@ -127,9 +128,7 @@ class Worker:
         self._process.clear_log()
         self._process.send(job)
         while True:
-            limit = self.timeout * patience
-            if not isinstance(step, m.Running):
-                limit = max(limit, _LEAST_HOST_SECONDS)
+            limit = self._limit_for(step, patience)
             asked = time.monotonic()
             event = _receive(self._process, step, limit)
             if event and isinstance(step, m.Running) and time.monotonic() - asked > self.timeout:
@@ -161,6 +160,13 @@ class Worker:
         else:
             attempt.incident = Incident("crash", what_happened(event), log, step)
         return attempt
+
+    def _limit_for(self, step: m.Event | None, patience: float) -> float:
+        if isinstance(step, m.Running):
+            return self.timeout * patience
+        if (isinstance(step, m.Preparing) and step.is_brief) or (isinstance(step, m.Planning) and step.case):
+            return max(self.timeout * _BRIEF_SHARE, _LEAST_BRIEF_SECONDS)
+        return max(self.timeout * patience, _LEAST_HOST_SECONDS)
 
     def kill(self) -> None:
         """For another thread than the one in `run`, which then sees a crash."""

@@ -132,6 +132,21 @@ def test_an_isolated_test_survives_an_abort_and_every_kind_of_fallback_has_its_l
     )
 
 
+def test_a_watched_fallback_may_take_a_number(pytester, run_pytest):
+    pytester.makepyfile(
+        test_mine="""
+        import pytest, torch
+
+        @pytest.mark.parametrize("x", [torch.tensor([3.0, 5.0]), torch.tensor(3.0), torch.tensor([3, 5])])
+        @pytest.mark.parametrize("op", [torch.fmod, torch.copysign, torch.xlogy])
+        @pytest.mark.parametrize("number", [2, 2.5])
+        def test_it(dml_device, op, x, number):
+            assert op(x.to(dml_device), number).dtype == op(x, number).dtype
+        """
+    )
+    run_pytest(DIRECTML).assert_outcomes(passed=18)
+
+
 def test_an_unchanged_cuda_program_meets_the_plugins_fallback_and_its_lack_of_autocast(pytester, read_matrix):
     shutil.copy(CHECKOUT / "examples/unchanged/train.py", pytester.path)
     check = (sys.executable, "-m", "pytest_amdgpu", "check", DIRECTML, "--steps=4", "train.py")

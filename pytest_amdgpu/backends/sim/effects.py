@@ -15,6 +15,7 @@ import torch
 
 from pytest_amdgpu.backends.sim import kernels
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
+from pytest_amdgpu.backends.sim.kernels import leave_mark_of_fallback
 from pytest_amdgpu.backends.sim.memory import leftover, to_device
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base.torch_private import tree_map_only
@@ -69,7 +70,7 @@ def _fall_back(call: Call, signal: str = "warning") -> Any:
     elif signal == "stderr":
         os.write(2, f"{message}\n".encode())
     else:
-        torch.ops.aten._to_cpu([to_device(torch.ones(1))])  # the only trace that torch's generic fallback leaves
+        leave_mark_of_fallback()
     return call.run()
 
 

@@ -35,7 +35,7 @@ def table() -> dict[OpOverload, Callable[..., Any]]:
     kernels: dict[OpOverload, Callable[..., Any]] = {op: Kernel(op) for op in (*_ops_with_cpu_kernels(), *_GENERIC)}
     # torch.jit.trace records a convolution only on its way to this.
     kernels[aten.convolution_overrideable.default] = Kernel(aten.convolution.default)
-    kernels[aten._copy_from.default] = _copy
+    kernels[aten._copy_from.default] = partial(_unrecorded, _copy)
     kernels[aten._copy_from_and_resize.default] = _resize_and_copy
     for view in (*(getattr(aten, name).default for name in _VIEWS), *_SET_STORAGE):
         kernels[view] = partial(view.redispatch, CPU_KEYS)
@@ -69,7 +69,6 @@ class Kernel:
         self.op = op
         self.function = function or op
         self.mutates = op._schema.is_mutable
-        self.loops_over_images = "conv" in op._opname
         takes_numbers = torch_private.takes_numbers_as_tensors(op._opname)
         self.tensor_positions = [
             position
@@ -78,14 +77,7 @@ class Kernel:
         ]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        tracing = torch_private.get_tracing_state()  # torch.jit.trace must not record a kernel's insides
-        if not tracing:
-            return self._on_host(args, kwargs)
-        torch_private.set_tracing_state(None)
-        try:
-            return self._on_host(args, kwargs)
-        finally:
-            torch_private.set_tracing_state(tracing)
+        return _unrecorded(self._on_host, args, kwargs)
 
     def run_hooked(self, host_args: Sequence[Any], host_kwargs: dict[str, Any]) -> Any:
         return _hooked(self.op, host_args, host_kwargs, self._run)
@@ -128,14 +120,28 @@ class Kernel:
                 beside_floats = any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in args)
                 dtype = torch.float64 if isinstance(number, float) and beside_floats else None
                 args[position] = torch.tensor(number, dtype=dtype, device="cpu")
-        function = replacements.get(self.op, self.function)
-        if not self.loops_over_images:
-            return function(*args, **kwargs)
-        torch_private.record_functions(False)  # a profiler would record several ops for each image
-        try:
-            return function(*args, **kwargs)
-        finally:
-            torch_private.record_functions(True)
+        return replacements.get(self.op, self.function)(*args, **kwargs)
+
+
+def _unrecorded(work: Callable[..., Any], *args: Any) -> Any:
+    """Neither torch.jit.trace nor a profiler sees the insides of a real kernel."""
+    if tracing := torch_private.get_tracing_state():
+        torch_private.set_tracing_state(None)
+    torch_private.record_functions(False)
+    try:
+        return work(*args)
+    finally:
+        torch_private.record_functions(True)
+        if tracing:
+            torch_private.set_tracing_state(tracing)
+
+
+def leave_mark_of_fallback() -> None:
+    """For a hook: the only trace that torch's generic fallback leaves."""
+    argument = to_device(torch.ones(1))
+    torch_private.record_functions(True)
+    aten._to_cpu([argument])
+    torch_private.record_functions(False)
 
 
 def _geometry(host: torch.Tensor) -> tuple[object, ...]:

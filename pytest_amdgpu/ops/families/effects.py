@@ -35,7 +35,8 @@ class Effects:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # the plan has to be the same every time
             try:
-                return observe(self._seeds.entry, case, CPU) if self._seeds.contract.allows(case) else None
+                is_safe = self._seeds.contract.allows(case) and self._seeds.may_try(case)
+                return observe(self._seeds.entry, case, CPU) if is_safe else None
             except Exception:
                 return None
 

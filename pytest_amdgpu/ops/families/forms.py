@@ -71,6 +71,8 @@ def _into(case: Case, outs: list[Operand]) -> Case:
 def _writes_in_place(seeds: Seeds, case: Case) -> bool:
     """Some of the CPU's own kernels restride or overrun a strided `out`, and are then no reference."""
     placed = place(case, CPU)
+    if not seeds.may_try(case):
+        return False
     try:
         call(seeds.entry, case, placed)
     except Exception:

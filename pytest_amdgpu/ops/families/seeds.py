@@ -22,8 +22,18 @@ _CANDIDATES = 24
 
 class Seeds:
     def __init__(
-        self, entry: Entry, dtype: torch.dtype, backward: bool, depth: str, partners: Sequence[torch.dtype]
+        self,
+        entry: Entry,
+        dtype: torch.dtype,
+        backward: bool,
+        depth: str,
+        partners: Sequence[torch.dtype],
+        avoided: Sequence[str] = (),
     ) -> None:
+        self.avoided = avoided
+        self.family = entry.source
+        """The one that is being planned."""
+        self.announce: Callable[[str, str], None] = lambda family, case: None
         self.entry, self.dtype, self.backward, self.depth, self.partners = entry, dtype, backward, depth, partners
         self.name, self.category, self.exact = entry.name, entry.listing.category, entry.listing.exact
         self.rejection = ""
@@ -34,8 +44,16 @@ class Seeds:
         except Exception as error:
             self.samples, self.rejection = [], f"its samples can't be made on the CPU ({error})"
 
+    def may_try(self, case: Case) -> bool:
+        """To be asked just before a case runs on the CPU, so that a crash or a hang there costs only that case."""
+        self.announce(self.family, label := case.describe(self.name))
+        return label not in self.avoided
+
     def results(self, case: Case) -> list[Any] | None:
         """The forward results on the CPU, or None if the case is invalid."""
+        if not self.may_try(case):
+            self.rejection = "the CPU crashes or hangs"
+            return None
         try:
             results = call(self.entry, case, place(case, CPU))
         except Exception as error:

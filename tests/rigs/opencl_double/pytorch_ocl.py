@@ -98,7 +98,7 @@ def _fall_back(op, args, kwargs, run):
             UserWarning,
             stacklevel=1,
         )
-        torch.ops.aten._to_cpu(args[:1])  # the mark that torch's fallback leaves in a profile
+        kernels.leave_mark_of_fallback()
     return run(args, kwargs)
 
 

@@ -1,0 +1,56 @@
+"""How many workers a machine has room for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from pytest_amdgpu.backends import kfd
+from pytest_amdgpu.backends.displays import may_drive_a_display
+from pytest_amdgpu.backends.protocol import DeviceInfo
+
+_HOST_BYTES, _DEVICE_BYTES = 2e9, 1.2e9
+"""What each worker of the ops suite took on an H200."""
+_MOST_ON_A_CARD = 16
+_USABLE_SHARE = 0.8
+_UNKNOWN_MEMORY = 4e9
+
+
+@dataclass(frozen=True)
+class Host:
+    cores: int
+    free_bytes: float
+
+    @classmethod
+    def here(cls) -> "Host":
+        """Within a container's limits, of which psutil knows nothing."""
+        process = psutil.Process()
+        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+        quota = _of_container("cpu.max") or _of_container("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+        if len(quota) == 2:
+            cores = min(cores, math.ceil(quota[0] / quota[1]))
+        limits = _of_container("memory.max", "memory/memory.limit_in_bytes")
+        return cls(cores, min([psutil.virtual_memory().available, *limits]))
+
+
+def _of_container(*files: str) -> list[int]:
+    """No limit is written as "max" or -1."""
+    words = (word for name in files for word in kfd.read(kfd.ROOT / "sys/fs/cgroup" / name).split())
+    return [int(word) for word in words if word.isdecimal()]
+
+
+def workers_that_fit(host: Host, cards: Sequence[DeviceInfo], free_device_bytes: int | None) -> tuple[int, str]:
+    """With what sets the number. The cards are identical."""
+    card = cards[0]
+    host_bytes = _HOST_BYTES + (_DEVICE_BYTES if card.integrated else 0)
+    limits = {"the host's cores": host.cores, "the host's memory": int(host.free_bytes // host_bytes)}
+    if not card.software:
+        free = (card.memory_bytes or _UNKNOWN_MEMORY) if free_device_bytes is None else free_device_bytes
+        limits["the card's memory"] = len(cards) * max(int(free * _USABLE_SHARE // _DEVICE_BYTES), 1)
+        limits[f"a limit of {_MOST_ON_A_CARD} on a card"] = len(cards) * _MOST_ON_A_CARD
+    # To tell which of several workers hung a card, the hang has to be repeated.
+    if any(map(may_drive_a_display, cards)):
+        limits["care for a card that may drive a display"] = len(cards)
+    reason = min(limits, key=limits.__getitem__)
+    return max(limits[reason], 1), reason
