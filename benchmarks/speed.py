@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -101,6 +102,7 @@ def samples() -> bool:
 
 def _on_lawful(tree: Path, rig: Path, ops: str) -> float:
     usual, os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"], os.pathsep.join(map(str, (tree, rig)))
+    shutil.rmtree(FOLDER / "amd-report", ignore_errors=True)
     done = run([*OPS, "--amd-backend=lawful_gpu:sim", f"--amd-ops={ops}"])
     os.environ["PYTHONPATH"] = usual
     cases = sum(sum(cell.cases.values()) for cell in read_matrix(FOLDER / "amd-report").cells)
@@ -110,12 +112,13 @@ def _on_lawful(tree: Path, rig: Path, ops: str) -> float:
 
 def released() -> bool:
     """Both sides run the release's own lawful device."""
-    tree = FOLDER / RELEASE
+    tree, installed = FOLDER / "clone", FOLDER / RELEASE
     subprocess.run(["git", "clone", "-q", "--no-checkout", ROOT, tree], check=True)
     subprocess.run(["git", "-C", tree, "checkout", "-q", RELEASE], check=True)
-    listed = run(["-c", f"import sys; sys.path.insert(0, {str(tree)!r}); {_LIST_OPS}"]).output.split()
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, tree], check=True)
+    listed = run(["-c", f"import sys; sys.path.insert(0, {str(installed)!r}); {_LIST_OPS}"]).output.split()
     rig, ops = tree / "tests/rigs/lawful_gpu", ",".join([name for name in listed if name in catalogue()][::EVERY])
-    ratios = [_on_lawful(ROOT, rig, ops) / _on_lawful(tree, rig, ops) for _ in range(TURNS)]
+    ratios = [_on_lawful(ROOT, rig, ops) / _on_lawful(installed, rig, ops) for _ in range(TURNS)]
     return holds(f"cases a second, to {RELEASE}'s", statistics.median(ratios), least=1.5)
 
 

@@ -24,16 +24,16 @@ def test_a_wider_report_moves_whole_and_the_summary_says_where(pytester, run_pyt
 
 
 def test_a_narrower_resume_keeps_the_journal(pytester, run_pytest):
-    run_pytest(*OPS, "--amd-ops=abs,flip,neg,tril", "-x", faults="spoil@neg")
-    assert run_pytest(*OPS, "--amd-ops=abs", "--amd-resume", faults="spoil@tril").ret == 0
+    run_pytest(*OPS, "--amd-ops=abs,flip,neg,sinh", "-x", faults="spoil@neg")
+    assert run_pytest(*OPS, "--amd-ops=abs", "--amd-resume", faults="spoil@sinh").ret == 0
     lines = (pytester.path / "amd-report/journal.jsonl").read_bytes().split()
     assert any(b'"ops/neg/int64/forward"' in line for line in lines)
-    assert run_pytest(*OPS, "--amd-ops=abs,flip,neg,tril", "--amd-resume", faults="spoil@sign").ret == 1
+    assert run_pytest(*OPS, "--amd-ops=abs,flip,neg,sinh", "--amd-resume", faults="spoil@sign").ret == 1
     assert not (pytester.path / "amd-report/journal.jsonl").exists()
 
 
 def test_a_narrow_run_keeps_the_journal_of_a_run_that_was_cut_off(pytester, run_pytest):
-    run_pytest(*OPS, "--amd-ops=abs,flip,neg,tril", "-x", faults="spoil@neg")
+    run_pytest(*OPS, "--amd-ops=abs,flip,neg,sinh", "-x", faults="spoil@neg")
     run_pytest(*OPS, "--amd-ops=abs")
     (place,) = (pytester.path / "amd-report/earlier").iterdir()
     assert len(json.loads((place / "matrix.json").read_bytes())["cells"]) == 4

@@ -202,7 +202,14 @@ class Reference:
             with contextlib.suppress(Exception):  # jitter can leave an op's domain
                 changed = self.native.changed
                 return observe(
-                    self.entry, self.case, CPU, wide=True, jitter=jitter, within=within, changed=changed
+                    self.entry,
+                    self.case,
+                    CPU,
+                    wide=True,
+                    jitter=jitter,
+                    within=within,
+                    changed=changed,
+                    values_only=True,
                 ).values
         finally:
             torch.set_default_dtype(torch.float32)
@@ -240,7 +247,11 @@ def _matching(wide: torch.Tensor | None, native: torch.Tensor) -> torch.Tensor:
 
 
 def _within(actual: torch.Tensor, expected: torch.Tensor, allowed: torch.Tensor | float) -> torch.Tensor:
-    close = ((actual - expected).abs() <= allowed) & expected.isfinite()
+    error = (actual - expected).abs_()
+    close = error <= allowed
+    if not error.numel() or math.isfinite(error.amax()):  # so neither has a NaN or an infinity
+        return close | (error == 0)
+    close &= expected.isfinite()
     return close | (actual == expected) | (actual.isnan() & expected.isnan())
 
 

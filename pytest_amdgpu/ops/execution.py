@@ -147,6 +147,7 @@ def observe(
     watch: Watch = contextlib.nullcontext,
     within: AbstractContextManager[Any] | None = None,
     changed: set[str] | None = None,
+    values_only: bool = False,
 ) -> Observation:
     """`watch` surrounds the phase under test, `within` both phases. `changed` names what the CPU changed."""
     if within:
@@ -162,7 +163,8 @@ def observe(
         results[0].copy_(torch.zeros(results[0].shape, dtype=results[0].dtype))
     else:
         _observe_outputs(entry, case, results, device, seen)
-    _observe_operands(entry, case, placed, seen, changed)
+    if changed or not values_only:
+        _observe_operands(entry, case, placed, seen, changed)
     return seen
 
 

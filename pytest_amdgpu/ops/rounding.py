@@ -31,7 +31,7 @@ def shortened(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         return tensor
     unit = PRECISIONS[dtype].jitter / 2 if dtype == torch.float64 else torch.finfo(dtype).eps
     dropped = 52 + round(math.log2(unit))
-    bits = (tensor.view(torch.int64) + (1 << (dropped - 1))) & -(1 << dropped)
+    bits = (tensor.view(torch.int64) + (1 << (dropped - 1))).bitwise_and_(-(1 << dropped))
     return torch.where(tensor.isfinite(), bits.view(torch.float64), tensor)
 
 
@@ -85,7 +85,8 @@ class RoundEveryOp(PlainDispatchMode):
         if tensor.dtype != torch.float64 or tensor.is_neg():
             return
         overflows = tensor.abs() > torch.finfo(self._dtype).max
-        inexact = (shortened(tensor, self._dtype) != tensor) | overflows | always
-        if inexact.any():
-            moved = torch.where(overflows, tensor * math.inf, shortened(self._jitter(tensor), self._dtype))
-            tensor.data.copy_(torch.where(inexact, moved, tensor))
+        inexact = None if always else (shortened(tensor, self._dtype) != tensor) | overflows
+        if inexact is None or inexact.any():
+            moved = shortened(self._jitter(tensor), self._dtype)
+            moved = torch.where(overflows, tensor * math.inf, moved) if overflows.any() else moved
+            tensor.data.copy_(moved if inexact is None else torch.where(inexact, moved, tensor))

@@ -128,8 +128,9 @@ def jittered(tensor: torch.Tensor, dtype: torch.dtype, normwise: bool, generator
     """Moves each element by between a half and a whole rounding error of `dtype`, up or down."""
     if not (tensor.is_floating_point() or tensor.is_complex()) or tensor.layout != torch.strided:
         return tensor
-    noise = torch.rand(tensor.shape, generator=generator, dtype=torch.float32).double() - 0.5
-    return tensor * (1 + (noise + 0.5 * noise.sign()) * PRECISIONS[dtype].jitter * (NORMWISE if normwise else 1))
+    noise = torch.rand(tensor.shape, generator=generator, dtype=torch.float32).sub_(0.5)
+    size = PRECISIONS[dtype].jitter * (NORMWISE if normwise else 1)
+    return tensor * noise.add_(noise.sign(), alpha=0.5).double().mul_(size).add_(1)
 
 
 def distribution_slack(dtype: torch.dtype | None) -> float:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 
 
 def named(pattern: str) -> Callable[[str], bool]:
     """A test for cell names that ignores the `nn.functional.` prefix and any variant."""
     compiled = re.compile(rf"(?:nn\.functional\.)?(?:{pattern})(?:\.[\w-]+)?", re.VERBOSE)
-    return lambda name: compiled.fullmatch(name) is not None
+    return cache(lambda name: compiled.fullmatch(name) is not None)
 
 
 _CATEGORIES = {

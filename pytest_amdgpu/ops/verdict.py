@@ -138,7 +138,8 @@ class Trial:
 
     def _compare_distributions(self, device: torch.device, reference: Reference) -> Mismatch | None:
         def draw(where: torch.device, name: str) -> torch.Tensor:
-            return as_real(observe(self.entry, self.case, where, changed=self._expected.changed).values[name])
+            seen = observe(self.entry, self.case, where, changed=self._expected.changed, values_only=True)
+            return as_real(seen.values[name])
 
         for name in list(self._expected.values)[:2]:
             draws = partial(draw, CPU, name), partial(draw, device, name)
