@@ -271,7 +271,7 @@ def _observe_operands(entry: Entry, case: Case, placed: Placed, seen: Observatio
 def _same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
     if first.numel() < _WORTH_VECTORISING or not (first.is_contiguous() and second.is_contiguous()):
         return torch.equal(first, second)
-    one, other = (x.detach().resolve_neg().view(-1).view(torch.uint8).numpy() for x in (first, second))
+    one, other = (x.detach().resolve_neg().view(-1).view(torch.uint8).numpy(force=True) for x in (first, second))
     return numpy.array_equal(one, other)
 
 

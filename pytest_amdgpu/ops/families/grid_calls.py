@@ -84,6 +84,8 @@ def _channel_norm(name: str, backward: bool) -> Calls:
         image, affine = _spread(new, (batch, channels, 1, 3)), (new((channels,)), new((channels,)))
         if "group" in name:
             return new.case(image, channels, *affine)
+        if "instance" in name:  # its running statistics add up one nearly equal term for each image, in any order
+            return new.case(image, None, None, *affine, True)
         return new.case(image, new((channels,), grad=False), new((channels,), 0.5, 2, grad=False), *affine, True)
 
     return _by_batch_and_channels(call, far=not backward)
