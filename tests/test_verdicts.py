@@ -11,6 +11,7 @@ from pytest_amdgpu.ops import tasks
 from pytest_amdgpu.ops.cell import OpCell
 from pytest_amdgpu.ops.depth import FAMILIES
 from pytest_amdgpu.ops.families import cases_for
+from pytest_amdgpu.worker.steps import Context
 
 F = "nn.functional."
 ATTENTION = f"{F}scaled_dot_product_attention"
@@ -105,6 +106,23 @@ def test_a_long_case_shrinks_to_the_smallest_that_fails():
     explained = explain(cell, in_process.first_failure(cell))
     assert "200001" in explained.label
     assert len(explained.script) < 3000
+
+
+def test_a_known_limit_is_not_searched_for_again():
+    def shrunk(fault, dtype):
+        open_device(fault)
+        cell, tries = OpCell("sin", dtype, families=("shapes",)), []
+        index = next(o.index for o in in_process.outcomes(cell) if o.status == "mismatch" and o.kind == "long")
+        context = Context(in_process.CONTEXT.backend, alive=lambda: tries.append(1))
+        [step] = (step.run() for step in tasks.plan_explanation(context, cell, index, on_device=True))
+        return step.label, len(tries)
+
+    try:
+        first, _ = shrunk("spoil@sin if length=3000", "float32")
+        assert shrunk("spoil@sin if length=3000", "float64") == (first.replace("float32", "float64"), 2)
+        assert shrunk("spoil@sin if length=5000", "float32")[0] == first.replace("300", "500")
+    finally:
+        open_device("")
 
 
 def test_a_script_needs_only_torch_and_the_backend(tmp_path):

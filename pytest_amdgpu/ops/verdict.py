@@ -1,7 +1,9 @@
 """One case on the CPU and on the device, and the verdict."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import tee
 from typing import Literal
 
 import torch
@@ -137,17 +139,22 @@ class Trial:
         return first.shape != again.shape or identical(first, again) or reference.is_near_cpu(name, again)
 
     def _compare_distributions(self, device: torch.device, reference: Reference) -> Mismatch | None:
-        def draw(where: torch.device, name: str) -> torch.Tensor:
-            seen = observe(self.entry, self.case, where, changed=self._expected.changed, values_only=True)
-            return as_real(seen.values[name])
+        def runs(where: torch.device) -> Iterator[Observation]:
+            while True:
+                yield observe(self.entry, self.case, where, changed=self._expected.changed, values_only=True)
 
-        for name in list(self._expected.values)[:2]:
-            draws = partial(draw, CPU, name), partial(draw, device, name)
+        def draw(source: Iterator[Observation], name: str) -> torch.Tensor:
+            return as_real(next(source).values[name])
+
+        # The same runs serve for the distributions of both results.
+        for name, *shared in zip(self._expected.values, tee(runs(CPU)), tee(runs(device)), strict=False):
+            fresh = partial(draw, runs(CPU), name), partial(draw, runs(device), name)
             slack = tolerance.distribution_slack(reference.dtype_for(name))
             # Gradients are added up in no fixed order, so only forward results have to repeat exactly.
-            if not self.case.backward and (problem := randomness.seeding_problem(*draws)):
+            if not self.case.backward and (problem := randomness.seeding_problem(*fresh)):
                 return Mismatch("random", name, Cause.WRONG_SEEDING, f"{name} {problem}", slack=slack)
-            if problem := randomness.distribution_problem(*draws, slack):
+            on_cpu, on_device = (partial(draw, source, name) for source in shared)
+            if problem := randomness.distribution_problem(on_cpu, on_device, slack):
                 return Mismatch("random", name, Cause.WRONG_DISTRIBUTION, f"{name} {problem}", slack=slack)
         return None
 

@@ -9,6 +9,7 @@ import pytest
 from pytest_amdgpu.matrix.catalogue import catalogue
 
 CHECKOUT = Path(__file__).parents[2]
+DELICATE = ("sgn", "nn.functional.instance_norm")  # a gradient of symbolic zeros, and a sum over a million images
 
 
 @pytest.mark.parametrize(("dtypes", "every"), [("float32", 4), ("float16,bfloat16,float64,int64,bool", 16)])
@@ -16,7 +17,7 @@ def test_no_cell_fails_on_a_device_that_differs_as_a_correct_gpu_may(
     run_pytest, read_matrix, monkeypatch, dtypes, every
 ):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    ops = f"--amd-ops={','.join(list(catalogue())[::every])}"
+    ops = f"--amd-ops={','.join([*list(catalogue())[::every], *DELICATE])}"
     monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests/rigs/lawful_gpu"))
     result = run_pytest("--amd-backend=lawful_gpu:sim", "--amd-suite=ops", f"--amd-dtypes={dtypes}", ops, "-q")
     cells = read_matrix()["cells"]

@@ -120,6 +120,9 @@ def _lengths(seeds: Seeds, resizer: Resizer, groups: list[Group], long: bool) ->
             lengths.append(8192)
         if seeds.category == "recurrent":  # a step at a time
             lengths = list(_SHORT[1:4:2])
+        # torch runs the same few kernels again for each output feature.
+        if seeds.name == "nn.functional.bilinear" and (2, 0) in group and seeds.depth != "full":
+            lengths = [*_SHORT[:4], _SHORT[-1]] if long else list(_SHORT[:4])
         probes = [resizer.result_elements({**thin, group: length}) for length in (16, 32)]
         for length in sorted(set(lengths)):
             size = resizer.elements({**thin, group: length}) + _extrapolate(probes, length)
