@@ -83,7 +83,7 @@ def peer() -> tuple[float, int]:
 def quick(*options: str, python: str = sys.executable) -> Finished:
     done = run([*QUICK, *options], python, watch=True)
     assert read_matrix(FOLDER / "amd-report").complete, done.output
-    print(f"quick {' '.join(options)}: {done.seconds:.0f} s")
+    print(f"quick {' '.join(options)[:50]}: {done.seconds:.0f} s")
     return done
 
 
@@ -144,8 +144,15 @@ def crash() -> bool:
 
 
 def directml() -> bool:
-    real = quick("--amd-backend=directml", python=os.environ["DIRECTML_PYTHON"])
-    return holds("quick on DirectML, to sim", real.seconds / quick("--amd-backend=sim").seconds, most=1.5)
+    def seconds(*options: str, python: str = sys.executable) -> float:
+        """As pytest counts them, without importing torch."""
+        # The null adapter's garbage integers become the degrees of polynomials, which then never end.
+        cells = f"--amd-ops={','.join(list(catalogue())[::EVERY])}", "--amd-dtypes=float32,float16,float64"
+        done = quick(*options, *cells, python=python)
+        return float(re.findall(r" in ([\d.]+)s", done.output)[-1])
+
+    real = seconds("--amd-backend=directml", "--amd-any-vendor", python=os.environ["DIRECTML_PYTHON"])
+    return holds("quick on DirectML, to sim", real / seconds("--amd-backend=sim"), most=1.5)
 
 
 def start_up() -> bool:

@@ -29,6 +29,8 @@ class Spreading:
         device = run.device()
         fit, reason = workers_that_fit(Host.here(), device.detection.opened.peers, device.free_memory())
         count = min(wanted, fit, config.getoption("maxprocesses") or fit)
+        if count * (1 - _WORTH_A_WORKER / 2 / max(run.seconds_left(), 1)) < 1.5:  # starting them would use up a budget
+            count = 1
         if terminal := config.pluginmanager.get_plugin("terminalreporter"):
             why = reason if count == fit else "the size of the run"
             terminal.write_line(f"{counted(count, 'worker')}, set by {why}. -n sets another number.")
