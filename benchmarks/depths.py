@@ -16,7 +16,7 @@ MOST_BYTES = 256 << 20
 def _seconds(*options: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        command = [sys.executable, "-m", "pytest_amdgpu", "run", "--amd-suite=ops", "-q", *options]
+        command = [sys.executable, "-m", "pytest_amdgpu", "run", "--amd-suite=ops", "-n0", "-q", *options]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         print(*options[-2:], "->", done.stdout.splitlines()[-1], flush=True)
         done.check_returncode()

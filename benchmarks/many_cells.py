@@ -27,7 +27,7 @@ def main(times: int) -> int:
         return msgspec.structs.replace(sample[0], id=key.id, **msgspec.structs.asdict(key))
 
     with mock.patch.object(test_ops, "recipes", recipes), mock.patch.object(test_ops, "measure", measure):
-        return cli.main(["run", "--amd-backend=cpu", "--amd-suite=ops", "--amd-depth=quick", "-q"])
+        return cli.main(["run", "--amd-backend=cpu", "--amd-suite=ops", "--amd-depth=quick", "-n0", "-q"])
 
 
 if __name__ == "__main__":

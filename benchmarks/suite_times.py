@@ -37,7 +37,15 @@ def ops_seconds(every: int) -> Counter[bool]:
 
 def suite_seconds(suite: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        command = ["-m", "pytest_amdgpu", "run", "--amd-backend=sim", f"--amd-suite={suite}", f"--amd-report={folder}"]
+        command = [
+            "-m",
+            "pytest_amdgpu",
+            "run",
+            "-n0",
+            "--amd-backend=sim",
+            f"--amd-suite={suite}",
+            f"--amd-report={folder}",
+        ]
         start = time.monotonic()
         subprocess.run([sys.executable, *command], stdout=subprocess.DEVNULL, check=True)
     return time.monotonic() - start

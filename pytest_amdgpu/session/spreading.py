@@ -15,7 +15,8 @@ from pytest_amdgpu.worker.capacity import Host, workers_that_fit
 _OP_SECONDS, _OTHER_SECONDS = {"quick": 0.025, "standard": 0.2, "full": 1.0}, 2.0
 """A cell's, roughly."""
 _WORTH_A_WORKER = 12
-"""Seconds of work. It takes about half of that to start one."""
+"""Seconds of work."""
+_START_SECONDS, _LEAST_GAIN = 6, 1.5
 
 
 class Spreading:
@@ -29,7 +30,8 @@ class Spreading:
         device = run.device()
         fit, reason = workers_that_fit(Host.here(), device.detection.opened.peers, device.free_memory())
         count = min(wanted, fit, config.getoption("maxprocesses") or fit)
-        if count * (1 - _WORTH_A_WORKER / 2 / max(run.seconds_left(), 1)) < 1.5:  # starting them would use up a budget
+        share_of_budget_left = 1 - _START_SECONDS / max(run.seconds_left(), 1)
+        if count * share_of_budget_left < _LEAST_GAIN:
             count = 1
         if terminal := config.pluginmanager.get_plugin("terminalreporter"):
             why = reason if count == fit else "the size of the run"
@@ -43,9 +45,10 @@ def _is_ours_to_decide(run: Run) -> bool:
     config = run.config
     if not config.pluginmanager.has_plugin("xdist") or config.getoption("numprocesses") is not None:
         return False
+    is_given = config.getoption("tx") or config.getoption("dist") != "no"
     needs_one_process = any(map(config.getoption, ("usepdb", "trace", "collectonly"))) or needs_pytest_benchmark(config)
     # A named model may need all of the memory.
-    return not (config.getoption("tx") or needs_one_process or run.settings.choices.models)
+    return not (is_given or needs_one_process or run.settings.choices.models)
 
 
 def _seconds_to_share(run: Run) -> float:
@@ -57,8 +60,7 @@ def _seconds_to_share(run: Run) -> float:
 def _start_xdist(session: pytest.Session, count: int) -> None:
     """As `-n` would have, had the number been known before the device was."""
     options, plugins = session.config.option, session.config.pluginmanager
-    options.numprocesses, options.tx = count, ["popen"] * count
-    options.dist = "load" if options.dist == "no" else options.dist
+    options.numprocesses, options.tx, options.dist = count, ["popen"] * count, "load"
     xdist: Any = plugins.get_plugin("xdist")
     xdist.pytest_configure(session.config)
     distributed: Any = plugins.get_plugin("dsession")
