@@ -68,8 +68,8 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @pytest.hookimpl(optionalhook=True)
-def pytest_testnodedown(node: Any) -> None:
-    """Under xdist, clears away what the workers shared while they looked for devices."""
+def pytest_testnodeready(node: Any) -> None:
+    """Under xdist, has what the workers share cleared away at the end, even of an interrupted run."""
     from pytest_amdgpu.worker.shared_answers import SharedAnswers
 
     node.config.add_cleanup(SharedAnswers(node.workerinput["testrunuid"]).remove)
