@@ -130,7 +130,7 @@ def test_a_card_that_kills_the_process_is_named(measure):
 def test_a_hang_is_a_timeout_that_leaves_no_process(measure, ranks, monkeypatch):
     assert measure("collective.broadcast").status == "pass"
     pids = [worker._started.pid for worker in ranks._workers]
-    monkeypatch.setattr(ranks_module, "_PATIENCE", 1 / 60)
+    monkeypatch.setattr(ranks_module, "_COLLECTIVE_PATIENCE", 1 / 60)
     cell = measure("collective.broadcast", "hang broadcast")
     assert (cell.status, title_of(cell)) == ("timeout", "collective.broadcast: hangs")
     assert [is_running(pid) for pid in pids] == [False, False]

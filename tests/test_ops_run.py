@@ -104,9 +104,9 @@ def test_the_run_command_ignores_the_folders_configuration(pytester, read_matrix
 def test_no_child_outlives_an_interrupted_run(tmp_path, how):
     marker = tmp_path / "hanging"
     process = subprocess.Popen(
-        [sys.executable, "-m", "pytest", *QUICK, "--amd-ops=abs,sin,tan"],
+        [sys.executable, "-m", "pytest", *QUICK, "--amd-ops=abs,sinh,tan"],
         cwd=tmp_path,
-        env={**os.environ, "PYTEST_AMDGPU_SIM_FAULTS": f"hang@sin if once={marker}"},
+        env={**os.environ, "PYTEST_AMDGPU_SIM_FAULTS": f"hang@sinh if once={marker}"},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits SIG_IGN
     )
     while not marker.exists():
@@ -123,6 +123,6 @@ def test_no_child_outlives_an_interrupted_run(tmp_path, how):
         assert not matrix["complete"]
         assert {(cell["name"], cell["status"]) for cell in matrix["cells"]} == {
             ("abs", "pass"),
-            ("sin", "not_run"),
+            ("sinh", "not_run"),
             ("tan", "not_run"),
         }
