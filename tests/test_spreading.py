@@ -30,6 +30,8 @@ def kernel(op, args, kwargs, run):
     if op._opname == "cos" and not RESETS.read_text():  # so that it is surely running when the reset comes
         WAITING.touch()
         wait_until(RESETS.read_text)
+        if RESETS.read_text():
+            pathlib.Path("struck").touch()
     if op._opname == "sin":
         wait_until(WAITING.exists)
         with RESETS.open("a") as file:
@@ -153,6 +155,7 @@ def test_n0_turns_spreading_off(run):
 )
 def test_a_reset_of_the_card_is_charged_only_to_the_cell_that_caused_it(pytester, run, read_matrix, reset, status):
     pytester.makepyfile(shared_card=SHARED_CARD % reset)
-    run("--amd-backend=shared_card:sim", "--amd-suite=ops", "--amd-ops=sin,cos,exp,neg", "-k", "forward", "-n2")
+    run("--amd-backend=shared_card:sim", "--amd-suite=ops", "--amd-ops=sin,cos", "-k", "forward", "-n2")
     found = {cell["name"]: (cell["status"], cell.get("flaky", False)) for cell in read_matrix()["cells"]}
-    assert found == {"sin": (status, False), **dict.fromkeys(("cos", "exp", "neg"), ("pass", False))}
+    assert found == {"sin": (status, False), "cos": ("pass", False)}
+    assert (pytester.path / "struck").exists()
