@@ -43,15 +43,16 @@ class Contract:
         """`samples` are known to be valid."""
         self._entry = entry
         self._valid = {_signature(_for_rules(sample)) for sample in samples}
-        self._has_rules = bool(samples) and _ruling(entry, _for_rules(samples[0])) in ("valid", "empty")
+        first = _for_rules(samples[0]) if samples else None
+        self._has_rules = first is not None and _ruling(entry, first, _signature(first)) in ("valid", "empty")
 
     def allows(self, case: Case, meant_to_be_empty: bool = False) -> bool:
         if not self._has_rules:
             return True
         plain = _for_rules(case)
-        if _signature(plain) in self._valid:
+        if (signature := _signature(plain)) in self._valid:
             return True
-        ruling = _ruling(self._entry, plain)
+        ruling = _ruling(self._entry, plain, signature)
         # A window that no longer fits its input: some CPU kernels return nothing, where GPUs launch an empty grid.
         return ruling != "invalid" and (meant_to_be_empty or ruling != "empty")
 
@@ -69,8 +70,8 @@ def _for_rules(case: Case) -> Case:
     )
 
 
-def _ruling(entry: Entry, case: Case) -> Ruling:
-    known, key = _rulings.setdefault(entry, {}), hash(_signature(case))
+def _ruling(entry: Entry, case: Case, signature: str) -> Ruling:
+    known, key = _rulings.setdefault(entry, {}), hash(signature)
     if key not in known:
         try:
             results = results_on_meta(entry, case)

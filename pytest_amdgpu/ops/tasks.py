@@ -24,7 +24,7 @@ from pytest_amdgpu.ops.families.seeds import Seeds
 from pytest_amdgpu.ops.shrinking import smallest_failure
 from pytest_amdgpu.ops.signature import REQUIRED
 from pytest_amdgpu.ops.verdict import Trial
-from pytest_amdgpu.worker.steps import Context, Step
+from pytest_amdgpu.worker.steps import Announce, Context, Step, unannounced
 
 _TRACED = {("opinfo", ""): 4, ("models", ""): 4, ("forms", "in-place"): 1, ("forms", "out="): 1}
 _TELLING_SIZES = range(1 << 12, 1 << 16)
@@ -43,9 +43,7 @@ def plan_cell(context: Context, cell: OpCell) -> Iterator[Step]:
         return
     torch.set_num_threads(1)  # the tensors are small, and the reference should not depend on the machine
     with without_tf32():
-        context.planning(entry.source, "")
-        seeds = seeds_for(cell)
-        seeds.announce = context.planning
+        seeds = seeds_for(cell, context.planning)
         if not seeds.samples or not seeds.first_valid:
             detail = f"There is no reference: {seeds.rejection or 'it has no samples for the CPU'}"
             yield Step(partial(Outcome, status="not_applicable", detail=detail))
@@ -62,9 +60,10 @@ def plan_explanation(context: Context, cell: OpCell, index: int, on_device: bool
         yield Step(partial(_explain, context, seeds, case, on_device), advisory=True)
 
 
-def seeds_for(cell: OpCell) -> Seeds:
+def seeds_for(cell: OpCell, announce: Announce = unannounced) -> Seeds:
     partners = [getattr(torch, name) for name in cell.partners]
-    return Seeds(entries()[cell.name], getattr(torch, cell.dtype), cell.backward, cell.depth, partners, cell.avoided)
+    entry, dtype = entries()[cell.name], getattr(torch, cell.dtype)
+    return Seeds(entry, dtype, cell.backward, cell.depth, partners, cell.avoided, announce)
 
 
 def _why_not(entry: Entry | None, name: str, dtype: str) -> str:

@@ -27,6 +27,8 @@ from pytest_amdgpu.ops.execution import (
 )
 from pytest_amdgpu.worker.steps import raised
 
+_MOST_DISTRIBUTIONS = 2
+
 
 @dataclass(frozen=True)
 class Mismatch:
@@ -146,8 +148,9 @@ class Trial:
         def draw(source: Iterator[Observation], name: str) -> torch.Tensor:
             return as_real(next(source).values[name])
 
-        # The same runs serve for the distributions of both results.
-        for name, *shared in zip(self._expected.values, tee(runs(CPU)), tee(runs(device)), strict=False):
+        # The same runs serve for the distribution of each result.
+        names = list(self._expected.values)[:_MOST_DISTRIBUTIONS]
+        for name, *shared in zip(names, tee(runs(CPU), len(names)), tee(runs(device), len(names)), strict=True):
             fresh = partial(draw, runs(CPU), name), partial(draw, runs(device), name)
             slack = tolerance.distribution_slack(reference.dtype_for(name))
             # Gradients are added up in no fixed order, so only forward results have to repeat exactly.

@@ -14,14 +14,20 @@ from pytest_amdgpu.worker import gpu_faults
 
 _DETAIL_LIMIT = 2000
 
+Announce = Callable[[str, str], None]
+"""Names the family that is being planned, and any case that is tried on the CPU, which may kill the process."""
+
+
+def unannounced(family: str, case: str) -> None:
+    pass
+
 
 @dataclass(frozen=True)
 class Context:
     backend: Backend
     alive: Callable[[], None] = lambda: None
     """Long steps call this as they make progress."""
-    planning: Callable[[str, str], None] = lambda family, case: None
-    """Names the family that is being planned, and any case that is tried on the CPU, which may kill the process."""
+    planning: Announce = unannounced
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ def cases_for(seeds: Seeds, families: Sequence[str]) -> Iterator[tuple[str, str,
             yield seeds.entry.source, "", sample
     for family in () if seeds.entry.has_narrow_contract else DERIVED_FAMILIES:
         if family in families:
-            seeds.family = family
-            seeds.announce(family, "")
+            seeds.begin(family)
             for kind, case in importlib.import_module(f"{__name__}.{family}").cases(seeds):
                 if seeds.contract.allows(case, meant_to_be_empty=kind == "empty"):
                     yield family, kind, case

@@ -12,6 +12,7 @@ from pytest_amdgpu.ops.contract import Contract, is_empty
 from pytest_amdgpu.ops.depth import LARGEST_SAMPLE, SAMPLES_READ
 from pytest_amdgpu.ops.entry import Entry
 from pytest_amdgpu.ops.execution import CPU, call, place
+from pytest_amdgpu.worker.steps import Announce, unannounced
 
 Cases = Iterator[tuple[str, Case]]
 """Cases, each with its kind."""
@@ -29,11 +30,10 @@ class Seeds:
         depth: str,
         partners: Sequence[torch.dtype],
         avoided: Sequence[str] = (),
+        announce: Announce = unannounced,
     ) -> None:
-        self.avoided = avoided
-        self.family = entry.source
-        """The one that is being planned."""
-        self.announce: Callable[[str, str], None] = lambda family, case: None
+        self.avoided, self._announce = avoided, announce
+        self.begin(entry.source)
         self.entry, self.dtype, self.backward, self.depth, self.partners = entry, dtype, backward, depth, partners
         self.name, self.category, self.exact = entry.name, entry.listing.category, entry.listing.exact
         self.rejection = ""
@@ -44,9 +44,14 @@ class Seeds:
         except Exception as error:
             self.samples, self.rejection = [], f"its samples can't be made on the CPU ({error})"
 
+    def begin(self, family: str) -> None:
+        """From here on, a crash or a hang of the CPU is charged to this family."""
+        self._family = family
+        self._announce(family, "")
+
     def may_try(self, case: Case) -> bool:
         """To be asked just before a case runs on the CPU, so that a crash or a hang there costs only that case."""
-        self.announce(self.family, label := case.describe(self.name))
+        self._announce(self._family, label := case.describe(self.name))
         return label not in self.avoided
 
     def results(self, case: Case) -> list[Any] | None:
