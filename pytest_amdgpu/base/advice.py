@@ -11,6 +11,7 @@ from typing import Any, Literal
 Severity = Literal["error", "warning", "info"]
 
 _COLOURS = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
+_FILES = ("advice.json", "common_causes.json")
 _LAST_RESORT = "directml-kernel-limit"
 
 
@@ -30,7 +31,10 @@ class Advice:
     blocker: str = ""
     """A pattern for those that it gets round only where they fail."""
     variants: Sequence[Mapping[str, Any]] = ()
-    """Other causes of the same text. Each has a `cause`, a `fix`, and under `if` the traits that make it likely."""
+    """Other causes of the same text. Each has a `cause`, a `fix`, and under `if` the traits that make it likely.
+
+    One that several texts have stands in common_causes.json, and the row gives its name.
+    """
     needs_cuda: bool = False
     """Its text means that the code can't do without CUDA, or an NVIDIA card."""
     title: str = ""
@@ -49,7 +53,10 @@ class Explanation:
 
 @cache
 def table() -> dict[str, Advice]:
-    return {row["id"]: Advice(**row) for row in json.loads(Path(__file__).with_name("advice.json").read_bytes())}
+    rows, common = (json.loads(Path(__file__).with_name(name).read_bytes()) for name in _FILES)
+    for row in rows:
+        row["variants"] = [common[one] if isinstance(one, str) else one for one in row.get("variants", ())]
+    return {row["id"]: Advice(**row) for row in rows}
 
 
 def advice_for(symptom: str) -> Advice | None:

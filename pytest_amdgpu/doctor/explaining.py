@@ -16,6 +16,8 @@ _SYSTEMS = {
     "Windows": r"\b[A-Za-z]:\\|WinError",
     "Linux": r"/home/|/usr/|/opt/",
 }
+_NIGHTLY = r"\.dev20\d{6}\+rocm|\+rocm[\d.]+a20\d{6}"
+_SIGNS = {"override": OVERRIDE, "nightly": _NIGHTLY, "ZLUDA": r"ZLUDA|[Zz]luda"}
 _MOST_LISTED_TARGETS = 3
 _IN_WORDS = {
     "container": "a container",
@@ -23,6 +25,7 @@ _IN_WORDS = {
     "integrated": "an integrated GPU",
     "two-kinds": "an integrated GPU beside a discrete one",
     "several": "several cards",
+    "nightly": "a nightly build",
 }
 
 
@@ -35,6 +38,7 @@ def traits_of(facts: Facts) -> set[str]:
         "integrated": gpus and not discrete,
         "two-kinds": 0 < discrete < len(gpus),
         "several": discrete > 1,
+        "nightly": facts.torch and re.search(_NIGHTLY, facts.torch.version),
     }
     return {facts.system.os, *(gpu.target for gpu in gpus if gpu.target), *(name for name in holds if holds[name])}
 
@@ -49,7 +53,7 @@ def traits_in(log: str) -> set[str]:
     return {
         *system,
         *(targets if len(targets) <= _MOST_LISTED_TARGETS else ()),
-        *(["override"] if OVERRIDE in log else []),
+        *(name for name, pattern in _SIGNS.items() if re.search(pattern, log)),
     }
 
 
