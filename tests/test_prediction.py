@@ -54,9 +54,13 @@ def test_wrong_shapes(dml_device):
     x = torch.ones(1, 4, 6, 6).to(dml_device)
     torch.eye(3, device=dml_device), x.median(1), nn.MaxPool2d(3, 2, ceil_mode=True)(x)
     nn.ConvTranspose2d(4, 6, 3, groups=2).to(dml_device)(x)
+def test_wrong_ranks(dml_device):
+    x = torch.ones(4, 6, 6).to(dml_device)
+    x[0].unique(), nn.MaxPool2d(2)(x)
 def test_their_sound_neighbours(dml_device):
     x = torch.rand(1, 4, 7, 7).to(dml_device).requires_grad_()
     nn.MaxPool2d(3, 2, ceil_mode=True)(x), nn.ConvTranspose2d(4, 6, 3).to(dml_device)(x)
+    x.detach().flatten().unique()
     similarity = torch.cosine_similarity(x, x + 1)
     torch.testing.assert_close(similarity.cpu(), torch.cosine_similarity(x.cpu(), x.cpu() + 1))
     similarity.sum().backward()
@@ -76,7 +80,7 @@ def predictions(matrix):
 def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_matrix):
     pytester.makepyfile(test_mine=TESTS)
     result = run_pytest("--amd-backend=sim-directml")
-    result.assert_outcomes(passed=8, failed=5, xfailed=1, skipped=1)
+    result.assert_outcomes(passed=8, failed=6, xfailed=1, skipped=1)
     matrix = read_matrix()
     assert (matrix["evidence"], matrix["environment"]["profile"][:14]) == ("predicted", "torch-directml")
     assert predictions(matrix) == {
@@ -97,6 +101,7 @@ def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_ma
             "aten::max_pool2d_with_indices",
             "aten::median.dim_values",
         ),
+        "test_wrong_ranks": ("blocked", "aten::_unique2", "aten::max_pool2d_with_indices"),
         "test_their_sound_neighbours": ("no known blocker",),
         "test_expected": ("blocked", "aten::convolution_overrideable"),
         "Case::test": ("blocked", "aten::flip", "bfloat16"),

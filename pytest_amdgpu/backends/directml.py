@@ -40,7 +40,7 @@ class DirectML(Backend):
         "out_of_memory": r"not enough GPU video memory|Not enough memory resources|-2147024882",
         "unsupported": r"input must be 4-dimensional",
     }
-    deliberate_abort = r"Invalid or unsupported data type \w*|Check failed: rank <= \w+"
+    deliberate_abort = r"Invalid or unsupported data type \w*|Check failed: \S+(?: [<>=!]=? \S+)?"
 
     def describe(self) -> list[DeviceInfo]:
         plugin = _load_plugin()

@@ -44,6 +44,12 @@ def test_every_family_runs_and_bfloat16_is_one_finding(run_pytest, read_matrix):
     assert "inference_mode" in {problem["kind"] for problem in cells["ops/view/float32/forward"]["problems"]}
 
 
+def test_any_failed_check_of_the_plugins_is_named_and_reported(run_pytest):
+    result = run_pytest(DIRECTML, "--amd-suite=ops", "--amd-dtypes=fp32", "--amd-ops=unique", "--amd-cases=modes")
+    result.stdout.fnmatch_lines(["*SIGABRT: Check failed: broadcast_sizes.size() >= sizes.size()*"])
+    result.stdout.fnmatch_lines(["  * more dimensions than the kernel expects aborts the process*"])
+
+
 def test_of_several_adapters_amds_discrete_one_is_chosen(pytester, run_pytest, monkeypatch):
     monkeypatch.setenv("NULL_ADAPTERS", "intel,software,amd-integrated,nvidia,amd")
     pytester.makepyfile(USES_THE_DEVICE)

@@ -32,6 +32,7 @@ from pytest_amdgpu.workloads.workload import workload
 _DTYPES = (torch.float32, torch.float16, torch.int64, torch.bool, torch.float64)
 _FAMILIES = ("types", "arguments")
 _SAMPLES = {torch.float32: 24}
+_LATER_SAMPLES = 16
 _PARTS = 2
 _MOST_SECONDS = 20
 _LARGEST_CASE = 1 << 14
@@ -70,6 +71,10 @@ def _op_trials(name: str, dtype: torch.dtype, backward: bool) -> Iterator[Trial]
     if dtype == torch.float32 and not backward:
         every_dim = itertools.takewhile(lambda found: found[1] == "every dim", cases_for(seeds, ["shapes"]))
         cases += [case for _, _, case in (*cases_for(seeds, _FAMILIES), *every_dim)]
+        # An op with many samples may come to matrices only after those that quick depth reads.
+        later = most_varied(seeds.entry.samples(dtype, backward, None)[len(seeds.samples) :], _LATER_SAMPLES)
+        # An option that is refused hides what the plain call does.
+        cases += [*later, *(replace(case, kwargs={}) for case in later if case.kwargs)]
     for case in cases:
         if case.size <= _LARGEST_CASE or seeds.entry.source != "opinfo":
             yield partial(_try_case, seeds, case)
