@@ -175,3 +175,18 @@ def test_sensitive_models_pass_with_figures_and_hidden_faults_fail(pytester, run
     assert "tips 6 of its choices, first in call 1 to `long`" in notes["test_buckets[long]"]
     assert "comparing says little" in notes["test_chaotic_under_autocast[dtype1]"]
     assert "`topk`" in notes["test_experts"]
+
+
+def test_the_gradient_of_a_complex_product_is_no_alarm(pytester, run_pytest, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(RIG), prepend=os.pathsep)
+    pytester.makepyfile("""
+        import torch
+
+        class Product(torch.nn.Linear):
+            def forward(self, x): return (x @ self.weight).abs()
+
+        def test_it(amd):
+            model, x = Product(6, 6, bias=False, dtype=torch.cfloat), torch.randn(3, 6, dtype=torch.cfloat)
+            amd.assert_matches_cpu(model, x, backward=True)
+    """)
+    run_pytest("--amd-backend=lawful_gpu:sim").assert_outcomes(passed=1)

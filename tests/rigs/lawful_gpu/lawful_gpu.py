@@ -87,7 +87,8 @@ def rounded_mean(call):
 
 
 def reversed_product(call):
-    left, right = call.args[-2:]
+    # Beneath a dispatch mode, flip would ignore a pending conjugation.
+    left, right = (x.resolve_conj() for x in call.args[-2:])
     call.args[-2:] = left.flip(-1), right.flip(max(right.dim() - 2, 0))
     return call.run()
 
