@@ -5,7 +5,6 @@ import sys
 KNOWN_DIFFERENCES = [
     *("Tensor.set_", "Tensor.to_sparse", "Tensor.to_sparse_coo"),  # the plugin raises nothing, and does nothing
     "Tensor.to_sparse_csr",  # the simulated device has no sparse tensors
-    "Tensor.unique",  # the profile misses that it ends the process on a matrix
 ]
 AS_MEASURED = """
 import warnings, pytest
