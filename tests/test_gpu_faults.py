@@ -1,5 +1,10 @@
 """Hangs and memory faults, as ROCm reports them, on a simulated device that counts how often it met them."""
 
+import pytest
+
+from pytest_amdgpu.matrix.causes import Cause
+from pytest_amdgpu.worker import gpu_faults
+
 DRIVER = """
 import os, sys, time
 from pytest_amdgpu.backends.sim import kernels, open_device
@@ -44,3 +49,23 @@ def test_each_has_its_cause_and_no_hang_is_run_twice(pytester, run_pytest, read_
     }
     met = (pytester.path / "met").read_text().split()
     assert [met.count(name) for name in ("sin", "cos", "erf")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("log", "fault"),
+    [
+        (":1:palvirtual.cpp :460 : PAL failed to submit CMD! result:-7", Cause.GPU_HANG),
+        ("PAL failed to submit CMD!", Cause.GPU_HANG),
+        ("PAL failed to finalize a command buffer! result: -28", Cause.GPU_HANG),
+        ("PAL failed to submit CMD! result:-5\nPAL failed to finalize a command buffer! result: -28", None),
+    ],
+)
+def test_a_dead_queue_on_windows_is_never_replayed_and_is_a_hang_unless_memory_ran_out(log, fault):
+    assert gpu_faults.has_reset_the_gpu(log)
+    assert gpu_faults.fault_in(log) is fault
+
+
+@pytest.mark.parametrize(("level", "added"), [("", {"AMD_LOG_LEVEL": "1"}), ("0", {"AMD_LOG_LEVEL": "1"}), ("3", {})])
+def test_a_child_always_logs_hips_errors(monkeypatch, level, added):
+    monkeypatch.setenv("AMD_LOG_LEVEL", level)
+    assert gpu_faults.unset_logging_variables() == added

@@ -1,7 +1,6 @@
 """The parent's handle on a worker that has the device open, and that can be replaced."""
 
 import itertools
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,8 +55,7 @@ class Worker:
         self.request = request
         self.timeout = timeout
         self._preload = preload
-        unset = {name: value for name, value in gpu_faults.VARIABLES.items() if name not in os.environ}
-        self._variables = {**unset, **(variables or {})}
+        self._variables = {**gpu_faults.unset_logging_variables(), **(variables or {})}
         self._process: ChildProcess | None = None
         self._spare: ChildProcess | None = None
         self._started: m.Started | None = None
