@@ -116,6 +116,76 @@ def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_ma
     assert "samples_per_second" not in json.dumps(matrix)
 
 
+ONCE = """
+import contextlib, unittest, pytest, torch
+
+def refused(device): torch.nn.GRU(4, 4).to(device)(torch.ones(3, 2, 4).to(device))
+def effect(name):
+    with open("effects", "a") as file: print(name, file=file)
+@contextlib.contextmanager
+def forgiving():
+    try: yield
+    except RuntimeError: effect("forgiven")
+class Quiet:
+    def __enter__(self): pass
+    def __exit__(self, *_): return True
+def translated(device):
+    try: refused(device)
+    except RuntimeError as error: raise KeyError from error
+
+def test_blocked(dml_device):
+    effect("before")
+    try:
+        with torch.no_grad(): refused(dml_device)
+    except KeyError: pass
+    except Exception:
+        effect("never")
+        raise
+    torch.ones(2).to(dml_device).bfloat16()
+    effect("after")
+def test_own_fallback(dml_device):
+    try: refused(dml_device)
+    except (KeyError, RuntimeError): effect("fallback")
+    with forgiving(): refused(dml_device)
+    with Quiet(): refused(dml_device)
+    with contextlib.suppress(NotImplementedError): refused(dml_device)
+    pytest.raises(NotImplementedError, refused, dml_device)
+    unittest.TestCase().assertRaises(NotImplementedError, refused, dml_device)
+    try: translated(dml_device)
+    except KeyError: pass
+def test_caught_then_blocked(dml_device):
+    with pytest.raises(NotImplementedError): refused(dml_device)
+    torch.ones(2).to(dml_device).bfloat16()
+def test_let_through(dml_device):
+    try: refused(dml_device)
+    except RuntimeError as error:
+        if "out of memory" not in str(error): raise
+def test_skips_too_late(dml_device):
+    refused(dml_device)
+    pytest.skip()
+@pytest.mark.xfail(raises=NotImplementedError, strict=True)
+def test_expected(dml_device): refused(dml_device)
+class Case(unittest.TestCase):
+    @unittest.expectedFailure
+    def test(self): refused(__import__("torch_directml").device())
+"""
+
+
+def test_a_blocked_test_runs_once_and_what_it_catches_is_no_blocker(pytester, run_pytest, read_matrix):
+    pytester.makepyfile(test_mine=ONCE)
+    result = run_pytest("--amd-backend=sim-directml")
+    result.assert_outcomes(passed=1, failed=4, xfailed=2)
+    assert (pytester.path / "effects").read_text().split() == ["before", "after", "fallback", "forgiven"]
+    found, gru = predictions(read_matrix()), "aten::_thnn_fused_gru_cell"
+    assert found["test_blocked"] == ("blocked", gru, "bfloat16")
+    assert found["test_own_fallback"] == ("no known blocker",)
+    assert found["test_caught_then_blocked"] == ("blocked", "bfloat16")
+    assert found["test_let_through"] == found["test_skips_too_late"] == found["test_expected"] == ("blocked", gru)
+    result.stdout.fnmatch_lines(
+        [">*with torch.no_grad(): refused(dml_device)", "E*NotImplementedError: Could not run*"]
+    )
+
+
 def test_a_measured_matrix_is_a_profile_for_tests_and_scripts(pytester, run_pytest, read_matrix):
     faults = "unsupported@sin; fall_back@cos; scale=2@tanh; abort@exp if empty"
     ops = ("--amd-ops=sin,cos,tanh,exp,neg", "--amd-dtypes=fp32", "--amd-cases=opinfo,shapes", "--amd-depth=quick")

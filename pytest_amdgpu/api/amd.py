@@ -34,7 +34,7 @@ _ROUNDS, _ROUND_SECONDS = 9, 0.1
 
 def _each_op_aside(model: torch.nn.Module, work: Callable[[], object]) -> OpFindings:
     """Under a dispatch mode other ops run than the user's code would, so a prediction must not count them."""
-    with keeping(Ledger(carrying_on=True)):
+    with keeping(Ledger(never_raises=True)):
         return check_each_op(model, work)
 
 

@@ -82,14 +82,12 @@ def _with_default_device(function: Callable[[], object], device: Any) -> None:
 def _predict(target: str, function: Callable[..., object], device: Any) -> tuple[predictions.Row, bool]:
     """The row, and whether the function ran to its end with no blocker."""
     finished = stopped = False
-    with keeping(Ledger()) as ledger:
+    with keeping(Ledger(carrying_on=True)) as ledger:
         try:
             function(device)
             finished = True
         except Exception as error:
-            if stopped := ledger.stopped_by_blocker(error):
-                ledger.list_the_rest(lambda: function(device))
-            else:
+            if not (stopped := ledger.stopped_by_blocker(error)):
                 traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
     if finished and not ledger.used_device:
         raise SetupError(f"{target} ran nothing on the device. Move the model and its inputs to it.")

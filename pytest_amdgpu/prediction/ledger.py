@@ -1,13 +1,15 @@
 """What the imitating device has met, for the test or function that is running."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import TracebackType
 from typing import NamedTuple
 
 from pytest_amdgpu.matrix.document import Status
 from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.prediction.handlers import callers, would_be_caught
 from pytest_amdgpu.prediction.profile import Effect
 from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN
 from pytest_amdgpu.report.text import counted
@@ -32,51 +34,72 @@ class Finding(NamedTuple):
 
 @dataclass(eq=False)
 class Ledger:
+    """Collects the findings of one run of a test or program.
+
+    Open a `Ledger(carrying_on=True)`, run the code once, and ask for
+    `outcome(stopped=ledger.stopped_by_blocker(error), finished=error is None)`. The code may well finish although it is
+    blocked: `first_error` is then what would have ended it, with its traceback, and the caller has to fail with that.
+    """
+
     counts: Counter[Finding] = field(default_factory=Counter)
     lines: dict[Finding, str] = field(default_factory=dict)
     """Where each was first met."""
     used_device: bool = False
     carrying_on: bool = False
-    """Blockers are noted but not raised, so that those behind them are met too."""
-    raised: list[str] = field(default_factory=list)
-    """The messages of the exceptions that stood for blockers."""
+    """Blockers are noted but not raised. An exception that the code would catch is still raised, and is no blocker."""
+    never_raises: bool = False
+    """For work of our own, whose findings nobody reads."""
+    raised: dict[str, Finding] = field(default_factory=dict)
+    """By the messages of the exceptions that stood for them, the latest last."""
+    passed_over: set[Finding] = field(default_factory=set)
+    first_error: Exception | None = None
+    """The exception of the first blocker that was passed over."""
+
+    def meet(self, finding: Finding, error: Exception) -> None:
+        """Raises the device's `error`, or carries on."""
+        __tracebackhide__ = True
+        if self.never_raises:
+            return
+        if not self.carrying_on or (finding.effect in _CATCHABLE and would_be_caught(type(error))):
+            self.raised.pop(str(error), None)
+            self.raised[str(error)] = finding
+            raise error
+        self.passed_over.add(finding)
+        if self.first_error is None:
+            trace = None
+            for frame in callers():
+                trace = TracebackType(trace, frame, frame.f_lasti, frame.f_lineno)
+            self.first_error = error.with_traceback(trace)
 
     def take_over(self, other: "Ledger") -> None:
         self.counts += other.counts
         self.lines = other.lines | self.lines
         self.used_device |= other.used_device
-        self.raised += other.raised
+        self.raised |= other.raised
 
     def stopped_by_blocker(self, error: BaseException | None) -> bool:
         seen: set[int] = set()
         while error and id(error) not in seen:
-            if any(message in str(error) for message in self.raised):
+            if error is self.first_error or any(message in str(error) for message in self.raised):
                 return True
             seen.add(id(error))
             error = error.__cause__ or error.__context__
         return False
 
-    def list_the_rest(self, run_again: Callable[[], object]) -> None:
-        """Runs code that a blocker has stopped a second time, to its end."""
-        earlier, self.counts, self.carrying_on = self.counts, Counter(), True
-        try:
-            with suppress(Exception):
-                run_again()
-        finally:
-            self.counts, self.carrying_on = earlier | self.counts, False
-
     def blockers(self, stopped: bool) -> list[Finding]:
         """An exception that the code caught is none. What ends the process or gives wrong values can't be caught."""
-        return [
-            found for found in self.counts if found.effect in STATUS_OF and (stopped or found.effect not in _CATCHABLE)
-        ]
+        uncaught = self.passed_over.union(list(self.raised.values())[-1:] if stopped else ())
+        fatal = STATUS_OF.keys() - _CATCHABLE
+        return [found for found in self.counts if found.effect in fatal or found in uncaught]
 
     def outcome(self, stopped: bool, finished: bool) -> Outcome:
         blockers = self.blockers(stopped)
         unknown = [found for found in self.counts if found.effect == "unknown"]
         fallbacks = [found for found in self.counts if found.effect == "fallback"]
         reasons = [self.describe(found) for found in (*blockers, *unknown, *fallbacks)]
-        if not finished and not stopped:
+        if stopped:
+            reasons.append("It stopped at a blocker, so the rest of it is unknown.")
+        elif not finished:
             reasons.append("It failed for a reason of its own, so the rest of it is unknown.")
         verdict = BLOCKED if blockers else UNKNOWN if unknown or not finished else FALLS_BACK if fallbacks else CLEAR
         return Outcome(

@@ -116,18 +116,16 @@ class Router:
         way = way or way_round(f"{culprit} {message}", is_blocker=True)
         would = _WOULD.get(rule.effect, f"would raise {rule.error}")
         text = f"{subject} {would}: {rule.message.replace('{op}', op if op == culprit else '...').rstrip('.')}"
-        self._note(Finding(rule.effect, culprit, text, way))
-        if open_ledgers and open_ledgers[-1].carrying_on:
-            return None
+        self._note(finding := Finding(rule.effect, culprit, text, way))
         ending = f"Predicted from {self.profile.name}, at {user_line()}. A way round: {way}"
         error: Exception
         if rule.effect in ("crash", "timeout", "mismatch"):
             error = PredictedFault(f"{text}.\n{ending}", rule.effect, f"Predicted: {rule.message}")
         else:
             error = _exception_class(rule.error)(f"{message}\n{ending}")
-        for ledger in open_ledgers[-1:]:
-            ledger.raised.append(str(error))
-        raise error
+        if not open_ledgers:
+            raise error
+        return open_ledgers[-1].meet(finding, error)
 
 
 def _has_device_input(op: OpOverload, args: Sequence[Any]) -> bool:

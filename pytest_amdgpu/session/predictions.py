@@ -1,12 +1,11 @@
 """Gives each of the user's tests its prediction, with all of its blockers."""
 
 import contextlib
-import io
-import unittest
 from collections.abc import Generator
 
 import pytest
 
+from pytest_amdgpu.api.record import CheckFailed
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome, failure
@@ -19,6 +18,8 @@ class Predictions:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._ledger = Ledger()
+        self._later_error: BaseException | None = None
+        """What ended the test after it had passed a blocker."""
         self._of_fixture: dict[str, Ledger] = {}
         run.config.add_cleanup(open_ledgers.clear)
 
@@ -36,7 +37,7 @@ class Predictions:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._ledger = Ledger()
+        self._ledger, self._later_error = Ledger(), None
         open_ledgers[:] = [self._ledger]
         try:
             return (yield)
@@ -45,9 +46,22 @@ class Predictions:
                 self._ledger.take_over(self._of_fixture[name])
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """The test runs once, past its blockers, and then fails as the first of them would have made it."""
         __tracebackhide__ = True
-        yield
+        ledger = self._ledger
+        ledger.carrying_on = not _is_expected_failure(item)
+        try:
+            yield
+        except (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception) as error:
+            if ledger.first_error is None or isinstance(error, pytest.exit.Exception):
+                raise
+            self._later_error = error
+        finally:
+            ledger.carrying_on = False
+        if ledger.first_error:
+            item.add_report_section("call", "blockers", "\n".join(map(ledger.describe, ledger.blockers(stopped=False))))
+            raise ledger.first_error
         if blockers := self._ledger.blockers(stopped=False):
             lines = [*map(self._ledger.describe, blockers), "The real device raises no exception that could be caught."]
             outcome = failure(Cause.PREDICTED, "\n".join(lines), STATUS_OF[blockers[0].effect], blockers[0].text)
@@ -55,26 +69,22 @@ class Predictions:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        with keeping(Ledger(carrying_on=True)):  # pytest prints the tensors in a traceback
+        with keeping(Ledger(never_raises=True)):  # pytest prints the tensors in a traceback
             return (yield)
 
     @property
     def used_device(self) -> bool:
         return self._ledger.used_device
 
-    def outcome(self, item: pytest.Item, call: pytest.CallInfo[None], finished: bool) -> Outcome:
-        stopped = self._ledger.stopped_by_blocker(call.excinfo.value if call.excinfo else None)
-        if stopped and call.when == "call":
-            with keeping(self._ledger):
-                self._ledger.list_the_rest(lambda: self._run_again(item))
-        return self._ledger.outcome(stopped, finished)
+    def outcome(self, call: pytest.CallInfo[None], finished: bool) -> Outcome:
+        error = call.excinfo.value if call.excinfo else None
+        if error and error is self._ledger.first_error:
+            error = self._later_error
+            finished = error is None or isinstance(error, CheckFailed)
+        return self._ledger.outcome(self._ledger.stopped_by_blocker(error), finished)
 
-    def _run_again(self, item: pytest.Item) -> None:
-        case = getattr(item, "instance", None)
-        with (
-            self._run.test.off_the_record(),
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.redirect_stderr(io.StringIO()),
-            contextlib.suppress(pytest.fail.Exception, pytest.skip.Exception),
-        ):
-            case.debug() if isinstance(case, unittest.TestCase) else item.runtest()
+
+def _is_expected_failure(item: pytest.Item) -> bool:
+    """unittest has to see the exception itself, since it gives its verdict before we could raise it."""
+    marked = (getattr(item, "obj", None), getattr(item, "cls", None))
+    return any(getattr(owner, "__unittest_expecting_failure__", False) for owner in marked)

@@ -1,8 +1,5 @@
 """The test that is running, and what its checks have found so far."""
 
-import contextlib
-from collections.abc import Iterator
-
 import pytest
 
 from pytest_amdgpu.api.record import Record
@@ -22,11 +19,3 @@ class RunningTest:
     def begin(self, item: pytest.Item, is_judged: bool, allowed_fallbacks: list[str]) -> None:
         self.item, self.is_judged, self.has_failed = item, is_judged, False
         self.record = Record(allowed_fallbacks)
-
-    @contextlib.contextmanager
-    def off_the_record(self) -> Iterator[None]:
-        record, self.record = self.record, Record(["*"])
-        try:
-            yield
-        finally:
-            self.record = record

@@ -102,7 +102,7 @@ class UserTests:
             return
         if predictions and not skipped and not is_subtest and report.when != "teardown":
             only_fell_back = call.excinfo and call.excinfo.errisinstance(CheckFailed) and self._ended_by_fallback()
-            record.outcomes.append(predictions.outcome(item, call, not call.excinfo or bool(only_fell_back)))
+            record.outcomes.append(predictions.outcome(call, not call.excinfo or bool(only_fell_back)))
         category = "" if asked else UNASKED
         cell = to_cell(key, record.outcomes, category=category)
         if skipped and cell.status == "pass":  # after some of its checks had passed
