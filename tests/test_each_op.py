@@ -214,7 +214,7 @@ def test_what_could_not_be_checked_is_counted_and_named():
 
     outcome = outcome_of(check(work))
     assert outcome.metrics == {"ops_checked": 0, "ops_unchecked": {"each_op_test::device_only": 2, "aten::cauchy_": 1}}
-    assert "each_op_test::device_only, 2 calls (the CPU has no such kernel" in outcome.notes[0]
+    assert "each_op_test::device_only, 2 calls (it is a custom op with no kernel" in outcome.notes[0]
     assert outcome.notes[-1] == "No op at all was checked one by one."
 
 

@@ -17,6 +17,7 @@ from pytest_amdgpu.api.record import Record
 from pytest_amdgpu.api.speed import Throughput
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.batches import replayable
+from pytest_amdgpu.checks.custom_kernels import custom_ops_on
 from pytest_amdgpu.checks.fallback_watcher import Sightings, Watcher, watcher_for
 from pytest_amdgpu.checks.generators import keeping_generators
 from pytest_amdgpu.checks.half_precision import ModelRun, check_half
@@ -105,7 +106,7 @@ class Amd:
         `half` loads the half-precision model, or makes it from the float32 one. By default that is `.half()`.
         """
         __tracebackhide__ = True
-        with keeping_generators(self.device), without_tf32():
+        with keeping_generators(self.device), without_tf32(), custom_ops_on(self.device):
             model, batch = load(load_fp32, "load_fp32"), replayable(batch)
             twin, subject = Subject(model, batch, CPU, torch.float32), in_half(model, batch, self.device, half)
             runs = ModelRun(subject.model, subject.run), ModelRun(twin.model, twin.run)

@@ -1,5 +1,6 @@
 """Gives the user's own op the cases and the tolerances that the ops suite's get."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -9,12 +10,15 @@ import torch
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.dtypes import short_name
+from pytest_amdgpu.base.trees import tensors_in
+from pytest_amdgpu.checks.custom_kernels import OnlyCpuKernels
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import FAILING
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.matrix.summary import kind_label
 from pytest_amdgpu.ops.case import Case, from_tensors
 from pytest_amdgpu.ops.entry import Entry
+from pytest_amdgpu.ops.execution import CPU, place
 from pytest_amdgpu.ops.families import cases_for
 from pytest_amdgpu.ops.families.seeds import Seeds
 from pytest_amdgpu.ops.shrinking import smallest_failure
@@ -36,7 +40,10 @@ def check_custom_op(backend: Backend, function: Any, samples: Any, reference: Fu
     name = getattr(function, "__name__", type(function).__name__)
     on_device, on_cpu = _callable(function, "function"), _callable(reference or function, "reference")
     outcomes: list[Outcome] = []
-    for dtype, cases in _by_dtype(samples).items():
+    by_dtype = _by_dtype(samples)
+    if reference is None and backend.device.type != "cpu":
+        on_cpu = _kept_to_cpu_kernels(on_cpu, [case for cases in by_dtype.values() for case in cases])
+    for dtype, cases in by_dtype.items():
         for seeds in _seeds(on_device, on_cpu, dtype, cases):
             outcomes += _run(backend, seeds, name, insists_on_gradients=any(map(_wants_gradients, cases)))
     return _worded(name, outcomes)
@@ -48,6 +55,31 @@ def _callable(function: Any, argument: str) -> Function:
     if not callable(function):
         raise TypeError(f"{argument} has to be callable, and is a {type(function).__name__}.")
     return lambda *args: function(*args)  # so that no table takes it for an op of torch's with that name
+
+
+def _kept_to_cpu_kernels(function: Function, samples: list[Case]) -> Function:
+    """The function as its own reference. Raises TypeError if it would give CPU tensors to a GPU's kernel."""
+    __tracebackhide__ = True
+    guard, runs_under_guard = OnlyCpuKernels(), True
+
+    def guarded(*args: Any) -> Any:
+        with guard:
+            return function(*args)
+
+    for sample in samples:
+        try:
+            guarded(*place(_for_phase(sample, backward=False), CPU).args)
+        except Exception:
+            runs_under_guard = False  # such as torch.cond. If it can't run at all, that is said later
+        with contextlib.suppress(Exception), guard, torch.enable_grad():
+            outputs = tensors_in(function(*place(_for_phase(sample, backward=True), CPU).args))
+            torch.autograd.backward([y.sum() for y in outputs if y.requires_grad])
+    if guard.refused:
+        raise TypeError(
+            f"there is no reference, since {guard.refused} has no kernel that is known to be the CPU's. "
+            "Give reference=, a function in plain torch that takes the same arguments."
+        )
+    return guarded if runs_under_guard else function
 
 
 def _by_dtype(samples: Any) -> dict[torch.dtype, list[Case]]:

@@ -6,7 +6,7 @@ import torch
 
 from pytest_amdgpu.api.op_problems import distinct, kind_of
 from pytest_amdgpu.checks.model_parity import Parity
-from pytest_amdgpu.checks.parity import add_to_outcome
+from pytest_amdgpu.checks.parity import add_to_outcome, race_note
 from pytest_amdgpu.checks.sensitivity import Gap, Sensitivity
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
@@ -29,7 +29,9 @@ def parity_outcome(parity: Parity) -> Outcome:
         outcome.notes.append(f"The model draws random numbers, so its outputs {how}.")
     if parity.max_output_error is not None:
         outcome.metrics["max_output_error"] = parity.max_output_error
-    if parity.gap and parity.sensitivity and not parity.sensitivity.unexplained:
+    if parity.gap and parity.ops.races and not parity.misfit:
+        outcome.notes.append(race_note(parity.ops))
+    elif parity.gap and parity.sensitivity and not parity.sensitivity.unexplained:
         outcome.notes.append(_describe(parity.gap, parity.sensitivity))
     elif difference := _difference(parity):
         cause = Cause.WRONG_OP if parity.ops.wrong_ops else Cause.WRONG_OUTPUT

@@ -34,6 +34,8 @@ PLACES = {
     "all_op_names": "torch._C:_dispatch_get_all_op_names",
     "has_any_kernel": "torch._C:_dispatch_has_kernel",
     "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "describe_kernels": "torch._C:_dispatch_dump",
+    "custom_ops": "torch._library.custom_ops:OPDEFS",
     "schemas_of": "torch._C:_jit_get_schemas_for_operator",
     "parse_key": "torch._C:_dispatch_key_parse",
     "DispatchKeySet": "torch._C:DispatchKeySet",

@@ -8,13 +8,14 @@ import torch
 from torch import nn
 
 from pytest_amdgpu.checks.compiled import eagerly, is_compiled
+from pytest_amdgpu.checks.custom_kernels import learn_from_device
 from pytest_amdgpu.checks.distance import Comparison, compare_output
 from pytest_amdgpu.checks.generators import generator_states
 from pytest_amdgpu.checks.limits import OUTPUT_LIMITS
 from pytest_amdgpu.checks.model_copy import Leaves
 from pytest_amdgpu.checks.modules import scripted_wholes
 from pytest_amdgpu.checks.overflow import Extents, Overflow, first_overflow, recording_extents
-from pytest_amdgpu.checks.parity import EachOp, OpFindings, add_to_outcome
+from pytest_amdgpu.checks.parity import EachOp, OpFindings, add_to_outcome, race_note
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome
 
@@ -50,6 +51,8 @@ class HalfFindings:
             detail = f"Overflow in half precision: {self.overflow}.{finite} Keep this module in float32."
             outcome.fail(Cause.WRONG_OP if self.ops.wrong_ops else Cause.OVERFLOW, detail)
             outcome.metrics["first_wrong_module"] = self.overflow.module
+        elif worst and worst.is_wrong and self.ops.races:
+            outcome.notes.append(race_note(self.ops))
         elif worst and worst.is_wrong and not self.ops.wrong_ops:
             outcome.fail(
                 Cause.WRONG_OUTPUT,
@@ -62,13 +65,14 @@ class HalfFindings:
 
 def check_half(half: ModelRun, in_float32: ModelRun, dtype: torch.dtype, each_op: EachOp) -> HalfFindings:
     """`half` is on the device, and `in_float32` on the CPU."""
+    actual, extents = _with_extents(half)
+    ops = each_op(half.model, half.run)
+    learn_from_device(list(ops.unchecked), is_complete=not ops.stopped_by)
     before = generator_states()
     expected, reference_extents = _with_extents(in_float32)
     is_random = generator_states() != before
-    actual, extents = _with_extents(half)
     worst = None if is_random else _worst_output(actual, expected, OUTPUT_LIMITS[dtype])
     overflow = first_overflow(reference_extents, extents)
-    ops = each_op(half.model, half.run)
     return HalfFindings(ops, overflow, worst, tuple(scripted_wholes(half.model)), is_compiled(half.model))
 
 

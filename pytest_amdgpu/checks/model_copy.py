@@ -15,8 +15,10 @@ from pytest_amdgpu.base.sample_data import weights
 from pytest_amdgpu.base.trees import named_leaves, tensors_in
 from pytest_amdgpu.checks.batches import placed
 from pytest_amdgpu.checks.compiled import eagerly, naming_compiler_failures
+from pytest_amdgpu.checks.custom_kernels import detour
 from pytest_amdgpu.checks.duplication import UnfitModel, duplicate
 from pytest_amdgpu.checks.generators import generator_states, seeded_generators
+from pytest_amdgpu.checks.streams import wait_for
 
 ModelSource = nn.Module | Callable[[], nn.Module]
 CPU = torch.device("cpu")
@@ -92,10 +94,13 @@ class Subject:
             _let_rnns_train(self.model)
         before = generator_states()
         compiling = eagerly() if self.device.type == "cpu" else naming_compiler_failures(self.device)
-        with compiling, torch.set_grad_enabled(backward):
+        custom_ops = detour() if self.device.type == "cpu" else contextlib.nullcontext()
+        with compiling, custom_ops, torch.set_grad_enabled(backward):
             with self._watch:
                 output = self.model(*args, **kwargs)
             self.drew_random_numbers = before != generator_states()
+            if any(x.is_cpu for x in tensors_in(output)):  # a copy may be on its way
+                wait_for(self.device)
             leaves = {name: torch.as_tensor(leaf).detach().cpu() for name, leaf in named_leaves(output)}
             if not tensors_in(output):
                 raise TypeError(f"the model returned {type(output).__name__}, with no tensor in it to compare.")

@@ -10,6 +10,7 @@ from torch import nn
 
 from pytest_amdgpu.checks.batches import replayable
 from pytest_amdgpu.checks.compiled import compiled_in_place
+from pytest_amdgpu.checks.custom_kernels import custom_ops_on, learn_from_device
 from pytest_amdgpu.checks.distance import output_error
 from pytest_amdgpu.checks.limits import OUTPUT_LIMITS
 from pytest_amdgpu.checks.model_copy import CPU, GRADIENTS, HALVES, Leaves, Subject
@@ -52,11 +53,16 @@ class Parity:
 def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backward: bool, each_op: EachOp) -> Parity:
     __tracebackhide__ = True
     batch = replayable(batch)
-    rehearse(model, batch, device)
-    error = _error_of(Subject(model, batch, device), backward)
-    parity = Parity(_check_ops(model, batch, device, backward, each_op), error, compiled_in_place(model))
-    if error:
-        return parity
+    with custom_ops_on(device):
+        rehearse(model, batch, device)
+        error = _error_of(Subject(model, batch, device), backward)
+        parity = Parity(_check_ops(model, batch, device, backward, each_op), error, compiled_in_place(model))
+        learn_from_device(list(parity.ops.unchecked), is_complete=not parity.ops.stopped_by)
+        return parity if error else _with_outputs(parity, model, batch, device, backward)
+
+
+def _with_outputs(parity: Parity, model: nn.Module, batch: Any, device: torch.device, backward: bool) -> Parity:
+    __tracebackhide__ = True
     twin = Subject(model, batch, CPU)
     expected = twin.run(backward)
     if twin.drew_random_numbers:
@@ -76,7 +82,7 @@ def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backwar
         return replace(parity, misfit=Misfit(retyped, actual[retyped], expected[retyped]))
     limits = Limits(max(OUTPUT_LIMITS.get(dtype, 0.0) for dtype in dtypes), not dtypes.isdisjoint(HALVES))
     parity = _with_first_gap(parity, actual, expected, limits)
-    if not parity.gap or parity.ops.wrong_ops:
+    if not parity.gap or parity.ops.wrong_ops or parity.ops.races:
         return parity
     try:
         return replace(parity, sensitivity=measure_sensitivity(Tracer(model, batch, device, backward), actual, limits))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.modules import after_each_module
+from pytest_amdgpu.checks.streams import is_capturing, wait_for
 
 # Masks are built from the dtype's own minimum, and such a value is meant to act as an infinity.
 _AS_GOOD_AS_INFINITE = 1e30
@@ -37,8 +38,14 @@ class Overflow:
 
 @contextmanager
 def recording_extents(model: nn.Module, extents: Extents) -> Iterator[None]:
+    devices = {weight.device for weight in (*model.parameters(), *model.buffers())}
+
     def record(name: str, call: int, output: object) -> None:
         tensors = [x for x in tensors_in(output) if x.is_floating_point()]
+        if any(is_capturing(x.device) for x in tensors):
+            return
+        for device in devices if any(x.is_cpu for x in tensors) else ():  # a copy may be on its way
+            wait_for(device)
         sizes = [tensor.detach().cpu().float().abs() for tensor in tensors if tensor.numel()]
         finite = [size < _AS_GOOD_AS_INFINITE for size in sizes]
         peak = max((float(size.where(ok, 0).max()) for size, ok in zip(sizes, finite, strict=True)), default=0.0)
@@ -62,7 +69,7 @@ def overflowing_peak(op: OpOverload, given: Sequence[Any], made: Sequence[Tensor
     A mask becomes minus infinity on purpose, and a division by zero is no overflow.
     """
     halves = [x for x in made if x.dtype == torch.float16 and x.layout == torch.strided and not x.is_meta]
-    if not halves or op.is_view or "empty" in op._opname:
+    if not halves or op.is_view or "empty" in op._opname or is_capturing(halves[0].device):
         return 0.0
     results = [x.detach().cpu() for x in halves]
     if not any(x.isposinf().any() or ("mm" in op._opname and x.isinf().any()) for x in results):

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
-from pytest_amdgpu.base.trees import tensors_in
+from pytest_amdgpu.base.trees import leaves, tensors_in
 from pytest_amdgpu.checks.blame.user_code import KnownFault, known_fault_in
+from pytest_amdgpu.checks.custom_kernels import GIVEN_CPU_TENSORS, NO_CPU_KERNEL, has_cpu_kernel
 from pytest_amdgpu.checks.distance import in_words
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
@@ -27,12 +28,14 @@ from pytest_amdgpu.checks.parity.stand_in import corrected, run_instead
 from pytest_amdgpu.checks.references import reference_for
 from pytest_amdgpu.checks.references.attention import BACKWARD_OF
 from pytest_amdgpu.checks.references.call import HostCall, Unchecked, Violation
+from pytest_amdgpu.checks.streams import is_capturing, wait_for
 from pytest_amdgpu.checks.tracing import PlainDispatchMode
 
 _COMPUTES_NOTHING = re.compile(
     r"(new_)?empty(_like|_strided|_permuted)?|_?resize(_as|_output)?_|set_|_unsafe_view|_efficientzerotensor"
     r"|_cudnn_init_dropout_state|_cudnn_rnn_flatten_weight|record_stream|_?pin_memory"
 )
+_COPIES = ("_to_copy", "copy_", "copy", "_copy_from", "_foreach_copy_", "_foreach_copy")
 _CHOOSE_A_KERNEL = ("scaled_dot_product_attention", "batch_norm", "lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
@@ -46,7 +49,7 @@ class WrongOp:
     part: str = ""
     """Which result or written argument, unless it is the first result."""
     violation: str = ""
-    """The property that a random op lacks."""
+    """The property that the result lacks."""
     known_fault: KnownFault | None = None
     line: str = ""
 
@@ -80,6 +83,8 @@ class OpFindings:
     """What ended the run early. Under a dispatch mode it says nothing about the device."""
     raising_ops: tuple[RaisingOp, ...] = ()
     """Those that raised on the device, and that the CPU ran in its place. The same caution applies."""
+    races: tuple[str, ...] = ()
+    """The ops that wrote different values to one place. After one, a model's outputs may differ from the CPU's."""
 
 
 class OpChecker(PlainDispatchMode):
@@ -104,6 +109,7 @@ class OpChecker(PlainDispatchMode):
         self.checked = 0
         self.unchecked: Counter[tuple[str, str]] = Counter()
         """The calls, by op and reason."""
+        self._races: set[str] = set()
         self._forward_inputs = ForwardInputs()
         self._unblamed: dict[int, tuple[OpOverload, Any, Any]] = {}
         self._depth = 0
@@ -113,8 +119,8 @@ class OpChecker(PlainDispatchMode):
         return next(iter(self.wrong_ops), None)
 
     def findings(self, stopped_by: Exception | None = None) -> OpFindings:
-        raising_ops = tuple(self.raising_ops.values())
-        return OpFindings(tuple(self.wrong_ops), self.checked, self.unchecked.copy(), stopped_by, raising_ops)
+        raising_ops, races = tuple(self.raising_ops.values()), tuple(sorted(self._races))
+        return OpFindings(tuple(self.wrong_ops), self.checked, self.unchecked.copy(), stopped_by, raising_ops, races)
 
     def __enter__(self) -> Any:
         if not self._depth:
@@ -136,7 +142,7 @@ class OpChecker(PlainDispatchMode):
         calls, self._unblamed = self._unblamed, {}
         for position, (op, args, kwargs) in calls.items():
             devices = [x.device for x in tensors_in([args, kwargs])]
-            if devices and (fault := known_fault_in(op, args, kwargs, devices[0])):
+            if devices and not is_capturing(devices[0]) and (fault := known_fault_in(op, args, kwargs, devices[0])):
                 self.wrong_ops[position] = replace(self.wrong_ops[position], known_fault=fault)
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -146,12 +152,17 @@ class OpChecker(PlainDispatchMode):
             return self._split(func, key, args, kwargs)
         if _computes_nothing(func, tensors):
             return func(*args, **kwargs)
-        if obstacle := _obstacle(func, tensors):
+        devices = _devices_in(args, kwargs)
+        if obstacle := _reason_not_to_repeat(func, devices) or _obstacle(func, tensors):
             self.unchecked[func.name(), obstacle] += 1
             return func(*args, **kwargs)
         names = (argument.name for argument in func._schema.arguments)
         real = HostCall(func, dict(zip(names, args, strict=False)) | kwargs)
+        # A copy is ordered with the device's other work, but our reading of the host's memory is not.
+        waits = devices if func._opname in _COPIES else set()
         with torch_private.without_autocast():
+            for device in waits if any(x.is_cpu for x in tensors) else ():
+                wait_for(device)
             call = HostCall(func, {name: host_copy(value) for name, value in real.arguments.items()})
             drops = func._opname in BACKWARD_OF and real["dropout_p"]
             rewind = rewinder(tensors[0].device) if drops else None
@@ -161,6 +172,8 @@ class OpChecker(PlainDispatchMode):
             return self._stand_in(real, error)
         self._alive()
         with torch_private.without_autocast():
+            for device in waits if real.first("non_blocking") else ():
+                wait_for(device)
             if rewind and (kept := kept_weights(real, result[0], rewind)) is not None:
                 call.remembered["kept"] = kept
             wrong = self._check(real, call, as_list(result, func))
@@ -237,6 +250,8 @@ class OpChecker(PlainDispatchMode):
             judgement = Judgement(call, returned, written, updated)
         except Violation as violation:
             return WrongOp(op.name(), "", "", returned[0].dtype, math.inf, violation=str(violation)), ""
+        if judgement.is_a_race:
+            self._races.add(op.name())
         if (mismatch := judgement.mismatch()) is None:
             return None, judgement.gap
         where = mismatch.place[0]
@@ -271,6 +286,18 @@ def _computes_nothing(op: OpOverload, tensors: list[Tensor]) -> bool:
     if not written_by(op) and not any("Tensor" in str(result.type) for result in op._schema.returns):
         return op._opname not in RETURN_A_NUMBER
     return bool(_COMPUTES_NOTHING.fullmatch(op._opname)) or any(x.is_meta for x in tensors)
+
+
+def _devices_in(*arguments: Any) -> set[torch.device]:
+    """Other than the CPU."""
+    places = (x.device if isinstance(x, Tensor) else x for x in leaves(arguments))
+    return {place for place in places if isinstance(place, torch.device) and place.type != "cpu"}
+
+
+def _reason_not_to_repeat(op: OpOverload, devices: set[torch.device]) -> str:
+    if not has_cpu_kernel(op):
+        return NO_CPU_KERNEL if devices else GIVEN_CPU_TENSORS
+    return "it was captured in a graph" if any(map(is_capturing, devices)) else ""
 
 
 def _obstacle(op: OpOverload, tensors: list[Tensor]) -> str:

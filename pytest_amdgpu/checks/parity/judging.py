@@ -17,6 +17,7 @@ from pytest_amdgpu.checks.distance import distance, norm
 from pytest_amdgpu.checks.limits import CANCELLATION_MARGIN, DRIFT_MARGIN, LEAST_INNER_ROUNDING, OP_LIMITS, UPDATE_ULPS
 from pytest_amdgpu.checks.parity.accumulation import in_own_dtype
 from pytest_amdgpu.checks.parity.meaning import meaning_of
+from pytest_amdgpu.checks.parity.repeated_indices import settled
 from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, written_by
 from pytest_amdgpu.checks.parity.saved import run_on_cpu
 from pytest_amdgpu.checks.references import reference_for
@@ -44,7 +45,7 @@ def precision_of(arguments: dict[str, Any]) -> torch.dtype:
 
 
 class Judgement:
-    """Raises Unchecked if there is no reference."""
+    """Raises Unchecked if there is no reference, and Violation for a result that no tolerance could excuse."""
 
     def __init__(self, call: HostCall, returned: list[Any], written: Results, updated: Results) -> None:
         """`updated` has the earlier values of the results that were changed in place."""
@@ -55,6 +56,12 @@ class Judgement:
         self._returned = returned
         self._width, self._wide, self._expected = self._in_highest_precision()
         self.gap = self._wide.gap
+        self.is_a_race = False
+        """Whether different values were written to one place."""
+        first = 0, 0
+        both = first in self._actual and first in self._expected
+        if both and (result := settled(call, self._actual[first], self._expected[first])) is not None:
+            self._actual[first], self.is_a_race = result, True
 
     def mismatch(self) -> Mismatch | None:
         for place, expected in self._expected.items():

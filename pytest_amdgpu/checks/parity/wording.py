@@ -30,6 +30,14 @@ def add_to_outcome(found: OpFindings, outcome: Outcome) -> None:
     )
 
 
+def race_note(found: OpFindings) -> str:
+    """For a model whose outputs differ from the CPU's."""
+    return (
+        f"Not checked: the outputs, which differ from the CPU's. {', '.join(found.races)} writes different values to a "
+        "repeated index, and a GPU may keep any of them."
+    )
+
+
 def _others(others: list[WrongOp]) -> str:
     if not others:
         return ""

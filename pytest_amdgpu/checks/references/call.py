@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.checks.custom_kernels import NO_CPU_KERNEL, has_cpu_kernel
 
 
 class Unchecked(Exception):
@@ -51,7 +52,9 @@ class HostCall:
         return next((self[name] for name in names if name in known), default)
 
     def run(self, **changes: Any) -> Any:
-        """Runs the CPU's own kernel."""
+        """Runs the CPU's own kernel. Raises Unchecked if there is none."""
+        if not has_cpu_kernel(self.op):
+            raise Unchecked(NO_CPU_KERNEL)
         arguments = self.arguments | changes
         positional = [a.name for a in self.op._schema.arguments if not a.kwarg_only and a.name in arguments]
         return self.op(*[arguments.pop(name) for name in positional], **arguments)
