@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -21,13 +22,18 @@ def active_run(config: pytest.Config) -> Run:
 
 
 @pytest.fixture
-def amd(request: pytest.FixtureRequest) -> Amd:
+def amd(request: pytest.FixtureRequest) -> Iterator[Amd]:
     """The checks, such as assert_matches_cpu and no_cpu_fallback, on amd_device. Skips if there is none."""
 
     def benchmark() -> object:
         return request.getfixturevalue("benchmark") if request.config.pluginmanager.has_plugin("benchmark") else None
 
-    return active_run(request.config).amd(None, benchmark)
+    run = active_run(request.config)
+    device = run.open_or_skip(None).device
+    from pytest_amdgpu.checks.current_device import as_current_device  # torch may be missing until here
+
+    with as_current_device(device):
+        yield run.amd(None, benchmark)
 
 
 @pytest.fixture(scope="session")

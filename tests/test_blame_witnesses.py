@@ -124,7 +124,9 @@ def raised_by(program):
     return caught.value
 
 
-def test_an_exception_is_blamed_only_if_the_faulty_op_raised_it(device):
+@pytest.mark.parametrize("hip", [None, "7.2"])
+def test_an_exception_is_blamed_only_if_the_faulty_op_raised_it(device, hip, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", hip)  # the imitations then use ROCm's words
     x = torch.ones(4, 4, 2, 3, device=device)
     bias, mask = torch.ones(4, device=device, requires_grad=True), torch.ones(2, 2, device=device, requires_grad=True)
     layer = torch.nn.GRU(3, 5).to(device)
@@ -140,4 +142,5 @@ def test_an_exception_is_blamed_only_if_the_faulty_op_raised_it(device):
     with faults.imitating(*KNOWN_FAULTS):
         errors = [raised_by(program) for program in programs.values()]
         assert [getattr(known_fault_raised(error, device), "id", None) for error in errors] == list(programs)
+        assert not known_fault_raised(raised_by(lambda: torch.reshape(x[:0], (2, 3))), device)
     assert not any(known_fault_raised(error, device) for error in errors)

@@ -250,3 +250,92 @@ def test_a_race_does_not_fail_a_models_outputs_or_hide_a_wrong_op(device):
     open_device("scale=1.03@addmm")
     with pytest.raises(AssertionError, match="aten::addmm"):
         pytest_amdgpu.assert_matches_cpu(model, X, device=device)
+
+
+# Winograd's convolution
+
+INPUT_TRANSFORM = torch.tensor([[1.0, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
+FILTER_TRANSFORM = torch.tensor([[2.0, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2
+OUTPUT_TRANSFORM = torch.tensor([[1.0, 1, 1, 0], [0, 1, -1, -1]])
+
+
+def winograd_in_half(x, weight):
+    """F(2x2, 3x3) with float16 transforms and totals. A matrix instruction adds 16 channels at a time."""
+
+    def transformed(matrix, tiles):
+        return ((matrix @ tiles.float()).half().float() @ matrix.T).half().float()
+
+    tiles = transformed(INPUT_TRANSFORM, F.pad(x, [1] * 4).unfold(2, 4, 2).unfold(3, 4, 2))
+    total = torch.zeros(())
+    for some, filters in zip(tiles.split(16, 1), transformed(FILTER_TRANSFORM, weight).split(16, 1), strict=True):
+        total = (total + torch.einsum("nchwij,kcij->nkhwij", some, filters)).half().float()
+    return transformed(OUTPUT_TRANSFORM, total).transpose(3, 4).reshape(len(x), -1, *x.shape[2:])
+
+
+@pytest.mark.parametrize("channels", [64, 2560])
+@pytest.mark.parametrize("scale", [1, 1.01])
+def test_float16_winograd_is_within_the_limit_and_a_fault_of_one_percent_is_not(device, channels, scale):
+    def hook(op, args, kwargs, run):
+        return (winograd_in_half(*args[:2]) * scale).half() if op._opname == "convolution" else run(args, kwargs)
+
+    kernels.hooks.append(hook)
+    torch.manual_seed(0)
+    x, weight = (torch.randn(shape).half().to(device) for shape in ((1, channels, 8, 8), (16, channels, 3, 3)))
+    checker = checked(lambda: F.conv2d(x, weight, padding=1))
+    assert (checker.checked, len(checker.wrong_ops)) == (1, int(scale != 1))
+
+
+# The current device
+
+TWO_GPUS = """
+# No rig has a ROCm device. This has the runtime's two habits: it starts lazily, and each thread has a current device.
+import contextlib, threading, msgspec, torch
+from pytest_amdgpu.backends.cuda import Rocm
+from pytest_amdgpu.backends.protocol import DeviceInfo
+
+state, queued = threading.local(), []
+def current_device():
+    while queued: queued.pop()()
+    return getattr(state, "index", 0)
+def set_device(device):
+    current_device()
+    state.index = torch.device(device).index
+@contextlib.contextmanager
+def device(device):
+    before = current_device()
+    set_device(device)
+    try: yield
+    finally: state.index = before
+def _lazy_call(call, **seeding):
+    if not seeding and call.__module__.startswith("pytest_amdgpu"): queued.append(call)
+for function in (current_device, set_device, device, _lazy_call):
+    setattr(torch.cuda, function.__name__, function)
+
+from pytest_amdgpu.worker import device as finding
+def detect(request, *args):
+    found = real_detect(msgspec.structs.replace(request, backend="cpu", index=None), *args)
+    info = DeviceInfo(request.index, "Pretended card", "simulated", software=True)
+    replace = msgspec.structs.replace
+    opened = replace(found.detection.opened, device=f"cuda:{request.index}", info=info)
+    return finding.Device.adopt(replace(found.detection, request=request, opened=opened), *args)
+real_detect, finding.Device.detect = finding.Device.detect, detect
+Rocm.describe = lambda self: []
+
+def in_a_thread():
+    from concurrent.futures import ThreadPoolExecutor
+    with ThreadPoolExecutor() as pool: return pool.submit(current_device).result()
+"""
+
+
+@pytest.mark.parametrize(("options", "elsewhere"), [((), 0), (("--amd-as-cuda",), 1)])
+def test_cuda_means_the_selected_gpu(pytester, run_pytest, options, elsewhere):
+    pytester.makeconftest(f"import torch\nassert torch.cuda.current_device() == {elsewhere}")
+    pytester.makepyfile(
+        two_gpus=TWO_GPUS,
+        test_mine=f"""
+        from two_gpus import current_device, in_a_thread
+        def test_with_the_fixture(amd): assert current_device() == in_a_thread() == 1
+        def test_without(): assert current_device() == in_a_thread() == {elsewhere}
+        """,
+    )
+    run_pytest("-p", "two_gpus", "--amd-backend=rocm", "--amd-device=1", *options).assert_outcomes(passed=2)

@@ -1,8 +1,8 @@
 """The object that the `amd` fixture gives."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, ContextDecorator, ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from pytest_amdgpu.api.record import Record
 from pytest_amdgpu.api.speed import Throughput
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.batches import replayable
+from pytest_amdgpu.checks.current_device import as_current_device
 from pytest_amdgpu.checks.custom_kernels import custom_ops_on
 from pytest_amdgpu.checks.fallback_watcher import Sightings, Watcher, watcher_for
 from pytest_amdgpu.checks.generators import keeping_generators
@@ -95,7 +96,7 @@ class Amd:
         The failure names every wrong aten op, and the first one's module.
         """
         __tracebackhide__ = True
-        with keeping_generators(self.device), without_tf32():
+        with self._on_device(), without_tf32():
             parity = compare_with_cpu(load(make_model, "make_model"), batch, self.device, backward, _each_op_aside)
         self._record().outcomes += further_problems("matches_cpu", parity, self._backend)
         self._conclude("matches_cpu", parity_outcome(parity))
@@ -106,7 +107,7 @@ class Amd:
         `half` loads the half-precision model, or makes it from the float32 one. By default that is `.half()`.
         """
         __tracebackhide__ = True
-        with keeping_generators(self.device), without_tf32(), custom_ops_on(self.device):
+        with self._on_device(), without_tf32(), custom_ops_on(self.device):
             model, batch = load(load_fp32, "load_fp32"), replayable(batch)
             twin, subject = Subject(model, batch, CPU, torch.float32), in_half(model, batch, self.device, half)
             runs = ModelRun(subject.model, subject.run), ModelRun(twin.model, twin.run)
@@ -129,7 +130,7 @@ class Amd:
         __tracebackhide__ = True
         from pytest_amdgpu.api.custom_op import check_custom_op
 
-        with keeping_generators(self.device), without_tf32(), self._watcher.without_profiler():
+        with self._on_device(), without_tf32(), self._watcher.without_profiler():
             whole, *others = check_custom_op(self._backend, function, samples, reference)
         for outcome in others:
             outcome.family = "check_op"
@@ -151,7 +152,7 @@ class Amd:
     def assert_no_leak(self, step: Callable[[], object], warmup: int = 20, steps: int = 80) -> None:
         """Fails if memory keeps growing after `warmup` steps. Growth has to last for seven times `steps`."""
         __tracebackhide__ = True
-        with keeping_generators(self.device), self._watcher.without_profiler():
+        with self._on_device(), self._watcher.without_profiler():
             growth = measure_growth(self._backend, step, warmup, steps)
         outcome = growth.outcome()
         outcome.metrics["growth_per_step"] = growth.growth_per_step
@@ -162,7 +163,7 @@ class Amd:
         if not (isinstance(items, int | float) and 0 < items < math.inf):
             raise ValueError(f"items={items!r} is not the number of samples in a step. Give a number above 0.")
         fixture = self._benchmark_fixture()
-        with keeping_generators(self.device), self._watcher.without_profiler():
+        with self._on_device(), self._watcher.without_profiler():
             if self._backend.predicts or (fixture and fixture.disabled):
                 if fixture:
                     fixture.skipped = True
@@ -182,6 +183,11 @@ class Amd:
         notes = [timing.early_return] if timing.unfinished_share else []
         self._conclude("benchmark", Outcome(status="pass", metrics=metrics, notes=notes))
         return speed
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        with as_current_device(self.device), keeping_generators(self.device):
+            yield
 
     @property
     def _watcher(self) -> Watcher:

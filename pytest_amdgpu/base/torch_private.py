@@ -24,6 +24,7 @@ PLACES = {
     # Mapping CUDA
     "DeviceContext": "torch.utils._device:DeviceContext",
     "device_constructors": "torch.utils._device:_device_constructors",
+    "when_cuda_starts": "torch.cuda:_lazy_call",
     "storage_restorers": "torch.serialization:_package_registry",
     "find_script_builtin": "torch.jit._builtins:_find_builtin",
     "register_script_builtin": "torch.jit._builtins:_register_builtin",

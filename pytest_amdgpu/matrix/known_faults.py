@@ -6,6 +6,8 @@ from pytest_amdgpu.matrix.causes import Cause
 
 _ISSUES = "https://github.com/pytorch/pytorch/issues"
 _BAD_VIEW = r"view size is not compatible with input tensor's size and stride"
+# CUDA's kernel checks the empty tensor's strides, and ROCm's tries to view it.
+_NO_LOGSUMEXP = r"LSE is not correctly aligned|shape '\[\w+, \w+\]' is invalid for input of size [0N]"
 _FIRST_UNSEEN_TORCH = "2.15"
 _BOTH_PHASES = ("forward", "backward")
 _OTHER_ANTIALIASING = ("nn.functional.interpolate.bilinear", "nn.functional.interpolate.bicubic")
@@ -189,7 +191,7 @@ _FAULTS = (
         "scaled_dot_product_attention: backward raises when only the mask needs a gradient",
         "Fused attention's backward fails if the mask needs a gradient and the query, key and value do not.",
         ("nn.functional.scaled_dot_product_attention",),
-        (_raises(r"LSE is not correctly aligned", ("gradients: one input",)),),
+        (_raises(_NO_LOGSUMEXP, ("gradients: one input",)),),
         f"{_ISSUES}/148476",
         phases=("backward",),
         related_ops=("nn.functional.scaled_dot_product_attention.efficient",),

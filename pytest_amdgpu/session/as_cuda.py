@@ -11,6 +11,7 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.backends import registry
+from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.report import mapped_calls
@@ -31,12 +32,56 @@ def map_before_any_import(config: pytest.Config) -> None:
         registry.require_packages("cpu")
     import torch
 
-    if backend not in ("rocm", "cuda") and not (backend == registry.AUTO and torch.version.hip):
-        config.pluginmanager.register(_MappedTests(config, backend), "amdgpu-as-cuda")
+    is_cuda = backend in ("rocm", "cuda") or (backend == registry.AUTO and torch.version.hip)
+    config.pluginmanager.register((_SelectedGpu if is_cuda else _MappedTests)(config, backend), "amdgpu-as-cuda")
 
 
 def _early(config: pytest.Config, name: str) -> str:
     return str(getattr(config.known_args_namespace, f"amd_{name}") or config.getini(f"amd_{name}") or "")
+
+
+def _find_for_conftest(config: pytest.Config, backend: str) -> Device:
+    from pytest_amdgpu.prediction.from_matrix import profile_from_file
+
+    index, file = _early(config, "device"), _early(config, "profile")
+    try:
+        profile = msgspec.json.encode(profile_from_file(Path(file))).decode() if file else ""
+        wanted = Open(backend, int(index) if index else None, bool(_early(config, "any_vendor")), 0, profile)
+        with contextlib.closing(Hardware(wanted)) as hardware:
+            return hardware.find(backend)
+    except (SetupError, ValueError) as error:
+        raise pytest.UsageError(f"--amd-backend={backend}: {error}") from None
+
+
+class _SelectedGpu:
+    """On ROCm and CUDA nothing needs mapping, but `cuda` has to mean the GPU that the report names."""
+
+    def __init__(self, config: pytest.Config, backend: str) -> None:
+        self._config, self._backend = config, backend
+        self._selection = contextlib.ExitStack()
+        self._is_past_conftest = False
+        config.add_cleanup(self._selection.close)
+        # Not at once: a conftest.py may set the runtime's variables first.
+        torch_private.when_cuda_starts(self._select_for_conftest)
+
+    def _select_for_conftest(self) -> None:
+        if not self._is_past_conftest:
+            self._select(_find_for_conftest(self._config, self._backend))
+
+    def pytest_collectstart(self) -> None:
+        if not self._is_past_conftest:
+            self._is_past_conftest = True
+            with contextlib.suppress(SetupError):  # on another host; its first report says so
+                self._select(run_of(self._config).device())
+
+    def _select(self, found: Device) -> None:
+        import torch
+
+        from pytest_amdgpu.checks.current_device import as_current_device
+
+        self._selection.close()
+        if (name := found.detection.opened.device).startswith("cuda"):
+            self._selection.enter_context(as_current_device(torch.device(name)))
 
 
 class _MappedTests:
@@ -52,7 +97,7 @@ class _MappedTests:
     def _open_card(self) -> Card:
         from pytest_amdgpu.as_cuda.mapping import Card
 
-        device = self._run.device_or_skip(None) if self._run else self._find_for_conftest()
+        device = self._run.device_or_skip(None) if self._run else _find_for_conftest(self._config, self._backend)
         backend = self._run.open_or_skip(None) if self._run else device.open_here()
 
         def has_bfloat16() -> bool:
@@ -60,20 +105,6 @@ class _MappedTests:
                 return device.dtype_outcome("bfloat16").status == "pass"
 
         return Card(backend, device.detection.opened.info, has_bfloat16)
-
-    def _find_for_conftest(self) -> Device:
-        from pytest_amdgpu.prediction.from_matrix import profile_from_file
-
-        index, file = _early(self._config, "device"), _early(self._config, "profile")
-        try:
-            profile = msgspec.json.encode(profile_from_file(Path(file))).decode() if file else ""
-            wanted = Open(
-                self._backend, int(index) if index else None, bool(_early(self._config, "any_vendor")), 0, profile
-            )
-            with contextlib.closing(Hardware(wanted)) as hardware:
-                return hardware.find(self._backend)
-        except (SetupError, ValueError) as error:
-            raise pytest.UsageError(f"--amd-backend={self._backend}: {error}") from None
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:

@@ -44,7 +44,7 @@ _RAISING_FAULTS = (
     ("channel-shuffle-view", "", r"channel_shuffle|ChannelShuffleBackward"),
     ("antialias-empty-batch", "", r"_upsample_bi\w+2d_aa"),
     ("antialias-shared-memory", "", r"_upsample_bi\w+2d_aa|UpsampleBi\w+2DAaBackward"),
-    ("attention-mask-only-gradient", "", ""),
+    ("attention-mask-only-gradient", "", r"efficient_attention_backward|EfficientAttentionBackward"),
 )
 """The fault, the op for its witness, and a pattern for the call that raises it, since most messages are common.
 

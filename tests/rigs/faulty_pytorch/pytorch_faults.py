@@ -109,7 +109,9 @@ def drops_dimensions(call):
 @imitates(KERNELS, "antialias-empty-batch", "_upsample_bilinear2d_aa")
 def launches_nothing(call):
     if not call.args[0].numel():
-        raise RuntimeError("CUDA error: invalid argument")
+        raise RuntimeError(
+            "HIP error: invalid configuration argument" if torch.version.hip else "CUDA error: invalid argument"
+        )
     return call.run()
 
 
@@ -123,13 +125,16 @@ def needs_shared_memory(call):
     return call.run()
 
 
-class WithoutLogsumexp(torch.autograd.Function):
+class ScaledDotProductEfficientAttention(torch.autograd.Function):
     @staticmethod
     def forward(context, output):
         return output.clone()
 
     @staticmethod
     def backward(context, gradient):
+        if torch.version.hip:
+            batch, heads, length, _ = gradient.shape
+            torch.empty(batch, heads, 0).view(batch * heads, length)
         raise RuntimeError("LSE is not correctly aligned (strideH)")
 
 
@@ -137,7 +142,7 @@ class WithoutLogsumexp(torch.autograd.Function):
 def saves_no_logsumexp(call):
     output = call.run()
     if output.requires_grad and not any(x.requires_grad for x in call.args[:3]):
-        return WithoutLogsumexp.apply(output)
+        return ScaledDotProductEfficientAttention.apply(output)
     return output
 
 
