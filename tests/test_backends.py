@@ -127,11 +127,30 @@ def test_migraphx_is_installed_and_registered_as_rocm_10_needs(gpu_build, monkey
         ("rocm", RuntimeError(f"HIP error: operation not supported{FOOTER}"), "unsupported"),
         ("rocm", RuntimeError(f"HIP error: invalid argument{FOOTER}"), "error"),
         ("rocm", RuntimeError(f"HIP error: device-side assert triggered{FOOTER}"), "device_lost"),
+        ("rocm", RuntimeError("CUDA error: HIPBLAS_STATUS_NOT_SUPPORTED when calling `hipblasGemmEx`"), "unsupported"),
+        ("rocm", RuntimeError("hipsolver error: HIPSOLVER_STATUS_NOT_SUPPORTED"), "unsupported"),
+        ("rocm", RuntimeError("cuFFT error: HIPFFT_NOT_IMPLEMENTED"), "unsupported"),
+        ("rocm", RuntimeError("miopenStatusNotImplemented"), "unsupported"),
+        ("rocm", RuntimeError("miopenStatusInternalError"), "error"),
+        ("rocm", RuntimeError("CUDA error: HIPBLAS_STATUS_ALLOC_FAILED when calling `hipblasCreate`"), "out_of_memory"),
+        ("rocm", RuntimeError("cuFFT error: HIPFFT_ALLOC_FAILED"), "out_of_memory"),
+        ("rocm", RuntimeError("miopenStatusAllocFailed"), "out_of_memory"),
+        ("rocm", RuntimeError("backend='inductor' raised:\nRuntimeError: unsupported target"), "error"),
+        ("rocm", RuntimeError("NCCL error in: NCCLUtils.cpp:77\nHIP failure 'operation not supported'"), "error"),
         ("vulkan", RuntimeError("INTERNAL ASSERT FAILED, unsupported case"), "error"),
     ],
 )
 def test_errors_are_classified(backend, error, kind):
     assert registry.create(backend).classify(error) == kind
+
+
+@pytest.mark.parametrize(("arch", "kind"), [("gfx1030", "unsupported"), ("gfx1102", "error")])
+def test_a_missing_hipblaslt_kernel_is_a_gap_only_on_gpus_that_the_library_leaves_out(monkeypatch, arch, kind):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: types.SimpleNamespace(gcnArchName=arch))
+    backend = registry.create("rocm")
+    backend.device = backend.open(0)
+    text = "CUDA error: HIPBLAS_STATUS_INVALID_VALUE when calling `hipblasLtMatmulAlgoGetHeuristic( ltHandle"
+    assert backend.classify(RuntimeError(text)) == kind
 
 
 @pytest.mark.parametrize(

@@ -163,6 +163,37 @@ def test_a_missing_tool_is_unsupported_with_its_fix(error, fix):
     assert fix in found.detail
 
 
+def failing_way(fail):
+    """A way of running a block that calls `fail` instead, with the list of its calls."""
+    calls = []
+
+    def make(block, device):
+        calls.append(block)
+        fail(device)
+
+    way = trial.Way("compiled", Cause.WRONG_WHEN_COMPILED, make, {})
+    return trial.Trial(blocks.BLOCKS["rms_norm"], "float32", False, plans.STATIC, way), calls
+
+
+def test_a_compiler_that_refuses_what_eager_mode_runs_fails():
+    def refuse(device):
+        raise RuntimeError("InductorError: this layout is not supported")
+
+    assert failing_way(refuse)[0].judge(Context(opened(Simulated()))).status == "error"
+
+
+@pytest.mark.parametrize("text", ["HIP error: unspecified launch failure", "an error that names no fault"])
+def test_a_failure_is_not_shrunk_on_the_device_that_it_has_killed(text):
+    def kill(device):
+        open_device("" if "launch" in text else "raise@*")
+        raise RuntimeError(text)
+
+    killing, calls = failing_way(kill)
+    outcome = killing.judge(Context(opened(Simulated())))
+    assert (outcome.status, len(calls), "smallest_block" in outcome.metrics) == ("error", 1, False)
+    assert outcome.script
+
+
 def test_a_compiler_that_is_turned_off_is_no_pass():
     torch.compiler.reset()  # what an earlier test compiled would still run
     with torch._dynamo.config.patch(disable=True):

@@ -222,6 +222,31 @@ def test_every_layer_fits_a_quarter_of_the_memory_and_says_so(gigabytes, monkeyp
         assert is_too_large == any("quarter of the device's memory" in note for note in notes)
 
 
+def convolutions_on(arch, rate, **variables):
+    """The calls that each convolution is planned with, smallest first, and its notes."""
+    info = DeviceInfo(0, "", vendor="AMD", arch=arch, memory_bytes=2**35, settings=variables)
+    setting = replace(setting_for(info), speed=rate and Speed(rate, rate, 1e11))
+    for layer in (layer for layer in layers().values() if isinstance(layer.shape, shapes.Convolution)):
+        for backward in (False, True):
+            budget = budget_for(layer, backward, "full", setting)
+            work, notes = sizing.fitted(Work(layer.shape, "float16", backward), budget)
+            yield sizing.rungs(work, budget), notes
+
+
+@pytest.mark.parametrize(("rate", "naive_rate"), [(6e13, 25e9), (1.5e13, 25e9), (4e11, 4e8), (None, 4e8)])
+def test_no_search_launches_a_naive_convolution_that_would_trip_a_radeons_watchdog(rate, naive_rate):
+    searched = list(convolutions_on("gfx1100", rate))
+    assert max(calls[-1].shape.flops() for calls, _ in searched) / naive_rate < 1
+    assert any("MIOPEN_FIND_MODE=FAST" in note for _, notes in searched for note in notes)
+    unsearched = convolutions_on("gfx1100", rate, MIOPEN_FIND_MODE="2")
+    assert max(calls[0].shape.flops() for calls, _ in unsearched) / naive_rate < 1  # it may be the kernel in use
+
+
+@pytest.mark.parametrize(("arch", "variables"), [("gfx942", {}), ("gfx1100", {"MIOPEN_FIND_MODE": "fast"})])
+def test_convolutions_keep_their_size_where_no_search_can_reset_the_gpu(arch, variables):
+    assert max(calls[-1].shape.flops() for calls, _ in convolutions_on(arch, 6e13, **variables)) > 1e11
+
+
 def test_a_run_gives_one_finding_for_each_fault(run_pytest, pytester):
     faults = "uncleared@mm if dtype=bfloat16 and size=2048; abort@_softmax if dtype=bfloat16"
     chosen = "(expert_up or router or routing) and forward and not /float16"

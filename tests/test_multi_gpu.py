@@ -16,7 +16,8 @@ from pytest_amdgpu.backends.sim import Simulated
 from pytest_amdgpu.base.lifetime import is_running
 from pytest_amdgpu.matrix.document import CellKey, Environment, Matrix
 from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.multi_gpu import plans
+from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.multi_gpu import plans, transfers
 from pytest_amdgpu.multi_gpu import ranks as ranks_module
 from pytest_amdgpu.multi_gpu.cards import Cards, library_for
 from pytest_amdgpu.multi_gpu.ranks import Ranks
@@ -25,6 +26,7 @@ from pytest_amdgpu.suites.test_multi_gpu import measure as measure_cell
 from pytest_amdgpu.worker.device import Device
 from pytest_amdgpu.worker.messages import Open
 from pytest_amdgpu.worker.steps import Context, raised
+from pytest_amdgpu.worker.supervisor import TaskResult
 
 RIG = Path(__file__).parent / "rigs/several_cards"
 
@@ -145,6 +147,28 @@ def test_a_group_that_dies_as_it_forms_is_started_once(device, fault):
     assert (first.cases, second.cases) == ({"crash": 1}, {"crash": 1})  # the peer's broken connection is no finding
     assert "SIGABRT" in second.detail
     assert "did not form" in second.detail
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_product_may_be_off_by_a_last_bit_as_on_gfx11_but_not_by_a_term(monkeypatch, dtype):
+    def multiply(error):
+        def product(x, y):
+            exact = torch.matmul(x, y)
+            return error(exact) if x.dtype == dtype else exact
+
+        monkeypatch.setattr(torch.Tensor, "__matmul__", product)
+        return transfers.compute(torch.device("cpu"), dtype)
+
+    assert not multiply(lambda exact: torch.nextafter(exact, torch.zeros_like(exact)) - 2**-22)
+    assert "a matrix product is wrong" in multiply(lambda exact: exact + (exact == exact.max()))
+
+
+def test_a_refusal_by_rccl_is_an_error(device, fault, monkeypatch):
+    refusal = raised(Rocm(), RuntimeError("HIP error: operation not supported"))
+    facts = Outcome(status=None, metrics={"cards": [0, 1], "library": "nccl"})
+    monkeypatch.setattr(device.supervisor, "run", lambda task: TaskResult([facts]))
+    monkeypatch.setattr(Ranks, "_start", lambda *_: [refusal])
+    assert (refusal.status, Ranks().measure(device, "all_reduce", "float32")[-1].status) == ("unsupported", "error")
 
 
 def test_one_card_is_not_applicable():

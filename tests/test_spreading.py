@@ -74,6 +74,8 @@ def write(path, text):
         (BIG_HOST, [CARD], 0, (1, "card's memory")),
         (BIG_HOST, [CARD] * 2, 5 * GB, (6, "card's memory")),
         (BIG_HOST, [CARD], 190 * GB, (16, "limit")),
+        (BIG_HOST, [replace(CARD, arch="gfx942")], 190 * GB, (16, "limit")),
+        (BIG_HOST, [replace(CARD, arch="gfx1030")] * 2, None, (4, "hardware queues")),
         (BIG_HOST, [replace(CARD, memory_bytes=None)], None, (2, "card's memory")),
         (Host(16, 13 * GB), [replace(CARD, integrated=True)], None, (4, "host's memory")),
         (BIG_HOST, [replace(CARD, software=True, memory_bytes=GB)], None, (64, "cores")),
@@ -120,6 +122,20 @@ def test_a_containers_limits_count(root, files):
     for name, text in files.items():
         write(root / "sys/fs/cgroup" / name, text)
     assert Host.here() == Host(1, 1000)
+
+
+@pytest.mark.parametrize(
+    ("entry", "folder", "limit", "usage", "cache"),
+    [
+        ("0::/job/step", "job", "memory.max", "memory.current", "inactive_file"),
+        ("4:memory:/job/step", "memory/job", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ],
+)
+def test_only_what_is_left_of_a_nested_cgroups_memory_counts(root, entry, folder, limit, usage, cache):
+    write(root / "proc/self/cgroup", entry)
+    for name, text in {limit: 1000, usage: 900, "memory.stat": f"anon 600\n{cache} 300"}.items():
+        write(root / "sys/fs/cgroup" / folder / name, text)
+    assert Host.here().free_bytes == 400
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from importlib import import_module
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 _AMDS_INDEX = "https://stable.repo.amd.com/rocm"
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_COMPILER_FAILED = re.compile(r"InductorError|LoweringException|backend='inductor' raised|CompilationError")
+_NO_HIPBLASLT_KERNEL = re.compile(r"HIPBLAS_STATUS_INVALID_VALUE when calling\W+hipblasLtMatmulAlgoGetHeuristic")
+_WITHOUT_HIPBLASLT = ("gfx10", "gfx900", "gfx906", "gfx90c")
 
 
 class Cuda(Backend):
@@ -51,6 +55,11 @@ class Cuda(Backend):
 
         return torch.device("cuda", index)
 
+    def classify(self, error: BaseException) -> ErrorKind:
+        """Inductor is meant to compile whatever runs here, so its "not supported" is a failure and no gap."""
+        kind = super().classify(error)
+        return "error" if kind == "unsupported" and _COMPILER_FAILED.search(self.error_text(error)) else kind
+
     def distributed_libraries(self) -> tuple[str, ...]:
         return "nccl", "gloo"  # on ROCm, "nccl" is RCCL, which Windows lacks
 
@@ -63,6 +72,17 @@ class Rocm(Cuda):
     onnx_providers = MappingProxyType(
         {"MIGraphXExecutionProvider": "onnxruntime-migraphx", "ROCMExecutionProvider": "onnxruntime-rocm"}
     )
+
+    def classify(self, error: BaseException) -> ErrorKind:
+        """`_int_mm` has no other library than hipBLASLt. Where that has kernels, the same text is a broken install."""
+        if _NO_HIPBLASLT_KERNEL.search(self.error_text(error)) and self._arch().startswith(_WITHOUT_HIPBLASLT):
+            return "unsupported"
+        return super().classify(error)
+
+    def _arch(self) -> str:
+        import torch
+
+        return getattr(torch.cuda.get_device_properties(self.device), "gcnArchName", "")
 
     def onnx_commands(self) -> list[str]:
         from pytest_amdgpu.backends.cuda_facts import versions

@@ -22,12 +22,15 @@ PCI_VENDORS = {0x1002: AMD, 0x1022: AMD, 0x10DE: "NVIDIA", 0x8086: "Intel", 0x14
 
 _ERROR_TEXTS: dict[ErrorKind, str] = {
     "device_lost": r"device[ _](was |is |has been )?(lost|removed)",
-    "out_of_memory": r"out of (\w+ )?memory|can't allocate memory|OUT_OF_\w*MEMORY",
-    "error": r"INTERNAL ASSERT",  # whatever else it says
+    "out_of_memory": r"out of (\w+ )?memory|can't allocate memory|OUT_OF_\w*MEMORY"
+    r"|(BLAS|BLASLT|SOLVER|SPARSE|FFT|DNN|RAND)_(STATUS_)?ALLOC(ATION)?_FAILED|miopenStatusAllocFailed"
+    r"|rocblas_status_memory_error",
+    "error": r"INTERNAL ASSERT|DistBackendError|[NR]CCL error",  # whatever else they say
     "unsupported": r"^NotImplementedError|not (yet |currently )?(implemented|supported)|(isn't|aren't) supported"
     r"|unsupported|unimplemented|(does not|doesn't|do not) (yet |currently )?support|only support(s|ed)?\b"
-    r"|No available kernel",
+    r"|No available kernel|(STATUS|FFT)_(\w+_)?NOT_(SUPPORTED|IMPLEMENTED)|miopenStatusNotImplemented",
 }
+_INSTINCTS = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx125")
 FALLBACK_TEXT = (
     r"fall(s|ing)? ?back\b.*\bCPU|CPU fallback|runs? on the CPU|fallback detected"
     r"|is not currently supported on the \w+ backend"
@@ -63,6 +66,12 @@ class DeviceInfo:
     @property
     def is_amd(self) -> bool:
         return self.vendor == AMD and not self.software
+
+    @property
+    def is_rocm_radeon(self) -> bool:
+        """Whether ROCm drives it as a graphics GPU, which has few hardware queues, and a watchdog for long kernels."""
+        arch = self.real_arch or self.arch
+        return arch.startswith("gfx") and not arch.startswith(_INSTINCTS)
 
 
 def evidence_for(vendor: str, software: bool) -> Evidence:

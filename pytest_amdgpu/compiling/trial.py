@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,12 +13,15 @@ import torch
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks import scripts
+from pytest_amdgpu.checks.compiled import MISSING_TOOLS
 from pytest_amdgpu.checks.limits import BLOCK_MARGIN, OP_LIMITS
 from pytest_amdgpu.checks.precision import without_tf32
 from pytest_amdgpu.compiling import comparison, ways
 from pytest_amdgpu.compiling.program import Program, Sizes
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome, failure
+from pytest_amdgpu.worker import gpu_faults
+from pytest_amdgpu.worker.probes import symptom
 from pytest_amdgpu.worker.steps import Context, raised
 
 _MOST_LINES_SHOWN = 10
@@ -57,7 +61,8 @@ class Trial:
         else:
             return outcome
         if outcome.status != "unsupported":
-            trial, outcome = trial._smallest(context, outcome)
+            if not _has_lost_the_device(context, outcome):
+                trial, outcome = trial._smallest(context, outcome)
             outcome.script = trial.script(context.backend)
         if trial.way is EAGER:
             outcome.detail += f"\nThat is a fault or a gap in eager mode, so it was not tried {self.way.words}."
@@ -73,9 +78,17 @@ class Trial:
                 run = self.way.make(defined["block"], context.backend.device, **self.way.arguments)
                 wrong = comparison.first_difference(run, defined["block"], defined["make_inputs"], **self._settings)
         except Exception as error:
-            return raised(context.backend, error)
+            return self._outcome_of(error, context.backend)
         words = f"{self.way.words[0].upper()}{self.way.words[1:]}"
         return failure(self.way.cause, f"{words}, {wrong}.") if wrong else Outcome(status="pass")
+
+    def _outcome_of(self, error: Exception, backend: Backend) -> Outcome:
+        """What ran in eager mode has to run in every other way too, unless a tool is missing."""
+        outcome = raised(backend, error)
+        lacks_a_tool = any(re.search(pattern, outcome.detail) for pattern in MISSING_TOOLS)
+        if outcome.status == "unsupported" and self.way is not EAGER and not lacks_a_tool:
+            outcome.fail(Cause.RAISED, outcome.detail, "error", outcome.cause)
+        return outcome
 
     def _smallest(self, context: Context, outcome: Outcome) -> tuple[Trial, Outcome]:
         """Cuts lines off the end, then off the start. It bisects, since each attempt is a compilation."""
@@ -88,6 +101,8 @@ class Trial:
                 kept = (passes + fails) // 2
                 part = replace(self, program=whole.cut(0, kept) if from_end else whole.cut(length - kept, length))
                 found = part._attempt(context)
+                if found.status != "pass" and _has_lost_the_device(context, found):
+                    return part, found
                 if (found.status, found.cause) == (outcome.status, outcome.cause):
                     smallest, outcome, fails = part, found, kept
                 else:
@@ -124,6 +139,11 @@ class Trial:
                 'if __name__ == "__main__":\n' + textwrap.indent("\n".join(main), "    "),
             ],
         )
+
+
+def _has_lost_the_device(context: Context, outcome: Outcome) -> bool:
+    """Whether shrinking has to stop: on a lost device every block fails, and a hang must not be repeated."""
+    return gpu_faults.may_have_lost_the_device(outcome.detail) or bool(symptom(context.backend, {"copy": "pass"}))
 
 
 def _keywords(arguments: dict[str, Any]) -> list[str]:

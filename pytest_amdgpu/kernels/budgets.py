@@ -4,10 +4,13 @@ import math
 import os
 
 import psutil
+from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
+from pytest_amdgpu.kernels.floor import Speed
 from pytest_amdgpu.kernels.layers import Layer
 from pytest_amdgpu.kernels.setting import Setting
+from pytest_amdgpu.kernels.shapes import Convolution
 from pytest_amdgpu.kernels.sizing import Budget
 
 _UNKNOWN_MEMORY = 4 << 30
@@ -20,6 +23,10 @@ _GPU_ELEMENTS = 3e8
 _REPORTED_FLOPS, _REPORTED_ACTIVATIONS = 21, 8
 _CALL_SECONDS, _FIRST_CALL_SECONDS = 0.2, 0.01
 """On a GPU, at its float32 rate. Windows resets a GPU whose kernel runs for 2 s."""
+_NAIVE_SLOWNESS, _MOST_NAIVE_FLOPS, _NAIVE_SECONDS = 1000, 2e10, 0.5
+"""MIOpen's naive convolution has been seen to do 25 to 35 GFLOP/s on a fast Radeon (ROCm/rocm-libraries#3509)."""
+_WITHOUT_SEARCH = ("2", "FAST")
+"""Values of MIOPEN_FIND_MODE."""
 
 
 def setting_for(info: DeviceInfo, is_alone: bool = False) -> Setting:
@@ -31,7 +38,12 @@ def setting_for(info: DeviceInfo, is_alone: bool = False) -> Setting:
         no_verdict = "xdist's workers share the machine. Run this suite with -n0 for one"
     elif info.software and info.evidence != "simulated":
         no_verdict = "a processor has no fast kernels for some dtypes"
-    return Setting(memory / 4 / sharers, info.software, no_verdict=no_verdict, sharers=sharers)
+    setting = Setting(memory / 4 / sharers, info.software, no_verdict=no_verdict, sharers=sharers)
+    if not info.is_rocm_radeon:
+        return setting
+    is_enforced = "MIOPEN_FIND_ENFORCE" in info.settings
+    searches = is_enforced or info.settings.get("MIOPEN_FIND_MODE", "").upper() not in _WITHOUT_SEARCH
+    return replace(setting, naive_kernel="searched" if searches else "fallback")
 
 
 def budget_for(layer: Layer, backward: bool, depth: str, setting: Setting) -> Budget:
@@ -45,9 +57,26 @@ def budget_for(layer: Layer, backward: bool, depth: str, setting: Setting) -> Bu
             flops, activations = flops * _REPORTED_FLOPS, activations * _REPORTED_ACTIVATIONS
         flops *= effort
     else:
-        # In coarse steps, so that the shapes seldom change from run to run.
-        rate = 4.0 ** math.floor(math.log(setting.speed.float32_flops, 4))
+        rate = _coarse_rate(setting.speed)
         flops, first = rate * _CALL_SECONDS * min(effort, 2), rate * _FIRST_CALL_SECONDS
         activations = parameters = _GPU_ELEMENTS
     most = psutil.virtual_memory().total / 2 / _HOST_BYTES / setting.sharers
-    return Budget(flops, min(activations * effort, most), min(parameters * effort, most), setting.memory_bytes, first)
+    budget = Budget(flops, min(activations * effort, most), min(parameters * effort, most), setting.memory_bytes, first)
+    if setting.naive_kernel == "harmless" or not isinstance(layer.shape, Convolution):
+        return budget
+    safe = _safe_for_the_naive_kernel(setting)
+    # A search can't be timed apart from its compilation, so smaller calls can't show how far it is safe to go.
+    searched = safe if setting.naive_kernel == "searched" else math.inf
+    return replace(budget, first_flops=min(first, safe), searched_flops=searched)
+
+
+def _coarse_rate(speed: Speed) -> float:
+    """The float32 rate, rounded down in coarse steps, so that the shapes seldom change from run to run."""
+    return float(4.0 ** math.floor(math.log(speed.float32_flops, 4)))
+
+
+def _safe_for_the_naive_kernel(setting: Setting) -> float:
+    """The arithmetic that it finishes well before the watchdog resets the GPU."""
+    if setting.speed is None:
+        return _ON_HOST.first_flops
+    return min(_coarse_rate(setting.speed) / _NAIVE_SLOWNESS, _MOST_NAIVE_FLOPS) * _NAIVE_SECONDS

@@ -1,5 +1,7 @@
 """What both the parent and the worker know of a device."""
 
+from typing import Literal
+
 import msgspec
 
 from pytest_amdgpu.kernels.floor import Speed
@@ -17,3 +19,5 @@ class Setting(msgspec.Struct, frozen=True):
     """Why no call can be called slow, if so."""
     sharers: int = 1
     """The processes that run the suite at once."""
+    naive_kernel: Literal["harmless", "searched", "fallback"] = "harmless"
+    """On a Radeon, whose watchdog MIOpen's naive convolution can trip: whether each first call runs that kernel."""

@@ -21,6 +21,8 @@ class Budget(msgspec.Struct, frozen=True):
     memory_bytes: float = math.inf
     first_flops: float = math.inf
     """So little that even a kernel which is hundreds of times too slow ends within seconds."""
+    searched_flops: float = math.inf
+    """The most in one pass, where the library's search launches its slowest kernel too."""
 
 
 class Work(msgspec.Struct, frozen=True):
@@ -67,8 +69,13 @@ def fitted(work: Work, budget: Budget) -> tuple[Work, list[str]]:
         return trial.flops <= budget.flops and trial.shape.elements() - trial.shape.parameters() <= budget.activations
 
     in_time = _shrunk(held, is_quick)
-    steps = (work, in_memory, "to fit a quarter of the device's memory"), (in_memory, in_time, "to save time")
-    return in_time, [shrinking_note(*step) for step in steps if step[0] != step[1]]
+    safe = _shrunk(in_time, lambda trial: trial.shape.flops() <= budget.searched_flops, choosing_too=True)
+    steps = (
+        (work, in_memory, "to fit a quarter of the device's memory"),
+        (in_memory, in_time, "to save time"),
+        (in_time, safe, "so that MIOpen's search can't reset the GPU (MIOPEN_FIND_MODE=FAST skips the search)"),
+    )
+    return safe, [shrinking_note(*step) for step in steps if step[0] != step[1]]
 
 
 def rungs(work: Work, budget: Budget) -> list[Work]:

@@ -48,6 +48,10 @@ class Ranks:
             raise
         if any(outcome.status not in _IN_STEP for outcome in outcomes):
             self.close()
+        if facts.metrics["library"] != "gloo":  # RCCL has every collective in every dtype, so a refusal is a failure
+            outcomes = [
+                replace(o, status="error", code=Cause.RAISED.code) if o.status == "unsupported" else o for o in outcomes
+            ]
         return [
             *survey,
             *(o if o.status in ("pass", "unsupported") else replace(o, script=facts.script) for o in outcomes),

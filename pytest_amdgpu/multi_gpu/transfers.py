@@ -38,7 +38,12 @@ def compute(card: torch.device, dtype: torch.dtype) -> str:
     }
     for what, function in computations.items():
         found = function(x.to(dtype).to(card), y.to(dtype).to(card))
-        if wrong := inequality(what, found, function(x, y).to(dtype)):
+        expected = function(x, y).to(dtype)
+        if what in ("a matrix product", "a convolution") and (found.dtype, found.shape) == (dtype, expected.shape):
+            # gfx11's matrix instructions miss even whole numbers by a last bit. One wrong term would be off by 1.
+            eps, found = torch.finfo(dtype).eps, found.cpu()
+            found = torch.where(torch.isclose(found, expected, rtol=eps, atol=max(eps, 1e-4)), expected, found)
+        if wrong := inequality(what, found, expected):
             return wrong
     return ""
 

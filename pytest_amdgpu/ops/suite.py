@@ -18,6 +18,10 @@ from pytest_amdgpu.worker.supervisor import TaskResult
 
 _MOST_OTHER_SCRIPTS = 2
 _MOST_AVOIDED = 3
+_NAMED_LAUNCH_LIMIT = re.compile(r"(than|exceeds?|most|<=?|limit\w*( of| is)?) \(?6553[56]\b")
+_REFUSED_LAUNCH = re.compile(r"(CUDA|HIP) error: invalid (configuration )?argument")
+_BATCH_ON_A_SHORT_AXIS = re.compile(r"nn\.functional\.(scaled_dot_product_attention|pad)\b")
+"""PyTorch puts their batch on an axis of the launch grid that holds 65,535, for every vendor (pytorch#142228)."""
 
 
 def uncatalogued_ops(device: Device) -> list[str]:
@@ -34,6 +38,9 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
     request, result = _run_cases(
         device, OpCell(key.name, key.dtype, key.phase == "backward", families, depth, partners)
     )
+    for case in result.outcomes:
+        if _is_beyond_a_launch_limit(key.name, case):
+            case.fail(Cause.UNSUPPORTED, case.detail, "unsupported", case.cause)
     for fault in suspects(key.name, key.dtype, key.phase):
         _blame(fault, result.outcomes, device, request)
     deciding = deciding_case(result.outcomes)
@@ -63,6 +70,14 @@ def _run_cases(device: Device, request: OpCell) -> tuple[OpCell, TaskResult]:
     request, result = _run_cases(device, replace(request, families=others))
     result.note(f"The {family} family was left out: the CPU's own kernel crashes or hangs on its cases.")
     return request, result
+
+
+def _is_beyond_a_launch_limit(op: str, case: Outcome) -> bool:
+    """Whether PyTorch refused a size that its kernel is not meant to take."""
+    if case.family != "grids" or case.code != Cause.RAISED.code:
+        return False
+    is_known = _BATCH_ON_A_SHORT_AXIS.match(op) and _REFUSED_LAUNCH.search(case.detail)
+    return bool(is_known or _NAMED_LAUNCH_LIMIT.search(case.detail))
 
 
 def _op_works(outcomes: list[Outcome], device: Device, request: OpCell) -> bool:

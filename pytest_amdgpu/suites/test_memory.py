@@ -1,6 +1,7 @@
 """Whether memory grows from step to step, with fixed and with changing shapes."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.matrix.document import Phase
@@ -38,4 +39,9 @@ def recipes(choices: Choices) -> Iterator[Recipe]:
 
 
 def test_memory(cell: PlannedCell) -> None:
-    cell.report(cell.measure())
+    device = cell.device()
+    # Each new batch size starts a search of MIOpen's, whose naive kernel runs long enough to reset a Radeon.
+    may_reset = isinstance(cell.recipe.task, LargestBatch) and device.detection.opened.info.is_rocm_radeon
+    with device.supervisor.worker.with_variables({"MIOPEN_FIND_MODE": "FAST"}) if may_reset else nullcontext():
+        measured = cell.measure()
+    cell.report(measured)

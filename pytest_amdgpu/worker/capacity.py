@@ -1,8 +1,9 @@
 """How many workers a machine has room for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
 import psutil
 
@@ -13,6 +14,13 @@ from pytest_amdgpu.backends.protocol import DeviceInfo
 _HOST_BYTES, _DEVICE_BYTES = 2e9, 1.2e9
 """What each worker of the ops suite took on an H200."""
 _MOST_ON_A_CARD = 16
+_MOST_ON_A_RADEON = 2
+"""Three processes use up its compute queues, and the driver's preemption then hangs (ROCm/amdgpu#227)."""
+_MEMORY_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+"""For cgroups v2 and v1: the limit, the usage, and the name in memory.stat of the cache that can be reclaimed."""
 _USABLE_SHARE = 0.8
 _UNKNOWN_MEMORY = 4e9
 
@@ -30,8 +38,24 @@ class Host:
         quota = _of_container("cpu.max") or _of_container("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
         if len(quota) == 2:
             cores = min(cores, math.ceil(quota[0] / quota[1]))
-        limits = _of_container("memory.max", "memory/memory.limit_in_bytes")
-        return cls(cores, min([psutil.virtual_memory().available, *limits]))
+        return cls(cores, min([psutil.virtual_memory().available, *_free_in_cgroups()]))
+
+
+def _free_in_cgroups() -> Iterator[int]:
+    """The bytes left under each memory limit that applies to this process."""
+    for controller, (limit_file, usage_file, cache_name) in _MEMORY_FILES.items():
+        for folder in _own_cgroups(controller):
+            limit, usage = kfd.read(folder / limit_file), kfd.read(folder / usage_file)
+            if limit.isdecimal():
+                cache = kfd.parse_properties(kfd.read(folder / "memory.stat")).get(cache_name, 0)
+                yield int(limit) - (max(int(usage) - cache, 0) if usage.isdecimal() else 0)
+
+
+def _own_cgroups(controller: str) -> list[Path]:
+    """This process's cgroup and its ancestors. Slurm, systemd and privileged containers set limits below the root."""
+    entries = (line.split(":", 2) for line in kfd.read(kfd.ROOT / "proc/self/cgroup").splitlines())
+    own = PurePosixPath(next((entry[2] for entry in entries if controller in entry[1].split(",")), "").lstrip("/"))
+    return [kfd.ROOT / "sys/fs/cgroup" / controller / path for path in (own, *own.parents)]
 
 
 def _of_container(*files: str) -> list[int]:
@@ -49,7 +73,9 @@ def workers_that_fit(host: Host, cards: Sequence[DeviceInfo], free_device_bytes:
         free = (card.memory_bytes or _UNKNOWN_MEMORY) if free_device_bytes is None else free_device_bytes
         limits["the card's memory"] = len(cards) * max(int(free * _USABLE_SHARE // _DEVICE_BYTES), 1)
         limits[f"a limit of {_MOST_ON_A_CARD} on a card"] = len(cards) * _MOST_ON_A_CARD
-    # To tell which of several workers hung a card, the hang has to be repeated.
+    if card.is_rocm_radeon:
+        limits["a Radeon's few hardware queues"] = len(cards) * _MOST_ON_A_RADEON
+    # Several workers could each freeze the desktop before any of them has reported the first hang.
     if any(map(may_drive_a_display, cards)):
         limits["care for a card that may drive a display"] = len(cards)
     reason = min(limits, key=limits.__getitem__)

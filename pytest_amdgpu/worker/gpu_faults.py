@@ -36,3 +36,8 @@ def fault_in(text: str) -> Cause | None:
 def has_reset_the_gpu(text: str) -> bool:
     """Whether the work may have frozen the user's desktop once already, so that it must not run again unasked."""
     return any(pattern.search(text) for pattern in (_HANG, _RESET, _DEAD_QUEUE))
+
+
+def may_have_lost_the_device(text: str) -> bool:
+    """Whether the process has to be checked before it does more work. A launch failure may be a hang in disguise."""
+    return bool(fault_in(text)) or has_reset_the_gpu(text) or "unspecified launch failure" in text

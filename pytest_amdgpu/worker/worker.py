@@ -166,6 +166,18 @@ class Worker:
             return max(self.timeout * _BRIEF_SHARE, _LEAST_BRIEF_SECONDS)
         return max(self.timeout * patience, _LEAST_HOST_SECONDS)
 
+    @contextmanager
+    def with_variables(self, variables: Mapping[str, str]) -> Iterator[None]:
+        """Runs the block's jobs in a fresh process that has these environment variables too."""
+        usual = self._variables
+        self.close()
+        self._variables = {**usual, **variables}
+        try:
+            yield
+        finally:
+            self.close()
+            self._variables = usual
+
     def kill(self) -> None:
         """For another thread than the one in `run`, which then sees a crash."""
         if started := self._started:

@@ -40,7 +40,7 @@ def _convolution(name: str, backward: bool) -> Calls:
         return new.case(new((1, count, *image)), new((count, 1, *window)), groups=count)
 
     # The CPU loops over images, and yet more slowly over groups. GPUs run one dimension as two.
-    yield "images", images, not backward and "conv2d" in name
+    yield "images", images, False
     if not backward and "conv2d" in name:
         yield "groups", grouped, False
 
@@ -200,7 +200,8 @@ _CALLS: dict[str, Callable[[str, bool], Calls]] = {
     r"layer_norm|rms_norm": _row_norm,
     r"b?mm|baddbmm|matmul|addmm|linear": _products,
     # Those for which GPUs have batched kernels. A loop over 65,537 matrices would look like a hang.
-    r"linalg\.((inv|solve|cholesky|lu_factor)(_ex)?|det|slogdet|solve_triangular|svdvals|eigvalsh)|cholesky_solve": (
+    # Under ROCm, eigvalsh is such a loop in many releases.
+    r"linalg\.((inv|solve|cholesky|lu_factor)(_ex)?|det|slogdet|solve_triangular|svdvals)|cholesky_solve": (
         _linear_algebra
     ),
     r"scaled_dot_product_attention": _attention,

@@ -19,6 +19,8 @@ _SLOW_BY_ROW = traits.named(
 )
 """The CPU takes seconds over a million rows, or they are made of other ops that go that far."""
 _SLOW_BY_ELEMENT = traits.named(r"special\.\w+|\w*gamma\w*|i0|erfinv|lcm|gcd")
+_LOOPS_ON_THE_HOST = traits.named(r"conv(_transpose)?\dd|nn\.(LSTM|GRU|RNN)\w*|linalg\.svdvals")
+"""Some of MIOpen's and hipSOLVER's algorithms launch kernels for each image or matrix, so 2^20 would take minutes."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ def cases(seeds: Seeds) -> Cases:
             sides = sides[-1:]
         if seeds.category != "elementwise":
             yield from ((f"about 2^16 {sweep.what}", _sized(sweep, size)) for size in sides)
-        if sweep.goes_far or seeds.depth == "full":
+        if sweep.goes_far or (seeds.depth == "full" and not _LOOPS_ON_THE_HOST(seeds.name)):
             yield f"over 2^20 {sweep.what}", _sized(sweep, _FAR)
 
 
