@@ -6,6 +6,7 @@ from pathlib import Path
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import write_atomically
 from pytest_amdgpu.matrix.merge import merge
+from pytest_amdgpu.matrix.privacy import matrix_without_secrets
 from pytest_amdgpu.matrix.storage import encode, read_matrix
 from pytest_amdgpu.report.inputs import expand
 from pytest_amdgpu.report.text import counted
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     paths, out = expand(arguments.shards), arguments.out
     whole = merge([(str(path), read_matrix(path)) for path in paths], arguments.allow_incomplete)
+    whole = matrix_without_secrets(whole)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out, encode(whole))

@@ -1,5 +1,6 @@
 """The baseline: which results a repository tolerates."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,8 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import read_document, write_atomically
 from pytest_amdgpu.matrix.coverage import Coverage
 from pytest_amdgpu.matrix.document import WORST_FIRST, Cell, Evidence, Matrix, Placement, Status
+from pytest_amdgpu.matrix.privacy import numbered
+from pytest_amdgpu.matrix.secrets import known_secrets, masked
 from pytest_amdgpu.matrix.tolerated import ANY, Listed, listing
 
 FORMAT_VERSION = 2
@@ -81,7 +84,22 @@ class _File(msgspec.Struct):
 def read_baseline(path: Path) -> Baseline:
     file = read_document(path, "baseline", _File, FORMAT_VERSION)
     entries = {cell_id: _entry(path, cell_id, raw) for cell_id, raw in file.cells.items()}
-    return Baseline(file.environment, entries, file.knows)
+    return Baseline(file.environment, _without_secrets(entries), file.knows)
+
+
+def _without_secrets(entries: dict[str, Entry]) -> dict[str, Entry]:
+    """Cells have their secrets masked, so an entry that still holds one would match nothing."""
+    known, cleaned = known_secrets(), dict[str, Entry]()
+    for cell_id, entry in entries.items():
+        if own_test := re.fullmatch("models/(.+)/any/test", cell_id):
+            ids = (f"models/{name}/any/test" for name in numbered(masked(own_test[1], known)))
+            cell_id = next(other for other in ids if other not in cleaned)
+        problems = {
+            status: {masked(label, known): share for label, share in listed.items()}
+            for status, listed in entry.problems.items()
+        }
+        cleaned[cell_id] = replace(entry, problems=problems)
+    return cleaned
 
 
 def _entry(path: Path, cell_id: str, raw: msgspec.Raw) -> Entry:

@@ -12,6 +12,7 @@ from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Cell, CellKey, Culprit, Placement, Problem, Status, worst
 from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.matrix.summary import kind_label
 from pytest_amdgpu.matrix.triggers import circumstances_of_failure, trigger_of
 
@@ -49,7 +50,8 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def fail(self, cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> "Outcome":
         """`words` say more than the cause's own, still without sizes or values."""
-        self.status, self.code, self.cause, self.detail = status, cause.code, words or cause.value, detail
+        self.status, self.code, self.cause = status, cause.code, words or cause.value
+        self.detail = masked(detail)  # here, since only the process that failed knows the variables that it has set
         return self
 
 
@@ -59,7 +61,7 @@ def failure(cause: Cause, detail: str, status: Status = "mismatch", words: str =
 
 def general_cause(message: str) -> str:
     """The first sentence of a message, without the names and numbers that differ from case to case."""
-    sentence = re.split(r"(?<=[a-z0-9)'][.!]) ", message.strip().partition("\n")[0], maxsplit=1)[0]
+    sentence = re.split(r"(?<=[a-z0-9)'][.!]) ", masked(message).strip().partition("\n")[0], maxsplit=1)[0]
     nameless = re.sub(r"'aten::[\w.]+'|\"\w+\"", "…", sentence)
     return re.sub(r"(?<![\w.-])\d{1,7}(\.\d+(e[-+]\d+)?)?\b(?!-)", "N", nameless)[:200]
 

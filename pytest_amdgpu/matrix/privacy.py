@@ -1,14 +1,15 @@
-"""Keeps user names, host names and home paths out of a matrix, which people publish."""
+"""Keeps secrets, user names, host names and home paths out of a matrix, which people publish."""
 
 import contextlib
 import getpass
+import itertools
 import re
 import socket
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
@@ -16,10 +17,12 @@ from pytest_amdgpu.base.dtypes import KNOWN
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.matrix.causes import BY_CODE
-from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix, Phase, Placement, Status
+from pytest_amdgpu.matrix.document import Cell, Culprit, Evidence, Matrix, Phase, Placement, Status
 from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
+from pytest_amdgpu.matrix.secrets import MASK, known_secrets, masked, secret_spans, secrets_in, with_masks
 
 HIDDEN = "<hidden>"
+_Results = TypeVar("_Results", Cell, Matrix)
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
 # A folder's name may hold spaces, but where no separator follows, the rest of the sentence is not part of it.
 _FOLDER = r"[^\\/\s\"'<>:;,()\[\]]+(?:(?: [^\\/\s\"'<>:;,()\[\]]+){1,3}(?=[\\/\"']))?"
@@ -47,13 +50,56 @@ _COMMON = re.compile(
 
 
 def without_paths(text: str) -> str:
-    """Shortens paths of modules to what follows their import root and a home to `~`, and hides this machine's names."""
-    return _hider(_own_names())(encodable(text)) if text else text
+    """Makes a text fit to be stored.
+
+    It masks secrets, shortens a module's path to what follows its import root and a home to `~`, and hides this
+    machine's names.
+    """
+    return _hider(_own_names())(masked(encodable(text))) if text else text
+
+
+def cell_without_secrets(cell: Cell) -> Cell:
+    """For a cell that was just measured. It keeps its id, which was masked when its test was collected."""
+    return msgspec.structs.replace(_without_secrets(cell, [cell]), id=cell.id, name=cell.name)
+
+
+def matrix_without_secrets(matrix: Matrix) -> Matrix:
+    """For a saved matrix, whose writer may have masked less."""
+    cleaned = _without_secrets(matrix, matrix.cells)
+    if cleaned is matrix:
+        return matrix
+    cells = [_renamed(cell, cell.name) for cell in cleaned.cells]
+    return msgspec.structs.replace(cleaned, cells=list(_with_distinct_ids(cells)))
+
+
+def _without_secrets(results: _Results, cells: list[Cell]) -> _Results:
+    texts, scripts = set(_texts(results)) - _codes() - {cell.id for cell in cells}, _scripts(cells)
+    known = known_secrets().union(*map(secrets_in, texts - scripts))
+    changes = {text: _mask_in_script(text, known) if text in scripts else masked(text, known) for text in texts}
+    changes = {text: hidden for text, hidden in changes.items() if hidden != text}
+    cleaned: _Results = _replaced(results, changes) if changes else results
+    return cleaned
+
+
+def _mask_in_script(script: str, known: Collection[str]) -> str:
+    """Only within comments and strings, so that it still runs."""
+    if not (spans := secret_spans(script, known)):
+        return script
+    prose = [match for match in _PROSE.finditer(script) if match["prose"]]
+    insides = [(match.start() + 1, match.end() - (not match[0].startswith("#"))) for match in prose]
+    return with_masks(script, [(a, b) for a, b in spans if any(start <= a and b <= end for start, end in insides)])
+
+
+@cache
+def _codes() -> frozenset[str]:
+    """Programs decide by these."""
+    values = (value for field in (Status, Phase, Placement, Evidence, Culprit) for value in get_args(field))
+    return frozenset({*BY_CODE, *KNOWN_FAULTS, *values, *catalogue()})
 
 
 def hider_for(*matrices: Matrix) -> Callable[[str], str]:
     """For matrices from any machine. A name that shows in one of their paths is hidden wherever else it stands, too."""
-    scripts = _scripts(*matrices)
+    scripts = _scripts([cell for matrix in matrices for cell in matrix.cells])
     prose = {match["prose"] or "" for script in scripts for match in _PROSE.finditer(script)}
     texts = (set(_texts(list(matrices))) - scripts) | prose
     names = _own_names() | {name for text in texts for name in _names_in(text)}
@@ -62,8 +108,7 @@ def hider_for(*matrices: Matrix) -> Callable[[str], str]:
 
 
 def anonymous(matrix: Matrix) -> Matrix:
-    hide, texts, scripts = hider_for(matrix), set(_texts(matrix)), _scripts(matrix)
-    texts -= {*BY_CODE, *KNOWN_FAULTS}  # programs decide by these
+    hide, texts, scripts = hider_for(matrix), set(_texts(matrix)) - _codes(), _scripts(matrix.cells)
     changes = {text: _hide_in_script(text, hide) if text in scripts else hide(text) for text in texts}
     changes = {text: hidden for text, hidden in changes.items() if hidden != text}
     if not changes:
@@ -72,8 +117,7 @@ def anonymous(matrix: Matrix) -> Matrix:
     return msgspec.structs.replace(cleaned, cells=list(_with_distinct_ids(cleaned.cells)))
 
 
-def _scripts(*matrices: Matrix) -> set[str]:
-    cells = [cell for matrix in matrices for cell in matrix.cells]
+def _scripts(cells: list[Cell]) -> set[str]:
     return {cell.script for cell in cells} | {problem.script for cell in cells for problem in cell.problems}
 
 
@@ -176,13 +220,21 @@ def _replaced(value: Any, changes: dict[str, str]) -> Any:
 
 
 def _with_distinct_ids(cells: list[Cell]) -> Iterator[Cell]:
-    """Two tests may have differed only in a name that is now hidden."""
     taken: set[str] = set()
     for cell in cells:
-        name, number = cell.name, 1
-        while cell.id in taken:
-            number += 1
-            numbered = f"{name} ({number})"
-            cell = msgspec.structs.replace(cell, name=numbered, id=f"{cell.suite}/{numbered}/{cell.dtype}/{cell.phase}")
+        if cell.id in taken:
+            cell = next(other for name in numbered(cell.name) if (other := _renamed(cell, name)).id not in taken)
         taken.add(cell.id)
         yield cell
+
+
+def numbered(name: str) -> Iterator[str]:
+    """A name and then its stand-ins, for tests that differed only in what is now hidden."""
+    yield name
+    is_parametrised = MASK in name and name.endswith("]")  # it has to stay an id that pytest can select
+    for number in itertools.count(2):
+        yield f"{name[:-1]}-{number}]" if is_parametrised else f"{name} ({number})"
+
+
+def _renamed(cell: Cell, name: str) -> Cell:
+    return msgspec.structs.replace(cell, name=name, id=f"{cell.suite}/{name}/{cell.dtype}/{cell.phase}")

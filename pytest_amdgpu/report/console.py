@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from pytest_amdgpu.base.text import encodable
+from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.report.text import printable
 
 
@@ -14,8 +15,8 @@ def without_commands(line: str) -> str:
 
 
 def for_terminal(text: str) -> str:
-    """Keeps the lines, and nothing else that a terminal or a CI runner would act on."""
-    return "\n".join(map(without_commands, encodable(text).splitlines()))
+    """Masks secrets, and keeps the lines but nothing else that a terminal or a CI runner would act on."""
+    return "\n".join(map(without_commands, masked(encodable(text)).splitlines()))
 
 
 def show_json(data: object) -> None:

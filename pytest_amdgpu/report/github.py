@@ -9,6 +9,7 @@ from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.findings.finding import findings
 from pytest_amdgpu.matrix.origins import explanations
 from pytest_amdgpu.matrix.routing import as_far_as_shown
+from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.matrix.summary import CAVEATS
 from pytest_amdgpu.report import predictions, terminal
 from pytest_amdgpu.report.console import without_commands
@@ -40,7 +41,7 @@ def write_summary(matrix: Matrix | None, gate: GateReport | None, errors: Sequen
 
 def job_summary(matrix: Matrix | None, gate: GateReport | None, errors: Sequence[str]) -> str:
     blocks = [f"### amdgpu{': ' + markdown_text(terminal.describe(matrix.environment)) if matrix else ''}"]
-    blocks += [f"**Error:** {markdown_text(error)}" for error in errors]
+    blocks += [f"**Error:** {markdown_text(masked(error))}" for error in errors]
     if matrix and gate:
         marks = [*caveats(matrix), "" if matrix.complete else terminal.INCOMPLETE]
         blocks += [f"**{mark}**" for mark in marks if mark]
@@ -71,7 +72,7 @@ def annotations(
 ) -> list[str]:
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return []
-    lines = [_annotation("amdgpu", error, None) for error in errors]
+    lines = [_annotation("amdgpu", masked(error), None) for error in errors]
     if matrix is None:
         return lines
     failed = [cell for cell in matrix.cells if cell.id in failures or cell.id in regressions]

@@ -9,6 +9,7 @@ import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import Matrix
+from pytest_amdgpu.matrix.privacy import matrix_without_secrets
 from pytest_amdgpu.matrix.routing import as_far_as_shown
 from pytest_amdgpu.matrix.storage import read_matrix
 from pytest_amdgpu.report.wording import is_predicted_speed, is_whole
@@ -31,7 +32,7 @@ def expand(paths: Iterable[Path]) -> list[Path]:
 
 
 def load(path: Path, allow_incomplete: bool) -> Matrix:
-    matrix = as_far_as_shown(read_matrix(path))
+    matrix = as_far_as_shown(matrix_without_secrets(read_matrix(path)))
     if not is_whole(matrix) and not allow_incomplete:
         if matrix.complete:
             cause = f"it is only shard {matrix.run.shard}. Join the shards with `pytest-amdgpu merge`"

@@ -8,6 +8,7 @@ import pytest
 from pytest_amdgpu.base.advice import hint
 from pytest_amdgpu.matrix.document import FAILING, Cell
 from pytest_amdgpu.matrix.origins import device_failures, explanations, only_pytorch_fails
+from pytest_amdgpu.matrix.privacy import cell_without_secrets
 from pytest_amdgpu.matrix.summary import kind_label, script_path
 from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report.console import for_terminal
@@ -79,7 +80,7 @@ def to_repeat(cell: Cell, run: Run) -> str:
 
 def conclude(run: Run, item: pytest.Item, cell: Cell) -> None:
     """Records a cell, and ends the test as its status and the baseline demand."""
-    cell = with_hint(cell)
+    cell = with_hint(cell_without_secrets(cell))
     regression = regression_of(cell, run)
     attach(item, Payload(cell, ran=cell.status not in ("not_applicable", "not_run"), regression=regression))
     if not regression and run.inputs.gate.excuses(cell):

@@ -1,9 +1,15 @@
 """From pytest's ids to cells."""
 
+import dataclasses
 import re
+
+import pytest
 
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.matrix.privacy import numbered
+from pytest_amdgpu.matrix.secret_names import Secrecy, looks_random, secrecy_of
+from pytest_amdgpu.matrix.secrets import known_secrets, masked
 
 _NODE_ID = re.compile(r"suites/test_(\w+)\.py::\w+\[(\1/.+/\w+/\w+)\]")
 MODELS = "models"
@@ -21,6 +27,18 @@ def key_of(node_id: str) -> CellKey:
     """The cell that a test measures. An xdist controller sees nothing of a test but its id."""
     match = _NODE_ID.match(node_id)
     return CellKey.parse(match[2]) if match else CellKey(MODELS, encodable(plain_id(node_id)), "any", "test")
+
+
+def mask_parameters(metafunc: pytest.Metafunc) -> None:
+    """Takes secrets out of a parametrised test's ids, before any report or cell has them."""
+    calls = metafunc._calls  # pytest's public hook for ids is not asked about those that are given with `ids=`
+    known, taken = known_secrets(), {f"[{call.id}]" for call in calls}
+    for position, call in enumerate(calls):
+        named = (value for name, value in call.params.items() if secrecy_of(name) is Secrecy.CERTAIN)
+        own = (value for value in named if isinstance(value, str) and looks_random(value))
+        if (cleaned := masked(f"[{call.id}]", [*known, *own])) != f"[{call.id}]":
+            taken.add(distinct := next(name for name in numbered(cleaned) if name not in taken))
+            calls[position] = dataclasses.replace(call, _idlist=[distinct[1:].removesuffix("]")])
 
 
 def is_curated(node_id: str) -> bool:

@@ -11,6 +11,7 @@ from pytest_amdgpu.backends.registry import backend_name
 from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey, Matrix
 from pytest_amdgpu.matrix.findings.finding import findings
+from pytest_amdgpu.matrix.privacy import matrix_without_secrets
 from pytest_amdgpu.matrix.storage import MATRIX_JSON, read_matrix
 from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES
 from pytest_amdgpu.report.text import command_line
@@ -46,7 +47,7 @@ class Rerun(msgspec.Struct, frozen=True):
 
 def plan_rerun(settings: Settings, config: pytest.Config) -> tuple[Rerun | None, Matrix | None]:
     """With the report to update, if there is one."""
-    earlier = read_matrix(settings.report) if (settings.report / MATRIX_JSON).exists() else None
+    earlier = matrix_without_secrets(read_matrix(settings.report)) if (settings.report / MATRIX_JSON).exists() else None
     try:
         cells = _chosen_cells(settings, earlier)
     except SetupError as error:

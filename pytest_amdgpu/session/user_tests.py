@@ -13,6 +13,7 @@ from pytest_amdgpu.api.record import CheckFailed
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
+from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.session.cells import with_hint
 from pytest_amdgpu.session.device_requests import backends_of_fixtures, wants_device
 from pytest_amdgpu.session.gating import apply_gate
@@ -149,4 +150,4 @@ class UserTests:
 def _failing_statement(item: pytest.Item, error: BaseException) -> str:
     """Its text and not its line, which moves, nor its message, which holds values that change."""
     lines = [frame.line for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(item.path)]
-    return encodable(lines[-1] or "")[:_LONGEST_STATEMENT] if lines else ""
+    return masked(encodable(lines[-1] or ""))[:_LONGEST_STATEMENT] if lines else ""
