@@ -161,15 +161,25 @@ def test_n0_turns_spreading_off(run):
     assert (result.ret, "worker" in result.stdout.str()) == (0, False)
 
 
+def test_a_reset_that_strikes_two_workers_is_repeated_by_neither(pytester, run, read_matrix):
+    reset = 'os.write(2, b"HW Exception by GPU node-1 reason :GPU Hang"); os.abort()'
+    pytester.makepyfile(shared_card=SHARED_CARD % reset)
+    result = run("--amd-backend=shared_card:sim", "--amd-suite=ops", "--amd-ops=sin,cos", "-k", "forward", "-n2")
+    assert (result.ret, (pytester.path / "resets").read_text()) == (1, "x")
+    assert [problem["code"] for cell in read_matrix()["cells"] for problem in cell["problems"]] == [
+        "shared_gpu_reset"
+    ] * 2
+
+
 @pytest.mark.parametrize(
     ("reset", "status"),
     [
-        ('os.write(2, b"HW Exception by GPU node-1 reason :GPU Hang"); os.abort()', "crash"),
+        ("os.abort()", "crash"),
         ('raise RuntimeError("HIP error: unspecified launch failure")', "error"),
     ],
     ids=["abort", "lost"],
 )
-def test_a_reset_of_the_card_is_charged_only_to_the_cell_that_caused_it(pytester, run, read_matrix, reset, status):
+def test_other_trouble_is_charged_only_to_the_cell_that_caused_it(pytester, run, read_matrix, reset, status):
     pytester.makepyfile(shared_card=SHARED_CARD % reset)
     run("--amd-backend=shared_card:sim", "--amd-suite=ops", "--amd-ops=sin,cos", "-k", "forward", "-n2")
     found = {cell["name"]: (cell["status"], cell.get("flaky", False)) for cell in read_matrix()["cells"]}

@@ -61,6 +61,7 @@ class Cause(Enum):
     OUT_OF_MEMORY = "Out of memory"
     DEVICE_LOST = "The device was lost"
     GPU_HANG = "The GPU hung"
+    SHARED_GPU_RESET = "The GPU hung or was reset while several cells ran on it"
     GPU_MEMORY_FAULT = "A kernel touched memory that is not its own"
     PROCESS_DIED = "The process died"
     HUNG = "The process hung"

@@ -35,6 +35,7 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
         return to_cell(key, [fatal], category=category)
     mixes = "types" in families
     partners = tuple(dtype for dtype in PARTNERS if mixes and device.dtype_outcome(dtype).status == "pass")
+    resets = device.supervisor.resets
     request, result = _run_cases(
         device, OpCell(key.name, key.dtype, key.phase == "backward", families, depth, partners)
     )
@@ -42,11 +43,12 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
         if _is_beyond_a_launch_limit(key.name, case):
             case.fail(Cause.UNSUPPORTED, case.detail, "unsupported", case.cause)
     for fault in suspects(key.name, key.dtype, key.phase):
-        _blame(fault, result.outcomes, device, request)
+        if device.supervisor.resets == resets:
+            _blame(fault, result.outcomes, device, request)
     deciding = deciding_case(result.outcomes)
     if deciding and deciding.status in FAILING and deciding.family:
         for case in (deciding, *_of_other_faults(deciding, result.outcomes)):
-            result.outcomes += _explain(case, device, request)
+            result.outcomes += _explain(case, device, request, has_reset=device.supervisor.resets > resets)
     cell = to_cell(key, result.outcomes, category=category, flaky=result.flaky)
     if cell.status == "unsupported" and "pass" in cell.cases and _op_works(result.outcomes, device, request):
         return as_working(cell)
@@ -124,10 +126,10 @@ def _of_other_faults(deciding: Outcome, outcomes: list[Outcome]) -> list[Outcome
     return others[:_MOST_OTHER_SCRIPTS]
 
 
-def _explain(case: Outcome, device: Device, request: OpCell) -> list[Outcome]:
+def _explain(case: Outcome, device: Device, request: OpCell, has_reset: bool) -> list[Outcome]:
     """Gives a case its script and its smallest input, and returns what else was learnt."""
-    # Only a mismatch or a plain exception is safe to run again.
-    safe = case.status in ("mismatch", "error") and not _lost_the_device(case)
+    # Only a mismatch or a plain exception is safe to run again, and none is once the op has reset the GPU.
+    safe = not has_reset and case.status in ("mismatch", "error") and not _lost_the_device(case)
     for on_device in (True, False) if safe else (False,):
         for found in device.supervisor.run(ExplainCase(request, case.index, on_device), confirm=False).outcomes:
             if found.script:

@@ -10,17 +10,21 @@ from typing import Literal
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
+from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
+from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.session.cells import with_hint
 from pytest_amdgpu.session.gating import apply_gate
 from pytest_amdgpu.session.node_ids import is_curated, key_of, plain_id
-from pytest_amdgpu.session.payload import junit_properties, put_on
+from pytest_amdgpu.session.payload import Payload, junit_properties, put_on, take_from
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY
+from pytest_amdgpu.worker import gpu_faults
 from pytest_amdgpu.worker import messages as m
 from pytest_amdgpu.worker.process import ChildProcess
 from pytest_amdgpu.worker.worker import what_happened, with_log
@@ -32,6 +36,23 @@ _TEST_SECONDS = 600
 
 def _not_run(reason: str) -> Outcome:
     return Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=reason)
+
+
+def _skipped(item: pytest.Item, cell: Cell) -> list[pytest.TestReport]:
+    """The reports of a test that is left out."""
+    place = (str(item.path), (item.location[1] or 0) + 1, cell.detail)
+    setup = pytest.TestReport(item.nodeid, item.location, {}, "skipped", place, "setup")
+    put_on(setup, Payload(cell))
+    return [setup, pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "teardown")]
+
+
+def _with_fault(cell: Cell, fault: Cause, words: str) -> Cell:
+    """The cell, with the fault in the driver's log as the cause of its exception."""
+    problems = [
+        replace(problem, code=fault.code, cause=fault.value) if problem.code == Cause.RAISED.code else problem
+        for problem in cell.problems
+    ]
+    return replace(cell, problems=problems, detail=f"{cell.detail}\n{without_paths(words)}")
 
 
 class Isolation:
@@ -71,6 +92,8 @@ class Isolation:
 
     def _run_in_child(self, item: pytest.Item, following: str) -> list[pytest.TestReport]:
         config, reports = self._run.config, []
+        if left_out := self._run.resets.left_out(key_of(item.nodeid), self._run.inputs.gate):
+            return _skipped(item, left_out)
         try:
             child = self._child or self._start_child()
         except SetupError as error:
@@ -85,20 +108,46 @@ class Isolation:
             report.location, report.user_properties = item.location, [tuple(x) for x in report.user_properties]
             report.nodeid = item.nodeid
             reports.append(report)
+        log = child.log_tail()
         if isinstance(event, m.Done):
+            for report in reports:
+                if report.failed or hasattr(report, "wasxfail"):
+                    self._name_any_gpu_fault(item, report, log)
             return reports
         if isinstance(event, m.Refused):
             outcome = _not_run(event.reason)
         else:
             cause = f"The process {what_happened(event) if event else f'did not finish the test in {limit:g} s'}"
-            detail = f"{cause}.{with_log(child.log_tail())}"
+            detail = f"{cause}.{with_log(log)}"
             kind = Cause.PROCESS_DIED if event else Cause.HUNG
             outcome = failure(kind, detail, "crash" if event else "timeout", cause)
+            if fault := gpu_faults.fault_in(log):
+                outcome.fail(fault, f"{fault.value}. {detail}", "crash" if event else "timeout")
+            if event is None or gpu_faults.has_reset_the_gpu(log):
+                outcome.metrics[gpu_faults.RESET_METRIC] = True
         self._end_child()
         return self._death(item, reports, outcome, time.monotonic() - start)
 
+    def _name_any_gpu_fault(self, item: pytest.Item, report: pytest.TestReport, log: str) -> None:
+        """From HIP 7 on, a hang raises an ordinary error, and only the child's log says what happened."""
+        payload, key = take_from(report), key_of(item.nodeid)
+        # The report's own text would have the test's source, which may quote anything.
+        message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
+        has_reset = gpu_faults.has_reset_the_gpu(f"{message}\n{log}")
+        if fault := gpu_faults.fault_in(log):
+            words = f"{fault.value}.{with_log(log)}"
+            report.sections.append(("amdgpu", for_terminal(words)))
+            if payload.cell:
+                payload.cell = _with_fault(payload.cell, fault, words)
+        if has_reset:
+            self._run.resets.note(key.cell("error"))
+            if payload.cell:
+                payload.cell = replace(payload.cell, metrics={**payload.cell.metrics, gpu_faults.RESET_METRIC: True})
+        if payload != Payload():
+            put_on(report, payload)
+
     def _start_child(self) -> ChildProcess:
-        inputs = msgspec.structs.replace(self._run.inputs)
+        inputs = replace(self._run.inputs)
         if self._run.settings.backend:
             with contextlib.suppress(SetupError):
                 inputs.detection = self._run.device().detection
@@ -118,6 +167,8 @@ class Isolation:
         self, item: pytest.Item, earlier: list[pytest.TestReport], outcome: Outcome, seconds: float
     ) -> list[pytest.TestReport]:
         cell = with_hint(to_cell(key_of(item.nodeid), [outcome]))
+        if gpu_faults.RESET_METRIC in cell.metrics:
+            self._run.resets.note(cell)
         self._run.test.begin(item, False, [])
         keywords: dict[str, Literal[1]] = dict.fromkeys(item.keywords, 1)
         report = pytest.TestReport(

@@ -22,6 +22,7 @@ from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.session.baselines import BaselineFile
 from pytest_amdgpu.session.planning import plan_cells
 from pytest_amdgpu.session.rerun import plan_rerun
+from pytest_amdgpu.session.resets import ResetLog
 from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY, RunInputs, read_run_inputs
 from pytest_amdgpu.session.running_test import RunningTest
 from pytest_amdgpu.session.settings import read_settings
@@ -78,11 +79,13 @@ class Run:
                 self.baseline = BaselineFile(settings, config).load()
                 self.inputs = replace(read_run_inputs(settings, self.baseline), rerun=rerun)
         inputs = self.inputs
+        shared = SharedAnswers(None if inputs.remote else (self.worker_input or {}).get("testrunuid"))
+        self.resets = ResetLog(shared, lambda: self.inputs.resumed.values())
         self.hardware = Hardware(
             Open(settings.backend or "", settings.device, settings.any_vendor, inputs.slot, inputs.profile),
             settings.timeout or DEFAULT_TIMEOUT,
             [module for suite in settings.suites for module in SUITES[suite]],
-            SharedAnswers(None if inputs.remote else (self.worker_input or {}).get("testrunuid")),
+            shared,
         )
         self.test = RunningTest()
         self.own_summary: Callable[[Matrix], list[str]] | None = None

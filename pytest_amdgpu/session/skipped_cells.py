@@ -1,12 +1,17 @@
-"""Cells that are not run: those that an interrupted run has measured, and known crashes."""
+"""Cells that are not run: those that an interrupted run has measured, known crashes, and the likes of a reset."""
+
+from collections.abc import Generator
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
 from pytest_amdgpu.session.cells import conclude
 from pytest_amdgpu.session.node_ids import is_curated, key_of
-from pytest_amdgpu.session.payload import Payload, attach
+from pytest_amdgpu.session.payload import Payload, attach, detach
+from pytest_amdgpu.session.resets import shows_a_reset
 from pytest_amdgpu.session.run import Run
+from pytest_amdgpu.worker.gpu_faults import RESET_METRIC
 from pytest_amdgpu.worker.running_case import RUNNING_CASE
 
 
@@ -30,13 +35,42 @@ class SkippedCells:
             attach(item, Payload(key.cell("not_run", detail=reason, metrics={SKIPPED_AS_KNOWN: death})))
             raise pytest.skip.Exception(reason, _use_item_location=True)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        run, key = self._run, key_of(item.nodeid)
+        if not is_curated(item.nodeid) or key.id in run.inputs.resumed:
+            return (yield)
+        with run.resets.lock_for(key):
+            if cell := run.resets.left_out(key, run.inputs.gate):
+                _excuse_benchmark(item)
+                attach(item, Payload(cell))
+                raise pytest.skip.Exception(cell.detail, _use_item_location=True)
+            resets = run.hardware.resets
+            try:
+                return (yield)
+            finally:
+                self._note_any_reset(item, is_counted=run.hardware.resets > resets)
+
+    def _note_any_reset(self, item: pytest.Item, is_counted: bool) -> None:
+        """Marks the cell for a run that resumes this one. A reset while a failure was shrunk is in no other field."""
+        if payload := detach(item):
+            if payload.cell and (is_counted or shows_a_reset(payload.cell)):
+                payload.cell = replace(payload.cell, metrics={**payload.cell.metrics, RESET_METRIC: True})
+                self._run.resets.note(payload.cell)
+            attach(item, payload)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         resumed = self._run.inputs.resumed
         cell = resumed.get(key_of(pyfuncitem.nodeid).id) if resumed else None
         if cell is None:
             return None
-        if benchmark := pyfuncitem.funcargs.get("benchmark"):
-            vars(benchmark)["skipped"] = True
+        _excuse_benchmark(pyfuncitem)
         conclude(self._run, pyfuncitem, cell)
         return True
+
+
+def _excuse_benchmark(item: pytest.Item) -> None:
+    """Keeps pytest-benchmark from warning that the test did not use its fixture."""
+    if benchmark := getattr(item, "funcargs", {}).get("benchmark"):
+        vars(benchmark)["skipped"] = True

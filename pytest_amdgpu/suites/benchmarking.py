@@ -68,7 +68,12 @@ def benchmarked(planned: PlannedCell, benchmark: Any) -> Cell:
     benchmark.pedantic(lambda: setattr(CLOCK, "now", CLOCK.now + next(remaining, 0.0)), rounds=len(rounds))
     benchmark.extra_info.update(cell.metrics, device=device.detection.opened.info.name)
     if choices.variants and key.dtype == "float32" and key.name in choices.workloads and cell.status == "pass":
-        variants = {f"{name}={value}": _try(key, device, choices, name, value) for name, value in choices.variants}
+        resets, variants = device.supervisor.resets, {}
+        for name, value in choices.variants:
+            if device.supervisor.resets == resets:
+                variants[f"{name}={value}"] = _try(key, device, choices, name, value)
+            else:
+                variants[f"{name}={value}"] = {"speedup": None, "verdict": "not tried: another variant reset the GPU"}
         cell = msgspec.structs.replace(cell, metrics={**cell.metrics, "variants": variants})
     return cell
 
@@ -87,6 +92,7 @@ def _try(key: CellKey, device: Device, choices: Choices, name: str, value: str) 
             outcome = deciding_case(supervisor.run(task).outcomes)
         finally:
             supervisor.worker.close()
+        device.supervisor.resets += supervisor.resets
         if outcome is None or outcome.status != "pass":
             reason = outcome.detail.splitlines()[-1] if outcome and outcome.detail else "no result"
             return {"speedup": None, "verdict": f"fails: {reason}"}

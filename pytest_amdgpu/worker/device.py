@@ -13,8 +13,10 @@ from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import Environment, Status
 from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case
 from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.worker.gpu_faults import RESET_METRIC
 from pytest_amdgpu.worker.messages import Open, Opened
 from pytest_amdgpu.worker.probe_tasks import AskFreeMemory, AskVersions, CopyDtype, Probe, TryCapability
+from pytest_amdgpu.worker.shared_answers import SharedAnswers
 from pytest_amdgpu.worker.steps import Task
 from pytest_amdgpu.worker.supervisor import Supervisor
 from pytest_amdgpu.worker.worker import Worker
@@ -62,6 +64,7 @@ class Device:
     def __init__(self, detection: Detection, supervisor: Supervisor) -> None:
         self.detection = detection
         self.supervisor = supervisor
+        self.shared = SharedAnswers(None)
         self._dtypes: dict[str, Outcome] = {}
 
     @classmethod
@@ -77,7 +80,8 @@ class Device:
         except BaseException:
             supervisor.worker.close()
             raise
-        return cls(Detection(request, opened, supervisor.health, asked[0].metrics if asked else {}), supervisor)
+        versions = asked[0].metrics if asked and RESET_METRIC not in asked[0].metrics else {}
+        return cls(Detection(request, opened, supervisor.health, versions), supervisor)
 
     @classmethod
     def adopt(cls, detection: Detection, timeout: float, preload: Sequence[str]) -> "Device":
@@ -111,18 +115,24 @@ class Device:
         return answers[0].metrics.get("bytes") if answers else None
 
     def dtype_outcome(self, dtype: str) -> Outcome:
-        """How a copy of a tensor of this dtype goes. Found out once."""
+        """How a copy of a tensor of this dtype goes. Found out once in a run."""
         if dtype not in self._dtypes:
-            self._dtypes[dtype] = _outcome(self.supervisor, CopyDtype(dtype))
+            with self.shared.answer(f"{self.backend} copy of {dtype}") as answer:
+                if not answer.known:
+                    resets = self.supervisor.resets
+                    answer.known = msgspec.json.encode(_outcome(self.supervisor, CopyDtype(dtype)))
+                    self.supervisor.resets = resets  # it is the dtype's doing, and not that of the cell that asked
+            self._dtypes[dtype] = msgspec.json.decode(answer.known, type=Outcome)
         return self._dtypes[dtype]
 
     def fatal_dtype(self, dtype: str) -> Outcome | None:
         """The outcome for all cells of a dtype, if merely having such a tensor kills or hangs the process."""
         outcome = self.dtype_outcome(dtype)
-        if outcome.status not in ("crash", "timeout"):
+        has_reset = RESET_METRIC in outcome.metrics and outcome.code != Cause.SHARED_GPU_RESET.code
+        if outcome.status not in ("crash", "timeout") and not has_reset:
             return None
         detail = f"Every {dtype} tensor does this, so the cell itself was not run. {outcome.detail}"
-        return msgspec.structs.replace(outcome, code=Cause.FATAL_DTYPE.code, detail=detail)
+        return msgspec.structs.replace(outcome, code=Cause.FATAL_DTYPE.code, detail=detail, metrics={})
 
     def close(self) -> None:
         self.supervisor.worker.close()

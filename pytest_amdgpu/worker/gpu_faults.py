@@ -7,6 +7,8 @@ from pytest_amdgpu.matrix.causes import Cause
 
 LOGGING_VARIABLES = {"AMD_LOG_LEVEL": "1"}
 """From HIP 7 on, a hang raises just as a kernel's assertion does, and only this log, on stderr, tells them apart."""
+RESET_METRIC = "gpu_reset"
+"""Among a result's metrics, it says that the GPU hung or was reset meanwhile."""
 
 _MEMORY_FAULT = re.compile(r"Memory access fault by GPU|illegal memory access|MEMORY_APERTURE_VIOLATION")
 _HANG = re.compile(
@@ -41,3 +43,8 @@ def has_reset_the_gpu(text: str) -> bool:
 def may_have_lost_the_device(text: str) -> bool:
     """Whether the process has to be checked before it does more work. A launch failure may be a hang in disguise."""
     return bool(fault_in(text)) or has_reset_the_gpu(text) or "unspecified launch failure" in text
+
+
+def fault_lines(log: str) -> list[str]:
+    """The lines of a log that name a fault or a reset."""
+    return [line for line in log.splitlines() if fault_in(line) or has_reset_the_gpu(line)]

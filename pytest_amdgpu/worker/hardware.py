@@ -38,11 +38,18 @@ class Hardware:
 
     def adopt(self, detection: Detection) -> Device:
         device = Device.adopt(detection, self._timeout, self._preload)
+        device.shared = self._shared
         device.supervisor.turns = self._shared.turns_on(f"{device.backend} device {detection.opened.info.index}")
         self._found[device.backend] = device
         if self._wanted.backend == AUTO:
             self._found.setdefault(AUTO, device)
         return device
+
+    @property
+    def resets(self) -> int:
+        """How often this process's workers have reset or hung a GPU."""
+        devices = {found for found in self._found.values() if isinstance(found, Device)}
+        return sum(device.supervisor.resets for device in devices)
 
     def close(self) -> None:
         for found in self._found.values():

@@ -44,7 +44,9 @@ def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
             send(m.Finished(None, job=job.number))
             continue
         circumstances = step.circumstances()
-        if not step.advisory:
+        if step.advisory:
+            send(m.Preparing(index, step.prepares_briefly, on_device=True))
+        else:
             send(m.Running(index, step.family, step.kind, label, circumstances, step.script()))
         outcome = _run(backend, step)
         outcome.circumstances = circumstances
@@ -55,7 +57,7 @@ def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
             outcome.label = outcome.label or label
         if failed and gpu_faults.has_reset_the_gpu(outcome.detail):
             return m.Lost("the driver reset the GPU.", outcome, job=job.number)
-        is_suspect = failed and (failures <= _CHECKS_PER_JOB or outcome.code == Cause.GPU_MEMORY_FAULT.code)
+        is_suspect = failed and (failures <= _CHECKS_PER_JOB or gpu_faults.may_have_lost_the_device(outcome.detail))
         if (job.careful or is_suspect) and (found := symptom(backend, job.health)):
             return m.Lost(found, outcome, job=job.number)
         send(m.Finished(outcome, job=job.number))

@@ -103,6 +103,8 @@ class Preparing(Message):
 
     index: int
     is_brief: bool = False
+    on_device: bool = False
+    """An advisory step has begun, which gives no verdict but may still hang the device."""
 
 
 class Running(Message):

@@ -8,11 +8,12 @@ import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.processes import PYTHON_VARIABLES, Log, Program, python_command
+from pytest_amdgpu.worker import gpu_faults
 from pytest_amdgpu.worker.messages import Died, Event, Garbled, Request
 
 _MOST_STRAY_LINES = 1000
 _LONGEST_MESSAGE = 64 << 20
-_TAIL_BYTES, _TAIL_LINES = 16_000, 30
+_TAIL_BYTES, _TAIL_LINES = 1 << 20, 30
 _OUR_OWN_FRAMES = re.compile(
     r'^Extension modules: |^  File "(<string>|.*(pytest_amdgpu.(worker|ops|session)|_pytest|pluggy).)'
 )
@@ -22,9 +23,10 @@ class ChildProcess:
     def __init__(self, module: str, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None) -> None:
         """Runs the `main` of a module."""
         command = python_command(module, ",".join(preload))
+        variables = {**PYTHON_VARIABLES, **gpu_faults.unset_logging_variables(), **(variables or {})}
         try:
             self._log = Log()
-            self._program = Program(command, {**PYTHON_VARIABLES, **(variables or {})}, self._log, _LONGEST_MESSAGE)
+            self._program = Program(command, variables, self._log, _LONGEST_MESSAGE)
         except OSError as error:
             raise SetupError(f"cannot start a process: {error}. Free some memory, or temporary disk space.") from None
         self._decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
@@ -63,9 +65,11 @@ class ChildProcess:
         self._log.clear()
 
     def log_tail(self) -> str:
+        """The last lines, after the driver's first word of a fault, which the errors that follow it can bury."""
         lines = self._log.tail(_TAIL_BYTES).replace("\0", "").splitlines()
         telling = [line[:400] for line in lines if line.strip() and not _OUR_OWN_FRAMES.search(line)]
-        return "\n".join(telling[-_TAIL_LINES:]).removesuffix("\nStack (most recent call first):")
+        buried = gpu_faults.fault_lines("\n".join(telling[:-_TAIL_LINES]))[:1]
+        return "\n".join([*buried, *telling[-_TAIL_LINES:]]).removesuffix("\nStack (most recent call first):")
 
     def end(self) -> None:
         self._program.close()

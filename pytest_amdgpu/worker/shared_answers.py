@@ -25,6 +25,7 @@ class SharedAnswers:
     def __init__(self, run_id: str | None) -> None:
         """`run_id` is the same in all of a run's processes, and None if there is only one."""
         self._folder = Path(tempfile.gettempdir(), f"{_PREFIX}{run_id}") if run_id else None
+        self._own_posts: dict[str, list[bytes]] = {}
 
     @contextlib.contextmanager
     def answer(self, question: str) -> Iterator[Answer]:
@@ -32,14 +33,34 @@ class SharedAnswers:
         if self._folder is None:
             yield Answer()
             return
-        self._folder.mkdir(mode=0o700, exist_ok=True)
         path = self._folder / _file_name(question)
-        with filelock.FileLock(path.with_suffix(".lock")):  # the system lets go of it if its holder dies
+        with self.lock(question):
             if path.exists():
                 yield Answer(path.read_bytes())
             else:
                 yield (answer := Answer())
                 write_atomically(path, answer.known)
+
+    def lock(self, name: str) -> contextlib.AbstractContextManager[object]:
+        """Held by one of the run's processes at a time."""
+        if self._folder is None:
+            return contextlib.nullcontext()
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        return filelock.FileLock(self._folder / f"{_file_name(name)}.lock")  # the system lets go if its holder dies
+
+    def post(self, topic: str, line: bytes) -> None:
+        """Adds a line to a list that all of the run's processes can read."""
+        if self._folder is None:
+            self._own_posts.setdefault(topic, []).append(line)
+            return
+        with self.lock(topic), (self._folder / _file_name(topic)).open("ab") as file:
+            file.write(line + b"\n")
+
+    def posted(self, topic: str) -> list[bytes]:
+        if self._folder is None or not (path := self._folder / _file_name(topic)).exists():
+            return self._own_posts.get(topic, [])
+        with self.lock(topic):
+            return path.read_bytes().splitlines()
 
     def turns_on(self, device: str) -> Turns | None:
         if self._folder is None:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
@@ -37,6 +37,9 @@ class Supervisor:
         self.health = health or {}
         self.turns: Turns | None = None
         """Set if other processes of the run use the same device."""
+        self.resets = 0
+        """How often its tasks have reset or hung the GPU."""
+        self._resets_of_others = 0
         self._deliberate_abort = ""
         self._confirmed_aborts: set[str] = set()
         self._gave_up = ""
@@ -78,32 +81,47 @@ class Supervisor:
         return result
 
     def _attempt(self, job: m.Job, patience: float) -> Attempt:
-        """What another process may have caused does not count, and the job is run again with the device to itself."""
+        """What another process may have caused does not count, and the job is run again with the device to itself.
+
+        A job that met a reset is the exception, since it may be the one that caused it.
+        """
         if not (turns := self.turns):
             return self.worker.run(job, patience)
+        if turns.resets_of_others() > self._resets_of_others and not self._renew_worker(turns):
+            return Attempt([self._not_measured()])
         with turns.beside_others():
             attempt = self.worker.run(job, patience)
-            if is_trouble := self._may_strike_others(attempt):
-                turns.note_trouble()
+            is_trouble = self._note_any_trouble(attempt, turns)
         lacked_memory = any(outcome.code == Cause.OUT_OF_MEMORY.code for outcome in attempt.outcomes)
         has_failed = any(outcome.status in FAILING for outcome in attempt.outcomes)
         if not (is_trouble or lacked_memory or (has_failed and turns.others_had_trouble())):
             turns.note_that_the_device_works()
             return attempt
         with turns.alone():
+            if attempt.incident and attempt.incident.is_a_reset:
+                is_shared = turns.resets_of_others() > self._resets_of_others
+                return replace(attempt, incident=replace(attempt.incident, is_shared=is_shared))
             if not (lacked_memory or turns.others_had_trouble()):
                 return attempt
-            self.worker.discard()
-            if not self._ensure_worker():
+            if not self._renew_worker(turns):
                 return Attempt([self._not_measured()])
             attempt = self.worker.run(job, patience)
-            if self._may_strike_others(attempt):
-                turns.note_trouble()
+            self._note_any_trouble(attempt, turns)
             return attempt
 
-    def _may_strike_others(self, attempt: Attempt) -> bool:
+    def _renew_worker(self, turns: Turns) -> bool:
+        """Starts a worker that none of the resets so far has struck. Returns whether it works."""
+        self._resets_of_others = turns.resets_of_others()
+        self.worker.discard()
+        return self._ensure_worker()
+
+    def _note_any_trouble(self, attempt: Attempt, turns: Turns) -> bool:
+        """Tells the other processes of an incident that may have struck them too. Returns whether there was one."""
         incident = attempt.incident
-        return incident is not None and (_is_a_hang(incident) or not self._last_words(incident))
+        if incident is None or (self._last_words(incident) and not _is_a_hang(incident)):
+            return False
+        turns.note_trouble(incident.is_a_reset)
+        return True
 
     def _not_measured(self) -> Outcome:
         return Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=self._gave_up)
@@ -151,6 +169,12 @@ class Supervisor:
     def _record(self, incident: Incident, job: m.Job, result: TaskResult) -> bool:
         """Adds an incident to the result, and moves the job past it. Returns whether to go on."""
         step = incident.step
+        self.resets += incident.is_a_reset
+        if isinstance(step, m.Preparing) and step.on_device and incident.is_a_reset:
+            result.note(f"The device hung while step {step.index} gathered further facts, so the rest were left out.")
+            if gpu_faults.has_reset_the_gpu(incident.text):  # a mere timeout may be the host's
+                result.outcomes.append(outcome_of(incident))
+            return False
         if isinstance(step, m.Planning):
             result.unplannable = step
             return False
@@ -179,6 +203,11 @@ def outcome_of(incident: Incident, last_words: str = "") -> Outcome:
     if fault := gpu_faults.fault_in(incident.text):
         log = with_log(incident.log) if incident.kind == "lost" else ""
         outcome.fail(fault, f"{fault.value}. {outcome.detail}{log}", outcome.status or "error")
+    if incident.is_shared:
+        advice = "This cell may not be the cause, and was not repeated. To find out, give it to --amd-rerun."
+        outcome.fail(Cause.SHARED_GPU_RESET, f"{Cause.SHARED_GPU_RESET.value}. {advice}\n{outcome.detail}", "error")
+    if incident.is_a_reset:
+        outcome.metrics[gpu_faults.RESET_METRIC] = True
     return outcome
 
 

@@ -14,9 +14,11 @@ _POLL_SECONDS = 0.005
 class Turns:
     def __init__(self, folder: Path) -> None:
         self._folder, self._troubles = folder, folder / "troubles"
+        self._resets = folder / "resets"
         self._troubles.mkdir(parents=True, exist_ok=True)
+        self._resets.mkdir(exist_ok=True)
         self._lock_on = cache(self._new_lock)  # only the same object may be taken twice
-        self._own_troubles = 0
+        self._own_troubles = self._own_resets = 0
         self._before_last_job = self._survived = self._of_others()
         """How many troubles of the others are known to have left this process's device working."""
 
@@ -37,10 +39,16 @@ class Turns:
                 held.enter_context(self._holding(path.name))
             yield
 
-    def note_trouble(self) -> None:
+    def note_trouble(self, is_a_reset: bool) -> None:
         """Within the turn, so that whoever is alone next knows of it."""
         self._own_troubles += 1
         (self._troubles / f"{os.getpid()}-{self._own_troubles}").touch()
+        if is_a_reset:
+            self._own_resets += 1
+            (self._resets / f"{os.getpid()}-{self._own_resets}").touch()
+
+    def resets_of_others(self) -> int:
+        return len(os.listdir(self._resets)) - self._own_resets
 
     def note_that_the_device_works(self) -> None:
         self._survived = self._before_last_job

@@ -33,11 +33,19 @@ class Incident:
     step: m.Running | m.Preparing | m.Planning | None
     outcome: Outcome | None = None
     """For a lost device, what the step itself reported."""
+    is_shared: bool = False
+    """Another process met a reset of the same GPU meanwhile, so either may have caused it."""
 
     @property
     def text(self) -> str:
         """All that the driver said."""
         return "\n".join([self.what, self.log, self.outcome.detail if self.outcome else ""])
+
+    @property
+    def is_a_reset(self) -> bool:
+        """Whether the driver reset the GPU, or the device's own work hung."""
+        is_hosts = isinstance(self.step, m.Planning) or (isinstance(self.step, m.Preparing) and not self.step.on_device)
+        return gpu_faults.has_reset_the_gpu(self.text) or (self.kind == "timeout" and not is_hosts)
 
 
 @dataclass
@@ -55,7 +63,7 @@ class Worker:
         self.request = request
         self.timeout = timeout
         self._preload = preload
-        self._variables = {**gpu_faults.unset_logging_variables(), **(variables or {})}
+        self._variables = variables or {}
         self._process: ChildProcess | None = None
         self._spare: ChildProcess | None = None
         self._started: m.Started | None = None
