@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -182,8 +183,30 @@ def test_driver_text_stays_text(report, out):
     assert "<script>alert" not in text(out / "index.html")
 
 
+def test_a_rebuild_keeps_the_earlier_runs_once_each(report, out, capsys):
+    first = matrix_of(cell(ADD, "error", detail="in /home/ada/x.py"), device_name="first", complete=False)
+    report(first, options=["--allow-incomplete"])
+    before = contents(out / "runs")
+    assert report(matrix_of(cell(ADD), device_name="second")) == 0
+    assert "Kept 1 run" in capsys.readouterr().out
+    report(first, options=["--allow-incomplete"])
+    assert contents(out / "runs").items() > before.items()
+    assert [len(column["runs"]) for column in json.loads(text(out / "index.json"))["columns"]] == [1, 1]
+
+
+def test_an_earlier_run_that_cannot_be_read_is_not_dropped(report, out, capsys):
+    report(matrix_of(cell(ADD)))
+    [path] = out.glob("runs/*/matrix.json")
+    path.write_bytes(path.read_bytes().replace(b'"format_version":1', b'"format_version":99'))
+    before = contents(out)
+    assert report(matrix_of(cell(MUL))) == 4
+    assert f"move {path.parent} away" in capsys.readouterr().err
+    assert contents(out) == before
+
+
 def test_a_rebuild_removes_only_its_own_stale_files(report, out):
     report(matrix_of(cell(ADD), device_name="first"))
+    shutil.rmtree(next(out.glob("runs/*")))
     (out / "CNAME").write_text("mine")
     (out / "badges/mine.svg").write_text("mine")
     report(matrix_of(cell(ADD), device_name="second"))

@@ -12,6 +12,8 @@ from pytest_amdgpu.doctor import render
 from pytest_amdgpu.doctor.collect import collect, machine
 from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
 from pytest_amdgpu.doctor.explaining import explain
+from pytest_amdgpu.doctor.privacy import anonymous_facts
+from pytest_amdgpu.matrix.secrets import masked
 
 _STANDARD_INPUT = "-"
 
@@ -42,7 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.explain is not None:
         return _explain(arguments)
-    diagnosis = diagnose(read_facts(arguments.saved) if arguments.saved else collect(arguments.timeout, _progress))
+    saved = arguments.saved and anonymous_facts(read_facts(arguments.saved), masked)
+    diagnosis = diagnose(saved or collect(arguments.timeout, _progress))
     print(
         (render.as_json if arguments.json else render.as_markdown if arguments.markdown else render.as_text)(diagnosis)
     )

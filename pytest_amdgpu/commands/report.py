@@ -1,11 +1,15 @@
 """Builds a static site from matrices."""
 
 import argparse
+import itertools
 from pathlib import Path
 
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.report.console import show
 from pytest_amdgpu.report.inputs import add_incomplete_option, expand, load
 from pytest_amdgpu.report.site.build import DEFAULT_TITLE, build
+from pytest_amdgpu.report.site.output import published_runs
 from pytest_amdgpu.report.text import counted
 
 
@@ -18,11 +22,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     matrices = (load(path, arguments.allow_incomplete) for path in expand(arguments.matrices))
-    columns = build(matrices, arguments.out, arguments.title)
+    published = published_runs(arguments.out)  # the site may hold the last copy of them
+    columns = build(itertools.chain(map(_load_published, published), matrices), arguments.out, arguments.title)
     lines = [
         f"- {column.environment.backend} on {column.environment.device_name} [{column.label}]: "
         f"{counted(len(column.results), 'cell')} from {counted(len(column.runs), 'run')}"
         for column in columns
     ]
+    if published:
+        kept = counted(len(published), "run")
+        lines.append(f"Kept {kept} from the earlier site. To drop one, delete its folder in {arguments.out / 'runs'}.")
     show([*lines, f"Open {arguments.out / 'index.html'}. Beside it are matrix.md, matrix.csv, badges/ and index.json."])
     return 0
+
+
+def _load_published(path: Path) -> Matrix:
+    try:
+        return load(path, allow_incomplete=True)
+    except SetupError as error:
+        raise SetupError(f"{error} To build the site without that run, move {path.parent} away.") from None

@@ -126,6 +126,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     """A digest of the cells that all parts together were to measure."""
     options: dict[str, str] = {}
     """The other options that the results depend on, by their flags."""
+    arguments: str = ""
+    """A digest of a checked program's arguments, with their secrets masked."""
 
 
 class Matrix(msgspec.Struct, frozen=True, kw_only=True):

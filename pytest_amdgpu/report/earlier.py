@@ -1,20 +1,20 @@
-"""Keeps the reports that a narrower run would replace."""
+"""Keeps the reports that a new one would replace, for as long as they hold the last copy of a measurement."""
 
 import contextlib
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.storage import MATRIX_JSON, read_matrix
-from pytest_amdgpu.report.folder import JOURNAL, MATRIX_HTML, SCRIPTS
+from pytest_amdgpu.matrix.measurements import measurements
+from pytest_amdgpu.matrix.storage import MATRIX_JSON
+from pytest_amdgpu.report import own_files
+from pytest_amdgpu.report.own_files import EARLIER, JOURNAL, MATRIX_HTML, SCRIPTS
 
-EARLIER = "earlier"
-MOST_KEPT = 5
+ALWAYS_KEPT = 5
 _OUR_NAME = re.compile(r"\d{4}-\d\d-\d\d-\d{6}(-\d+)?")
 
 
@@ -23,14 +23,14 @@ class EarlierReports:
         self._folder = folder
         self.moved_to: Path | None = None
 
-    def make_way_for(self, matrix: Matrix) -> None:
-        """Moves the folder's report away if it holds anything that `matrix` lacks."""
-        if not (self._folder / MATRIX_JSON).exists():
+    def make_way_for(self, matrix: Matrix, name: str = MATRIX_JSON) -> None:
+        """Moves the matrix of that name away, with its page and scripts, if it holds anything that `matrix` lacks."""
+        path = self._folder / name
+        if not own_files.is_matrix(path):
             return
-        with contextlib.suppress(SetupError):  # what can't be read can't be known to be replaceable
-            if _covers(matrix, read_matrix(self._folder)):
-                return
-        self.move([MATRIX_HTML, SCRIPTS, MATRIX_JSON])
+        old = own_files.saved_matrix(path)  # what can't be read can't be known to be replaceable
+        if old is None or not measurements(old) <= measurements(matrix):
+            self.move(_report_in(self._folder, old) if name == MATRIX_JSON else [name])
 
     def move(self, names: Iterable[str]) -> None:
         """All of them or none, so that a report is never split."""
@@ -38,11 +38,11 @@ class EarlierReports:
             with contextlib.ExitStack() as undo:
                 if (target := self.moved_to) is None:
                     target = self._new_place()
-                    undo.callback(target.rmdir)
+                    undo.callback(_remove_if_empty, target)
                 for name in names:
-                    with contextlib.suppress(FileNotFoundError):
-                        (self._folder / name).rename(target / name)
-                        undo.callback((target / name).rename, self._folder / name)
+                    (target / name).parent.mkdir(exist_ok=True)
+                    (self._folder / name).rename(target / name)
+                    undo.callback((target / name).rename, self._folder / name)
                 undo.pop_all()
         except OSError as error:
             raise SetupError(
@@ -50,12 +50,33 @@ class EarlierReports:
                 "close any program that has the report open, or choose another folder."
             ) from None
         self.moved_to = target
-        others = [path for path in self.moved_to.parent.iterdir() if _OUR_NAME.fullmatch(path.name)]
-        others.remove(self.moved_to)
-        if len(others) >= MOST_KEPT:
-            others.sort(key=lambda place: (_fullness(place), place.name), reverse=True)
-            for place in others[MOST_KEPT - 1 :]:
-                shutil.rmtree(place, ignore_errors=True)
+
+    def drop_journal(self) -> None:
+        """For the journal that this run moved away, once all that it holds has been measured again."""
+        if place := self.moved_to:
+            with contextlib.suppress(OSError):
+                (place / JOURNAL).unlink()
+                place.rmdir()  # only if no report went with it
+                self.moved_to = None
+                place.parent.rmdir()
+
+    def prune(self, saved: Matrix) -> None:
+        """Beyond the newest few, deletes each report whose measurements are all in later ones."""
+        if not self.moved_to:
+            return
+        with contextlib.suppress(OSError):
+            found = self.moved_to.parent.glob(f"*/{MATRIX_JSON}")
+            paths = [path for path in found if _OUR_NAME.fullmatch(path.parent.name) and not path.parent.is_symlink()]
+            if len(paths) <= ALWAYS_KEPT:
+                return
+            later = measurements(saved)
+            paths.sort(key=lambda path: (path.parent == self.moved_to, path.stat().st_mtime_ns), reverse=True)
+            for age, path in enumerate(paths):
+                if matrix := own_files.saved_matrix(path):
+                    measured = measurements(matrix)
+                    if age >= ALWAYS_KEPT and measured <= later:
+                        _delete(path.parent, matrix)
+                    later |= measured
 
     def _new_place(self) -> Path:
         place = first = self._folder / EARLIER / time.strftime("%Y-%m-%d-%H%M%S")
@@ -67,25 +88,21 @@ class EarlierReports:
         return place
 
 
-def _cases_by_cell(matrix: Matrix) -> dict[str, int]:
-    return {cell.id: sum(cell.cases.values()) for cell in matrix.cells if cell.status != "not_run"}
+def _report_in(folder: Path, matrix: Matrix | None) -> list[str]:
+    page = [MATRIX_HTML] if own_files.is_page(folder / MATRIX_HTML) else []
+    return [*page, *own_files.unchanged_scripts(folder, matrix), MATRIX_JSON]
 
 
-def _covers(new: Matrix, old: Matrix) -> bool:
-    """The same cells at less depth, or with fewer families, are narrower too."""
-    now, then = _cases_by_cell(new), _cases_by_cell(old)
-    if not then.keys() <= now.keys():
-        return False
-    is_alike = (new.run.depth, new.run.families) == (old.run.depth, old.run.families)
-    return is_alike or all(now[cell_id] >= cases for cell_id, cases in then.items())
+def _delete(place: Path, matrix: Matrix) -> None:
+    """Not if it has anything more, such as a journal or somebody's notes."""
+    ours = [place / name for name in _report_in(place, matrix)]
+    if set(place.rglob("*")) <= {*ours, place / SCRIPTS}:
+        for path in ours:
+            path.unlink()
+        _remove_if_empty(place)
 
 
-def _fullness(place: Path) -> tuple[int, int]:
-    """Its cells, and then its cases."""
-    fullness = 0, 0
-    with contextlib.suppress(SetupError):
-        cases = _cases_by_cell(read_matrix(place))
-        fullness = len(cases), sum(cases.values())
-    with contextlib.suppress(OSError):  # of a run that was killed, with two lines for each cell
-        fullness = max(fullness, ((place / JOURNAL).read_bytes().count(b"\n") // 2, 0))
-    return fullness
+def _remove_if_empty(place: Path) -> None:
+    for folder in (place / SCRIPTS, place):
+        with contextlib.suppress(OSError):
+            folder.rmdir()

@@ -13,11 +13,9 @@ from pytest_amdgpu.base.files import write_together
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
 from pytest_amdgpu.matrix.summary import script_path
+from pytest_amdgpu.report.own_files import MATRIX_HTML, require_free, saved_matrix, unchanged_scripts
 
-MATRIX_HTML = "matrix.html"
-JOURNAL = "journal.jsonl"
-SCRIPTS = "repro"
-_LOCK = ".lock"
+_LOCK = ".pytest-amdgpu.lock"
 SCRIPT_MARK = "# Written by pytest-amdgpu"
 
 
@@ -44,20 +42,25 @@ def claim(folder: Path) -> Callable[[], None]:
             with contextlib.suppress(OSError):
                 folder.rmdir()  # only if it is empty
 
-    for name in (MATRIX_JSON, MATRIX_HTML):
-        if (folder / name).is_dir():
-            release()
-            raise SetupError(f"cannot write {folder / name}: it is a folder. Move it, or choose another folder.")
+    try:
+        require_free(folder)
+    except SetupError:
+        release()
+        raise
     return release
 
 
-def write(matrix: Matrix, folder: Path) -> None:
+def write(matrix: Matrix, folder: Path) -> list[Path]:
+    """Returns the scripts that were not written, since a file of the user's has their name."""
     from pytest_amdgpu.report.html import render
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        replaced = unchanged_scripts(folder, saved_matrix(folder / MATRIX_JSON))
         write_together({folder / MATRIX_HTML: render(matrix).encode(), folder / MATRIX_JSON: encode(matrix)})
-        _write_scripts(matrix, folder)
+        for name in replaced:
+            (folder / name).unlink()
+        return _write_scripts(matrix, folder)
     except OSError as error:
         raise SetupError(
             f"cannot write the report to {folder}: {error.strerror}. Free some space, close any program that has "
@@ -65,14 +68,13 @@ def write(matrix: Matrix, folder: Path) -> None:
         ) from None
 
 
-def _write_scripts(matrix: Matrix, folder: Path) -> None:
+def _write_scripts(matrix: Matrix, folder: Path) -> list[Path]:
     scripts = {folder / script_path(cell): cell.script for cell in matrix.cells if cell.script}
-    for old in folder.glob(f"{SCRIPTS}/*.py"):
-        if old not in scripts and old.read_bytes().startswith(SCRIPT_MARK.encode()):
-            old.unlink()
-    for path, script in scripts.items():
+    in_the_way = {path for path in scripts if os.path.lexists(path)}
+    for path in scripts.keys() - in_the_way:
         path.parent.mkdir(exist_ok=True)
-        path.write_text(script, encoding="utf-8")
+        path.write_text(scripts[path], encoding="utf-8")
+    return sorted(in_the_way - {folder / name for name in unchanged_scripts(folder, matrix)})
 
 
 def rescue(matrix: Matrix) -> str:

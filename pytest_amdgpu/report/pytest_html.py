@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.report import terminal
-from pytest_amdgpu.report.folder import MATRIX_HTML
+from pytest_amdgpu.report.own_files import MATRIX_HTML
 
 
 def summary(matrix: Matrix, folder: Path, page: Path) -> str:

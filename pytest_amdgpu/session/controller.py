@@ -17,7 +17,7 @@ from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.matrix.secrets import note_arguments
 from pytest_amdgpu.ops.suite import uncatalogued_ops
-from pytest_amdgpu.report import folder
+from pytest_amdgpu.report import folder, own_files
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.report.earlier import EarlierReports
 from pytest_amdgpu.report.text import counted
@@ -50,6 +50,7 @@ class Controller:
         self._reporter = Reporter(run, self._results)
         self._earlier = EarlierReports(run.settings.report)
         self._has_strayed = self._has_begun = False
+        self._left_behind: journal.LeftBehind | None = None
         run.config.pluginmanager.register(self._reporter, "amdgpu-reporter")
         run.config.pluginmanager.register(Distribution(run), "amdgpu-distribution")
         run.config.pluginmanager.register(Progress(run, self._results), "amdgpu-progress")
@@ -63,6 +64,7 @@ class Controller:
         for plugin in config.pluginmanager.get_plugins():
             if isinstance(plugin, ProgramCheck):
                 note_arguments(plugin.program.arguments)
+                self._results.arguments = plugin.program.arguments
         if runs_tests_here(config):
             self._warn_of_overrides()
             with as_usage_error(f"--amd-backend={settings.backend}: "):
@@ -138,8 +140,9 @@ class Controller:
     def _begin_journal(self) -> None:
         planned = self._results.curated_cell_ids
         try:
-            if self._journal.holds_more_than(planned):
-                self._earlier.move([folder.JOURNAL])
+            if left_behind := self._journal.left_behind():
+                self._earlier.move([own_files.JOURNAL])
+                self._left_behind = left_behind
         except SetupError as error:
             self._journal.trouble = f"{error} The run went on, but could not have been resumed."
         self._journal.plan(planned)
@@ -239,14 +242,21 @@ class Controller:
     def _save(self, matrix: Matrix) -> None:
         settings = self._run.settings
         try:
-            if not self._run.earlier:
+            own_files.require_free(settings.report)  # again, since a test or a program may have written there
+            if not self._run.earlier:  # --amd-rerun asks for the report to be updated
                 self._earlier.make_way_for(matrix)
         except SetupError as error:
             self._reporter.errors.append(f"{error}{folder.rescue(matrix)}")
             return
         try:
-            folder.write(matrix, settings.report)
+            for path in folder.write(matrix, settings.report):
+                self._reporter.warnings.append(
+                    f"{path} is yours or was edited, so it was left alone. The new script is in matrix.html."
+                )
             self._reporter.saved = True
+            if self._left_behind and self._left_behind.is_repeated_by(self._journal.conditions, matrix.cells):
+                self._earlier.drop_journal()
+            self._earlier.prune(matrix)
             if settings.update_baseline and settings.baseline and self._results.ran_on_device:
                 BaselineFile(settings, self._run.config).update(matrix)
                 self._reporter.updated_baseline = True

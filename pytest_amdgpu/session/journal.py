@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,9 +13,9 @@ import psutil
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import Cell, CellKey
+from pytest_amdgpu.matrix.document import Cell, CellKey, Status
 from pytest_amdgpu.matrix.outcomes import failure, to_cell
-from pytest_amdgpu.report.folder import JOURNAL
+from pytest_amdgpu.report.own_files import JOURNAL
 from pytest_amdgpu.worker.running_case import STALL_SECONDS, Position, position_files, read_positions
 
 
@@ -56,6 +57,15 @@ Record = Began | Learnt | Planned | Running | Ran | Stopped
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
 
+class LeftBehind(msgspec.Struct, frozen=True):
+    conditions: dict[str, str]
+    statuses: dict[str, Status]
+
+    def is_repeated_by(self, conditions: dict[str, str], cells: Iterable[Cell]) -> bool:
+        statuses = {cell.id: cell.status for cell in cells}
+        return conditions == self.conditions and self.statuses.items() <= statuses.items()
+
+
 def _boot() -> str:
     with contextlib.suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -74,7 +84,7 @@ class Journal:
         """What the results depend on."""
         self.trouble = ""
         self._file: BinaryIO | None = None
-        self._positions, self._old_positions = read_positions(folder), position_files(folder)
+        self._positions, self._old_positions = read_positions(folder), _own_position_files(folder)
         self._is_resuming = False
         self._planned: set[str] = set()
 
@@ -106,12 +116,15 @@ class Journal:
         self._planned |= cells.keys()
         return cells
 
-    def holds_more_than(self, cell_ids: set[str]) -> bool:
-        """Whether starting afresh would lose results that this run will not make again."""
-        with contextlib.suppress(SetupError):
-            records = [] if self._is_resuming else self._read()
-            return any(isinstance(record, Ran) and record.cell and record.id not in cell_ids for record in records)
-        return False
+    def left_behind(self) -> LeftBehind | None:
+        """The results of a run that was cut off, which starting afresh would overwrite."""
+        left = LeftBehind({}, {})
+        for record in [] if self._is_resuming else self._read():
+            if isinstance(record, Began | Learnt):
+                left.conditions.update(record.conditions)
+            elif isinstance(record, Ran) and record.cell:
+                left.statuses[record.id] = record.cell.status
+        return left if left.statuses else None
 
     def plan(self, cell_ids: set[str]) -> None:
         if not cell_ids <= self._planned:
@@ -162,9 +175,18 @@ class Journal:
             self.write(Stopped())
             self._file.close()
         if self._file or finished:
-            _remove(position_files(self.path.parent))
-        if finished:
+            _remove(_own_position_files(self.path.parent))
+        if finished and (self._file or self._is_resuming):
             _remove([self.path])
+
+
+def _own_position_files(folder: Path) -> list[Path]:
+    own = []
+    for path in position_files(folder):
+        with contextlib.suppress(OSError):
+            if re.search(r"-\d+$", path.name) and path.read_bytes().strip(b"\0")[:11] in (b"", b'{"cell_id":'):
+                own.append(path)
+    return own
 
 
 def _remove(paths: list[Path]) -> None:

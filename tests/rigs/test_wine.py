@@ -95,8 +95,9 @@ def test_the_profiles_wrong_values_are_still_wrong(windows):
 
 def test_isolation_works_and_a_report_that_is_open_elsewhere_stays_whole(windows):
     (windows.path / "report").mkdir()
-    for name in ("matrix.json", "matrix.html"):
-        (windows.path / "report" / name).write_text("old")
+    old = {"matrix.json": '{"format_version":1,"complete":', "matrix.html": "<footer>Made by pytest-amdgpu"}
+    for name, text in old.items():
+        (windows.path / "report" / name).write_text(text)
     (windows.path / "conftest.py").write_text(
         "import pathlib\nheld = open(pathlib.Path(__file__).parent / 'report/matrix.json')"
     )
@@ -107,7 +108,7 @@ def test_isolation_works_and_a_report_that_is_open_elsewhere_stays_whole(windows
     assert (code, "1 failed, 1 passed" in output) == (4, True)
     assert "unsupported data type BFloat16" in output
     assert "close any program that has the report open" in output
-    assert [(windows.path / "report" / name).read_text() for name in ("matrix.json", "matrix.html")] == ["old", "old"]
+    assert {name: (windows.path / "report" / name).read_text() for name in old} == old
 
 
 def test_a_cuda_program_and_its_spawned_loader_run_as_they_are(windows):

@@ -14,7 +14,7 @@ from pytest_amdgpu.matrix.privacy import anonymous
 from pytest_amdgpu.matrix.routing import as_far_as_shown
 from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
 from pytest_amdgpu.report import html
-from pytest_amdgpu.report.folder import MATRIX_HTML
+from pytest_amdgpu.report.own_files import MATRIX_HTML
 from pytest_amdgpu.report.site import badge, index, markdown, spreadsheet
 from pytest_amdgpu.report.site.columns import Column, columns_of
 from pytest_amdgpu.report.site.details import detail_files

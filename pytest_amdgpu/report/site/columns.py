@@ -152,10 +152,13 @@ def columns_of(runs: Iterable[Run]) -> list[Column]:
     groups: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         groups[run.column].append(run)
-    columns = [
-        Column(sorted(group, key=lambda run: (run.started is not None, run.started or 0))) for group in groups.values()
-    ]
+    columns = [Column(sorted(group, key=_age)) for group in groups.values()]
     return sorted(columns, key=_place)
+
+
+def _age(run: Run) -> tuple[object, ...]:
+    """Oldest first. --amd-rerun keeps a run's start, and adds to its duration."""
+    return run.started is not None, run.started or 0, run.info.seconds
 
 
 def _place(column: Column) -> tuple[bool, int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import decode_text, write_atomically
+from pytest_amdgpu.matrix.storage import MATRIX_JSON
 
 MANIFEST = ".pytest-amdgpu-site"
 
@@ -37,10 +38,25 @@ def drafting(folder: Path) -> Iterator[Path]:
                 folder.rmdir()  # only if the build failed, and left it empty
 
 
+def published_runs(folder: Path) -> list[Path]:
+    """The matrices of the site that is already there."""
+    try:
+        listed = _listed(folder)
+    except OSError as error:
+        raise SetupError(f"cannot read {folder / MANIFEST}: {error.strerror}. Choose another folder.") from None
+    return [
+        path for path in sorted(folder.glob(f"runs/*/{MATRIX_JSON}")) if path.relative_to(folder).as_posix() in listed
+    ]
+
+
+def _listed(folder: Path) -> set[str]:
+    manifest = folder / MANIFEST
+    return set(decode_text(manifest.read_bytes()).splitlines()) if manifest.exists() else set()
+
+
 def _publish(draft: Path, folder: Path) -> None:
     new = {path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()}
-    manifest = folder / MANIFEST
-    old = set(decode_text(manifest.read_bytes()).splitlines()) if manifest.exists() else set()
+    manifest, old = folder / MANIFEST, _listed(folder)
     for name in sorted(new - old):
         if (folder / name).exists() and not name.startswith("runs/"):  # a run's folder is named after its content
             raise SetupError(
