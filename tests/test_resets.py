@@ -87,6 +87,30 @@ def test_a_reset_in_a_step_that_only_gathers_facts_counts_too(run, read_matrix):
     assert statuses(read_matrix(), "sin") == ["crash", *["not_run"] * 3]
 
 
+def test_the_search_for_the_largest_batch_skips_miopens_on_a_radeon(pytester, run_pytest, read_matrix):
+    pytester.makepyfile(
+        searching="""
+        import functools, os
+        from pytest_amdgpu.backends import module
+        from pytest_amdgpu.backends.sim import kernels, open_device
+
+        def kernel(op, args, kwargs, run):
+            if op._opname == "convolution" and len(args[0]) > 16:
+                if os.environ.get("MIOPEN_FIND_MODE") != "FAST":
+                    os.abort()
+                raise RuntimeError("HIP out of memory")
+            return run(args, kwargs)
+
+        open_device()
+        kernels.hooks.append(kernel)
+        module.DeviceInfo = functools.partial(module.DeviceInfo, arch="gfx1100")
+        """
+    )
+    options = "--amd-suite=memory", "--amd-max-batch", "--amd-depth=quick", "-k", "unet.max_batch"
+    assert run_pytest("--amd-backend=searching:sim", *options).ret == 0
+    assert read_matrix()["cells"][0]["metrics"]["largest_batch"] == 16
+
+
 def test_one_convolutions_reset_stops_the_other_layers(run, read_matrix):
     options = "--amd-suite=kernels", "--amd-depth=quick", "-k", "conv1d or conv2d or conv3d"
     assert run('op._opname == "convolution"', "exception", *options) == (1, 1)
