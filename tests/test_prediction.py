@@ -1,11 +1,14 @@
 """Predictions for DirectML, and from a measured matrix."""
 
+import contextlib
 import json
+import runpy
 import sys
 
 import pytest
 
 from pytest_amdgpu.commands.measure_profile.induction import induce
+from pytest_amdgpu.prediction.handlers import would_be_caught
 from pytest_amdgpu.prediction.profile import Rule
 
 TESTS = """
@@ -184,6 +187,17 @@ def test_a_blocked_test_runs_once_and_what_it_catches_is_no_blocker(pytester, ru
     result.stdout.fnmatch_lines(
         [">*with torch.no_grad(): refused(dml_device)", "E*NotImplementedError: Could not run*"]
     )
+
+
+def test_running_or_importing_a_script_catches_nothing(pytester):
+    pytester.syspathinsert()
+    script = pytester.makepyfile(asks=f"from {would_be_caught.__module__} import *; said = would_be_caught(KeyError)")
+    assert not runpy.run_path(str(script))["said"]
+    assert not runpy.run_module("asks", alter_sys=True)["said"]
+    assert not __import__("asks").said
+    with contextlib.suppress(KeyError):
+        said = runpy.run_path(str(script))["said"]
+    assert said
 
 
 def test_a_measured_matrix_is_a_profile_for_tests_and_scripts(pytester, run_pytest, read_matrix):

@@ -121,7 +121,10 @@ def _guards(code: CodeType, line: int) -> list[Guard] | None:
     """The handlers and context managers around a line, the innermost first. None if they can't be read."""
     if not _has_handlers(code):
         return []
-    return _guards_in(code.co_filename, line) if _module(code.co_filename) else None
+    file = code.co_filename
+    if frozen := re.fullmatch(r"<frozen (.+)>", file):  # such as runpy and the import system
+        file = getattr(sys.modules.get(frozen[1]), "__file__", file)
+    return _guards_in(file, line) if _module(file) else None
 
 
 @cache
