@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import pytest
 
@@ -22,6 +23,18 @@ def run_pytest(pytester, monkeypatch):
         monkeypatch.setenv("COLUMNS", "300")
         monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
         return pytester.runpytest_subprocess("-p", "no:cacheprovider", *args)
+
+    return run
+
+
+@pytest.fixture
+def check(pytester, monkeypatch):
+    def run(*args, source=None, faults="", backend="sim"):
+        if source:
+            pytester.makepyfile(train=source)
+        monkeypatch.setenv("PYTEST_AMDGPU_SIM_FAULTS", faults)
+        monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+        return pytester.run(sys.executable, "-m", "pytest_amdgpu", "check", f"--amd-backend={backend}", *args)
 
     return run
 

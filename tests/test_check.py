@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -23,18 +22,6 @@ for step in range(10**9):
     optimizer.step()
     {}
 """
-
-
-@pytest.fixture
-def check(pytester, monkeypatch):
-    def run(*args, source=None, faults="", backend="sim"):
-        if source:
-            pytester.makepyfile(train=source)
-        monkeypatch.setenv("PYTEST_AMDGPU_SIM_FAULTS", faults)
-        monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
-        return pytester.run(sys.executable, "-m", "pytest_amdgpu", "check", f"--amd-backend={backend}", *args)
-
-    return run
 
 
 def test_the_example_passes_and_a_fault_of_one_percent_is_named(pytester, check, read_matrix):

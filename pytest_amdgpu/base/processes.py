@@ -65,7 +65,9 @@ class Program:
         variables: Mapping[str, str] | None = None,
         log: Log | None = None,
         longest_line: int = _LINE_BYTES,
+        is_leashed: bool = True,
     ) -> None:
+        """One that is not leashed is left to end by itself, even if this process is killed."""
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE if log else subprocess.DEVNULL,
@@ -77,7 +79,7 @@ class Program:
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-        self._leash = lifetime.Leash(self._process.pid)
+        self._leash = lifetime.Leash(self._process.pid) if is_leashed else None
         self._log = log
         self._lines: queue.Queue[bytes] = queue.Queue(_QUEUED_LINES)
         self._closed = False
@@ -124,10 +126,11 @@ class Program:
 
     def close(self) -> None:
         self._closed = True
-        if self.alive:
-            lifetime.kill_tree(self._process.pid)
-        self._leash.release()
-        self.exit_status()
+        if self._leash:
+            if self.alive:
+                lifetime.kill_tree(self._process.pid)
+            self._leash.release()
+            self.exit_status()
         with contextlib.suppress(queue.Empty):
             self._lines.get_nowait()  # lets the reader finish
         if self._process.stdin:

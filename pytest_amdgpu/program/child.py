@@ -1,137 +1,146 @@
-"""The process in which a program runs."""
+"""What goes on inside the program's own process, from the moment that it has imported torch."""
 
 import faulthandler
-import multiprocessing.spawn
 import os
-import runpy
 import sys
 import threading
 import traceback
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NoReturn
+from types import TracebackType
+from typing import NoReturn
 
 import msgspec
+import torch
 
 from pytest_amdgpu.as_cuda.installing import map_cuda
 from pytest_amdgpu.as_cuda.mapping import Card
 from pytest_amdgpu.backends import registry
+from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.base import lifetime
 from pytest_amdgpu.base.files import write_atomically
 from pytest_amdgpu.prediction.ledger import Ledger, open_ledgers
-from pytest_amdgpu.prediction.stand_in import offer_torch_directml
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program import steps
 from pytest_amdgpu.program.endings import ending_by
 from pytest_amdgpu.program.observer import Observer
 
 
-def main() -> None:
-    lifetime.become_disposable(int(sys.argv[1]))
-    faulthandler.enable(all_threads=False)
-    attempt = msgspec.json.decode(Path(sys.argv[2]).read_bytes(), type=m.Attempt)
-    _Host(attempt, Path(sys.argv[3])).run()
+def attach(folder: Path, is_first: bool, stop: Callable[[], NoReturn]) -> "Attached | None":
+    """In the processes that the program starts, `cuda` is mapped and nothing is checked."""
+    request = msgspec.json.decode((folder / m.REQUEST).read_bytes(), type=m.Request)
+    if is_first:
+        return Attached(request, folder / m.SEEN, stop)
+    if request.maps_cuda:
+        map_cuda(partial(_open_card, request))
+    return None
 
 
-def _open_card(attempt: m.Attempt) -> Card:
-    backend = registry.create(attempt.backend, attempt.profile)
-    backend.describe()
-    backend.device = backend.open(attempt.info.index)
-    return Card(backend, attempt.info, lambda: attempt.has_bfloat16)
+def _open_card(request: m.Request) -> Card:
+    backend = registry.create(request.backend, request.profile)
+    if request.maps_cuda:
+        backend.describe()
+        backend.device = backend.open(request.info.index)
+    else:  # asking anything would start the runtime, before the program has set all of its variables
+        backend.device = torch.device("cuda", 0)
+    return Card(backend, request.info, lambda: request.has_bfloat16)
 
 
-class _Host:
-    def __init__(self, attempt: m.Attempt, file: Path) -> None:
-        self._attempt, self._file, self._process = attempt, file, os.getpid()
-        card = _open_card(attempt)
-        self._backend = card.backend
-        self._ledger = Ledger(carrying_on=attempt.carries_on)
-        open_ledgers.append(self._ledger)
-        if attempt.info.imitates == "directml":
-            offer_torch_directml(lambda: card.backend.device)
-        self._mapping = map_cuda(lambda: card) if attempt.maps_cuda else None
+class Attached:
+    def __init__(self, request: m.Request, file: Path, stop: Callable[[], NoReturn]) -> None:
+        self._request, self._file, self._stop, self._process = request, file, stop, os.getpid()
+        self._saving = threading.RLock()
+        self._exit: BaseException | None = None
         self._has_placed = False
+        lifetime.crash_quietly()
+        faulthandler.enable(sys.__stderr__ or 2, all_threads=False)
+        write_atomically(file, msgspec.json.encode(m.Seen(used_device=True)))  # it may die of opening it
+        card = _open_card(request)
+        self.backend = card.backend
+        self._ledger = Ledger(carrying_on=True)
+        open_ledgers.append(self._ledger)
+        self._mapping = map_cuda(lambda: card) if request.maps_cuda else None
         if self._mapping:
             self._mapping.on_use = self._note_use
             self._mapping.card  # noqa: B018 (tensors that it makes on the device by another name are disguised too)
-            _map_in_spawned_processes(attempt)
-        self._observer = Observer(attempt, card.backend, self._save, partial(self._end, m.Ending("stopped")))
-        self._saving = threading.RLock()
+        self._observer = Observer(request, card.backend, self._save, self._stop_early)
+        steps.listen(self._observer, card.backend.device.type)
+        self._watch_exits()
+        self._observer.start()
 
     def _note_use(self) -> None:
         if not self._has_placed:
             self._has_placed = True
             self._save()  # it may die of this very call
 
-    def run(self) -> NoReturn:
-        program, ending = self._attempt.program, m.Ending("finished")
-        sys.argv[:] = [program.target, *program.arguments]
-        sys.path.insert(0, os.getcwd() if program.is_module else str(Path(program.target).resolve().parent))
-        steps.listen(self._observer, self._backend.device.type)
-        self._observer.start()
-        try:
-            if program.is_module:
-                runpy.run_module(program.target, run_name="__main__", alter_sys=True)
-            else:
-                runpy.run_path(program.target, run_name="__main__")
-            for thread in threading.enumerate():  # as Python does before it ends
-                if not thread.daemon and thread is not threading.current_thread() and not _is_a_pools(thread):
-                    thread.join()
-        except BaseException as error:
-            if os.getpid() != self._process:
-                raise
-            ending = ending_by(error, self._backend, self._ledger)
-            if ending.how == "raised":
-                _print_traceback(error)
-        self._end(ending)
+    def _watch_exits(self) -> None:
+        leave = sys.exit
 
-    def _end(self, ending: m.Ending) -> NoReturn:
-        """At once: a `finally` or `atexit` of a program that we stopped could save a half-trained model."""
+        def exit_and_note(status: str | int | None = None, /) -> NoReturn:
+            if status and threading.current_thread() is threading.main_thread():
+                # Launchers such as Hydra print an exception, and then exit.
+                self._exit = sys.exc_info()[1] or SystemExit(status).with_traceback(_trace_of_caller())
+            leave(status)
+
+        sys.exit = exit_and_note
+        if sys.excepthook is sys.__excepthook__:
+            sys.excepthook = _print_traceback
+
+    def finish(self) -> None:
+        """The program is ending by itself, and its threads and exit handlers have run."""
+        self._end("finished", self._exit or getattr(sys, "last_value", None))
+
+    def _stop_early(self) -> NoReturn:
+        """At once: a `finally` or `atexit` of the program's could publish a half-trained model."""
+        self._end("stopped", None)
+        self._stop()
+
+    def _end(self, how: m.How, error: BaseException | None) -> None:
+        if os.getpid() != self._process:
+            return
+        self._ledger.never_raises = True
+        self._observer.finish()
+        blocker = self._ledger.first_error or error
+        ending = ending_by(blocker, self.backend, self._ledger, self._observer.ops) if blocker else m.Ending(how)
+        seen = self._seen(ending, how == "stopped")
+        if self.backend.predicts:
+            seen.outcomes.append(self._ledger.outcome(self._ledger.stopped_by_blocker(error), error is None))
+        self._write(seen)
+
+    def _save(self) -> None:
         if os.getpid() == self._process:
-            self._ledger.carrying_on = True
-            self._observer.finish()
-            self._save(ending)
-        for stream in (sys.stdout, sys.stderr):
-            stream.flush()
-        os._exit(0)
+            self._write(self._seen(None, False))
 
-    def _save(self, ending: m.Ending | None = None) -> None:
+    def _seen(self, ending: m.Ending | None, was_stopped: bool) -> m.Seen:
+        seen = self._observer.seen(ending, was_stopped)
+        seen.used_device |= self._ledger.used_device
+        if self._mapping:
+            seen.mapped_calls = self._mapping.calls()
+            seen.used_device = self._has_placed or (seen.used_device and self.backend.device.type != "cpu")
+        elif torch.cuda.is_initialized():
+            seen.device = self._device_in_use
+        return seen
+
+    @cached_property
+    def _device_in_use(self) -> DeviceInfo:
+        """The program may have chosen another device, or other settings, than we probed."""
+        return self.backend.describe()[torch.cuda.current_device()]
+
+    def _write(self, seen: m.Seen) -> None:
         with self._saving:
-            seen = self._observer.seen(ending)
-            seen.used_device |= self._ledger.used_device
-            if self._mapping:
-                seen.mapped_calls = self._mapping.calls()
-                seen.used_device = self._has_placed or (seen.used_device and self._backend.device.type != "cpu")
-            if self._backend.predicts and ending:
-                stopped = self._attempt.carries_on or ending.how == "predicted"
-                seen.outcomes.append(self._ledger.outcome(stopped, ending.failure is None))
             write_atomically(self._file, msgspec.json.encode(seen))
 
 
-def _is_a_pools(thread: threading.Thread) -> bool:
-    """Those wait for work until Python itself tells them to end."""
-    return thread in getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
+def _trace_of_caller() -> TracebackType | None:
+    trace = None
+    for frame, line in traceback.walk_stack(sys._getframe(2)):
+        trace = TracebackType(trace, frame, frame.f_lasti, line)
+    return trace
 
 
-def _print_traceback(error: BaseException) -> None:
+def _print_traceback(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """As Python would have, without our frames."""
-    if isinstance(error, SystemExit):
-        return
-    report = traceback.TracebackException.from_exception(error)
-    ours = (str(Path(__file__).parents[1]), runpy.__file__, "<frozen runpy>")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    report = traceback.TracebackException(kind, error, trace)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(str(Path(__file__).parents[1]))]
     print("".join(report.format()), end="", file=sys.stderr)
-
-
-class _MappingOnArrival:
-    def __init__(self, attempt: m.Attempt) -> None:
-        self._attempt = attempt
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return map_cuda, (partial(_open_card, self._attempt),)
-
-
-def _map_in_spawned_processes(attempt: m.Attempt) -> None:
-    """A DataLoader's worker on Windows runs the top of the script again, which may well ask for CUDA."""
-    prepare = multiprocessing.spawn.get_preparation_data
-    multiprocessing.spawn.get_preparation_data = lambda name: prepare(name) | {"cuda": _MappingOnArrival(attempt)}

@@ -20,6 +20,7 @@ from pytest_amdgpu.checks.overflow import overflowing_peak
 from pytest_amdgpu.checks.parity import OpChecker, OpFindings, add_to_outcome
 from pytest_amdgpu.checks.precision import without_tf32
 from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.program.replay import FailedCall, replay_on_cpu
 from pytest_amdgpu.report.text import counted
 
 MOST_OPS = 100_000
@@ -37,8 +38,12 @@ class _DeviceChecker(OpChecker):
         if not owner.is_on or not any(isinstance(x, torch.device) and x.type == owner.device_type for x in places):
             return func(*args, **(kwargs or {}))
         wrong_before = len(self.wrong_ops)
-        with without_tf32():  # for each op, since the program sets its own flags while a window is open
-            result = super().__torch_dispatch__(func, types, args, kwargs)
+        try:
+            with without_tf32():  # for each op, since the program sets its own flags while a window is open
+                result = super().__torch_dispatch__(func, types, args, kwargs)
+        except Exception as error:
+            owner.failed_call = replay_on_cpu(func, args, kwargs or {}, error)
+            raise
         owner.after_op(func, given, result, len(self.wrong_ops) > wrong_before)
         return result
 
@@ -53,6 +58,8 @@ class EachOp:
         self.is_on = True
         self.ops_seen = 0
         self.overflow = ""
+        self.failed_call: FailedCall | None = None
+        """The last that raised."""
         self.births: list[tuple[weakref.ref[torch.Tensor], str]] | None = None
         """While it is a list: the results, with their lines."""
         self._checkers: list[OpChecker] = []
@@ -62,6 +69,10 @@ class EachOp:
     @property
     def is_open(self) -> bool:
         return threading.get_ident() in self._windows
+
+    @property
+    def has_found_wrong_ops(self) -> bool:
+        return any(checker.wrong_ops for checker in self._checkers)
 
     def open(self) -> None:
         if self.is_on and not self.is_open:

@@ -1,17 +1,24 @@
 """What goes to the child that runs a program, and what comes back."""
 
+import sys
 from typing import Literal
 
 import msgspec
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.program.files.undo_log import FileChanges
 
 WRONG_OPS, OVERFLOW, FALLBACKS, LEAKS, MEMORY, SPEED, ENDING = SECTIONS = (
     *("wrong ops", "overflow", "fallbacks", "leaks", "memory", "speed", "ending"),
 )
 """The families of a program's outcomes. Baselines hold them, so they never change."""
 USUAL_STEPS = 100
+REQUEST, SEEN = "request.json", "seen.json"
+
+How = Literal["finished", "stopped", "interrupted", "refused", "needs cuda", "predicted", "raised", "died"]
+"""`refused` is a stop before a change to a file whose original could not be kept."""
+Culprit = Literal["device", "program"]
 
 
 class Program(msgspec.Struct, frozen=True):
@@ -21,8 +28,12 @@ class Program(msgspec.Struct, frozen=True):
     steps: int | None = None
     """By default the usual number, and more while memory is growing."""
 
+    @property
+    def command(self) -> list[str]:
+        return [sys.executable, *(["-m"] if self.is_module else []), self.target, *self.arguments]
 
-class Attempt(msgspec.Struct, frozen=True):
+
+class Request(msgspec.Struct, frozen=True):
     program: Program
     backend: str
     profile: str
@@ -30,17 +41,13 @@ class Attempt(msgspec.Struct, frozen=True):
     maps_cuda: bool
     has_bfloat16: bool
     checks_ops: bool = True
-    carries_on: bool = False
-    """For a prediction: blockers are noted and not raised."""
 
 
 class Ending(msgspec.Struct, frozen=True):
-    how: Literal["finished", "stopped", "needs cuda", "predicted", "raised", "died"]
-    """The last two may be a bug of the program's own."""
+    how: How
     failure: Outcome | None = None
-    signature: str = ""
-    """Equal for one failure on two devices."""
-    is_own_bug: bool = False
+    culprit: Culprit | None = None
+    """None without evidence."""
 
 
 class Seen(msgspec.Struct):
@@ -49,7 +56,14 @@ class Seen(msgspec.Struct):
     used_device: bool = False
     steps: int = 0
     unit: str = "step"
-    was_checking: bool = False
     outcomes: list[Outcome] = []
     mapped_calls: dict[str, list[str]] = {}
     ending: Ending | None = None
+    was_stopped: bool = False
+    """By us, since it had run far enough."""
+    ran_to_its_end: bool = False
+    """A prediction does, past its blockers."""
+    device: DeviceInfo | None = None
+    """On ROCm and CUDA, what the program's own runtime says."""
+    files: FileChanges = msgspec.field(default_factory=FileChanges)
+    left_running: int = 0

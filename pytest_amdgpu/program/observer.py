@@ -29,12 +29,12 @@ _HEARTBEAT_SECONDS = 0.5
 
 class Observer:
     def __init__(
-        self, attempt: m.Attempt, backend: Backend, save: Callable[[], None], stop: Callable[[], NoReturn]
+        self, request: m.Request, backend: Backend, save: Callable[[], None], stop: Callable[[], NoReturn]
     ) -> None:
-        self._attempt, self._backend, self._save, self._stop = attempt, backend, save, stop
+        self._request, self._backend, self._save, self._stop = request, backend, save, stop
         self._pacing = Pacing()
-        self._ops = EachOp(backend.device.type, self._after_op)
-        self._ops.is_on = attempt.checks_ops
+        self.ops = EachOp(backend.device.type, self._after_op)
+        self.ops.is_on = request.checks_ops
         self._later: LaterSteps | None = None
         self._watcher, self._sightings, self._watch = watcher_for(backend), Sightings(), ExitStack()
         self._names: dict[int, str] = {}
@@ -53,12 +53,12 @@ class Observer:
 
     def _leave_to_the_parent(self) -> None:
         """A DataLoader's worker."""
-        self._is_forked, self._ops.is_on = True, False
+        self._is_forked, self.ops.is_on = True, False
 
     # What the program does
 
     def inside(self, module: nn.Module) -> AbstractContextManager[None]:
-        return self._ops.tracker.inside(self._names.get(id(module)) or type(module).__name__)
+        return self.ops.tracker.inside(self._names.get(id(module)) or type(module).__name__)
 
     def before_call(self, model: nn.Module) -> None:
         self.has_run_a_model = True
@@ -72,7 +72,7 @@ class Observer:
             self._stop()
 
     def after_call(self, inputs: object, output: object) -> None:
-        if self._ops.overflow and self._ops.is_open:
+        if self.ops.overflow and self.ops.is_open:
             with self._unchecked():
                 values = (x.detach().cpu() for x in tensors_in(output) if x.is_floating_point())
                 self._overflow_shows |= any(bool((x.isnan() | x.isposinf()).any()) for x in values)
@@ -85,9 +85,9 @@ class Observer:
     def backward(self) -> Iterator[None]:
         self._count_in(BACKWARD)
         self._check(self._pacing.is_new_backward())
-        self._has_watched_backward |= not self._ops.is_open
+        self._has_watched_backward |= not self.ops.is_open
         # Under a dispatch mode, other backward formulas run than the program's own would.
-        with self._watcher.looking_away() if self._ops.is_open else contextlib.nullcontext():
+        with self._watcher.looking_away() if self.ops.is_open else contextlib.nullcontext():
             yield
         if self._pacing.unit == BACKWARD:
             self._step()
@@ -107,29 +107,29 @@ class Observer:
     # What is done about it
 
     def _check(self, wanted: bool) -> None:
-        if wanted == self._ops.is_open or self._is_forked:
+        if wanted == self.ops.is_open or self._is_forked:
             return
-        (self._ops.open if wanted else self._ops.close)()
-        self.is_naming_modules = self._ops.is_open
-        if self._later and self._ops.is_open:
+        (self.ops.open if wanted else self.ops.close)()
+        self.is_naming_modules = self.ops.is_open
+        if self._later and self.ops.is_open:
             self._later.spoil_timing()
-        if self._attempt.checks_ops:
+        if self._request.checks_ops:
             self._save()
 
     @contextlib.contextmanager
     def _unchecked(self) -> Iterator[None]:
-        was_on, self._ops.is_on = self._ops.is_on, False
+        was_on, self.ops.is_on = self.ops.is_on, False
         try:
             yield
         finally:
-            self._ops.is_on = was_on
+            self.ops.is_on = was_on
 
     def _count_in(self, unit: str) -> None:
         if self._pacing.count_in(unit):
             self._later = None
 
     def _after_op(self, is_wrong: bool) -> None:
-        if not self._ops.is_on and not self.has_run_a_model and not self._pacing.steps:
+        if not self.ops.is_on and not self.has_run_a_model and not self._pacing.steps:
             self._stop()  # it has no steps to count
         self._beat(is_wrong)
 
@@ -143,13 +143,13 @@ class Observer:
             return
         self._pacing.step()
         # What the second step makes and keeps is what piles up. The first also makes an optimizer's state.
-        self._births = list(self._ops.births or self._births)
-        self._ops.births = [] if self._pacing.steps == 1 else None
-        if not self._ops.is_open:
+        self._births = list(self.ops.births or self._births)
+        self.ops.births = [] if self._pacing.steps == 1 else None
+        if not self.ops.is_open:
             self._measure()
         self._beat(False)
-        limit = self._attempt.program.steps or m.USUAL_STEPS
-        may_go_on = not self._attempt.program.steps and self._pacing.steps < _LONGER_WHILE_GROWING * limit
+        limit = self._request.program.steps or m.USUAL_STEPS
+        may_go_on = not self._request.program.steps and self._pacing.steps < _LONGER_WHILE_GROWING * limit
         if self._pacing.steps >= limit and not (may_go_on and self._later and self._later.is_growing):
             self._stop()
 
@@ -164,31 +164,31 @@ class Observer:
     # What came of it
 
     def finish(self) -> None:
-        self._ops.close()
+        self.ops.close()
         self._sightings.wants_names = False
         self._watch.close()
 
-    def seen(self, ending: m.Ending | None) -> m.Seen:
+    def seen(self, ending: m.Ending | None, was_stopped: bool) -> m.Seen:
         pacing = self._pacing
         sections = {
-            m.WRONG_OPS: self._ops.outcomes() if self._attempt.checks_ops else [],
-            m.OVERFLOW: [self._overflow()] if self._attempt.checks_ops else [],
+            m.WRONG_OPS: self.ops.outcomes() if self._request.checks_ops else [],
+            m.OVERFLOW: [self._overflow()] if self._request.checks_ops else [],
             m.FALLBACKS: [self._fallbacks(is_cut_short=bool(ending and ending.failure))],
-            **(self._measurements(ending) if ending else {}),
+            **(self._measurements(was_stopped) if ending else {}),
         }
         for family, outcomes in sections.items():
             for outcome in outcomes:
                 outcome.family = family
-        used = self.has_run_a_model or self._ops.ops_seen > 0 or self._sightings.used_device
+        used = self.has_run_a_model or self.ops.ops_seen > 0 or self._sightings.used_device
         outcomes = [outcome for section in sections.values() for outcome in section]
-        return m.Seen(used, pacing.steps, pacing.unit, self._ops.is_open, outcomes, ending=ending)
+        return m.Seen(used, pacing.steps, pacing.unit, outcomes, ending=ending, was_stopped=was_stopped)
 
     def _overflow(self) -> Outcome:
-        if not self._ops.overflow:
+        if not self.ops.overflow:
             return Outcome(status="pass", detail="None.")
-        outcome = Outcome(status="pass", detail=f"{self._ops.overflow}. The model's output does not show it.")
+        outcome = Outcome(status="pass", detail=f"{self.ops.overflow}. The model's output does not show it.")
         if self._overflow_shows:
-            outcome.fail(Cause.OVERFLOW, f"{self._ops.overflow}, and so does the output. Keep that part in float32.")
+            outcome.fail(Cause.OVERFLOW, f"{self.ops.overflow}, and so does the output. Keep that part in float32.")
         return outcome
 
     def _fallbacks(self, is_cut_short: bool) -> Outcome:
@@ -198,7 +198,7 @@ class Observer:
             outcome.notes.append("Not checked: fallbacks in backward, which takes a third step.")
         return outcome
 
-    def _measurements(self, ending: m.Ending) -> dict[str, list[Outcome]]:
+    def _measurements(self, was_stopped: bool) -> dict[str, list[Outcome]]:
         later = self._later or LaterSteps(self._backend)
         alive = [(tensor_kind(x), line) for born, line in self._births for x in tensors_in(born())]
         peak = later.peak_bytes or self._backend.peak_memory()
@@ -207,4 +207,4 @@ class Observer:
             size = f"{peak / 2**20:,.1f} MiB" if peak >= 2**20 else f"{peak / 2**10:,.0f} KiB"
             memory = Outcome(status=None, detail=f"A peak of {size}.", metrics={"peak_bytes": peak})
         speed = later.speed(self._pacing.unit)
-        return {m.LEAKS: [later.leaks(alive, ending.how != "stopped")], m.MEMORY: [memory], m.SPEED: [speed]}
+        return {m.LEAKS: [later.leaks(alive, not was_stopped)], m.MEMORY: [memory], m.SPEED: [speed]}

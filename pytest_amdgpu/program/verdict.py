@@ -6,12 +6,13 @@ from pytest_amdgpu.api import placement
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
 from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
+from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.report import mapped_calls
 from pytest_amdgpu.report.predictions import BLOCKED, UNKNOWN
 from pytest_amdgpu.report.text import counted
 
-_LABEL_WIDTH = 13
+_LABEL_WIDTH, _MOST_FILES = 13, 10
 
 
 def outcomes_of(seen: m.Seen, allowed_fallbacks: list[str] | None) -> list[Outcome]:
@@ -29,10 +30,10 @@ def _ending(seen: m.Seen) -> list[Outcome]:
     assert seen.ending
     outcome = seen.ending.failure or Outcome(status="pass")
     outcome.family, outcome.metrics = m.ENDING, {"steps": seen.steps, "mapped_calls": seen.mapped_calls}
-    if seen.ending.is_own_bug:
+    if seen.ending.culprit == "program":
         own = f"{Cause.PROGRAMS_OWN.value}, not the device's"
         outcome.fail(Cause.PROGRAMS_OWN, f"{own}: {outcome.detail}", "error")
-    if seen.ending.how != "finished":
+    if not seen.ran_to_its_end:
         outcome.notes.append("Not checked: the rest of the program.")
     predicted = next((found.metrics for found in seen.outcomes if "prediction" in found.metrics), {})
     if predicted.get("prediction") == BLOCKED and outcome.status == "pass":
@@ -42,23 +43,24 @@ def _ending(seen: m.Seen) -> list[Outcome]:
 
 def cell_of(key: CellKey, seen: m.Seen, outcomes: list[Outcome]) -> Cell:
     assert seen.ending
+    notes = [f"Files: {without_paths(note)}" for note in _file_notes(seen)]
     if not seen.used_device and seen.ending.how != "needs cuda":
         detail = seen.ending.failure.detail if seen.ending.failure else ""
-        return key.cell("not_applicable", detail=detail or "It never used the device.")
+        return key.cell("not_applicable", detail=detail or "It never used the device.", notes=notes)
     said = [
         f"{each.family.capitalize()}: {each.detail}" for each in outcomes if each.detail and each.family != m.ENDING
     ]
-    return to_cell(key, [Outcome(status=None, notes=said), *outcomes])
+    return to_cell(key, [Outcome(status=None, notes=said + notes), *outcomes])
 
 
 def lines(cell: Cell, seen: m.Seen, outcomes: list[Outcome]) -> list[str]:
     assert seen.ending
     if cell.status == "not_applicable":
-        return [f"{cell.name}: nothing was checked. {cell.detail}"]
-    failing = dict.fromkeys(_in_short(outcome) for outcome in outcomes if outcome.status in FAILING)
+        return [f"{cell.name}: nothing was checked. {cell.detail}", *file_rows(seen)]
+    failing = dict.fromkeys(_in_short(outcome, seen.ending) for outcome in outcomes if outcome.status in FAILING)
     rows = {"Ran": [_how_far(seen)]}
     if seen.ending.failure:
-        rows["Error" if seen.ending.is_own_bug else "Blocker"] = [seen.ending.failure.detail, cell.hint]
+        rows["Blocker" if seen.ending.culprit == "device" or seen.ending.how == "died" else "Error"] = [seen.ending.failure.detail, cell.hint]
     if cell.metrics.get("prediction") in (BLOCKED, UNKNOWN):
         rows["Predicted"] = cell.metrics["reasons"]
     for outcome in outcomes:
@@ -67,21 +69,55 @@ def lines(cell: Cell, seen: m.Seen, outcomes: list[Outcome]) -> list[str]:
     rows["Mapped"] = mapped_calls.lines(seen.mapped_calls)
     rows["Notes"] = [note for outcome in outcomes for note in outcome.notes]
     verdict = f"FAILED: {', '.join(failing)}" if failing else "PASSED"
-    return [f"{cell.name}: {verdict}", *(line for label, texts in rows.items() for line in _row(label, texts))]
+    if seen.ending.how in ("refused", "interrupted"):
+        verdict = verdict if len(failing) > bool(seen.ending.failure) else "NOT FINISHED"
+    body = [line for label, texts in rows.items() for line in _row(label, texts)]
+    return [f"{cell.name}: {verdict}", *body, *file_rows(seen)]
 
 
-def _in_short(outcome: Outcome) -> str:
+def file_rows(seen: m.Seen) -> list[str]:
+    return _row("Files", _file_notes(seen))
+
+
+def _file_notes(seen: m.Seen) -> list[str]:
+    files, originals = seen.files, f"{seen.files.folder}/originals"
+    lists = {
+        f"It replaced or deleted these, and the originals are in {originals}": files.kept,
+        "It moved": files.moved,
+        "It was cut short, so these are as they were before": files.restored,
+        f"Its own versions are in {files.folder}/written": files.set_aside,
+        f"These could NOT be put back, and the originals are in {originals}": files.not_restored,
+        "New": files.new,
+    }
+    notes = [f"{text}: {_listed(paths)}." for text, paths in lists.items() if paths]
+    if files.folder and any(len(paths) > _MOST_FILES for paths in lists.values()):
+        notes.append(f"All are listed in {files.folder}/log.txt.")
+    if seen.left_running:
+        notes.append(f"As under python, it left processes running ({seen.left_running}). Their writes are not listed.")
+    return notes
+
+
+def _listed(paths: list[str]) -> str:
+    more = len(paths) - _MOST_FILES
+    return ", ".join(paths[:_MOST_FILES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _in_short(outcome: Outcome, ending: m.Ending) -> str:
     if outcome.family != m.ENDING:
         return outcome.family
-    return "its own error" if outcome.code == Cause.PROGRAMS_OWN.code else "a blocker"
+    if ending.culprit == "program":
+        return "its own error"
+    return "an error" if ending.how == "raised" and not ending.culprit else "a blocker"
 
 
 def _how_far(seen: m.Seen) -> str:
     assert seen.ending
     steps = counted(seen.steps, seen.unit)
-    if seen.ending.how == "stopped":
+    if seen.ending.how in ("interrupted", "refused"):
+        return f"Until it was stopped: {steps}."
+    if seen.was_stopped:
         return f"Stopped after {steps}, which is enough; --steps changes that."
-    return f"{'To its end' if seen.ending.how == 'finished' else 'Until it failed'}: {steps}."
+    return f"{'To its end' if seen.ran_to_its_end else 'Until it failed'}: {steps}."
 
 
 def _row(label: str, texts: list[str]) -> list[str]:

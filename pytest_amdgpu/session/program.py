@@ -1,15 +1,17 @@
 """`pytest-amdgpu check`: one program as the run's only test, so that reports and baselines work as ever."""
 
 import contextlib
+import os
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.matrix.privacy import without_paths
-from pytest_amdgpu.program import verdict
-from pytest_amdgpu.program.attempts import Attempts
+from pytest_amdgpu.program import runtime_variables, verdict
+from pytest_amdgpu.program.running import ProgramRun
 from pytest_amdgpu.program.messages import Program
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.session.cells import conclude, with_hint
@@ -17,6 +19,7 @@ from pytest_amdgpu.session.node_ids import key_of
 from pytest_amdgpu.session.start import run_of
 
 _QUIET_SECONDS = 600
+_KEPT_FILES = "files"
 _NOTHING_RAN = (
     "the program did not use the device. It has to put a tensor on `cuda` in its own process; what it starts, as "
     "torchrun does, is not checked."
@@ -31,6 +34,8 @@ class ProgramCheck:
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         config.args = []
+        if not self.program.is_module:
+            os.environ.update(runtime_variables.set_by(Path(self.program.target)))
         run = run_of(config)
         run.own_summary, run.nothing_ran = self._summary, _NOTHING_RAN
 
@@ -69,12 +74,19 @@ class _ProgramItem(pytest.Item):
     def runtest(self) -> None:
         run, key = run_of(self.config), key_of(self.nodeid)
         settings = run.settings
-        attempts = Attempts(run.device(), settings.timeout or _QUIET_SECONDS, _show)
-        seen = attempts.check(self._check.program)
+        device = run.device()
+        running = ProgramRun(device, settings.timeout or _QUIET_SECONDS, settings.report / _KEPT_FILES, _show)
+        seen = running.check(self._check.program)
+        if seen.device:
+            opened = replace(device.detection.opened, info=seen.device)
+            device.detection = replace(device.detection, opened=opened)
         allowed = [*settings.allowed_fallbacks, *run.inputs.gate.allowed_fallbacks(key.id)]
         outcomes = verdict.outcomes_of(seen, allowed if settings.no_cpu_fallback else None)
         cell = with_hint(verdict.cell_of(key, seen, outcomes))
         self._check.lines = for_terminal("\n".join(verdict.lines(cell, seen, outcomes))).splitlines()
+        if running.was_interrupted:
+            print("\n".join(self._check.lines))
+            raise KeyboardInterrupt
         conclude(run, self, cell)
 
     def reportinfo(self) -> tuple[str, int, str]:

@@ -1,0 +1,46 @@
+"""Runs code of ours right after the program imports a module, so that we never import it before the program does."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_hooks: dict[str, list[Callable[[ModuleType], None]]] = {}
+
+
+def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
+    if name in sys.modules:
+        return hook(sys.modules[name])
+    if not _hooks:
+        sys.meta_path.insert(0, _Finder())
+    return _hooks.setdefault(name, []).append(hook)
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if not _hooks.get(name):
+            return None
+        for finder in sys.meta_path:
+            if finder is not self and hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                spec.loader = spec.loader and _Loader(spec)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    """Stands in for a module's loader until the module is run."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        hooks, _hooks[self._spec.name] = _hooks[self._spec.name], []
+        for hook in hooks:
+            hook(sys.modules[self._spec.name])
