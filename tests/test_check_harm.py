@@ -49,7 +49,7 @@ def test_a_run_that_is_cut_short_leaves_a_real_runs_files_as_they_were(
 
 def test_a_program_that_finishes_has_all_of_its_effects_and_the_originals_are_kept(pytester, check):
     source = """
-        import atexit, csv, multiprocessing, time, torch
+        import atexit, csv, gzip, multiprocessing, time, torch
         from concurrent.futures import ThreadPoolExecutor
 
         def write_slowly(name):
@@ -59,6 +59,8 @@ def test_a_program_that_finishes_has_all_of_its_effects_and_the_originals_are_ke
 
         rows = csv.writer(open("rows.csv", "w"))  # never closed
         rows.writerow([torch.ones(2).cuda().sum().item()])
+        packed = gzip.open("rows.gz", "wb")
+        packed.write(b"whole")
         atexit.register(write_slowly, "at_exit")
         multiprocessing.get_context("fork").Process(target=write_slowly, args=["by_process"]).start()
         ThreadPoolExecutor(1).submit(write_slowly, "by_pool")
@@ -67,6 +69,7 @@ def test_a_program_that_finishes_has_all_of_its_effects_and_the_originals_are_ke
     result = check("train.py", source=source)
     written = [(pytester.path / name).read_text() for name in ("rows.csv", "at_exit", "by_process", "by_pool")]
     assert (result.ret, written) == (0, ["2.0\n", "whole", "whole", "whole"])
+    assert gzip.decompress((pytester.path / "rows.gz").read_bytes()) == b"whole"
     result.stdout.fnmatch_lines(["*the originals are in amd-report/files/*/originals: rows.csv."])
     assert next(pytester.path.glob("amd-report/files/*/originals/rows.csv")).read_text() == "real results"
 

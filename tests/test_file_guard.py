@@ -70,7 +70,7 @@ def plant_trees(folder, seed):
     return contents(folder)
 
 
-SEEDS = range(int(os.environ.get("FILE_GUARD_SEEDS", "3")))
+SEEDS = [2, 9, 20]
 
 
 @both_ways

@@ -1,6 +1,7 @@
 """What goes on inside the program's own process, from the moment that it has imported torch."""
 
 import faulthandler
+import gc
 import os
 import sys
 import threading
@@ -90,6 +91,9 @@ class Attached:
     def finish(self) -> None:
         """The program is ending by itself, and its threads and exit handlers have run."""
         self._end("finished", self._exit or getattr(sys, "last_value", None))
+        # Python flushes a file that was never closed when it frees it, so nothing of ours may keep one alive.
+        self._exit = self._ledger.first_error = None
+        gc.unfreeze()
 
     def _stop_early(self) -> NoReturn:
         """At once: a `finally` or `atexit` of the program's could publish a half-trained model."""

@@ -19,7 +19,7 @@ def putting_first(index: int) -> dict[str, str]:
 
 
 def set_by(script: Path) -> dict[str, str]:
-    """Those that a script always sets to a constant. A GPU may be unusable without them, so its probe needs them too."""
+    """Those that a script always sets to a constant. A GPU may be unusable without them, so the probe needs them."""
     try:
         statements = ast.parse(script.read_bytes()).body
     except (OSError, SyntaxError, ValueError):  # Python itself will say what is wrong with it

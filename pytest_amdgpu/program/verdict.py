@@ -60,7 +60,10 @@ def lines(cell: Cell, seen: m.Seen, outcomes: list[Outcome]) -> list[str]:
     failing = dict.fromkeys(_in_short(outcome, seen.ending) for outcome in outcomes if outcome.status in FAILING)
     rows = {"Ran": [_how_far(seen)]}
     if seen.ending.failure:
-        rows["Blocker" if seen.ending.culprit == "device" or seen.ending.how == "died" else "Error"] = [seen.ending.failure.detail, cell.hint]
+        rows["Blocker" if seen.ending.culprit == "device" or seen.ending.how == "died" else "Error"] = [
+            seen.ending.failure.detail,
+            cell.hint,
+        ]
     if cell.metrics.get("prediction") in (BLOCKED, UNKNOWN):
         rows["Predicted"] = cell.metrics["reasons"]
     for outcome in outcomes:

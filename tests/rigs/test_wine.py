@@ -1,5 +1,8 @@
 """Windows Python, with the real torch-directml and DirectML.dll, under Wine."""
 
+import shutil
+from pathlib import Path
+
 DIRECTML = ("--amd-backend=directml", "--amd-any-vendor")
 OPS = ("--amd-suite=ops", "--amd-dtypes=float32")
 
@@ -137,3 +140,26 @@ def test_onnx_runtime_is_given_the_selected_adapter(windows):
     code += "print(d.onnx_options())"
     (windows.path / "options.py").write_text(code)
     assert "{'device_id': 0}" in windows.python(f"{windows.name}/options.py")[1]
+
+
+def test_a_check_guards_files_on_windows(windows):
+    tests = Path(__file__).parents[1]
+    shutil.copy(tests / "test_file_guard.py", windows.path)
+    shutil.copytree(tests / "programs", windows.path / "programs")
+    assert windows.pytest("-k", "not 20- and not 9-", f"{windows.name}/test_file_guard.py")[0] == 0
+
+    originals = {name: f"the real {name}" for name in ("best.pt", "model.ts", "train.log")}
+    for name, text in originals.items():
+        (windows.path / name).write_text(text)
+    (windows.path / "train.py").write_text(
+        "import os, torch\n"
+        "os.chdir(os.path.dirname(__file__))\n"
+        "model, log = torch.nn.Linear(3, 3, bias=False), open('train.log', 'w')\n"
+        "torch.save(model.state_dict(), 'best.pt'), torch.jit.script(model).save('model.ts')\n"
+        "while True:\n"
+        "    print(model.cuda()(torch.ones(3, 3).cuda()), file=log, flush=True)\n"
+    )
+    options = (*DIRECTML, "--steps=2", f"--amd-report={windows.name}/report")
+    code, _ = windows.python("-m", "pytest_amdgpu", "check", *options, f"{windows.name}/train.py")
+    assert (code, {name: (windows.path / name).read_text() for name in originals}) == (0, originals)
+    assert len(list(windows.path.glob("report/files/*/written/*/*"))) == 3

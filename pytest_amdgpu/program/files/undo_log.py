@@ -248,7 +248,8 @@ class UndoLog:
     def keep(self) -> FileChanges:
         """For a program that has ended by itself: its changes stand, and the originals that it destroyed stay here."""
         kept, moved, seen = [], [], set()
-        for entry in self._close():
+        # Of one file's entries the copy comes first, since a hard link changes along with the file.
+        for entry in sorted(self._close(), key=lambda entry: entry.change != "overwritten"):
             if entry.moved_to:
                 moved.append(f"{self._shown(entry.path)} to {self._shown(entry.moved_to)}")
             elif entry.original:
