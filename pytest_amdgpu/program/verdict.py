@@ -44,7 +44,7 @@ def _ending(seen: m.Seen) -> list[Outcome]:
 def cell_of(key: CellKey, seen: m.Seen, outcomes: list[Outcome]) -> Cell:
     assert seen.ending
     notes = [f"Files: {without_paths(note)}" for note in _file_notes(seen)]
-    if not seen.used_device and seen.ending.how != "needs cuda":
+    if not seen.used_device and seen.ending.how not in ("needs cuda", "refused"):
         detail = seen.ending.failure.detail if seen.ending.failure else ""
         return key.cell("not_applicable", detail=detail or "It never used the device.", notes=notes)
     said = [

@@ -16,6 +16,7 @@ from pytest_amdgpu.program.running import ProgramRun
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.session.cells import conclude, with_hint
 from pytest_amdgpu.session.node_ids import key_of
+from pytest_amdgpu.session.payload import Sighted
 from pytest_amdgpu.session.start import run_of
 
 _QUIET_SECONDS = 600
@@ -80,6 +81,7 @@ class _ProgramItem(pytest.Item):
         if seen.device:
             opened = replace(device.detection.opened, info=seen.device)
             device.detection = replace(device.detection, opened=opened)
+            run.device_used = Sighted(device.detection.environment(), seen.device.evidence)
         allowed = [*settings.allowed_fallbacks, *run.inputs.gate.allowed_fallbacks(key.id)]
         outcomes = verdict.outcomes_of(seen, allowed if settings.no_cpu_fallback else None)
         cell = with_hint(verdict.cell_of(key, seen, outcomes))

@@ -84,7 +84,7 @@ class UndoLog:
     def before(self, change: str, *paths: str) -> None:
         """`change` is write, update, append, create, link, delete or move. The paths are absolute."""
         follows_links = change in ("write", "update", "append")
-        resolved = [Path(os.path.realpath(path)) if follows_links else _without_links_above(path) for path in paths]
+        resolved = [_without_links(path) if follows_links else _without_links_above(path) for path in paths]
         with self._lock:
             if self._is_closed or "__pycache__" in resolved[-1].parts:
                 return
@@ -163,10 +163,9 @@ class UndoLog:
         is_folder = stat.S_ISDIR(found.st_mode)
         if replaced and (
             _identity(path, replaced) == _identity(source, found)
-            or is_folder != stat.S_ISDIR(replaced.st_mode)
-            or (is_folder and any(path.iterdir()))
+            or (stat.S_ISDIR(replaced.st_mode) and (not is_folder or any(path.iterdir())))
         ):
-            return  # it fails, or does nothing
+            return  # it fails, or does nothing; but Windows does let a folder replace a file
         is_old = self._is_old(source)
         if replaced and self._is_old(path):
             self._delete(path)
@@ -361,9 +360,15 @@ def _identity(path: Path, found: os.stat_result) -> Identity:
     return (found.st_dev, found.st_ino) if found.st_ino else path
 
 
+def _without_links(path: str) -> Path:
+    with contextlib.suppress(OSError, ValueError):  # Windows refuses a device such as NUL
+        return Path(os.path.realpath(path))
+    return Path(path)
+
+
 def _without_links_above(path: str) -> Path:
-    folder, name = os.path.split(path.rstrip("/\\") or path)
-    return Path(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
+    folder, name = os.path.split(path.rstrip("/" + os.sep) or path)
+    return Path(os.path.normpath(_without_links(folder) / name))
 
 
 def _is_on_a_disk(path: Path, found: os.stat_result) -> bool:
