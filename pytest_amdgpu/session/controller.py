@@ -180,6 +180,7 @@ class Controller:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         results, errors = self._results, self._reporter.errors
         self._run.hardware.close()
+        results.device = self._run.device_used or results.device
         self._add_skipped_files()
         self._note_the_budget(session)
         matrix = self._reporter.matrix = None if self._has_strayed else results.matrix()

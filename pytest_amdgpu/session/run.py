@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
     from pytest_amdgpu.api.amd import Amd
     from pytest_amdgpu.api.record import Record
+    from pytest_amdgpu.session.payload import Sighted
     from pytest_amdgpu.suites.protocol import Recipe
 
 ISOLATED_PLUGIN = "amdgpu-isolated"
@@ -88,6 +89,8 @@ class Run:
             shared,
         )
         self.test = RunningTest()
+        self.device_used: Sighted | None = None
+        """Set if a checked program chose another device, or other settings, than were probed."""
         self.own_summary: Callable[[Matrix], list[str]] | None = None
         """For a command that words its results itself."""
         self.nothing_ran = _NO_CUDA_TEST_RAN if settings.as_cuda else _NOTHING_RAN
