@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
+from msgspec.structs import replace
 
 from pytest_amdgpu.cli import main
 from pytest_amdgpu.matrix.document import Problem
@@ -192,6 +193,13 @@ def test_a_rebuild_keeps_the_earlier_runs_once_each(report, out, capsys):
     report(first, options=["--allow-incomplete"])
     assert contents(out / "runs").items() > before.items()
     assert [len(column["runs"]) for column in json.loads(text(out / "index.json"))["columns"]] == [1, 1]
+
+
+def test_a_run_that_was_updated_stays_newer_than_its_earlier_self(report, out):
+    old, new = (matrix_of(cell(ADD, status), started="2026-01-01") for status in ("error", "pass"))
+    report(replace(new, run=replace(new.run, seconds=2.0)))
+    report(old)
+    assert json.loads(text(out / "index.json"))["columns"][0]["totals"] == {"pass": 1}
 
 
 def test_an_earlier_run_that_cannot_be_read_is_not_dropped(report, out, capsys):

@@ -35,7 +35,7 @@ def no_program(monkeypatch):
     monkeypatch.setattr(secrets, "_program_arguments", [])
 
 
-@pytest.mark.parametrize("value", [VALUE, "hunter2", "p@ss!w0rd", made_up(40)])
+@pytest.mark.parametrize("value", [VALUE, "MY_SECRET_KEY7", "hunter2", "p@ss!w0rd", made_up(40)])
 @pytest.mark.parametrize(
     "form",
     [
@@ -83,6 +83,9 @@ def test_a_well_known_token_needs_no_name(token):
     "text",
     [
         "cannot reach postgres://ada:X@db:5432/runs",
+        "s3://AKID:a/X+g@bucket",
+        "Cookie: theme=dark; session=X",
+        "Server=db;Pwd=X;Uid=ada",
         "git clone https://X@git.example/a/b",
         "post(auth=('ada', 'X'), key='X')",
         "-----BEGIN RSA PRIVATE KEY-----\nX\nX\n-----END RSA PRIVATE KEY-----",
@@ -109,6 +112,7 @@ def test_other_places_of_a_secret(text):
         "hf_hub_download failed for hf_DistilBertForQuestionAnswering, hf_GPT2LMHead and sk-learn",
         "ssh://git@host/a.git http://localhost:29500/a@b?page=123456 commit 3df1d68e8d5f45f1b9346d92b9bdc3c3fc89d5f4",
         "tests/test_secret.py::test_api_key[float16] at auth.py:12, backward pass: conv2d",
+        "Unexpected key: Mixed_5b.branch1x1.conv.weight, key='T5Block.0', key=conv1x1_out",
         "expected one of ['api_key', 'model']",
     ],
 )

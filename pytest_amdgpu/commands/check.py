@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.commands.shielded import QUIET, add_amd_options, amd_arguments, parser_for, run_pytest
+from pytest_amdgpu.matrix.secrets import note_arguments
 from pytest_amdgpu.program.messages import USUAL_STEPS, Program
 from pytest_amdgpu.session.program import ProgramCheck
 
@@ -36,6 +37,7 @@ def main(argv: Sequence[str]) -> int:
     if not is_module:
         _require_script(words[0])
     options = [*amd_arguments(given), *([f"--junitxml={given.junitxml}"] if given.junitxml else [])]
+    note_arguments(words[1:])
     plugin = ProgramCheck(Program(words[0], is_module, tuple(words[1:]), given.steps))
     return run_pytest([*QUIET, "--capture=no", "--override-ini=amd_suite=", "--amd-backend=auto", *options], plugin)
 

@@ -26,11 +26,12 @@ _ISSUED = re.compile(rf"(.*_)?(o?(?:{_ISSUERS})_?(key|token)|api_?keys)")
 _OF_A_VOCABULARY = re.compile(
     r"(.*_)?(pad|padding|[be]os|eo[dt]|unk|sep|cls|mask|start|end|stop|special|image|video|audio|class|per|max|next)_token"
 )
-_AMBIGUOUS = re.compile(r"(.*_)?(key|token|auth|pass|sig|signature)")
+_AMBIGUOUS = re.compile(r"(.*_)?(key|token|auth|pass|pwd|sig|signature)")
 # In a variable such as API_KEY_PROD the telling word need not come last, unless what follows says what else it holds.
 _WITHIN_A_VARIABLE = re.compile(r"(.*_)?(password|secret|api_key|token)_(?!.*(file|path|dir|name|id|url|env|type)$).*")
 _ORDINARY_PART = re.compile(
-    r"[A-Z]?[a-z]{1,15}([A-Z][a-z]{1,15})*(\d{1,3}[a-z]?)?|[A-Z]{1,12}|\d{0,5}([eE]\d{0,3})?|\d+(x\d+)+|0x[\da-f]{1,12}"
+    r"[A-Z]?[a-z]{1,15}([A-Z][a-z]{1,15})*(\d{1,3}([a-z]|x\d)?)?|[A-Z]{1,12}"
+    r"|\d{0,5}([a-zE]\d{0,3})?|\d+(x\d+)+|0x[\da-f]{1,12}"
 )
 
 
@@ -38,7 +39,7 @@ _ORDINARY_PART = re.compile(
 def secrecy_of(name: str) -> Secrecy:
     """Judges the name of a variable, an option or a field by its last words: `pad_token_id` is an id."""
     words = "_".join(_WORD.findall(name)).lower()
-    if _OF_A_VOCABULARY.fullmatch(words) or name.startswith(("--no-", "--no_")):
+    if _OF_A_VOCABULARY.fullmatch(words) or name.startswith(("--no-", "--no_")) or name == "PWD":
         return Secrecy.NONE
     is_outside_code = name.isupper() or name in ("--token", "--auth")
     if _CERTAIN.fullmatch(words) or _ISSUED.fullmatch(words):
@@ -56,6 +57,8 @@ def is_ordinary(value: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    if not re.fullmatch(r"[\w+/=.~:%-]{6,}", value, re.ASCII) or is_ordinary(value):
+    if not re.fullmatch(r"[\w+/.~:%-]{6,}={0,2}", value, re.ASCII) or is_ordinary(value):
+        return False
+    if "." in value and max(map(len, re.split(r"[._]", value))) < 16:  # a module's path
         return False
     return len(value) >= 20 or bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value))

@@ -50,16 +50,21 @@ _VALUE = re.compile(
     """.replace("SCHEME", r"(?i:Bearer|Basic|Token)\ "),
     re.VERBOSE,
 )
-_PLACEHOLDER = re.compile(r"(?i)none|null|true|false|yes|no|on|off|\d?|\W+|<.*|\$?\{.*|\$[a-z_]+|%s|bearer|basic|str")
-_EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[].*|(args|self|cfg|config|opts?|settings)\.[\w.]+")
+_PLACEHOLDER = re.compile(
+    r"(?i)none|null|true|false|yes|no|on|off|\d?|\W+|<[a-z_ .-]+(>.*)?|\$?\{.*|\$[a-z_]+|%s|bearer|basic|str"
+)
+_EXPRESSION = re.compile(r"[a-z_][\w.]*[(\[].*|(args|self|cfg|config|opts?|settings)\.[\w.]+")
 _COMMON_PASSWORDS = frozenset({"password", "secret", "default", "testing", "pytorch", "python", *KNOWN})
 
-_USER_INFO = re.compile(r"://(?:(?P<whole>[^\s/\"'<>]+)@|[\w.-]+:(?P<cut>(?!\d+\b)[^\s/\"'<>@]+)\Z)")
+_USER_INFO = re.compile(
+    r"://(?:(?P<whole>[^\s/\"'<>]+|\w+:(?!\d+/)[\w/+=]+)@|[\w.-]+:(?P<cut>(?!\d+\b)[^\s/\"'<>@]+)\Z)"
+)
 _TOKEN = re.compile(
     r"(?<![A-Za-z0-9])(?:(?:hf|api_org|gh[pousr]|gsk|r8|npm|[sr]k_live)_(?P<plain>[A-Za-z0-9]{8,})"
     r"|(?:(?:github_pat|wandb_v1)_|(?:sk|glpat|nvapi|xai|xox[abeprs]|pypi(?=-Ag))-|AIza|ya29\.)(?P<dashed>[\w-]{8,}))"
     r"(?P<cut>(?:\.\.\.|…)[\w-]*)?"
 )
+_MAY_BE_A_NAME = re.compile(r"hf_|npm_|xai-|sk-(?!proj-|ant-)")
 _SHORTEST_TOKEN = 20
 _SHORTEST_CUT_TEXT = 80
 _FORMS = [
@@ -70,6 +75,7 @@ _FORMS = [
         ("earer ", r"\b[Bb]earer ((?![a-z]+\b(?![\w~+/=-]))[\w.~+/=-]{6,})"),
         ("PRIVATE KEY", r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?:\s|\\n)*[\w+/=](?:[\w+/=\s]|\\n)*)"),
         ("hooks", r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]+)"),
+        ("Cookie: ", r"\bCookie: (\w[^\s=]*=[^\n\"'\\]+)"),
         ("/bot", r"/bot(\d{6,}:[\w-]+)"),
     )
 ]
@@ -80,6 +86,11 @@ _program_arguments: list[str] = []
 def note_arguments(arguments: Iterable[str]) -> None:
     """Has the secrets among a checked program's arguments masked wherever they appear, like those of `sys.argv`."""
     _program_arguments[:] = arguments
+
+
+def masked_arguments() -> str:
+    """The checked program's arguments; "" if there are none."""
+    return masked(repr(_program_arguments)) if _program_arguments else ""
 
 
 def known_secrets() -> frozenset[str]:
@@ -93,7 +104,8 @@ def masked(text: str, known: Iterable[str] | None = None) -> str:
 
 
 def with_masks(text: str, spans: Iterable[Span]) -> str:
-    parts, position = [], 0
+    parts: list[str] = []
+    position = 0
     for start, end in sorted(spans):
         if start > position or not parts:
             parts += [text[position:start], MASK]
@@ -139,7 +151,7 @@ def _evident(text: str) -> Iterator[Span]:
     for match in _TOKEN.finditer(text):
         body = match["plain"] or match["dashed"]
         is_cut = match["cut"] or (match.end() == len(text) >= _SHORTEST_CUT_TEXT)
-        if (len(body) >= _SHORTEST_TOKEN or is_cut) and not is_ordinary(body):
+        if (len(body) >= _SHORTEST_TOKEN or is_cut) and not (_MAY_BE_A_NAME.match(match[0]) and is_ordinary(body)):
             yield match.span()
     for sign, form in _FORMS:
         if sign in text:
@@ -154,7 +166,7 @@ def _value_after(named: re.Match[str]) -> Span | None:
     part = next(part for part in ("quoted", "several", "bare") if match[part] is not None)
     start, value = match.start(part), match[part]
     if part == "bare":
-        if _EXPRESSION.fullmatch(value.rstrip(",)")):
+        if not is_option and _EXPRESSION.fullmatch(value.rstrip(",)")):
             return None
         value = value.rstrip(".,;:)]}>")
         if _may_be_prose_or_code(named, value, text[start + len(value) : start + len(value) + 2]):
@@ -163,8 +175,7 @@ def _value_after(named: re.Match[str]) -> Span | None:
         secrecy = Secrecy.IF_RANDOM
     if secrecy is Secrecy.IF_RANDOM and text.endswith(("?", "&"), 0, named.start()) and len(value) >= _SHORTEST_VALUE:
         secrecy = Secrecy.CERTAIN  # in a URL's query
-    names_another = value.isidentifier() and is_ordinary(value) and secrecy_of(value) is not Secrecy.NONE
-    is_usage = names_another and (value.isupper() or value.lower() in name.lower())
+    is_usage = value.isidentifier() and value.lower() == name.lstrip("-").replace("-", "_").lower()  # --key KEY
     return (start, start + len(value)) if _is_secret(secrecy, value) and not is_usage else None
 
 

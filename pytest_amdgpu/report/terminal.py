@@ -12,8 +12,8 @@ from pytest_amdgpu.matrix.summary import CAVEATS, count_statuses
 from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report import finding_text, mapped_calls, model_lines, predictions
 from pytest_amdgpu.report.console import without_commands
-from pytest_amdgpu.report.folder import MATRIX_HTML
 from pytest_amdgpu.report.headline import headline
+from pytest_amdgpu.report.own_files import MATRIX_HTML
 from pytest_amdgpu.report.text import command_line, counted
 from pytest_amdgpu.report.wording import caveats, works_except
 

@@ -15,7 +15,6 @@ from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.document import FAILING, Matrix
 from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
-from pytest_amdgpu.matrix.secrets import note_arguments
 from pytest_amdgpu.ops.suite import uncatalogued_ops
 from pytest_amdgpu.report import folder, own_files
 from pytest_amdgpu.report.console import for_terminal
@@ -27,7 +26,6 @@ from pytest_amdgpu.session.distribution import Distribution, is_distributed, run
 from pytest_amdgpu.session.gating import apply_gate
 from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, Sighted, put_on, take_from
-from pytest_amdgpu.session.program import ProgramCheck
 from pytest_amdgpu.session.progress import Progress
 from pytest_amdgpu.session.reporter import Reporter
 from pytest_amdgpu.session.results import Results
@@ -61,10 +59,6 @@ class Controller:
         with as_usage_error("--amd-report: "):
             config.add_cleanup(folder.claim(settings.report))
         _treat_sigterm_as_interrupt(config)
-        for plugin in config.pluginmanager.get_plugins():
-            if isinstance(plugin, ProgramCheck):
-                note_arguments(plugin.program.arguments)
-                self._results.arguments = plugin.program.arguments
         if runs_tests_here(config):
             self._warn_of_overrides()
             with as_usage_error(f"--amd-backend={settings.backend}: "):

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime, timezone
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.document import OVER_BUDGET, Cell, CellKey, Matrix
 from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
 from pytest_amdgpu.matrix.merge import conditions_of, environment_differences
-from pytest_amdgpu.matrix.secrets import masked
+from pytest_amdgpu.matrix.secrets import masked_arguments
 from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, Sighted
 from pytest_amdgpu.session.rerun import updated
@@ -29,8 +29,6 @@ class Results:
         self._clock = time.monotonic()
         self.device: Sighted | None = None
         self.plan = Plan()
-        self.arguments: Sequence[str] = ()
-        """Those of a checked program."""
         self.unfinished: set[str] = set()
         """The ids of the tests that have yet to end."""
         self.cells: dict[str, Cell] = {}
@@ -108,7 +106,7 @@ class Results:
                 started=self._started.isoformat(timespec="seconds"),
                 seconds=seconds,
                 plan=self.plan.digest,
-                arguments=_digest(self.arguments),
+                arguments=_digest(masked_arguments()),
             ),
             uncatalogued_ops=self.uncatalogued,
             witnessed=True,
@@ -116,5 +114,5 @@ class Results:
         )
 
 
-def _digest(arguments: Sequence[str]) -> str:
-    return hashlib.sha256(masked(repr(list(arguments))).encode()).hexdigest()[:16] if arguments else ""
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16] if text else ""

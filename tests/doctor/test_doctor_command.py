@@ -46,6 +46,16 @@ def test_a_step_is_known_by_its_code_or_in_an_old_report_by_its_words(doctor, tm
     assert "directml-no-adapter" in [finding["id"] for finding in findings]
 
 
+def test_a_secret_in_saved_facts_is_not_printed(doctor, tmp_path):
+    saved = json.loads(SAMPLE.read_text())
+    step = {"name": "list devices", "status": "error", "detail": "no answer from https://ada:FAKE123@proxy"}
+    saved["facts"]["probes"]["directml"] = {"steps": [step]}
+    (tmp_path / "old.json").write_text(json.dumps(saved))
+    output = doctor("--from", tmp_path / "old.json", "--json")[1]
+    assert "https://<secret>@proxy" in output
+    assert "FAKE123" not in output
+
+
 def test_a_bug_report_holds_the_facts_to_diagnose_it_again(doctor, tmp_path):
     _, report = doctor("--from", SAMPLE, "--markdown")
     assert "**error `gfx-target-missing`**" in report
