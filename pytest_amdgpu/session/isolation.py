@@ -92,7 +92,9 @@ class Isolation:
 
     def _run_in_child(self, item: pytest.Item, following: str) -> list[pytest.TestReport]:
         config, reports = self._run.config, []
-        if left_out := self._run.resets.left_out(key_of(item.nodeid), self._run.inputs.gate):
+        key, inputs = key_of(item.nodeid), self._run.inputs
+        # A resumed test is not run either, but keeps the result that it had.
+        if key.id not in inputs.resumed and (left_out := self._run.resets.left_out(key, inputs.gate)):
             return _skipped(item, left_out)
         try:
             child = self._child or self._start_child()
