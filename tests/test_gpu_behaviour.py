@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import pytest_amdgpu
+from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base import torch_private
@@ -120,7 +121,8 @@ def test_a_custom_op_that_the_model_gives_cpu_tensors_keeps_them(device):
 
 
 @pytest.mark.parametrize("function", [everywhere, InBackward])
-def test_a_custom_op_is_not_its_own_reference(device, function):
+def test_a_custom_op_is_not_its_own_reference(device, function, monkeypatch):
+    monkeypatch.setattr(Backend, "runs_triton", True)
     with pytest.raises(TypeError, match=r"gpu_behaviour::everywhere has no kernel .* Give reference="):
         pytest_amdgpu.check_op(function, [(X,)], device=device)
     assert not launches

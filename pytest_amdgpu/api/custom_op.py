@@ -41,7 +41,7 @@ def check_custom_op(backend: Backend, function: Any, samples: Any, reference: Fu
     on_device, on_cpu = _callable(function, "function"), _callable(reference or function, "reference")
     outcomes: list[Outcome] = []
     by_dtype = _by_dtype(samples)
-    if reference is None and backend.device.type != "cpu":
+    if reference is None and backend.runs_triton:  # elsewhere no custom GPU kernel can be launched
         on_cpu = _kept_to_cpu_kernels(on_cpu, [case for cases in by_dtype.values() for case in cases])
     for dtype, cases in by_dtype.items():
         for seeds in _seeds(on_device, on_cpu, dtype, cases):
