@@ -194,6 +194,10 @@ def test_upload(amd_device, given):
     print(given)
     logging.warning(given)
     raise RuntimeError(f"{given} was refused")
+
+@pytest.mark.parametrize("api_key", ["FAKE123"], ids=str)
+def test_login(amd_device, api_key):
+    assert api_key == "FAKE"
 """
 
 
@@ -210,8 +214,8 @@ def test_a_tests_secrets_reach_no_report_and_its_baseline_outlives_them(pytester
         result = run_pytest("--amd-backend=sim", *files, *options)
         assert result.ret == status
         (out / "terminal").write_text(result.stdout.str(), encoding="utf-8")
-        assert [holders(out, value[:10]) for value in values.values()] == [[], []]
-    assert len(json.loads((out / "baseline.json").read_bytes())["cells"]) == 2
+        assert [holders(out, value[:10]) for value in (*values.values(), VALUE)] == [[], [], []]
+    assert len(json.loads((out / "baseline.json").read_bytes())["cells"]) == 3
 
 
 PROGRAM = """

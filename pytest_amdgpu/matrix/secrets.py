@@ -81,6 +81,7 @@ _FORMS = [
 ]
 
 _program_arguments: list[str] = []
+_noted_values: set[str] = set()
 
 
 def note_arguments(arguments: Iterable[str]) -> None:
@@ -93,7 +94,16 @@ def masked_arguments() -> str:
     return masked(repr(_program_arguments)) if _program_arguments else ""
 
 
+def note_values(values: Iterable[str]) -> None:
+    """Has these masked wherever they appear from now on."""
+    _noted_values.update(values)
+
+
 def known_secrets() -> frozenset[str]:
+    return process_secrets() | _noted_values
+
+
+def process_secrets() -> frozenset[str]:
     """The values of this process's secret variables and arguments. A test or a program may set one at any time."""
     return _secrets_among(tuple(os.environ.items()), (*sys.argv, "--", *_program_arguments))
 

@@ -9,7 +9,7 @@ from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.document import CellKey
 from pytest_amdgpu.matrix.privacy import numbered
 from pytest_amdgpu.matrix.secret_names import Secrecy, looks_random, secrecy_of
-from pytest_amdgpu.matrix.secrets import known_secrets, masked
+from pytest_amdgpu.matrix.secrets import masked, note_values, process_secrets
 
 _NODE_ID = re.compile(r"suites/test_(\w+)\.py::\w+\[(\1/.+/\w+/\w+)\]")
 MODELS = "models"
@@ -32,10 +32,12 @@ def key_of(node_id: str) -> CellKey:
 def mask_parameters(metafunc: pytest.Metafunc) -> None:
     """Takes secrets out of a parametrised test's ids, before any report or cell has them."""
     calls = metafunc._calls  # pytest's public hook for ids is not asked about those that are given with `ids=`
-    known, taken = known_secrets(), {f"[{call.id}]" for call in calls}
+    # Not the values that other tests have noted, or an id would depend on what else is collected.
+    known, taken = process_secrets(), {f"[{call.id}]" for call in calls}
     for position, call in enumerate(calls):
         named = (value for name, value in call.params.items() if secrecy_of(name) is Secrecy.CERTAIN)
-        own = (value for value in named if isinstance(value, str) and looks_random(value))
+        own = [value for value in named if isinstance(value, str) and looks_random(value)]
+        note_values(own)
         if (cleaned := masked(f"[{call.id}]", [*known, *own])) != f"[{call.id}]":
             taken.add(distinct := next(name for name in numbered(cleaned) if name not in taken))
             calls[position] = dataclasses.replace(call, _idlist=[distinct[1:].removesuffix("]")])
