@@ -157,7 +157,7 @@ def test_a_check_guards_files_on_windows(windows):
         "model, log = torch.nn.Linear(3, 3, bias=False), open('train.log', 'w')\n"
         "torch.save(model.state_dict(), 'best.pt'), torch.jit.script(model).save('model.ts')\n"
         "while True:\n"
-        "    print(model.cuda()(torch.ones(3, 3).cuda()), file=log, flush=True)\n"
+        "    print(model.cuda()(torch.ones(3, 3).cuda()).cpu(), file=log, flush=True)\n"
     )
     options = (*DIRECTML, "--steps=2", f"--amd-report={windows.name}/report")
     code, _ = windows.python("-m", "pytest_amdgpu", "check", *options, f"{windows.name}/train.py")
