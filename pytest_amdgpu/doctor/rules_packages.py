@@ -158,8 +158,9 @@ def _listed_needs(name: str, version: str) -> dict[str, str]:
     pairs = [torch for torch, release in RELEASES.torch.items() if release.torchvision == series(version)]
     if name != "torchvision" or not pairs:
         return {}
-    newest = pairs[0] == max(RELEASES.torch, key=numbers)  # from which on it accepts later releases
-    return {"torch": f">={pairs[0]}" if newest else f"=={pairs[0]}.*"}
+    oldest = min(pairs, key=numbers)
+    is_newest = max(RELEASES.torch, key=numbers) in pairs  # from which on it accepts later releases
+    return {"torch": f">={oldest}" if is_newest else f"=={oldest}.*"}
 
 
 def _companion_fix(facts: Facts, name: str) -> str:

@@ -13,7 +13,9 @@ from pytest_amdgpu.doctor.facts import HipAnswer, HipCard
 from pytest_amdgpu.doctor.findings import ORDER
 from pytest_amdgpu.doctor.hip_model import HipDevice, target_for
 from pytest_amdgpu.doctor.overrides import endangers_the_gpu
+from pytest_amdgpu.doctor.rules_packages import _listed_needs
 from pytest_amdgpu.doctor.sysfs import linux_gpus
+from pytest_amdgpu.doctor.tables import RELEASES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds Linux's sysfs")
 
@@ -152,3 +154,8 @@ def test_hips_own_answer_outweighs_the_model(tmp_path):
     facts = setup.facts(tmp_path)
     assert diagnose(facts).hip_devices == []
     assert diagnose(replace(facts, hip=[answer])).hip_devices == [HipDevice(1, "gfx1036")]
+
+
+def test_one_torchvision_serves_two_releases_of_torch():
+    assert "10.2" in RELEASES.torch["2.15"].rocm
+    assert _listed_needs("torchvision", "0.29.2") == {"torch": ">=2.14"}
