@@ -8,6 +8,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.callers import place_of, user_path
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import failure
+from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.prediction.ledger import Ledger
 from pytest_amdgpu.program.each_op import EachOp
 from pytest_amdgpu.program.messages import Culprit, Ending
@@ -31,7 +32,7 @@ def ending_by(error: BaseException, backend: Backend, ledger: Ledger, ops: EachO
         outcome.detail = f"{outcome.detail.rstrip()}\nAt {place}: {statement}"
     if outcome.status == "unsupported":  # a gap is no fault in a suite, but it stops this program
         outcome.status = "error"
-    outcome.statement = statement[:_LONGEST_STATEMENT]
+    outcome.statement = masked(statement)[:_LONGEST_STATEMENT]
     if need or is_predicted:
         return Ending("needs cuda" if need else "predicted", outcome, "device")
     culprit, evidence = _culprit(error, ops)

@@ -12,7 +12,7 @@ import pytest
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import FAILING, Matrix
+from pytest_amdgpu.matrix.document import FAILING, Cell, Matrix
 from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.ops.suite import uncatalogued_ops
@@ -28,6 +28,7 @@ from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, Sighted, put_on, take_from
 from pytest_amdgpu.session.progress import Progress
 from pytest_amdgpu.session.reporter import Reporter
+from pytest_amdgpu.session.resets import shows_a_reset
 from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.selection import PLAN_KEY, Plan, Selection
@@ -151,14 +152,13 @@ class Controller:
             return
         self._results.add(payload)
         cell = payload.cell
-        # The user's own tests run again on resuming, since their code may have changed.
-        if cell and is_curated(report.nodeid) and cell.status != "not_run" and cell.id not in self._run.inputs.resumed:
+        if cell and _stands_on_resuming(report.nodeid, cell) and cell.id not in self._run.inputs.resumed:
             self._journal.write(journal.Ran(cell.id, cell))
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         self._results.unfinished.discard(nodeid)
         cell = self._results.cells.get(cell_id := key_of(nodeid).id)
-        if not is_curated(nodeid) or cell is None or cell.status == "not_run":
+        if cell is None or not _stands_on_resuming(nodeid, cell):
             self._journal.write(journal.Ran(cell_id))
 
     @contextmanager
@@ -257,6 +257,11 @@ class Controller:
                 self._reporter.updated_baseline = True
         except SetupError as error:
             self._reporter.errors.append(str(error))
+
+
+def _stands_on_resuming(node_id: str, cell: Cell) -> bool:
+    """The user's own tests run again, since their code may have changed, unless one has reset the GPU."""
+    return cell.status != "not_run" and (is_curated(node_id) or shows_a_reset(cell))
 
 
 def _treat_sigterm_as_interrupt(config: pytest.Config) -> None:

@@ -8,6 +8,7 @@ import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.processes import PYTHON_VARIABLES, Log, Program, python_command
+from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.worker import gpu_faults
 from pytest_amdgpu.worker.messages import Died, Event, Garbled, Request
 
@@ -67,7 +68,7 @@ class ChildProcess:
     def log_tail(self) -> str:
         """The last lines, after the driver's first word of a fault, which the errors that follow it can bury."""
         lines = self._log.tail(_TAIL_BYTES).replace("\0", "").splitlines()
-        telling = [line[:400] for line in lines if line.strip() and not _OUR_OWN_FRAMES.search(line)]
+        telling = [masked(line)[:400] for line in lines if line.strip() and not _OUR_OWN_FRAMES.search(line)]
         buried = gpu_faults.fault_lines("\n".join(telling[:-_TAIL_LINES]))[:1]
         return "\n".join([*buried, *telling[-_TAIL_LINES:]]).removesuffix("\nStack (most recent call first):")
 

@@ -10,6 +10,7 @@ from pytest_amdgpu.base.errors import PredictedFault
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.matrix.causes import Cause
 from pytest_amdgpu.matrix.outcomes import Outcome, failure, general_cause
+from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.worker import gpu_faults
 
 _DETAIL_LIMIT = 2000
@@ -64,7 +65,7 @@ def raised(backend: Backend, error: BaseException) -> Outcome:
     kind = backend.classify(error)
     if kind == "unsupported":  # torch follows this with a table of every backend's kernels
         text = text.partition(" This could be because")[0]
-    detail = text[:_DETAIL_LIMIT]
+    detail = masked(text)[:_DETAIL_LIMIT]
     if fault := gpu_faults.fault_in(text):
         return failure(fault, detail, "error")
     if kind == "out_of_memory":
