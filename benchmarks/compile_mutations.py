@@ -14,11 +14,11 @@ from unittest import mock
 import torch
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.checks.tracing import OpRecorder
-from pytest_amdgpu.compiling import blocks, chains, ways
-from pytest_amdgpu.matrix.findings.kernels import kernels_of
+from pytest_amdgpu.numerics.tracing import OpRecorder
+from pytest_amdgpu.process.steps import Context
+from pytest_amdgpu.results.findings.kernels import kernels_of
+from pytest_amdgpu.suites.compiling import blocks, chains, ways
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
-from pytest_amdgpu.worker.steps import Context
 
 # Those of PyTorch's Core ATen set, not those that the suite has: one that no block reaches counts as missed.
 POINTWISE = """abs acos acosh add asin asinh atan atan2 atanh ceil clamp cos cosh div elu erf exp expm1 floor fmod gelu
@@ -52,7 +52,9 @@ def _reached(name: str, backward: bool) -> frozenset[str]:
 def _is_found(backend: Backend, names: list[str], dtype: str, phase: str, variables: dict[str, str]) -> bool:
     """Runs some cells of the default depth. Finding the smallest block would only cost time."""
     tasks = [task for key, task in _TASKS.items() if key.name in names and (key.dtype, key.phase) == (dtype, phase)]
-    whole = mock.patch("pytest_amdgpu.compiling.trial.Trial._smallest", lambda trial, _, outcome: (trial, outcome))
+    whole = mock.patch(
+        "pytest_amdgpu.suites.compiling.trial.Trial._smallest", lambda trial, _, outcome: (trial, outcome)
+    )
     with mock.patch.dict(os.environ, variables), whole:
         codes = (step.run().code for task in tasks for step in task.plan(Context(backend)))
         return any(code in ("wrong_when_compiled", "wrong_on_replay") for code in codes)

@@ -15,11 +15,11 @@ from benchmarks import in_process, mutations
 from benchmarks.dealing import play
 from benchmarks.speed import ROOT, holds
 from pytest_amdgpu.backends.sim import open_device
-from pytest_amdgpu.matrix.document import Cell, CellKey
-from pytest_amdgpu.matrix.findings.kernels import is_own, kernels_of, models_using
-from pytest_amdgpu.matrix.storage import read_matrix
-from pytest_amdgpu.matrix.usefulness import rank
-from pytest_amdgpu.ops.cell import OpCell
+from pytest_amdgpu.results.document import Cell, CellKey
+from pytest_amdgpu.results.findings.kernels import is_own, kernels_of, models_using
+from pytest_amdgpu.results.storage import read_matrix
+from pytest_amdgpu.results.usefulness import rank
+from pytest_amdgpu.suites.ops.cell import OpCell
 
 WORKERS = 16
 _MOST_CELLS = 14

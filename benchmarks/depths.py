@@ -6,8 +6,8 @@ import sys
 import tempfile
 import time
 
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.ops.cell import OpCell
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.suites.ops.cell import OpCell
 
 MOST_RATIO = 4
 MOST_BYTES = 256 << 20

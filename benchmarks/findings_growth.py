@@ -12,8 +12,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_amdgpu.cli import main as command
-from pytest_amdgpu.matrix.document import Cell, Matrix
-from pytest_amdgpu.matrix.storage import encode, read_matrix
+from pytest_amdgpu.results.document import Cell, Matrix
+from pytest_amdgpu.results.storage import encode, read_matrix
 
 LIMIT = 12
 

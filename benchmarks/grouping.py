@@ -13,13 +13,13 @@ import msgspec
 
 from benchmarks import in_process, mutations
 from pytest_amdgpu.backends.sim import open_device
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey, Environment, Matrix
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.findings.kernels import kernels_of
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.ops.cell import OpCell
-from pytest_amdgpu.ops.depth import FAMILIES
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.results.document import FAILING, Cell, CellKey, Environment, Matrix
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.findings.kernels import kernels_of
+from pytest_amdgpu.results.outcomes import Outcome, to_cell
+from pytest_amdgpu.suites.ops.cell import OpCell
+from pytest_amdgpu.suites.ops.depth import FAMILIES
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
 
 TARGET, FAULTS = 0.9, 30

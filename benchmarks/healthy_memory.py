@@ -2,9 +2,9 @@
 
 import argparse
 
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.messages import Open
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.messages import Open
 
 
 def main() -> int:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from pytest_amdgpu.backends.sim import Simulated
-from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.ops import tasks
-from pytest_amdgpu.ops.cell import OpCell
-from pytest_amdgpu.worker.steps import Context
+from pytest_amdgpu.process.steps import Context
+from pytest_amdgpu.results.outcomes import Outcome
+from pytest_amdgpu.suites.ops import tasks
+from pytest_amdgpu.suites.ops.cell import OpCell
 
 _backend = Simulated()
 _backend.device = _backend.open(0)

@@ -11,14 +11,14 @@ from unittest import mock
 import msgspec
 
 from pytest_amdgpu.backends.sim import Simulated, open_device
-from pytest_amdgpu.kernels import pace, shapes, sizing
-from pytest_amdgpu.kernels.budgets import budget_for, setting_for
-from pytest_amdgpu.kernels.floor import Speed
-from pytest_amdgpu.kernels.layers import DTYPES, Layer, layers
-from pytest_amdgpu.kernels.setting import Setting
-from pytest_amdgpu.kernels.tasks import MeasureSpeed, RunLayer
-from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.worker.steps import Context, Task
+from pytest_amdgpu.process.steps import Context, Task
+from pytest_amdgpu.results.outcomes import Outcome
+from pytest_amdgpu.suites.kernels import pace, shapes, sizing
+from pytest_amdgpu.suites.kernels.budgets import budget_for, setting_for
+from pytest_amdgpu.suites.kernels.floor import Speed
+from pytest_amdgpu.suites.kernels.layers import DTYPES, Layer, layers
+from pytest_amdgpu.suites.kernels.setting import Setting
+from pytest_amdgpu.suites.kernels.tasks import MeasureSpeed, RunLayer
 
 _KERNELS = {
     "linear": ("mm,addmm", "mm"),

@@ -12,9 +12,9 @@ from unittest import mock
 from benchmarks import in_process
 from benchmarks.speed import EVERY, ROOT
 from pytest_amdgpu.backends.sim import kernels
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.ops.cell import OpCell
-from pytest_amdgpu.ops.verdict import Trial
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.suites.ops.cell import OpCell
+from pytest_amdgpu.suites.ops.verdict import Trial
 
 _nanoseconds: Counter[str] = Counter()
 

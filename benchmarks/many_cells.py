@@ -8,9 +8,9 @@ from unittest import mock
 import msgspec
 
 from pytest_amdgpu import cli
-from pytest_amdgpu.matrix.document import Cell, CellKey
-from pytest_amdgpu.ops import suite
+from pytest_amdgpu.results.document import Cell, CellKey
 from pytest_amdgpu.suites import test_ops
+from pytest_amdgpu.suites.ops import suite
 from pytest_amdgpu.suites.protocol import Choices, Recipe
 
 

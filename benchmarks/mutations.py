@@ -17,9 +17,9 @@ from benchmarks import compile_mutations, in_process, kernel_mutations, size_mut
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
 from pytest_amdgpu.base import torch_private
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.ops.cell import OpCell
-from pytest_amdgpu.ops.entries import entries
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.suites.ops.cell import OpCell
+from pytest_amdgpu.suites.ops.entries import entries
 
 TARGET = 0.95
 # Every case goes through these, so a fault in one would be found without any effort.

@@ -13,8 +13,8 @@ import timeit
 from pathlib import Path
 from typing import Any
 
-from pytest_amdgpu.matrix.document import Cell
-from pytest_amdgpu.matrix.storage import read_matrix
+from pytest_amdgpu.results.document import Cell
+from pytest_amdgpu.results.storage import read_matrix
 
 # The aim for cells is 99%. docs/measurements.md says what is short of it; this keeps what has been reached, less
 # the few cells that the null adapter's garbage moves from run to run.
@@ -43,7 +43,7 @@ def _run_models(backend_name: str) -> dict[str, Any]:
     from benchmarks.unseen_models import SUBJECTS
     from pytest_amdgpu.backends import registry
     from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
-    from pytest_amdgpu.matrix.outcomes import general_cause
+    from pytest_amdgpu.results.outcomes import general_cause
 
     torch.set_num_threads(1)
     results = {}

@@ -16,9 +16,9 @@ import psutil
 from msgspec.structs import replace
 from playwright.sync_api import Page, sync_playwright
 
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.matrix.document import Cell, CellKey, Environment, Matrix, Phase, Problem, Status
-from pytest_amdgpu.matrix.storage import encode, read_matrix
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.results.document import Cell, CellKey, Environment, Matrix, Phase, Problem, Status
+from pytest_amdgpu.results.storage import encode, read_matrix
 
 FEW, MANY = 2, 20
 MOST_FOR_BUILDING, MOST_FOR_FILTERING = MANY / FEW, 2

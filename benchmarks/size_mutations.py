@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from benchmarks import in_process
 from pytest_amdgpu.backends.sim import open_device
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.matrix.document import FAILING
-from pytest_amdgpu.ops.cell import OpCell
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.results.document import FAILING
+from pytest_amdgpu.suites.ops.cell import OpCell
 
 _F = "nn.functional."
 _ATTENTION = f"{_F}scaled_dot_product_attention"

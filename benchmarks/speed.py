@@ -16,18 +16,18 @@ from pathlib import Path
 
 import psutil
 
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.matrix.storage import read_matrix
-from pytest_amdgpu.worker.child import NO_FORK_VARIABLE
-from pytest_amdgpu.worker.messages import Open
-from pytest_amdgpu.worker.worker import Worker
+from pytest_amdgpu.process.child import NO_FORK_VARIABLE
+from pytest_amdgpu.process.messages import Open
+from pytest_amdgpu.process.worker import Worker
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.results.storage import read_matrix
 
 FOLDER = Path(tempfile.mkdtemp(prefix="amdgpu-speed-"))
 OPS = ("-m", "pytest_amdgpu", "run", "--amd-suite=ops", "-n0", "-q", "--tb=no", "-rN")
 QUICK = (*OPS, "--amd-depth=quick")
 TURNS = 2
 ROOT, RELEASE, EVERY = Path(__file__).parents[1], "ac363af", 12
-_LIST_OPS = "from pytest_amdgpu.ops.catalogue import catalogue; print(*catalogue())"
+_LIST_OPS = "from pytest_amdgpu.suites.ops.catalogue import catalogue; print(*catalogue())"
 PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
 
 
@@ -128,7 +128,7 @@ def all_dtypes() -> bool:
 
 def crash() -> bool:
     def restart_share(variables: dict[str, str]) -> float:
-        worker = Worker(Open("sim", None, False), 60, ["pytest_amdgpu.ops.tasks"], variables)
+        worker = Worker(Open("sim", None, False), 60, ["pytest_amdgpu.suites.ops.tasks"], variables)
         times = []
         for _ in range(4):
             start = time.perf_counter()

@@ -9,9 +9,9 @@ import warnings
 from collections import Counter
 
 from benchmarks import in_process
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.ops.cell import OpCell
-from pytest_amdgpu.ops.entries import entries
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.suites.ops.cell import OpCell
+from pytest_amdgpu.suites.ops.entries import entries
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
 
 MOST_GROWTH, MOST_SHARE = 0.25, 1 / 3

@@ -5,13 +5,13 @@ import sys
 import time
 
 from pytest_amdgpu.backends.sim import Simulated
-from pytest_amdgpu.matrix.outcomes import deciding_case
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.messages import Open
+from pytest_amdgpu.results.outcomes import deciding_case
 from pytest_amdgpu.suites.test_throughput import TimeWorkload
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.messages import Open
-from pytest_amdgpu.workloads.recipes import WorkloadChoice
-from pytest_amdgpu.workloads.runner import Runner
-from pytest_amdgpu.workloads.workload import workload
+from pytest_amdgpu.suites.workloads.recipes import WorkloadChoice
+from pytest_amdgpu.suites.workloads.runner import Runner
+from pytest_amdgpu.suites.workloads.workload import workload
 
 TOLERANCE = 0.05
 _TURNS, _STEPS = 7, 400

@@ -5,6 +5,7 @@ PYTEST_DONT_REWRITE: our commands import this before they start pytest, which wo
 
 from typing import TYPE_CHECKING
 
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.version import VERSION
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ __version__ = VERSION
 __all__ = [
     "Amd",
     "Info",
+    "SetupError",
     "Throughput",
     "assert_fp16_safe",
     "assert_matches_cpu",

@@ -4,6 +4,7 @@ from typing import Any
 
 import pytest
 
+from pytest_amdgpu.base.errors import unknown_name
 from pytest_amdgpu.suites.table import SUITES
 
 _VALUES = {
@@ -54,6 +55,7 @@ _SWITCHES = {
 }
 _FOR_OWN_TESTS = ("allow_fallback", "no_cpu_fallback", "as_cuda", "isolate")
 _FOR_NAMED_MODELS = ("model", "layers", "trust_remote_code")
+_KEYS = [f"amd_{name}" for name in (*_VALUES, *_REPEATED, *_SWITCHES)]
 FOR_SUITES = [name for name in (*_VALUES, *_REPEATED, *_SWITCHES) if name not in _FOR_OWN_TESTS + _FOR_NAMED_MODELS]
 
 
@@ -91,9 +93,18 @@ def wants_cuda_mapped(config: pytest.Config) -> bool:
     return bool(given.amd_as_cuda or in_ini) and not given.help
 
 
+def refuse_unknown_ini_keys(config: pytest.Config) -> None:
+    """pytest only warns of them, and a misspelt key would turn a gate off. Another plugin may have `amd_` keys too."""
+    for key in sorted(config._get_unknown_ini_keys()):
+        spelt = key.lower().lstrip("-").replace("-", "_")
+        if spelt.startswith(("amd_", "amdgpu_")):
+            error = unknown_name("ini key", spelt.replace("amdgpu_", "amd_"), _KEYS)
+            advice = str(error).partition(". ")[2] or "`pytest --help` lists the keys."
+            raise pytest.UsageError(f"{config.inipath or '-o'}: unknown ini key {key!r}. {advice}")
+
+
 def any_given(config: pytest.Config) -> bool:
-    keys = [f"amd_{name}" for name in (*_VALUES, *_SWITCHES)]
     try:
-        return any(config.getoption(key) not in (None, False) or config.getini(key) for key in keys)
+        return any(config.getoption(key) not in (None, False) or config.getini(key) for key in _KEYS)
     except (ValueError, TypeError, pytest.UsageError):  # reading the settings will word it
         return True

@@ -30,6 +30,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     for name, text in MARKERS.items():
         config.addinivalue_line("markers", f"{name}{text}")
+    options.refuse_unknown_ini_keys(config)
     hosts.append(partial(active_run, config))
     config.add_cleanup(hosts.pop)  # type: ignore[arg-type]
     if options.any_given(config) and not config.getoption("help"):
@@ -70,6 +71,6 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodeready(node: Any) -> None:
     """Under xdist, has what the workers share cleared away at the end, even of an interrupted run."""
-    from pytest_amdgpu.worker.shared_answers import SharedAnswers
+    from pytest_amdgpu.process.shared_answers import SharedAnswers
 
     node.config.add_cleanup(SharedAnswers(node.workerinput["testrunuid"]).remove)

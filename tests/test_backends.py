@@ -10,8 +10,8 @@ from pytest_amdgpu.backends import kfd, registry
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.backends.selection import choose_device
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import Environment
-from pytest_amdgpu.matrix.merge import environment_differences
+from pytest_amdgpu.results.document import Environment
+from pytest_amdgpu.results.merge import environment_differences
 
 NVIDIA = DeviceInfo(0, "GeForce", vendor="NVIDIA")
 INTEGRATED = DeviceInfo(1, "Radeon Graphics", vendor="AMD", integrated=True)

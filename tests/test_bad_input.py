@@ -29,6 +29,10 @@ SUITE = ("--amd-backend=sim", "--amd-suite=ops")
         ([*SUITE, "--amd-variant=matmul_precision=hihg"], "Did you mean 'high'"),
         ([*SUITE, "--amd-data=taken"], "is not a folder"),
         (["-o", "amd_backend=vulcan"], "ini key amd_backend: unknown backend 'vulcan'"),
+        (["--amd-model=nonsense"], "does not say where the model is from"),
+        (["--amd-variant=nonsense"], "is not NAME=VALUE"),
+        (["--amd-backend=sim", "--amd-ops=add"], "--amd-ops would do nothing in this run. Add --amd-suite"),
+        (["--amd-layers=2"], "Add --amd-model=NAME"),
     ],
 )
 def test_is_refused_with_the_cause_and_no_traceback(pytester, run_pytest, args, message):
@@ -38,6 +42,14 @@ def test_is_refused_with_the_cause_and_no_traceback(pytester, run_pytest, args, 
     assert message in result.stderr.str()
     assert "Traceback" not in result.stderr.str() + result.stdout.str()
     assert (pytester.path / "taken").read_text() == "mine"
+
+
+@pytest.mark.parametrize("key", ["amd_basline", "amd-baseline", "AMD_BASELINE", "amdgpu_baseline"])
+def test_a_misspelt_ini_key_does_not_turn_the_gate_off(pytester, key):
+    pytester.makeini(f"[pytest]\n{key} = amd-baseline.json")
+    result = pytester.runpytest_inprocess()
+    assert result.ret == 4
+    result.stderr.fnmatch_lines([f"*unknown ini key '{key}'. Did you mean 'amd_baseline'*"])
 
 
 def test_spellings_that_people_use_select_the_same_cells(run_pytest):

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix import storage
-from pytest_amdgpu.matrix.baseline import Baseline, Entry, Origin, encode, read_baseline, updated, write_baseline
-from pytest_amdgpu.matrix.document import WORST_FIRST, CellKey, Environment, Matrix, RunInfo
-from pytest_amdgpu.matrix.gate import Gate
-from pytest_amdgpu.matrix.merge import merge
+from pytest_amdgpu.results import storage
+from pytest_amdgpu.results.baseline import Baseline, Entry, Origin, encode, read_baseline, updated, write_baseline
+from pytest_amdgpu.results.document import WORST_FIRST, CellKey, Environment, Matrix, RunInfo
+from pytest_amdgpu.results.gate import Gate
+from pytest_amdgpu.results.merge import merge
 
 seeded = settings(derandomize=True, database=None, max_examples=60, deadline=None)
 ENVIRONMENT = Environment(backend="rocm", device_name="卡", torch="2.9.0")

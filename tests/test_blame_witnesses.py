@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from pytest_amdgpu.backends.sim import open_device
 from pytest_amdgpu.checks.blame.user_code import known_fault_in, known_fault_raised
 from pytest_amdgpu.checks.blame.witnesses import is_present
-from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
+from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
 
 spec = importlib.util.spec_from_file_location("faults", Path(__file__).parent / "rigs/faulty_pytorch/pytorch_faults.py")
 faults = importlib.util.module_from_spec(spec)

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.dealing import play
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.matrix.usefulness import rank
+from pytest_amdgpu.results.document import CellKey
+from pytest_amdgpu.results.usefulness import rank
 from pytest_amdgpu.session.progress import Pace
 from pytest_amdgpu.session.settings import _duration
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from pytest_amdgpu.matrix.causes import BY_CODE, OPEN_ENDED
-from pytest_amdgpu.matrix.diff import compare
-from pytest_amdgpu.matrix.document import Problem
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.old_wordings import with_codes
-from pytest_amdgpu.matrix.storage import encode, read_matrix
 from pytest_amdgpu.report.site.gaps import gaps_of
+from pytest_amdgpu.results.causes import BY_CODE, OPEN_ENDED
+from pytest_amdgpu.results.diff import compare
+from pytest_amdgpu.results.document import Problem
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.old_wordings import with_codes
+from pytest_amdgpu.results.storage import encode, read_matrix
 from tests.browser.pages import cell, matrix_of
 
 ADD = "ops/add/float32/forward"

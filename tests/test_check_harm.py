@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from pytest_amdgpu.base import lifetime
+from pytest_amdgpu.process import lifetime
 from pytest_amdgpu.program import runtime_variables
 
 TRAINING = """

@@ -12,18 +12,18 @@ import torch
 
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.backends.sim import Simulated, open_device
-from pytest_amdgpu.compiling import blocks, chains, plans, toolchain, trial, ways
-from pytest_amdgpu.compiling.comparison import difference
-from pytest_amdgpu.compiling.program import Program
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import CellKey, Environment, Matrix
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.outcomes import to_cell
 from pytest_amdgpu.prediction.imitation import Imitation
+from pytest_amdgpu.process import messages as m
+from pytest_amdgpu.process.jobs import run_job
+from pytest_amdgpu.process.steps import Context
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import CellKey, Environment, Matrix
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.outcomes import to_cell
+from pytest_amdgpu.suites.compiling import blocks, chains, plans, toolchain, trial, ways
+from pytest_amdgpu.suites.compiling.comparison import difference
+from pytest_amdgpu.suites.compiling.program import Program
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
-from pytest_amdgpu.worker import messages as m
-from pytest_amdgpu.worker.jobs import run_job
-from pytest_amdgpu.worker.steps import Context
 
 RIGS = Path(__file__).parent / "rigs/compilers"
 
@@ -66,7 +66,7 @@ def title_of(cell):
 
 def run_script(script, folder):
     """Returns what it fails with, or ""."""
-    assert "pytest_amdgpu.compiling" not in script
+    assert "pytest_amdgpu.suites.compiling" not in script
     (folder / "script.py").write_text(script, encoding="utf-8")
     try:
         runpy.run_path(str(folder / "script.py"), run_name="__main__")
@@ -253,8 +253,8 @@ def test_a_bad_replay_is_found(with_graphs, monkeypatch, tmp_path, cell, fault):
 INTERPRETED = """
 import runpy, torch
 from pytest_amdgpu.backends.cpu import Cpu
-from pytest_amdgpu.compiling import plans, toolchain
-from pytest_amdgpu.worker.steps import Context
+from pytest_amdgpu.suites.compiling import plans, toolchain
+from pytest_amdgpu.process.steps import Context
 
 backend = Cpu()
 backend.device, backend.runs_triton = torch.device("cpu"), True
@@ -288,7 +288,7 @@ def test_tritons_interpreter_passes_the_kernels_and_fails_one_that_drops_a_tile(
 def test_the_kernels_compile_for_amd_targets_within_their_shared_memory(triton, target, dtype):
     from triton.backends.compiler import GPUTarget
 
-    from pytest_amdgpu.compiling import triton_kernels as kernels
+    from pytest_amdgpu.suites.compiling import triton_kernels as kernels
 
     types = {"offsets": "*i64", "BLOCK": "constexpr", **dict.fromkeys(("size", "height", "width", "depth"), "i32")}
     for kernel, block in (

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from pytest_amdgpu.cli import main
-from pytest_amdgpu.matrix.diff import compare
-from pytest_amdgpu.matrix.document import FAILING, WORST_FIRST, Problem
+from pytest_amdgpu.results.diff import compare
+from pytest_amdgpu.results.document import FAILING, WORST_FIRST, Problem
 from tests.browser.pages import cell, matrix_of, saved
 
 ADD, MUL, LERP, SIN = (f"ops/{name}/float32/forward" for name in ("add", "mul", "lerp", "sin"))

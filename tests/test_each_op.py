@@ -13,7 +13,7 @@ from torch.nn import functional
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity import OpChecker, add_to_outcome, check_each_op
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.results.outcomes import Outcome
 
 
 @pytest.fixture(autouse=True)

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.cli import main
-from pytest_amdgpu.matrix.document import RunInfo
-from pytest_amdgpu.matrix.storage import encode, read_matrix
 from pytest_amdgpu.report import folder
 from pytest_amdgpu.report.earlier import ALWAYS_KEPT, EarlierReports
+from pytest_amdgpu.results.document import RunInfo
+from pytest_amdgpu.results.storage import encode, read_matrix
 from tests.browser.pages import cell, matrix_of, saved
 from tests.test_report import contents
 

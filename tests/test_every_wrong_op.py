@@ -4,12 +4,12 @@ import pytest
 import torch
 from torch import nn
 
-from pytest_amdgpu.api.op_problems import further_problems
-from pytest_amdgpu.api.parity_wording import parity_outcome
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.sim import open_device as plant
 from pytest_amdgpu.checks.model_parity import compare_with_cpu
+from pytest_amdgpu.checks.op_problems import further_problems
 from pytest_amdgpu.checks.parity import check_each_op
+from pytest_amdgpu.checks.parity_wording import parity_outcome
 
 plant("")  # on collection: autograd learns of no device after the first backward pass
 X = torch.linspace(-2, 2, 48).reshape(6, 8)

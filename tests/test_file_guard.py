@@ -14,8 +14,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pytest_amdgpu.base import lifetime
-from pytest_amdgpu.base.processes import python_command
+from pytest_amdgpu.process import lifetime
+from pytest_amdgpu.process.launching import python_command
 from pytest_amdgpu.program import entry, guardian
 from pytest_amdgpu.program.files import undo_log
 

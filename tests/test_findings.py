@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from benchmarks.grouping import pair_scores
 from pytest_amdgpu.cli import main
-from pytest_amdgpu.matrix.document import FAILING, CellKey, Problem
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.findings.kernels import model_roles
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.matrix.storage import read_matrix
 from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.report.wording import works_except
-from pytest_amdgpu.workloads.table import WORKLOADS
-from pytest_amdgpu.workloads.update_kernels import roles_reached
+from pytest_amdgpu.results.document import FAILING, CellKey, Problem
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.findings.kernels import model_roles
+from pytest_amdgpu.results.outcomes import Outcome, to_cell
+from pytest_amdgpu.results.storage import read_matrix
+from pytest_amdgpu.suites.workloads.table import WORKLOADS
 from tests.browser.pages import cell, matrix_of, saved
+from tools.update_kernels import roles_reached
 
 SAMPLES = Path(__file__).parent / "samples"
 SAME_MESSAGE = "RuntimeError: The parameter is incorrect."

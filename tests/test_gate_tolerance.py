@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_amdgpu.matrix.baseline import Baseline, Entry, Origin, encode, read_baseline, updated
-from pytest_amdgpu.matrix.coverage import Coverage
-from pytest_amdgpu.matrix.document import CellKey, Problem
-from pytest_amdgpu.matrix.gate import Gate
+from pytest_amdgpu.results.baseline import Baseline, Entry, Origin, encode, read_baseline, updated
+from pytest_amdgpu.results.coverage import Coverage
+from pytest_amdgpu.results.document import CellKey, Problem
+from pytest_amdgpu.results.gate import Gate
 
 GATED = ("--amd-backend=sim", "--amd-baseline=base.json")
 UPDATE = "--amd-update-baseline"
@@ -152,7 +152,7 @@ def test_a_module_may_not_start_to_skip_under_a_marker_and_the_folder_does_not_m
 def test_a_cell_that_is_newer_than_the_baseline_gates_once_that_is_updated(pytester, run_pytest):
     pytester.makepyfile(
         later="""
-        from pytest_amdgpu.matrix import coverage
+        from pytest_amdgpu.results import coverage
         first = coverage.first_coverage() - coverage.Coverage(names=frozenset({"ops/neg"}))
         coverage.first_coverage = lambda: first
         """

@@ -10,10 +10,10 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base import torch_private
-from pytest_amdgpu.checks.custom_kernels import has_cpu_kernel
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.overflow import overflowing_peak
 from pytest_amdgpu.checks.parity import OpChecker, check_each_op
+from pytest_amdgpu.numerics.custom_kernels import has_cpu_kernel
 
 X = torch.linspace(-1, 1, 32).reshape(4, 8)
 launches = []
@@ -313,7 +313,7 @@ def _lazy_call(call, **seeding):
 for function in (current_device, set_device, device, _lazy_call):
     setattr(torch.cuda, function.__name__, function)
 
-from pytest_amdgpu.worker import device as finding
+from pytest_amdgpu.process import device as finding
 def detect(request, *args):
     found = real_detect(msgspec.structs.replace(request, backend="cpu", index=None), *args)
     info = DeviceInfo(request.index, "Pretended card", "simulated", software=True)

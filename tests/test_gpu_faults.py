@@ -2,8 +2,8 @@
 
 import pytest
 
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.worker import gpu_faults
+from pytest_amdgpu.process import gpu_faults
+from pytest_amdgpu.results.causes import Cause
 
 DRIVER = """
 import os, sys, time

@@ -13,7 +13,7 @@ from pytest_amdgpu.backends.sim import open_device
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity import OpChecker
-from pytest_amdgpu.checks.tracing import OpRecorder
+from pytest_amdgpu.numerics.tracing import OpRecorder
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 PRECISIONS = ("float32", "float16", "bfloat16", "autocast")

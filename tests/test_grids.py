@@ -2,12 +2,12 @@
 
 import pytest
 
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.outcomes import failure
-from pytest_amdgpu.ops.cell import OpCell
-from pytest_amdgpu.ops.families import grids
-from pytest_amdgpu.ops.suite import _is_beyond_a_launch_limit
-from pytest_amdgpu.ops.tasks import seeds_for
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import failure
+from pytest_amdgpu.suites.ops.cell import OpCell
+from pytest_amdgpu.suites.ops.families import grids
+from pytest_amdgpu.suites.ops.suite import _is_beyond_a_launch_limit
+from pytest_amdgpu.suites.ops.tasks import seeds_for
 
 ATTENTION = "nn.functional.scaled_dot_product_attention.flash"
 

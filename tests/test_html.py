@@ -8,10 +8,10 @@ from html import unescape
 
 import pytest
 
-from pytest_amdgpu.matrix.document import WORST_FIRST, CellKey, Environment, Matrix, Problem, RunInfo
-from pytest_amdgpu.matrix.summary import CAVEATS
 from pytest_amdgpu.report.html import render
 from pytest_amdgpu.report.wording import STATUS_LOOKS, works_except
+from pytest_amdgpu.results.document import WORST_FIRST, CellKey, Environment, Matrix, Problem, RunInfo
+from pytest_amdgpu.results.summary import CAVEATS
 
 
 def cell(name="add", status="pass", dtype="float32", suite="ops", **fields):

@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.backends.sim import Simulated, open_device
-from pytest_amdgpu.kernels import attention_reference, calls, pace, shapes, sizing
-from pytest_amdgpu.kernels.budgets import budget_for, setting_for
-from pytest_amdgpu.kernels.floor import Speed
-from pytest_amdgpu.kernels.layers import layers
-from pytest_amdgpu.kernels.setting import Setting
-from pytest_amdgpu.kernels.sizing import Work
-from pytest_amdgpu.kernels.tasks import RunLayer
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.outcomes import to_cell
-from pytest_amdgpu.matrix.storage import read_matrix
-from pytest_amdgpu.worker.steps import Context
+from pytest_amdgpu.process.steps import Context
+from pytest_amdgpu.results.document import CellKey
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.outcomes import to_cell
+from pytest_amdgpu.results.storage import read_matrix
+from pytest_amdgpu.suites.kernels import attention_reference, calls, pace, shapes, sizing
+from pytest_amdgpu.suites.kernels.budgets import budget_for, setting_for
+from pytest_amdgpu.suites.kernels.floor import Speed
+from pytest_amdgpu.suites.kernels.layers import layers
+from pytest_amdgpu.suites.kernels.setting import Setting
+from pytest_amdgpu.suites.kernels.sizing import Work
+from pytest_amdgpu.suites.kernels.tasks import RunLayer
 
 UNTIMED = Setting(memory_bytes=2**32, on_host=True)
 # So slow that no honest call of these tests comes near the limit, however busy the machine.
@@ -67,7 +67,7 @@ def quiet(monkeypatch):
 def assert_script_shows_it(cell, tmp_path, monkeypatch, fault):
     path = tmp_path / "script.py"
     path.write_text(cell.script)
-    assert "pytest_amdgpu.kernels" not in cell.script
+    assert "pytest_amdgpu.suites.kernels" not in cell.script
     monkeypatch.setenv("PYTEST_AMDGPU_SIM_FAULTS", fault)
     with pytest.raises(AssertionError):
         runpy.run_path(str(path))
@@ -143,8 +143,8 @@ def test_the_cpu_says_which_gradients_it_sums_too_coarsely_to_compare(measure):
 
 
 def test_a_slow_kernel_is_named_with_the_setting_that_helps(measure, quiet, monkeypatch, tmp_path):
-    monkeypatch.setattr("pytest_amdgpu.checks.limits.SLOW_MOVING", 1)
-    monkeypatch.setattr("pytest_amdgpu.checks.limits.LEAST_SLOW_SECONDS", 0.25)
+    monkeypatch.setattr("pytest_amdgpu.numerics.limits.SLOW_MOVING", 1)
+    monkeypatch.setattr("pytest_amdgpu.numerics.limits.LEAST_SLOW_SECONDS", 0.25)
     fault = "stall=0.3@convolution if dtype=float16"
     cell = measure(Work(CONV3D, "float16", False), fault=fault, setting=TIMED)
     assert (cell.status, cell.problems[0].code) == ("slow", "too_slow")
@@ -156,7 +156,7 @@ def test_a_slow_kernel_is_named_with_the_setting_that_helps(measure, quiet, monk
 
 def test_a_long_search_is_told_apart_and_is_not_slow(measure, quiet, monkeypatch):
     monkeypatch.setattr("pytest_amdgpu.backends.sim.effects._compiled", set())
-    monkeypatch.setattr("pytest_amdgpu.checks.limits.LEAST_SLOW_SECONDS", 0.4)
+    monkeypatch.setattr("pytest_amdgpu.numerics.limits.LEAST_SLOW_SECONDS", 0.4)
     cell = measure(Work(LINEAR, "float32", False), fault="compile=0.8@addmm", setting=TIMED)
     assert cell.status == "pass"
     assert cell.metrics["search_seconds"] > 0.4 > cell.metrics["seconds"]

@@ -7,19 +7,19 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from pytest_amdgpu.matrix.baseline import Baseline, Entry, Origin, read_baseline, updated, write_baseline
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.matrix.diff import compare
-from pytest_amdgpu.matrix.document import FAILING, CellKey
-from pytest_amdgpu.matrix.gate import Gate
-from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
-from pytest_amdgpu.matrix.merge import merge
-from pytest_amdgpu.matrix.origins import fault_ids
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.matrix.storage import encode
-from pytest_amdgpu.matrix.storage import read_matrix as read_saved
 from pytest_amdgpu.report import finding_text, github, terminal
 from pytest_amdgpu.report.gate import GateReport
+from pytest_amdgpu.results.baseline import Baseline, Entry, Origin, read_baseline, updated, write_baseline
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.results.diff import compare
+from pytest_amdgpu.results.document import FAILING, CellKey
+from pytest_amdgpu.results.gate import Gate
+from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.merge import merge
+from pytest_amdgpu.results.origins import fault_ids
+from pytest_amdgpu.results.outcomes import Outcome, to_cell
+from pytest_amdgpu.results.storage import encode
+from pytest_amdgpu.results.storage import read_matrix as read_saved
 
 TESTS = Path(__file__).parent
 CELLS_OF_CAUSE = json.loads((TESTS / "samples/h200-causes.json").read_text())["causes"]

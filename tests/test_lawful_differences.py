@@ -13,13 +13,13 @@ from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import tensors_in
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.dtypes import short_name
-from pytest_amdgpu.ops import second_opinion, tasks
-from pytest_amdgpu.ops.case import Case, Operand
-from pytest_amdgpu.ops.cell import OpCell
-from pytest_amdgpu.ops.entries import entries
-from pytest_amdgpu.ops.families import cases_for
-from pytest_amdgpu.ops.operands import Maker
-from pytest_amdgpu.ops.verdict import Trial
+from pytest_amdgpu.suites.ops import second_opinion, tasks
+from pytest_amdgpu.suites.ops.case import Case, Operand
+from pytest_amdgpu.suites.ops.cell import OpCell
+from pytest_amdgpu.suites.ops.entries import entries
+from pytest_amdgpu.suites.ops.families import cases_for
+from pytest_amdgpu.suites.ops.operands import Maker
+from pytest_amdgpu.suites.ops.verdict import Trial
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 F = "nn.functional."

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from pytest_amdgpu.cli import main
-from pytest_amdgpu.matrix.lookup import find, read_query
+from pytest_amdgpu.results.lookup import find, read_query
 from tests.browser.pages import cell, matrix_of, saved
 
 WARNING = "UserWarning: The operator 'aten::lerp.Scalar_out' is not currently supported on the DML backend"

@@ -4,10 +4,10 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import CellKey, Matrix
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.matrix.summary import script_path
 from pytest_amdgpu.report import folder
+from pytest_amdgpu.results.document import CellKey, Matrix
+from pytest_amdgpu.results.outcomes import Outcome, to_cell
+from pytest_amdgpu.results.summary import script_path
 
 KEY = CellKey("ops", "div.floor_rounding", "float32", "forward")
 SAMPLE = Path(__file__).with_name("samples") / "matrix-v1.json"

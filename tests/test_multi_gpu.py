@@ -13,20 +13,20 @@ from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.backends.cuda import Rocm
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.backends.sim import Simulated
-from pytest_amdgpu.base.lifetime import is_running
-from pytest_amdgpu.matrix.document import CellKey, Environment, Matrix
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.multi_gpu import plans, transfers
-from pytest_amdgpu.multi_gpu import ranks as ranks_module
-from pytest_amdgpu.multi_gpu.cards import Cards, library_for
-from pytest_amdgpu.multi_gpu.ranks import Ranks
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.lifetime import is_running
+from pytest_amdgpu.process.messages import Open
+from pytest_amdgpu.process.steps import Context, raised
+from pytest_amdgpu.process.supervisor import TaskResult
+from pytest_amdgpu.results.document import CellKey, Environment, Matrix
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.outcomes import Outcome
+from pytest_amdgpu.suites.multi_gpu import plans, transfers
+from pytest_amdgpu.suites.multi_gpu import ranks as ranks_module
+from pytest_amdgpu.suites.multi_gpu.cards import Cards, library_for
+from pytest_amdgpu.suites.multi_gpu.ranks import Ranks
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
 from pytest_amdgpu.suites.test_multi_gpu import measure as measure_cell
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.messages import Open
-from pytest_amdgpu.worker.steps import Context, raised
-from pytest_amdgpu.worker.supervisor import TaskResult
 
 RIG = Path(__file__).parent / "rigs/several_cards"
 

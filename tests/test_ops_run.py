@@ -11,7 +11,7 @@ import jsonschema
 import psutil
 import pytest
 
-from pytest_amdgpu.matrix.document import json_schema
+from pytest_amdgpu.results.document import json_schema
 
 QUICK = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=float32")
 
@@ -71,7 +71,7 @@ def test_a_dtype_that_aborts_is_found_out_once(pytester, run_pytest, read_matrix
 def test_ops_that_the_catalogue_lacks_are_reported(pytester, run_pytest, read_matrix):
     pytester.makepyfile(
         newer="""
-        from pytest_amdgpu.ops.entries import entries
+        from pytest_amdgpu.suites.ops.entries import entries
         entries()["brand_new"] = entries()["abs"]
         """
     )

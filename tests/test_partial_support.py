@@ -2,13 +2,13 @@
 
 import pytest
 
-from pytest_amdgpu.matrix.baseline import Baseline, Entry, Origin, updated
-from pytest_amdgpu.matrix.diff import compare
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.matrix.gate import Gate
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.matrix.support import as_working
 from pytest_amdgpu.report import wording
+from pytest_amdgpu.results.baseline import Baseline, Entry, Origin, updated
+from pytest_amdgpu.results.diff import compare
+from pytest_amdgpu.results.document import CellKey
+from pytest_amdgpu.results.gate import Gate
+from pytest_amdgpu.results.outcomes import Outcome, to_cell
+from pytest_amdgpu.results.support import as_working
 
 KEY = CellKey("ops", "narrow_copy", "float32", "forward")
 NO_INTEGER_PRODUCTS = """

@@ -13,7 +13,7 @@ PROGRAM = """
 import json, os, sys, torch
 from torch import backends
 from torch.backends import cuda, cudnn, mkldnn
-from pytest_amdgpu.checks.precision import without_tf32
+from pytest_amdgpu.numerics.precision import without_tf32
 
 def read(getters):
     found = {}

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from pytest_amdgpu.commands.measure_profile.induction import induce
 from pytest_amdgpu.prediction.handlers import would_be_caught
 from pytest_amdgpu.prediction.profile import Rule
+from tools.measure_profile.induction import induce
 
 TESTS = """
 import unittest, pytest, torch, pytest_amdgpu, torch_directml

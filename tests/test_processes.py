@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from pytest_amdgpu.base.processes import output_of, run_forked
+from pytest_amdgpu.process.launching import output_of, run_forked
 
 
 def test_a_flood_is_cut_off_and_its_reader_ends():

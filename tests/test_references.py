@@ -11,7 +11,7 @@ from torch.nn import functional
 from pytest_amdgpu.backends.sim import open_device
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity import OpChecker
-from pytest_amdgpu.checks.tracing import PlainDispatchMode
+from pytest_amdgpu.numerics.tracing import PlainDispatchMode
 
 aten = torch.ops.aten
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")

@@ -13,9 +13,9 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_amdgpu.cli import main
-from pytest_amdgpu.matrix.document import Problem
-from pytest_amdgpu.matrix.summary import CAVEATS
 from pytest_amdgpu.report.wording import EVIDENCE_LABELS
+from pytest_amdgpu.results.document import Problem
+from pytest_amdgpu.results.summary import CAVEATS
 from tests.browser.pages import cell, matrix_of, saved
 
 ADD, MUL = "ops/add/float32/forward", "ops/mul/float32/forward"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from pytest_amdgpu.matrix import privacy
-from pytest_amdgpu.matrix.document import Problem
-from pytest_amdgpu.matrix.privacy import anonymous, without_paths
 from pytest_amdgpu.report.site.build import build
+from pytest_amdgpu.results import privacy
+from pytest_amdgpu.results.document import Problem
+from pytest_amdgpu.results.privacy import anonymous, without_paths
 from tests.browser.pages import cell, matrix_of
 
 ADD = "ops/add/float32/forward"

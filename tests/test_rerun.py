@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from pytest_amdgpu.cli import main
-from pytest_amdgpu.matrix.storage import encode
+from pytest_amdgpu.results.storage import encode
 from tests.browser.pages import cell, matrix_of
 
 SUITE = ("--amd-backend=sim", "--amd-suite=ops", "--amd-dtypes=int64", "--amd-depth=quick", "--amd-ops=abs,neg,sign")

@@ -2,12 +2,12 @@
 
 import pytest
 
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.matrix.gate import Gate
-from pytest_amdgpu.matrix.outcomes import failure, to_cell
+from pytest_amdgpu.process.shared_answers import SharedAnswers
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import CellKey
+from pytest_amdgpu.results.gate import Gate
+from pytest_amdgpu.results.outcomes import failure, to_cell
 from pytest_amdgpu.session.resets import ResetLog
-from pytest_amdgpu.worker.shared_answers import SharedAnswers
 
 RADEON = """
 import os, time

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from pytest_amdgpu.base import files
-from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.process.running_case import RunningCase
+from pytest_amdgpu.results.document import CellKey
 from pytest_amdgpu.session import journal
-from pytest_amdgpu.worker.running_case import RunningCase
 
 RUN = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=int64", "--amd-ops=abs,flip,neg,tril")
 

@@ -9,12 +9,12 @@ import sys
 import pytest
 
 from pytest_amdgpu.cli import main
-from pytest_amdgpu.matrix import secrets
-from pytest_amdgpu.matrix.baseline import read_baseline
-from pytest_amdgpu.matrix.document import Problem
-from pytest_amdgpu.matrix.outcomes import general_cause
-from pytest_amdgpu.matrix.privacy import cell_without_secrets, without_paths
-from pytest_amdgpu.matrix.secrets import MASK, masked
+from pytest_amdgpu.results import secrets
+from pytest_amdgpu.results.baseline import read_baseline
+from pytest_amdgpu.results.document import Problem
+from pytest_amdgpu.results.outcomes import general_cause
+from pytest_amdgpu.results.privacy import cell_without_secrets, without_paths
+from pytest_amdgpu.results.secrets import MASK, masked
 from tests.browser.pages import cell, matrix_of, saved
 
 VALUE = "FAKE123"

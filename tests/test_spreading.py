@@ -7,7 +7,7 @@ import pytest
 
 from pytest_amdgpu.backends import kfd
 from pytest_amdgpu.backends.protocol import DeviceInfo
-from pytest_amdgpu.worker.capacity import Host, workers_that_fit
+from pytest_amdgpu.process.capacity import Host, workers_that_fit
 
 GB = 10**9
 CARD = DeviceInfo(0, "Radeon", vendor="AMD", memory_bytes=24 * GB, bus="0000:03")
@@ -45,7 +45,7 @@ kernels.hooks.append(kernel)
 """
 MANY_CORES = """
 from pytest_amdgpu.session import spreading
-from pytest_amdgpu.worker.capacity import Host
+from pytest_amdgpu.process.capacity import Host
 Host.here = lambda: Host(2, 1e11)
 spreading._WORTH_A_WORKER = 0.01
 """

@@ -5,7 +5,7 @@ import pytest
 STUCK_CPU = """
 import os, time, torch
 from pytest_amdgpu.backends.sim import open_device
-from pytest_amdgpu.ops.entries import entries
+from pytest_amdgpu.suites.ops.entries import entries
 
 def neg(x, **kwargs):
     if x.is_cpu and %s:

@@ -8,7 +8,7 @@ KNOWN_DIFFERENCES = [
 ]
 AS_MEASURED = """
 import warnings, pytest
-from pytest_amdgpu.commands.measure_profile import surface as measuring
+from tools.measure_profile import surface as measuring
 from pytest_amdgpu.prediction.imitation import Imitation
 from pytest_amdgpu.prediction.ledger import Ledger, keeping
 from pytest_amdgpu.prediction.profile import directml

@@ -5,15 +5,15 @@ import torch
 
 from benchmarks import in_process
 from pytest_amdgpu.backends.sim import kernels, open_device
-from pytest_amdgpu.ops import tasks
-from pytest_amdgpu.ops.case import Case, Operand
-from pytest_amdgpu.ops.cell import OpCell
-from pytest_amdgpu.ops.contract import Contract
-from pytest_amdgpu.ops.depth import FAMILIES
-from pytest_amdgpu.ops.entry import Entry
-from pytest_amdgpu.ops.execution import CPU, call, observe, place
-from pytest_amdgpu.ops.families import cases_for
-from pytest_amdgpu.ops.verdict import Trial
+from pytest_amdgpu.suites.ops import tasks
+from pytest_amdgpu.suites.ops.case import Case, Operand
+from pytest_amdgpu.suites.ops.cell import OpCell
+from pytest_amdgpu.suites.ops.contract import Contract
+from pytest_amdgpu.suites.ops.depth import FAMILIES
+from pytest_amdgpu.suites.ops.entry import Entry
+from pytest_amdgpu.suites.ops.execution import CPU, call, observe, place
+from pytest_amdgpu.suites.ops.families import cases_for
+from pytest_amdgpu.suites.ops.verdict import Trial
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 F = "nn.functional."

@@ -7,11 +7,11 @@ import pytest
 
 from benchmarks import in_process
 from pytest_amdgpu.backends.sim import open_device
-from pytest_amdgpu.ops import tasks
-from pytest_amdgpu.ops.cell import OpCell
-from pytest_amdgpu.ops.depth import FAMILIES
-from pytest_amdgpu.ops.families import cases_for
-from pytest_amdgpu.worker.steps import Context
+from pytest_amdgpu.process.steps import Context
+from pytest_amdgpu.suites.ops import tasks
+from pytest_amdgpu.suites.ops.cell import OpCell
+from pytest_amdgpu.suites.ops.depth import FAMILIES
+from pytest_amdgpu.suites.ops.families import cases_for
 
 F = "nn.functional."
 ATTENTION = f"{F}scaled_dot_product_attention"

@@ -6,15 +6,15 @@ import psutil
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.base.lifetime import describe_exit
-from pytest_amdgpu.worker.child import NO_FORK_VARIABLE
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.messages import Open
+from pytest_amdgpu.process.child import NO_FORK_VARIABLE
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.lifetime import describe_exit
+from pytest_amdgpu.process.messages import Open
 
 TASK = """
 import os
-from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.worker.steps import Step, Task
+from pytest_amdgpu.results.outcomes import Outcome
+from pytest_amdgpu.process.steps import Step, Task
 
 class RunOps(Task, frozen=True):
     ops: list[str]
@@ -156,10 +156,10 @@ def test_exit_codes_are_named(code, windows, text):
 def test_a_worker_that_cannot_be_killed_is_named_and_left_behind(detect, monkeypatch):
     device = detect("hang@sin", timeout=0.5)
     with monkeypatch.context() as stuck:
-        stuck.setattr("pytest_amdgpu.worker.worker.KILL_SECONDS", 0.2)
-        stuck.setattr("pytest_amdgpu.base.processes.KILL_SECONDS", 0.2)
-        stuck.setattr("pytest_amdgpu.base.lifetime.kill_tree", lambda pid: None)
-        stuck.setattr("pytest_amdgpu.base.lifetime.Leash.release", lambda leash: None)
+        stuck.setattr("pytest_amdgpu.process.worker.KILL_SECONDS", 0.2)
+        stuck.setattr("pytest_amdgpu.process.launching.KILL_SECONDS", 0.2)
+        stuck.setattr("pytest_amdgpu.process.lifetime.kill_tree", lambda pid: None)
+        stuck.setattr("pytest_amdgpu.process.lifetime.Leash.release", lambda leash: None)
         ours = psutil.Process().children(recursive=True)
         [outcome] = run(device, "sin", confirm=False).outcomes
     for process in ours:

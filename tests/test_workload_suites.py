@@ -18,26 +18,26 @@ import torch
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.checks.leaks import window_growth
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.matrix.speeds import compare_speeds
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.messages import Open
+from pytest_amdgpu.process.steps import Context
+from pytest_amdgpu.results.document import CellKey
+from pytest_amdgpu.results.speeds import compare_speeds
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
 from pytest_amdgpu.suites.test_fp16 import HALF_PROBES
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.messages import Open
-from pytest_amdgpu.worker.steps import Context
-from pytest_amdgpu.workloads import datasets
-from pytest_amdgpu.workloads.runner import Runner
-from pytest_amdgpu.workloads.tasks import capabilities, fp16, memory
-from pytest_amdgpu.workloads.tasks.export import nodes_on_the_cpu, plan_torchscript
-from pytest_amdgpu.workloads.tasks.fallback import plan_optimizer
-from pytest_amdgpu.workloads.tasks.half_probes import PROBES
-from pytest_amdgpu.workloads.workload import workload
+from pytest_amdgpu.suites.workloads import datasets
+from pytest_amdgpu.suites.workloads.runner import Runner
+from pytest_amdgpu.suites.workloads.tasks import capabilities, fp16, memory
+from pytest_amdgpu.suites.workloads.tasks.export import nodes_on_the_cpu, plan_torchscript
+from pytest_amdgpu.suites.workloads.tasks.fallback import plan_optimizer
+from pytest_amdgpu.suites.workloads.tasks.half_probes import PROBES
+from pytest_amdgpu.suites.workloads.workload import workload
 
 CHOICES = Choices(depth="quick", max_batch=True)
 PLANTER = """
 from pytest_amdgpu.backends.sim import open_device
-from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.worker.steps import Step, Task
+from pytest_amdgpu.results.outcomes import Outcome
+from pytest_amdgpu.process.steps import Step, Task
 
 class Plant(Task, frozen=True):
     faults: str

@@ -8,28 +8,28 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.api import placement
 from pytest_amdgpu.api.half import HalfSource, in_half
 from pytest_amdgpu.api.info import Info
-from pytest_amdgpu.api.op_problems import further_problems
-from pytest_amdgpu.api.parity_wording import parity_outcome
 from pytest_amdgpu.api.record import Record
 from pytest_amdgpu.api.speed import Throughput
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.checks import placement
 from pytest_amdgpu.checks.batches import replayable
 from pytest_amdgpu.checks.current_device import as_current_device
-from pytest_amdgpu.checks.custom_kernels import custom_ops_on
 from pytest_amdgpu.checks.fallback_watcher import Sightings, Watcher, watcher_for
 from pytest_amdgpu.checks.generators import keeping_generators
 from pytest_amdgpu.checks.half_precision import ModelRun, check_half
 from pytest_amdgpu.checks.leaks import measure_growth
 from pytest_amdgpu.checks.model_copy import CPU, ModelSource, Subject, load
 from pytest_amdgpu.checks.model_parity import compare_with_cpu
+from pytest_amdgpu.checks.op_problems import further_problems
 from pytest_amdgpu.checks.parity import OpFindings, check_each_op
-from pytest_amdgpu.checks.precision import without_tf32
+from pytest_amdgpu.checks.parity_wording import parity_outcome
 from pytest_amdgpu.checks.timing import repeat_plainly, time_steps
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.numerics.custom_kernels import custom_ops_on
+from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.prediction.ledger import Ledger, keeping
+from pytest_amdgpu.results.outcomes import Outcome
 
 _ROUNDS, _ROUND_SECONDS = 9, 0.1
 

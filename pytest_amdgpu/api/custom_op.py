@@ -11,20 +11,20 @@ import torch
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks.custom_kernels import OnlyCpuKernels
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import FAILING
-from pytest_amdgpu.matrix.outcomes import Outcome
-from pytest_amdgpu.matrix.summary import kind_label
-from pytest_amdgpu.ops.case import Case, from_tensors
-from pytest_amdgpu.ops.entry import Entry
-from pytest_amdgpu.ops.execution import CPU, place
-from pytest_amdgpu.ops.families import cases_for
-from pytest_amdgpu.ops.families.seeds import Seeds
-from pytest_amdgpu.ops.shrinking import smallest_failure
-from pytest_amdgpu.ops.verdict import Trial
+from pytest_amdgpu.numerics.custom_kernels import OnlyCpuKernels
+from pytest_amdgpu.process.steps import Context
 from pytest_amdgpu.report.text import counted
-from pytest_amdgpu.worker.steps import Context
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import FAILING
+from pytest_amdgpu.results.outcomes import Outcome
+from pytest_amdgpu.results.summary import kind_label
+from pytest_amdgpu.suites.ops.case import Case, from_tensors
+from pytest_amdgpu.suites.ops.entry import Entry
+from pytest_amdgpu.suites.ops.execution import CPU, place
+from pytest_amdgpu.suites.ops.families import cases_for
+from pytest_amdgpu.suites.ops.families.seeds import Seeds
+from pytest_amdgpu.suites.ops.shrinking import smallest_failure
+from pytest_amdgpu.suites.ops.verdict import Trial
 
 Function = Callable[..., Any]
 _SAMPLES = "models"

@@ -19,7 +19,7 @@ from pytest_amdgpu.api.speed import Throughput
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.checks.model_copy import ModelSource
-from pytest_amdgpu.worker.hardware import Hardware
+from pytest_amdgpu.process.hardware import Hardware
 
 BACKEND_VARIABLE = "PYTEST_AMDGPU_BACKEND"
 Where = str | torch.device | None

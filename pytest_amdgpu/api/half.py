@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from pytest_amdgpu.checks.dry_run import rehearse
 from pytest_amdgpu.checks.model_copy import CPU, HALVES, Subject, load
-from pytest_amdgpu.checks.rehearsal import rehearse
 
 HalfSource = nn.Module | Callable[[], nn.Module] | Callable[[nn.Module], nn.Module]
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pytest_amdgpu.api.amd import Amd
     from pytest_amdgpu.api.record import Record
     from pytest_amdgpu.backends.protocol import Backend
-    from pytest_amdgpu.worker.device import Device
+    from pytest_amdgpu.process.device import Device
 
 
 class Host(Protocol):

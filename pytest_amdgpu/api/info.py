@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pytest_amdgpu.matrix.document import Evidence
-from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.results.document import Evidence
 
 
 @dataclass(frozen=True)

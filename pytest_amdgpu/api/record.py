@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.results.outcomes import Outcome
 
 
 class CheckFailed(AssertionError):

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import os
 import re
+import tempfile
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pytest_amdgpu.backends.protocol import PCI_VENDORS, Backend, DeviceInfo, ErrorKind, evidence_for, package_versions
 from pytest_amdgpu.base.advice import hint
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.base.processes import Log
 
 if TYPE_CHECKING:
     import torch
@@ -66,13 +65,14 @@ class OpenCL(Backend):
 
 def _printed_by(action: Callable[[], object]) -> str:
     """From C++, so replacing sys.stdout would not catch it."""
-    with contextlib.closing(Log()) as log, open(os.dup(1), "wb") as usual:
-        os.dup2(log.file.fileno(), 1)
+    with tempfile.TemporaryFile() as log, open(os.dup(1), "wb") as usual:
+        os.dup2(log.fileno(), 1)
         try:
             action()
         finally:
             os.dup2(usual.fileno(), 1)
-        return log.tail(4000).replace("\0", "")
+        log.seek(0)
+        return log.read().decode(errors="replace").replace("\0", "")
 
 
 def _devices_of(platform: Any) -> list[Any]:

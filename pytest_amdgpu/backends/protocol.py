@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_amdgpu.backends import kfd
-from pytest_amdgpu.matrix.document import Evidence
+from pytest_amdgpu.results.document import Evidence
 
 if TYPE_CHECKING:
     import torch

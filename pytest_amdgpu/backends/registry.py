@@ -26,7 +26,7 @@ _BUILT_IN = {
     "sim": "backends.sim:Simulated",
     PREDICTING: "prediction.imitation:Imitation",
 }
-"""Named as entry points are, so that an adapter may live in any room, and is imported only when it is asked for."""
+"""Named as entry points are, so that an adapter may live in any package, and is imported only when it is asked for."""
 _ALIASES = {"dml": "directml", "ocl": "opencl", "hip": "rocm", "sim-dml": "sim-directml"}
 _TORCH = ("torch", "Install the PyTorch build for your backend; for `sim` and `cpu`, `pip install torch` will do.")
 

@@ -1,1 +1,1 @@
-"""What every other room may use. It imports nothing else of ours."""
+"""What every other package may use. It imports nothing else of ours."""

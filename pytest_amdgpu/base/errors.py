@@ -1,6 +1,5 @@
 """The errors that users see."""
 
-import difflib
 from collections.abc import Iterable
 from typing import Literal
 
@@ -31,6 +30,8 @@ class PredictedFault(Exception):
 
 
 def unknown_name(what: str, given: str, known: Iterable[str]) -> SetupError:
+    import difflib  # an idle plugin, and each process of a checked program, imports this module
+
     names = list(known)
     nearest = difflib.get_close_matches(given, names, n=3, cutoff=0.6)
     nearest += [name for name in names if name.endswith(f".{given}") and name not in nearest]

@@ -1,4 +1,4 @@
-"""The functions and classes of torch's private API that we use, but for OpInfo, which `ops/opinfo.py` has.
+"""The functions and classes of torch's private API that we use, but for OpInfo, which `suites/ops/opinfo.py` has.
 
 Each is looked up on first use, so one that a new torch has moved breaks only what needs it, and says so.
 """

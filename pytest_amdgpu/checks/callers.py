@@ -11,7 +11,7 @@ from pathlib import Path
 from traceback import StackSummary
 from types import FrameType
 
-from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.results.privacy import without_paths
 
 _OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen", "<string>", "<eval_with_key>")
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))

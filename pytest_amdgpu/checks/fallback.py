@@ -9,17 +9,11 @@ from dataclasses import dataclass, field
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.fallback_warnings import listening_to_warnings
 from pytest_amdgpu.checks.profiling import Span, profiled
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.process import channel
+from pytest_amdgpu.results.outcomes import Outcome
 
 GENERIC_FALLBACK = "aten::_to_cpu"
 _LOG_LIMIT = 1 << 20
-_stderr_is_ours = False
-
-
-def claim_stderr() -> None:
-    """Says that this process's stderr is a scratch file, which may be read back and emptied."""
-    global _stderr_is_ours
-    _stderr_is_ours = True
 
 
 @dataclass
@@ -93,7 +87,7 @@ def unwarned(calls: Iterable[Span], warned_ops: Iterable[str]) -> list[Span]:
 @contextmanager
 def _native_output(messages: list[str]) -> Iterator[None]:
     """A direct torch.ops call warns on C-level stderr, which in a worker is a file that can be read back."""
-    if not _stderr_is_ours:
+    if not channel.stderr_is_scratch:
         yield
         return
     before = os.fstat(2)

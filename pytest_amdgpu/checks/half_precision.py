@@ -8,16 +8,16 @@ import torch
 from torch import nn
 
 from pytest_amdgpu.checks.compiled import eagerly, is_compiled
-from pytest_amdgpu.checks.custom_kernels import learn_from_device
-from pytest_amdgpu.checks.distance import Comparison, compare_output
 from pytest_amdgpu.checks.generators import generator_states
-from pytest_amdgpu.checks.limits import OUTPUT_LIMITS
 from pytest_amdgpu.checks.model_copy import Leaves
 from pytest_amdgpu.checks.modules import scripted_wholes
 from pytest_amdgpu.checks.overflow import Extents, Overflow, first_overflow, recording_extents
 from pytest_amdgpu.checks.parity import EachOp, OpFindings, add_to_outcome, race_note
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.numerics.custom_kernels import learn_from_device
+from pytest_amdgpu.numerics.distance import Comparison, compare_output
+from pytest_amdgpu.numerics.limits import OUTPUT_LIMITS
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import Outcome
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from torch.nn.parameter import is_lazy
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind, trace_origins
-from pytest_amdgpu.checks.limits import LEAK_THRESHOLDS, STEADY_GROWTH
 from pytest_amdgpu.checks.steps import require_step
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.numerics.limits import LEAK_THRESHOLDS, STEADY_GROWTH
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import Outcome
 
 WINDOWS = 4
 LEAST_ROUNDS, MOST_ROUNDS = 3, 6

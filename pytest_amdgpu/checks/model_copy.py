@@ -15,10 +15,10 @@ from pytest_amdgpu.base.sample_data import weights
 from pytest_amdgpu.base.trees import named_leaves, tensors_in
 from pytest_amdgpu.checks.batches import placed
 from pytest_amdgpu.checks.compiled import eagerly, naming_compiler_failures
-from pytest_amdgpu.checks.custom_kernels import detour
 from pytest_amdgpu.checks.duplication import UnfitModel, duplicate
 from pytest_amdgpu.checks.generators import generator_states, seeded_generators
 from pytest_amdgpu.checks.streams import wait_for
+from pytest_amdgpu.numerics.custom_kernels import detour
 
 ModelSource = nn.Module | Callable[[], nn.Module]
 CPU = torch.device("cpu")

@@ -10,14 +10,14 @@ from torch import nn
 
 from pytest_amdgpu.checks.batches import replayable
 from pytest_amdgpu.checks.compiled import compiled_in_place
-from pytest_amdgpu.checks.custom_kernels import custom_ops_on, learn_from_device
-from pytest_amdgpu.checks.distance import output_error
-from pytest_amdgpu.checks.limits import OUTPUT_LIMITS
+from pytest_amdgpu.checks.dry_run import rehearse
 from pytest_amdgpu.checks.model_copy import CPU, GRADIENTS, HALVES, Leaves, Subject
 from pytest_amdgpu.checks.model_traces import Tracer
 from pytest_amdgpu.checks.parity import EachOp, OpFindings
-from pytest_amdgpu.checks.rehearsal import rehearse
 from pytest_amdgpu.checks.sensitivity import Gap, Limits, Sensitivity, is_exact, measure_sensitivity
+from pytest_amdgpu.numerics.custom_kernels import custom_ops_on, learn_from_device
+from pytest_amdgpu.numerics.distance import output_error
+from pytest_amdgpu.numerics.limits import OUTPUT_LIMITS
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 
 from pytest_amdgpu.checks.decisions import count_flips
-from pytest_amdgpu.checks.distance import in_words, output_error
-from pytest_amdgpu.checks.limits import ALL_GRADIENTS_LIMIT, FLIPS_IN_HALF, INNER_MARGIN, OP_LIMITS, OUTPUT_MARGIN
 from pytest_amdgpu.checks.model_copy import GRADIENTS, Leaves
 from pytest_amdgpu.checks.model_traces import CpuTrace, DeviceTrace, Tracer
+from pytest_amdgpu.numerics.distance import in_words, output_error
+from pytest_amdgpu.numerics.limits import ALL_GRADIENTS_LIMIT, FLIPS_IN_HALF, INNER_MARGIN, OP_LIMITS, OUTPUT_MARGIN
 
 # A single number, such as a loss, needs many draws to show how far it can move. Most models are settled by the first.
 _MOST_DRAWS = 8

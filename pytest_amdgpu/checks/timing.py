@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import torch
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.checks.limits import LEAST_UNFINISHED_SECONDS, UNFINISHED_SHARE
 from pytest_amdgpu.checks.steps import require_step
-from pytest_amdgpu.matrix.causes import Cause
+from pytest_amdgpu.numerics.limits import LEAST_UNFINISHED_SECONDS, UNFINISHED_SHARE
+from pytest_amdgpu.results.causes import Cause
 
 Repeat = Callable[[Callable[[], None], int, int], object]
 """Calls a function in so many rounds of so many steps."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.commands.shielded import QUIET, add_amd_options, amd_arguments, parser_for, run_pytest
-from pytest_amdgpu.matrix.secrets import note_arguments
+from pytest_amdgpu.commands.pytest_runner import QUIET, add_amd_options, amd_arguments, parser_for, run_pytest
 from pytest_amdgpu.program.messages import USUAL_STEPS, Program
+from pytest_amdgpu.results.secrets import note_arguments
 from pytest_amdgpu.session.program import ProgramCheck
 
 _OPTIONS = (

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.diff import compare
 from pytest_amdgpu.report.console import show, show_json
 from pytest_amdgpu.report.diff_text import DiffText
 from pytest_amdgpu.report.inputs import add_incomplete_option, load
+from pytest_amdgpu.results.diff import compare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from pytest_amdgpu.doctor.collect import collect, machine
 from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
 from pytest_amdgpu.doctor.explaining import explain
 from pytest_amdgpu.doctor.privacy import anonymous_facts
-from pytest_amdgpu.matrix.secrets import masked
+from pytest_amdgpu.results.secrets import masked
 
 _STANDARD_INPUT = "-"
 

@@ -4,11 +4,6 @@ import argparse
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.findings.comparison import Counterpart
-from pytest_amdgpu.matrix.findings.finding import Finding, find, findings
-from pytest_amdgpu.matrix.privacy import anonymous
-from pytest_amdgpu.matrix.summary import script_path
 from pytest_amdgpu.report import finding_text, terminal
 from pytest_amdgpu.report.bug_report import bug_report
 from pytest_amdgpu.report.console import show, show_json
@@ -16,6 +11,11 @@ from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.report.inputs import load
 from pytest_amdgpu.report.text import command_line, counted
 from pytest_amdgpu.report.wording import caveats, is_whole
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.findings.comparison import Counterpart
+from pytest_amdgpu.results.findings.finding import Finding, find, findings
+from pytest_amdgpu.results.privacy import anonymous
+from pytest_amdgpu.results.summary import script_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

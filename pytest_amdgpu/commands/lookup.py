@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pytest_amdgpu.base.dtypes import TESTED
 from pytest_amdgpu.base.errors import SetupError, unknown_name
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.matrix.lookup import Query, aten_spellings, find, is_in_catalogue, is_qualifier, read_query
-from pytest_amdgpu.matrix.spellings import without_namespace
 from pytest_amdgpu.report.console import show
 from pytest_amdgpu.report.inputs import add_incomplete_option, expand, load
 from pytest_amdgpu.report.lookup_text import answer
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.results.lookup import Query, aten_spellings, find, is_in_catalogue, is_qualifier, read_query
+from pytest_amdgpu.results.spellings import without_namespace
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

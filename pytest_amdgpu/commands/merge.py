@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import write_atomically
-from pytest_amdgpu.matrix.merge import merge
-from pytest_amdgpu.matrix.privacy import matrix_without_secrets
-from pytest_amdgpu.matrix.storage import encode, read_matrix
 from pytest_amdgpu.report.earlier import EarlierReports
 from pytest_amdgpu.report.inputs import expand
 from pytest_amdgpu.report.own_files import is_matrix
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.merge import merge
+from pytest_amdgpu.results.privacy import matrix_without_secrets
+from pytest_amdgpu.results.storage import encode, read_matrix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_amdgpu import options
-from pytest_amdgpu.commands.shielded import QUIET, add_amd_options, amd_arguments, parser_for, run_pytest
+from pytest_amdgpu.commands.pytest_runner import QUIET, add_amd_options, amd_arguments, parser_for, run_pytest
 from pytest_amdgpu.suites.table import FOR_NAMED_MODELS
 
 _OPTIONS = (

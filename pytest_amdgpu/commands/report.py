@@ -5,12 +5,12 @@ import itertools
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.report.console import show
 from pytest_amdgpu.report.inputs import add_incomplete_option, expand, load
 from pytest_amdgpu.report.site.build import DEFAULT_TITLE, build
 from pytest_amdgpu.report.site.output import published_runs
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.document import Matrix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

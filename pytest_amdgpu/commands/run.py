@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_amdgpu import options
-from pytest_amdgpu.commands.shielded import add_amd_options, parser_for, run_pytest
+from pytest_amdgpu.commands.pytest_runner import add_amd_options, parser_for, run_pytest
 from pytest_amdgpu.session.spreading import Spreading
 
 _LAST_FAILED = ("--lf", "--last-failed")

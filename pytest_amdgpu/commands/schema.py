@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from pytest_amdgpu.matrix.document import json_schema
+from pytest_amdgpu.results.document import json_schema
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,10 +16,10 @@ import msgspec
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import NoDevice, SetupError
-from pytest_amdgpu.base.lifetime import become_disposable
 from pytest_amdgpu.doctor import hip_runtime, runtimes, tables
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, LIST_DEVICES, OPEN_DEVICE, STAGES, Build, Step, StepStatus
 from pytest_amdgpu.doctor.reports import MARK, Report
+from pytest_amdgpu.process.lifetime import become_disposable
 
 _DETAIL_LENGTH = 1500
 

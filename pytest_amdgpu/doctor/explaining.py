@@ -8,7 +8,7 @@ from pytest_amdgpu.doctor.facts import Facts
 from pytest_amdgpu.doctor.findings import Finding
 from pytest_amdgpu.doctor.hip_model import OVERRIDE
 from pytest_amdgpu.doctor.tables import TARGETS
-from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.results.privacy import without_paths
 
 _LONGEST_QUOTE = 200
 _SYSTEMS = {

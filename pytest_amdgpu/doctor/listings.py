@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from pytest_amdgpu.backends.protocol import AMD, PCI_VENDORS
-from pytest_amdgpu.base.processes import output_of
 from pytest_amdgpu.doctor import tables
 from pytest_amdgpu.doctor.facts import Gpu
+from pytest_amdgpu.process.launching import output_of
 
 _QUERY = (
     "Get-CimInstance Win32_VideoController | "

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from pytest_amdgpu.doctor.facts import Facts, Probe, Step
-from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.results.privacy import without_paths
 
 _Clean = Callable[[str], str]
 

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
-from pytest_amdgpu.base.lifetime import describe_exit
-from pytest_amdgpu.base.processes import PYTHON_VARIABLES, Program, python_command
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, Build, Gpu, HipCard, Probe, Step
 from pytest_amdgpu.doctor.reports import MARK, Report
+from pytest_amdgpu.process.launching import PYTHON_VARIABLES, Program, python_command
+from pytest_amdgpu.process.lifetime import describe_exit
 
 # A cold disk slows the import, and MIOpen compiles its kernels on first use.
 _SLOW_STEPS, _PATIENCE = (IMPORT_TORCH, "convolution", "batchnorm", "backward"), 4

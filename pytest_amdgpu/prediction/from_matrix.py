@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import Cell, Matrix
-from pytest_amdgpu.matrix.storage import read_matrix
 from pytest_amdgpu.prediction.matrix_rules import fault_rules, rule_from
 from pytest_amdgpu.prediction.profile import Profile, Rule
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import Cell, Matrix
+from pytest_amdgpu.results.storage import read_matrix
 
 
 def profile_from_file(path: Path) -> Profile:

@@ -46,4 +46,4 @@ class Imitation(Simulated):
     def source(self) -> tuple[list[str], str]:
         if self._text:
             return super().source()
-        return ["from pytest_amdgpu.backends.imitation import Imitation"], "Imitation().open(0)"
+        return ["from pytest_amdgpu import open_amd"], 'open_amd("sim-directml").device'

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from types import TracebackType
 from typing import NamedTuple
 
-from pytest_amdgpu.matrix.document import Status
-from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.prediction.handlers import callers, would_be_caught
 from pytest_amdgpu.prediction.profile import Effect
 from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.document import Status
+from pytest_amdgpu.results.outcomes import Outcome
 
 STATUS_OF: dict[Effect, Status] = {
     "raises": "error",

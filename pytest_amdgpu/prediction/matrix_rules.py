@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
-from pytest_amdgpu.matrix.document import Cell, Matrix, Problem, Status
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.findings.kernels import is_own, kernel_of
-from pytest_amdgpu.matrix.findings.symptoms import symptoms_of
 from pytest_amdgpu.prediction.profile import CHANGED, HAS_NAN, LONGER_THAN, Effect, Rule
+from pytest_amdgpu.results.catalogue import BASE_FAMILIES
+from pytest_amdgpu.results.document import Cell, Matrix, Problem, Status
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.findings.kernels import is_own, kernel_of
+from pytest_amdgpu.results.findings.symptoms import symptoms_of
 
 _EFFECTS: dict[Status, Effect] = {
     "unsupported": "unsupported",

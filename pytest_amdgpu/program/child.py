@@ -19,9 +19,9 @@ from pytest_amdgpu.as_cuda.installing import map_cuda
 from pytest_amdgpu.as_cuda.mapping import Card
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import DeviceInfo
-from pytest_amdgpu.base import lifetime
 from pytest_amdgpu.base.files import write_atomically
 from pytest_amdgpu.prediction.ledger import Ledger, open_ledgers
+from pytest_amdgpu.process import lifetime
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program import steps
 from pytest_amdgpu.program.endings import ending_by

@@ -9,19 +9,19 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.api.op_problems import distinct, kind_of, wrong_op_outcome
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.checks.callers import user_place
 from pytest_amdgpu.checks.compiled import eagerly
 from pytest_amdgpu.checks.modules import ModuleTracker
+from pytest_amdgpu.checks.op_problems import distinct, kind_of, wrong_op_outcome
 from pytest_amdgpu.checks.overflow import overflowing_peak
 from pytest_amdgpu.checks.parity import OpChecker, OpFindings, add_to_outcome
-from pytest_amdgpu.checks.precision import without_tf32
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.program.replay import FailedCall, replay_on_cpu
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.outcomes import Outcome
 
 MOST_OPS = 100_000
 _MODE_KEYS = ("Python", "PythonTLSSnapshot")

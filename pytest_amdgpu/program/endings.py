@@ -6,13 +6,13 @@ import traceback
 from pytest_amdgpu.as_cuda.refusals import need_for_cuda
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.callers import place_of, user_path
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.outcomes import failure
-from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.prediction.ledger import Ledger
+from pytest_amdgpu.process.steps import raised
 from pytest_amdgpu.program.each_op import EachOp
 from pytest_amdgpu.program.messages import Culprit, Ending
-from pytest_amdgpu.worker.steps import raised
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import failure
+from pytest_amdgpu.results.secrets import masked
 
 # It would fail on CUDA too.
 _LEFT_ON_THE_CPU = ("Expected all tensors to be on the same device", "to numpy. Use Tensor.cpu()")

@@ -20,8 +20,8 @@ from typing import IO
 import msgspec
 import psutil
 
-from pytest_amdgpu.base import lifetime
 from pytest_amdgpu.base.files import write_atomically
+from pytest_amdgpu.process import lifetime
 from pytest_amdgpu.program.entry import ENDED, STOP
 from pytest_amdgpu.program.files import audit
 from pytest_amdgpu.program.files.undo_log import CannotKeep, FileChanges, UndoLog

@@ -13,9 +13,9 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind
 from pytest_amdgpu.checks.leaks import WINDOWS, Growth, Readings, live_tensors, read_counters, window_growth
-from pytest_amdgpu.checks.limits import LEAK_THRESHOLDS, LEAST_HOST_STEPS, SCALAR_BYTES, STEADY_GROWTH
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.numerics.limits import LEAK_THRESHOLDS, LEAST_HOST_STEPS, SCALAR_BYTES, STEADY_GROWTH
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.outcomes import Outcome
 
 _LEAST_READINGS, _MOST_READINGS = 2 * WINDOWS, 4 * WINDOWS
 _ON_HOST = ("host heap", "host")

@@ -6,8 +6,8 @@ from typing import Literal
 import msgspec
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
-from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.program.files.undo_log import FileChanges
+from pytest_amdgpu.results.outcomes import Outcome
 
 WRONG_OPS, OVERFLOW, FALLBACKS, LEAKS, MEMORY, SPEED, ENDING = SECTIONS = (
     *("wrong ops", "overflow", "fallbacks", "leaks", "memory", "speed", "ending"),

@@ -10,17 +10,17 @@ from typing import NoReturn
 
 from torch import nn
 
-from pytest_amdgpu.api import placement
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.trees import tensors_in
+from pytest_amdgpu.checks import placement
 from pytest_amdgpu.checks.fallback_watcher import Sightings, watcher_for
 from pytest_amdgpu.checks.leak_origins import tensor_kind
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.outcomes import Outcome
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program.each_op import EachOp
 from pytest_amdgpu.program.later_steps import LaterSteps
 from pytest_amdgpu.program.pacing import BACKWARD, CALL, UPDATE, Pacing
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import Outcome
 
 _LONGER_WHILE_GROWING = 4
 _MOST_CALLS_FOR_A_STEP = 5000

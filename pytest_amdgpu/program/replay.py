@@ -7,8 +7,8 @@ import torch
 
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks.custom_kernels import has_cpu_kernel
 from pytest_amdgpu.checks.parity.results import host_copy
+from pytest_amdgpu.numerics.custom_kernels import has_cpu_kernel
 
 
 @dataclass(frozen=True)

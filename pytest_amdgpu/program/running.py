@@ -12,18 +12,17 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_amdgpu.backends import registry
-from pytest_amdgpu.base import lifetime
-from pytest_amdgpu.base.processes import PYTHON_VARIABLES, Program, python_command
 from pytest_amdgpu.checks.callers import user_path
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.outcomes import Outcome, failure
-from pytest_amdgpu.matrix.routing import computes_nothing
+from pytest_amdgpu.process import gpu_faults, lifetime
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.launching import PYTHON_VARIABLES, Program, python_command
+from pytest_amdgpu.process.worker import with_log
 from pytest_amdgpu.program import entry, guardian, runtime_variables
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program.files.undo_log import FileChanges
-from pytest_amdgpu.worker import gpu_faults
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.worker import with_log
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import Outcome, failure
+from pytest_amdgpu.results.routing import computes_nothing
 
 _LAST_LINES = 8
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in ')

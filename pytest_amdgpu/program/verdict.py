@@ -2,15 +2,15 @@
 
 import textwrap
 
-from pytest_amdgpu.api import placement
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.checks import placement
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.report import mapped_calls
 from pytest_amdgpu.report.predictions import BLOCKED, UNKNOWN
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import FAILING, Cell, CellKey
+from pytest_amdgpu.results.outcomes import Outcome, to_cell
+from pytest_amdgpu.results.privacy import without_paths
 
 _LABEL_WIDTH, _MOST_FILES = 13, 10
 

@@ -2,11 +2,11 @@
 
 import re
 
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.findings.finding import Finding
 from pytest_amdgpu.report.finding_text import facts
 from pytest_amdgpu.report.text import counted, markdown_text
 from pytest_amdgpu.report.wording import caveats
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.findings.finding import Finding
 
 _PYTORCH = "https://github.com/pytorch/pytorch/issues"
 _TRACKERS = {

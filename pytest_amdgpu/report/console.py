@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 
 from pytest_amdgpu.base.text import encodable
-from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.report.text import printable
+from pytest_amdgpu.results.secrets import masked
 
 
 def without_commands(line: str) -> str:

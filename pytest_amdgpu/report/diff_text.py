@@ -3,15 +3,15 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pytest_amdgpu.matrix.diff import Change, Difference
-from pytest_amdgpu.matrix.document import FAILING, Cell, Evidence, Matrix
-from pytest_amdgpu.matrix.findings.comparison import new_and_fixed
-from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
-from pytest_amdgpu.matrix.privacy import hider_for
 from pytest_amdgpu.report.finding_text import first_line
 from pytest_amdgpu.report.terminal import describe
 from pytest_amdgpu.report.text import counted, markdown_text
 from pytest_amdgpu.report.wording import evidence_label, in_words
+from pytest_amdgpu.results.diff import Change, Difference
+from pytest_amdgpu.results.document import FAILING, Cell, Evidence, Matrix
+from pytest_amdgpu.results.findings.comparison import new_and_fixed
+from pytest_amdgpu.results.merge import changed_conditions, conditions_of
+from pytest_amdgpu.results.privacy import hider_for
 
 _LONGEST_REASON = 200
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.measurements import measurements
-from pytest_amdgpu.matrix.storage import MATRIX_JSON
 from pytest_amdgpu.report import own_files
 from pytest_amdgpu.report.own_files import EARLIER, JOURNAL, MATRIX_HTML, SCRIPTS
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.measurements import measurements
+from pytest_amdgpu.results.storage import MATRIX_JSON
 
 ALWAYS_KEPT = 5
 _OUR_NAME = re.compile(r"\d{4}-\d\d-\d\d-\d{6}(-\d+)?")

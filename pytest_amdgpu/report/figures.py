@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from pytest_amdgpu.matrix.document import Cell
+from pytest_amdgpu.results.document import Cell
 
 # The first of these that a cell has.
 _MAIN_METRICS = {

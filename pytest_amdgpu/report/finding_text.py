@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_amdgpu.matrix.findings.finding import Finding
-from pytest_amdgpu.matrix.findings.titles import listed
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.findings.finding import Finding
+from pytest_amdgpu.results.findings.titles import listed
 
 OF_DEVICE, OF_PYTORCH, GAPS = "Findings", "Known faults of PyTorch itself, not of the device", "Not supported"
 _MOST_IN_BRIEF = {OF_DEVICE: 8, OF_PYTORCH: 4, GAPS: 3}

@@ -10,10 +10,10 @@ import filelock
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import write_together
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
-from pytest_amdgpu.matrix.summary import script_path
 from pytest_amdgpu.report.own_files import MATRIX_HTML, require_free, saved_matrix, unchanged_scripts
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.storage import MATRIX_JSON, encode
+from pytest_amdgpu.results.summary import script_path
 
 _LOCK = ".pytest-amdgpu.lock"
 SCRIPT_MARK = "# Written by pytest-amdgpu"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_amdgpu.matrix.document import FAILING, Cell
-from pytest_amdgpu.matrix.gate import Gate
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.document import FAILING, Cell
+from pytest_amdgpu.results.gate import Gate
 
 _MOST_LISTED = 15
 

@@ -5,12 +5,6 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.origins import explanations
-from pytest_amdgpu.matrix.routing import as_far_as_shown
-from pytest_amdgpu.matrix.secrets import masked
-from pytest_amdgpu.matrix.summary import CAVEATS
 from pytest_amdgpu.report import predictions, terminal
 from pytest_amdgpu.report.console import without_commands
 from pytest_amdgpu.report.finding_text import sections
@@ -18,6 +12,12 @@ from pytest_amdgpu.report.gate import GateReport
 from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.report.text import markdown_text
 from pytest_amdgpu.report.wording import caveats
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.origins import explanations
+from pytest_amdgpu.results.routing import as_far_as_shown
+from pytest_amdgpu.results.secrets import masked
+from pytest_amdgpu.results.summary import CAVEATS
 
 Place = tuple[Path, int] | None
 """A file and a line; None for the curated suites, which are not in the user's repository."""

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.findings.finding import Finding
-from pytest_amdgpu.matrix.routing import as_far_as_shown
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.findings.finding import Finding
+from pytest_amdgpu.results.routing import as_far_as_shown
 
 
 def headline(matrix: Matrix, found: Sequence[Finding]) -> str:

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.findings.finding import Finding, findings
-from pytest_amdgpu.matrix.origins import only_pytorch_fails
-from pytest_amdgpu.matrix.routing import as_far_as_shown
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.report.html_data import exceptions_of, is_broken, page_data
 from pytest_amdgpu.report.html_suites import summarise_suites
 from pytest_amdgpu.report.pages import render_page
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.findings.finding import Finding, findings
+from pytest_amdgpu.results.origins import only_pytorch_fails
+from pytest_amdgpu.results.routing import as_far_as_shown
 
 _SCRIPTS = (
     "filters.js",

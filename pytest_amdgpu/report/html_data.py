@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from pytest_amdgpu.matrix.document import FAILING, Cell, Evidence, Matrix, Problem
-from pytest_amdgpu.matrix.findings.finding import Finding
-from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
-from pytest_amdgpu.matrix.origins import fault_ids, only_pytorch_fails
-from pytest_amdgpu.matrix.summary import kind_label, script_path
 from pytest_amdgpu.report.figures import figures_of
 from pytest_amdgpu.report.html_findings import findings_data
 from pytest_amdgpu.report.html_suites import SuiteSummary
 from pytest_amdgpu.report.wording import exceptions, falls_back, is_predicted_speed, verdict
+from pytest_amdgpu.results.document import FAILING, Cell, Evidence, Matrix, Problem
+from pytest_amdgpu.results.findings.finding import Finding
+from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.origins import fault_ids, only_pytorch_fails
+from pytest_amdgpu.results.summary import kind_label, script_path
 
 
 def page_data(matrix: Matrix, findings: Sequence[Finding], suites: Sequence[SuiteSummary]) -> dict[str, Any]:

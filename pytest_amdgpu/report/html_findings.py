@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_amdgpu.matrix.document import Evidence
-from pytest_amdgpu.matrix.findings.finding import Finding
 from pytest_amdgpu.report.finding_text import facts, sections
 from pytest_amdgpu.report.text import command_line
+from pytest_amdgpu.results.document import Evidence
+from pytest_amdgpu.results.findings.finding import Finding
 
 _SHOWN_APART = ("Example", "What to do", "Report")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.report.wording import count_verdicts, falls_back, verdict
+from pytest_amdgpu.results.document import Matrix
 
 # Title and explanation, in the order of the page.
 _INTRODUCTIONS = {

@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.privacy import matrix_without_secrets
-from pytest_amdgpu.matrix.routing import as_far_as_shown
-from pytest_amdgpu.matrix.storage import read_matrix
 from pytest_amdgpu.report.wording import is_predicted_speed, is_whole
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.privacy import matrix_without_secrets
+from pytest_amdgpu.results.routing import as_far_as_shown
+from pytest_amdgpu.results.storage import read_matrix
 
 
 def add_incomplete_option(parser: argparse.ArgumentParser) -> None:

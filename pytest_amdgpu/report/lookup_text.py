@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pytest_amdgpu.matrix.document import Cell, Evidence, Matrix
-from pytest_amdgpu.matrix.lookup import Query, falls_back_in, find, reached
-from pytest_amdgpu.matrix.origins import explanations
-from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.terminal import describe
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.document import Cell, Evidence, Matrix
+from pytest_amdgpu.results.lookup import Query, falls_back_in, find, reached
+from pytest_amdgpu.results.origins import explanations
+from pytest_amdgpu.results.support import lacks
 
 _BACKENDS = {"directml": "DirectML", "rocm": "ROCm", "opencl": "OpenCL", "vulkan": "Vulkan", "cuda": "CUDA"}
 _NAMES_SHOWN = 6

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from pytest_amdgpu.matrix.findings.titles import listed
+from pytest_amdgpu.results.findings.titles import listed
 
 METRIC = "mapped_calls"
 Calls = Mapping[str, Sequence[str]]

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import Cell, Matrix, worst
-from pytest_amdgpu.matrix.findings.kernels import wrong_kernels
-from pytest_amdgpu.matrix.findings.titles import dtypes_in_order, listed
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import Cell, Matrix, worst
+from pytest_amdgpu.results.findings.kernels import wrong_kernels
+from pytest_amdgpu.results.findings.titles import dtypes_in_order, listed
 
 _WORDS = {
     "crash": "crashes",

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.storage import MATRIX_JSON, read_matrix
-from pytest_amdgpu.matrix.summary import script_path
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.storage import MATRIX_JSON, read_matrix
+from pytest_amdgpu.results.summary import script_path
 
 MATRIX_HTML = "matrix.html"
 JOURNAL = "journal.jsonl"

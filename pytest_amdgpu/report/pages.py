@@ -10,9 +10,9 @@ from typing import Any
 
 import jinja2
 
-from pytest_amdgpu.matrix.spellings import DTYPE_WORDS, MODULE_OPS, PHASE_WORDS
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.report.wording import FAILING_VERDICTS, RUNS_THROUGH, STATUS_LOOKS
+from pytest_amdgpu.results.spellings import DTYPE_WORDS, MODULE_OPS, PHASE_WORDS
 
 # A page's scripts are joined in order into one module, so each may use what those before it declare.
 _SHARED_SCRIPTS = (

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.findings.finding import Finding
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.findings.finding import Finding
 
 BLOCKED, UNKNOWN, FALLS_BACK, CLEAR = VERDICTS = ("blocked", "unknown", "falls back", "no known blocker")
 """The values of a cell's `prediction`, which are saved and so never change. The first that applies is the verdict."""

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.findings.finding import findings
 from pytest_amdgpu.report.console import without_commands
 from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.findings.finding import findings
 
 
 def lines(matrix: Matrix, cells_left: int, seconds_needed: float | None, budget_left: float) -> list[str]:

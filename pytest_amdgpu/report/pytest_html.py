@@ -5,9 +5,9 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.report import terminal
 from pytest_amdgpu.report.own_files import MATRIX_HTML
+from pytest_amdgpu.results.document import Matrix
 
 
 def summary(matrix: Matrix, folder: Path, page: Path) -> str:

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from pytest_amdgpu.matrix.document import FAILING, Cell, Environment, Evidence, Matrix, Status
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.origins import only_pytorch_fails
-from pytest_amdgpu.matrix.routing import as_far_as_shown
-from pytest_amdgpu.matrix.storage import MATRIX_JSON
-from pytest_amdgpu.matrix.summary import CAVEATS, count_statuses
-from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report import finding_text, mapped_calls, model_lines, predictions
 from pytest_amdgpu.report.console import without_commands
 from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.report.own_files import MATRIX_HTML
 from pytest_amdgpu.report.text import command_line, counted
 from pytest_amdgpu.report.wording import caveats, works_except
+from pytest_amdgpu.results.document import FAILING, Cell, Environment, Evidence, Matrix, Status
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.origins import only_pytorch_fails
+from pytest_amdgpu.results.routing import as_far_as_shown
+from pytest_amdgpu.results.storage import MATRIX_JSON
+from pytest_amdgpu.results.summary import CAVEATS, count_statuses
+from pytest_amdgpu.results.support import lacks
 
 INCOMPLETE = "INCOMPLETE: some planned cells did not run."
 

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
-from pytest_amdgpu.matrix.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix, Status
-from pytest_amdgpu.matrix.origins import only_pytorch_fails
-from pytest_amdgpu.matrix.routing import computes_nothing
-from pytest_amdgpu.matrix.summary import CAVEATS, kind_label
-from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK
+from pytest_amdgpu.results.catalogue import BASE_FAMILIES
+from pytest_amdgpu.results.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix, Status
+from pytest_amdgpu.results.origins import only_pytorch_fails
+from pytest_amdgpu.results.routing import computes_nothing
+from pytest_amdgpu.results.summary import CAVEATS, kind_label
+from pytest_amdgpu.results.support import lacks
 
 _HARMLESS: frozenset[Status] = frozenset({"pass", "not_applicable"})
 

@@ -13,13 +13,13 @@ import pytest
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.hardware import Hardware
+from pytest_amdgpu.process.messages import Open
 from pytest_amdgpu.report import mapped_calls
+from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.start import run_of
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.hardware import Hardware
-from pytest_amdgpu.worker.messages import Open
 
 if TYPE_CHECKING:
     from pytest_amdgpu.as_cuda.mapping import Card

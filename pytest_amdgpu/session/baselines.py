@@ -8,12 +8,12 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.baseline import Baseline, Origin, read_baseline, updated, write_baseline
-from pytest_amdgpu.matrix.coverage import Coverage, first_coverage
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.ops.depth import ADDED_KINDS, FAMILIES
+from pytest_amdgpu.results.baseline import Baseline, Origin, read_baseline, updated, write_baseline
+from pytest_amdgpu.results.coverage import Coverage, first_coverage
+from pytest_amdgpu.results.document import Matrix
 from pytest_amdgpu.session.node_ids import MODELS, UNASKED
 from pytest_amdgpu.session.settings import Settings
+from pytest_amdgpu.suites.ops.depth import ADDED_KINDS, FAMILIES
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
 from pytest_amdgpu.suites.table import SUITES
 

@@ -6,12 +6,12 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.advice import hint
-from pytest_amdgpu.matrix.document import FAILING, Cell
-from pytest_amdgpu.matrix.origins import device_failures, explanations, only_pytorch_fails
-from pytest_amdgpu.matrix.privacy import cell_without_secrets
-from pytest_amdgpu.matrix.summary import kind_label, script_path
-from pytest_amdgpu.matrix.support import lacks
 from pytest_amdgpu.report.console import for_terminal
+from pytest_amdgpu.results.document import FAILING, Cell
+from pytest_amdgpu.results.origins import device_failures, explanations, only_pytorch_fails
+from pytest_amdgpu.results.privacy import cell_without_secrets
+from pytest_amdgpu.results.summary import kind_label, script_path
+from pytest_amdgpu.results.support import lacks
 from pytest_amdgpu.session.payload import Payload, attach
 from pytest_amdgpu.session.rerun import repeat_command
 from pytest_amdgpu.session.run import Run, as_usage_error

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.results.document import CellKey
 from pytest_amdgpu.suites.protocol import suite_module
 
 

@@ -11,7 +11,7 @@ from packaging.version import Version
 from pytest_amdgpu.backends.registry import AUTO, backend_name
 from pytest_amdgpu.base.dtypes import dtype_name
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.worker.device import Device
+from pytest_amdgpu.process.device import Device
 
 NAMES = ("backend", "arch", "dtype", "min_memory_gb", "torch")
 # A card that is sold as 8 GB reports a little less.

@@ -11,15 +11,15 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import FAILING, Cell, Matrix
-from pytest_amdgpu.matrix.merge import changed_conditions, conditions_of
-from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
-from pytest_amdgpu.ops.suite import uncatalogued_ops
+from pytest_amdgpu.process.running_case import RUNNING_CASE
 from pytest_amdgpu.report import folder, own_files
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.report.earlier import EarlierReports
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import FAILING, Cell, Matrix
+from pytest_amdgpu.results.merge import changed_conditions, conditions_of
+from pytest_amdgpu.results.outcomes import Outcome, failure, to_cell
 from pytest_amdgpu.session import journal
 from pytest_amdgpu.session.baselines import BaselineFile
 from pytest_amdgpu.session.distribution import Distribution, is_distributed, runs_tests_here
@@ -33,7 +33,7 @@ from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.selection import PLAN_KEY, Plan, Selection
 from pytest_amdgpu.suites.named_models import require_models
-from pytest_amdgpu.worker.running_case import RUNNING_CASE
+from pytest_amdgpu.suites.ops.suite import uncatalogued_ops
 
 _LISTING_SECONDS = 30
 _NOTHING_TIMED = (

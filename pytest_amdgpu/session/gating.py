@@ -2,10 +2,10 @@
 
 import pytest
 
-from pytest_amdgpu.matrix.document import Cell
-from pytest_amdgpu.matrix.privacy import cell_without_secrets
-from pytest_amdgpu.matrix.secrets import masked
 from pytest_amdgpu.report.console import for_terminal
+from pytest_amdgpu.results.document import Cell
+from pytest_amdgpu.results.privacy import cell_without_secrets
+from pytest_amdgpu.results.secrets import masked
 from pytest_amdgpu.session.cells import regression_of, to_repeat, tolerance_note, whose_fault
 from pytest_amdgpu.session.payload import Payload
 from pytest_amdgpu.session.run import Run

@@ -9,10 +9,10 @@ from typing import NoReturn
 import pytest
 from _pytest.skipping import xfailed_key
 
-from pytest_amdgpu.base import lifetime
+from pytest_amdgpu.process import lifetime
+from pytest_amdgpu.process import messages as m
+from pytest_amdgpu.process.channel import Channel
 from pytest_amdgpu.session.run import ISOLATED_PLUGIN
-from pytest_amdgpu.worker import messages as m
-from pytest_amdgpu.worker.channel import Channel
 
 # The first process writes the reports, and owns the temporary folder, which pytest would empty.
 _SWITCHED_OFF = ("xmlpath", "htmlpath", "report_log", "basetemp", "usepdb", "trace", "numprocesses", "distload")

@@ -13,21 +13,21 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import Cell
-from pytest_amdgpu.matrix.outcomes import Outcome, failure, to_cell
-from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.process import gpu_faults
+from pytest_amdgpu.process import messages as m
+from pytest_amdgpu.process.connection import ChildProcess
+from pytest_amdgpu.process.worker import what_happened, with_log
 from pytest_amdgpu.report.console import for_terminal
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import Cell
+from pytest_amdgpu.results.outcomes import Outcome, failure, to_cell
+from pytest_amdgpu.results.privacy import without_paths
 from pytest_amdgpu.session.cells import with_hint
 from pytest_amdgpu.session.gating import apply_gate
 from pytest_amdgpu.session.node_ids import is_curated, key_of, plain_id
 from pytest_amdgpu.session.payload import Payload, junit_properties, put_on, take_from
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY
-from pytest_amdgpu.worker import gpu_faults
-from pytest_amdgpu.worker import messages as m
-from pytest_amdgpu.worker.process import ChildProcess
-from pytest_amdgpu.worker.worker import what_happened, with_log
 
 _CHILD = "pytest_amdgpu.session.isolated"
 _COLLECTION_SECONDS = 600

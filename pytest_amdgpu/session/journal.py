@@ -12,11 +12,11 @@ import msgspec
 import psutil
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import Cell, CellKey, Status
-from pytest_amdgpu.matrix.outcomes import failure, to_cell
+from pytest_amdgpu.process.running_case import STALL_SECONDS, Position, position_files, read_positions
 from pytest_amdgpu.report.own_files import JOURNAL
-from pytest_amdgpu.worker.running_case import STALL_SECONDS, Position, position_files, read_positions
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import Cell, CellKey, Status
+from pytest_amdgpu.results.outcomes import failure, to_cell
 
 
 class _Record(msgspec.Struct, tag=True):

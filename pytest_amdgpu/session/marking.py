@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError, unknown_name
+from pytest_amdgpu.process.device import Device
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.session import conditions
 from pytest_amdgpu.session.conditions import Conditions
 from pytest_amdgpu.session.device_requests import BACKEND_OF_MARKER, backends_of_fixtures
 from pytest_amdgpu.session.run import Run
-from pytest_amdgpu.worker.device import Device
 
 _OWN_ARGUMENTS = {
     "amd_requires": ("reason",),

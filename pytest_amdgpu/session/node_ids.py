@@ -6,10 +6,10 @@ import re
 import pytest
 
 from pytest_amdgpu.base.text import encodable
-from pytest_amdgpu.matrix.document import CellKey
-from pytest_amdgpu.matrix.privacy import numbered
-from pytest_amdgpu.matrix.secret_names import Secrecy, looks_random, secrecy_of
-from pytest_amdgpu.matrix.secrets import masked, note_values, process_secrets
+from pytest_amdgpu.results.document import CellKey
+from pytest_amdgpu.results.privacy import numbered
+from pytest_amdgpu.results.secret_names import Secrecy, looks_random, secrecy_of
+from pytest_amdgpu.results.secrets import masked, note_values, process_secrets
 
 _NODE_ID = re.compile(r"suites/test_(\w+)\.py::\w+\[(\1/.+/\w+/\w+)\]")
 MODELS = "models"

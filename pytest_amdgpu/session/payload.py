@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from pytest_amdgpu.matrix.document import Cell, Environment, Evidence
+from pytest_amdgpu.results.document import Cell, Environment, Evidence
 
 _ATTRIBUTE = "amd_payload"
 

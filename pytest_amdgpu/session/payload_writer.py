@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.privacy import without_paths
+from pytest_amdgpu.results.privacy import without_paths
 from pytest_amdgpu.session.gating import disarm
 from pytest_amdgpu.session.node_ids import is_curated, key_of, mask_parameters
 from pytest_amdgpu.session.payload import Payload, Sighted, detach, junit_properties, put_on

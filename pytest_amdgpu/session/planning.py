@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
 from pytest_amdgpu.base.errors import SetupError, unknown_name
-from pytest_amdgpu.matrix.document import CellKey
+from pytest_amdgpu.results.document import CellKey
 from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.suites.protocol import Recipe, recipes_of
-from pytest_amdgpu.workloads.table import WORKLOADS
+from pytest_amdgpu.suites.workloads.table import WORKLOADS
 
 
 def plan_cells(suites: Iterable[str], settings: Settings, only: Collection[str] | None = None) -> dict[CellKey, Recipe]:

@@ -7,10 +7,10 @@ import pytest
 
 from pytest_amdgpu.api.record import CheckFailed
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.outcomes import Outcome, failure
 from pytest_amdgpu.prediction.ledger import STATUS_OF, Ledger, keeping, open_ledgers
 from pytest_amdgpu.prediction.stand_in import offer_torch_directml
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import Outcome, failure
 from pytest_amdgpu.session.run import Run
 
 

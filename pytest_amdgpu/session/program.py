@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from pytest_amdgpu.matrix.document import Matrix
-from pytest_amdgpu.matrix.privacy import without_paths
 from pytest_amdgpu.program import runtime_variables, verdict
 from pytest_amdgpu.program.messages import Program
 from pytest_amdgpu.program.running import ProgramRun
 from pytest_amdgpu.report.console import for_terminal
+from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.privacy import without_paths
 from pytest_amdgpu.session.cells import conclude, with_hint
 from pytest_amdgpu.session.node_ids import key_of
 from pytest_amdgpu.session.payload import Sighted

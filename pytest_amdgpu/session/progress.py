@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from pytest_amdgpu.matrix.catalogue import catalogue
 from pytest_amdgpu.report import progress_text
+from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.results import Results
 from pytest_amdgpu.session.run import Run

@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from pytest_amdgpu.matrix.baseline import Origin
-from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.report import github, pytest_html, terminal
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.report.gate import GateReport
+from pytest_amdgpu.results.baseline import Origin
+from pytest_amdgpu.results.document import Matrix
 from pytest_amdgpu.session.distribution import runs_tests_here
 from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.rerun import repeat_command

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from pytest_amdgpu.backends.registry import backend_name
 from pytest_amdgpu.base.errors import SetupError, unknown_name
-from pytest_amdgpu.matrix.document import FAILING, Cell, CellKey, Matrix
-from pytest_amdgpu.matrix.findings.finding import findings
-from pytest_amdgpu.matrix.privacy import matrix_without_secrets
-from pytest_amdgpu.matrix.storage import MATRIX_JSON, read_matrix
-from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES
 from pytest_amdgpu.report.text import command_line
+from pytest_amdgpu.results.document import FAILING, Cell, CellKey, Matrix
+from pytest_amdgpu.results.findings.finding import findings
+from pytest_amdgpu.results.privacy import matrix_without_secrets
+from pytest_amdgpu.results.storage import MATRIX_JSON, read_matrix
 from pytest_amdgpu.session import option_values
 from pytest_amdgpu.session.node_ids import MODELS, is_curated, key_of
 from pytest_amdgpu.session.settings import Settings
+from pytest_amdgpu.suites.ops.depth import DEPTHS, FAMILIES
 from pytest_amdgpu.suites.table import SUITES
 
 FAILED, LAST_FAILED = "failed", "last-failed"

@@ -10,14 +10,14 @@ from functools import cached_property
 
 import msgspec
 
-from pytest_amdgpu.matrix.catalogue import BASE_FAMILIES
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.document import Cell, CellKey
-from pytest_amdgpu.matrix.findings.kernels import model_roles, short_name, stem
-from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN, Gate
+from pytest_amdgpu.process.gpu_faults import RESET_METRIC
+from pytest_amdgpu.process.shared_answers import SharedAnswers
+from pytest_amdgpu.results.catalogue import BASE_FAMILIES
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.document import Cell, CellKey
+from pytest_amdgpu.results.findings.kernels import model_roles, short_name, stem
+from pytest_amdgpu.results.gate import SKIPPED_AS_KNOWN, Gate
 from pytest_amdgpu.session.node_ids import MODELS
-from pytest_amdgpu.worker.gpu_faults import RESET_METRIC
-from pytest_amdgpu.worker.shared_answers import SharedAnswers
 
 _TOPIC = "resets"
 _RESET_CODES = {cause.code for cause in (Cause.GPU_HANG, Cause.HUNG, Cause.MACHINE_DOWN)}

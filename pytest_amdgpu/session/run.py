@@ -16,9 +16,14 @@ from msgspec.structs import replace
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.baseline import Baseline
-from pytest_amdgpu.matrix.document import CellKey, Matrix
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.hardware import Hardware
+from pytest_amdgpu.process.messages import Open
+from pytest_amdgpu.process.shared_answers import SharedAnswers
+from pytest_amdgpu.process.worker import DEFAULT_TIMEOUT
 from pytest_amdgpu.report.console import for_terminal
+from pytest_amdgpu.results.baseline import Baseline
+from pytest_amdgpu.results.document import CellKey, Matrix
 from pytest_amdgpu.session.baselines import BaselineFile
 from pytest_amdgpu.session.planning import plan_cells
 from pytest_amdgpu.session.rerun import plan_rerun
@@ -27,11 +32,6 @@ from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY, RunInputs, read_run
 from pytest_amdgpu.session.running_test import RunningTest
 from pytest_amdgpu.session.settings import read_settings
 from pytest_amdgpu.suites.table import SUITES
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.hardware import Hardware
-from pytest_amdgpu.worker.messages import Open
-from pytest_amdgpu.worker.shared_answers import SharedAnswers
-from pytest_amdgpu.worker.worker import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     import torch

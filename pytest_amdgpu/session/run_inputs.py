@@ -3,15 +3,15 @@
 import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.baseline import Baseline
-from pytest_amdgpu.matrix.coverage import Coverage
-from pytest_amdgpu.matrix.document import Cell
-from pytest_amdgpu.matrix.gate import Gate, Speeds
-from pytest_amdgpu.matrix.storage import read_matrix
+from pytest_amdgpu.process.device import Detection
+from pytest_amdgpu.results.baseline import Baseline
+from pytest_amdgpu.results.coverage import Coverage
+from pytest_amdgpu.results.document import Cell
+from pytest_amdgpu.results.gate import Gate, Speeds
+from pytest_amdgpu.results.storage import read_matrix
 from pytest_amdgpu.session.baselines import added_coverage
 from pytest_amdgpu.session.rerun import Rerun
 from pytest_amdgpu.session.settings import Settings
-from pytest_amdgpu.worker.device import Detection
 
 RUN_INPUTS_KEY = "amd_run_inputs"
 

@@ -7,11 +7,11 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.text import encodable
-from pytest_amdgpu.matrix.usefulness import rank
-from pytest_amdgpu.ops.depth import FAMILIES
+from pytest_amdgpu.results.usefulness import rank
 from pytest_amdgpu.session.device_requests import wants_device
 from pytest_amdgpu.session.node_ids import MODELS, is_curated, key_of, plain_id, runs_alone
 from pytest_amdgpu.session.run import Run
+from pytest_amdgpu.suites.ops.depth import FAMILIES
 from pytest_amdgpu.suites.protocol import recipes_of
 from pytest_amdgpu.suites.table import SUITES
 

@@ -14,19 +14,20 @@ from pytest_amdgpu.backends.registry import AUTO, backend_name
 from pytest_amdgpu.base.dtypes import TESTED, dtype_name
 from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.base.version import VERSION
-from pytest_amdgpu.matrix.document import RunInfo
-from pytest_amdgpu.matrix.privacy import without_paths
-from pytest_amdgpu.ops.depth import DEPTHS, FAMILIES, default_families
+from pytest_amdgpu.results.document import RunInfo
+from pytest_amdgpu.results.privacy import without_paths
 from pytest_amdgpu.session import option_values
 from pytest_amdgpu.suites.benchmarking import TORCH_VARIANTS
+from pytest_amdgpu.suites.ops.depth import DEPTHS, FAMILIES, default_families
 from pytest_amdgpu.suites.protocol import Choices
 from pytest_amdgpu.suites.table import FOR_NAMED_MODELS, SUITES
-from pytest_amdgpu.workloads.named.names import NamedModel
+from pytest_amdgpu.suites.workloads.named.names import NamedModel
 
 _NEED_A_DEVICE = (
     *("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "as_cuda"),
     *("shard", "resume", "rerun"),
 )
+_FOR_SUITES_ONLY = ("ops", "dtypes", "cases", "data", "variant", "max_batch")
 _T = TypeVar("_T")
 
 
@@ -143,6 +144,7 @@ def read_settings(config: pytest.Config) -> Settings:
         models=models,
         budget=read("budget", _duration, math.inf),
     )
+    _refuse_idle_options(config, settings)
     if config.getoption("amd_budget") and not suites:
         raise SetupError("--amd-budget chooses among the curated suites' cells, not your tests. Add --amd-suite=all.")
     if settings.rerun and config.getoption("amd_budget"):
@@ -158,6 +160,21 @@ def read_settings(config: pytest.Config) -> Settings:
             )
         return replace(settings, profile=None)
     return settings
+
+
+def _refuse_idle_options(config: pytest.Config, settings: Settings) -> None:
+    """On the command line, an option that would do nothing is a mistake. In an ini file it waits for its use."""
+    # A suite's file can be named in place of --amd-suite.
+    parts = {part for argument in config.args for part in re.split(r"[\\/.:]", argument)}
+    names_a_suite = not parts.isdisjoint(["suites", *(f"test_{suite}" for suite in SUITES)])
+    needs = {
+        "--amd-model=NAME": (settings.models, ("layers", "trust_remote_code")),
+        "--amd-suite=all, or another suite": (settings.suites or names_a_suite or settings.rerun, _FOR_SUITES_ONLY),
+    }
+    for addition, (is_there, names) in needs.items():
+        for name in names:
+            if config.getoption(f"amd_{name}") and not is_there:
+                raise SetupError(f"{option_values.flag(name)} would do nothing in this run. Add {addition}.")
 
 
 def _switch(config: pytest.Config, name: str) -> bool:
@@ -183,7 +200,7 @@ def _choices(what: str, text: str, known: Sequence[str]) -> tuple[str, ...]:
 
 
 def _data_folder(folder: Path) -> Path:
-    from pytest_amdgpu.workloads.datasets import check_folder
+    from pytest_amdgpu.suites.workloads.datasets import check_folder
 
     check_folder(folder)
     return folder

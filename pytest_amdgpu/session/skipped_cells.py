@@ -5,14 +5,14 @@ from collections.abc import Generator
 import pytest
 from msgspec.structs import replace
 
-from pytest_amdgpu.matrix.gate import SKIPPED_AS_KNOWN
+from pytest_amdgpu.process.gpu_faults import RESET_METRIC
+from pytest_amdgpu.process.running_case import RUNNING_CASE
+from pytest_amdgpu.results.gate import SKIPPED_AS_KNOWN
 from pytest_amdgpu.session.cells import conclude
 from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, attach, detach
 from pytest_amdgpu.session.resets import shows_a_reset
 from pytest_amdgpu.session.run import Run
-from pytest_amdgpu.worker.gpu_faults import RESET_METRIC
-from pytest_amdgpu.worker.running_case import RUNNING_CASE
 
 
 class SkippedCells:

@@ -5,12 +5,12 @@ from typing import Any
 
 import pytest
 
+from pytest_amdgpu.process.capacity import Host, workers_that_fit
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.session.cells import needs_pytest_benchmark
 from pytest_amdgpu.session.node_ids import runs_alone
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.session.start import run_of
-from pytest_amdgpu.worker.capacity import Host, workers_that_fit
 
 _OP_SECONDS, _OTHER_SECONDS = {"quick": 0.025, "standard": 0.2, "full": 1.0}, 2.0
 """A cell's, roughly."""

@@ -11,9 +11,10 @@ import pytest
 
 from pytest_amdgpu.api.record import CheckFailed
 from pytest_amdgpu.base.text import encodable
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.outcomes import Outcome, to_cell
-from pytest_amdgpu.matrix.secrets import masked
+from pytest_amdgpu.process.steps import raised
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import Outcome, to_cell
+from pytest_amdgpu.results.secrets import masked
 from pytest_amdgpu.session.cells import with_hint
 from pytest_amdgpu.session.device_requests import backends_of_fixtures, wants_device
 from pytest_amdgpu.session.gating import apply_gate
@@ -21,7 +22,6 @@ from pytest_amdgpu.session.marking import fallback_allowance
 from pytest_amdgpu.session.node_ids import UNASKED, is_curated, key_of
 from pytest_amdgpu.session.payload import attach
 from pytest_amdgpu.session.run import Run
-from pytest_amdgpu.worker.steps import raised
 
 if TYPE_CHECKING:
     from pytest_amdgpu.backends.protocol import Backend
@@ -62,7 +62,7 @@ class UserTests:
                 watch.enter_context(noticing_use(device_type, self._note_use))
             yield
         if backend and allowed is not None and sightings and sightings.calls:
-            from pytest_amdgpu.api import placement
+            from pytest_amdgpu.checks import placement
 
             outcome = placement.judge(sightings, [*placement.patterns(allowed), *self._test.record.allowed_fallbacks])
             self._test.record.add("no_cpu_fallback", outcome, backend.predicts)
@@ -72,7 +72,7 @@ class UserTests:
 
     @contextlib.contextmanager
     def _watching(self, backend: Backend, wants_names: bool) -> Iterator[Sightings]:
-        from pytest_amdgpu.api import placement
+        from pytest_amdgpu.checks import placement
         from pytest_amdgpu.checks.fallback_watcher import Sightings, watcher_for
 
         sightings = Sightings(wants_names)

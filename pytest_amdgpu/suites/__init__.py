@@ -1,1 +1,1 @@
-"""The curated suites: a short pytest file each, and their table."""
+"""The curated suites. Each has a short pytest file here, and its cases in a package beside it."""

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from pytest_amdgpu.matrix.document import Cell, CellKey
-from pytest_amdgpu.matrix.outcomes import deciding_case
-from pytest_amdgpu.matrix.speeds import compare_speeds
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.steps import Context, Step
+from pytest_amdgpu.process.supervisor import Supervisor
+from pytest_amdgpu.process.worker import Worker
+from pytest_amdgpu.results.document import Cell, CellKey
+from pytest_amdgpu.results.outcomes import deciding_case
+from pytest_amdgpu.results.speeds import compare_speeds
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.steps import Context, Step
-from pytest_amdgpu.worker.supervisor import Supervisor
-from pytest_amdgpu.worker.worker import Worker
-from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.suites.workloads.recipes import WorkloadTask
 
 if TYPE_CHECKING:
-    from pytest_amdgpu.workloads.workload import Workload
+    from pytest_amdgpu.suites.workloads.workload import Workload
 
 TORCH_VARIANTS = {"cudnn.benchmark": ("0", "1"), "matmul_precision": ("highest", "high", "medium")}
 _NO_TIMING = (
@@ -47,7 +47,7 @@ class TimeRounds(WorkloadTask, frozen=True):
     flag: tuple[str, ...]
 
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import throughput
+        from pytest_amdgpu.suites.workloads.tasks import throughput
 
         return throughput.plan_rounds(context, workload, self.training, self.choice.small, self.flag)
 

@@ -5,14 +5,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.matrix.outcomes import Outcome, deciding_case
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.steps import Context, Step
+from pytest_amdgpu.results.outcomes import Outcome, deciding_case
 from pytest_amdgpu.suites.protocol import Choices
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.steps import Context, Step
-from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.suites.workloads.recipes import WorkloadTask
 
 if TYPE_CHECKING:
-    from pytest_amdgpu.workloads.workload import Workload
+    from pytest_amdgpu.suites.workloads.workload import Workload
 
 
 class Load(WorkloadTask, frozen=True):
@@ -30,10 +30,10 @@ class MatchCpu(WorkloadTask, frozen=True):
         return self.backward
 
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.api.parity_wording import parity_outcome
         from pytest_amdgpu.checks.model_parity import compare_with_cpu
         from pytest_amdgpu.checks.parity import check_each_op
-        from pytest_amdgpu.workloads.tasks.steps import watched
+        from pytest_amdgpu.checks.parity_wording import parity_outcome
+        from pytest_amdgpu.suites.workloads.tasks.steps import watched
 
         def run() -> Outcome:
             model, each_op = workload.model().train(self.backward), partial(check_each_op, alive=context.alive)

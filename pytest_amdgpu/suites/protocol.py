@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
-from pytest_amdgpu.matrix.document import Cell, CellKey, Phase
-from pytest_amdgpu.matrix.outcomes import to_cell
-from pytest_amdgpu.ops.depth import FAMILIES
-from pytest_amdgpu.worker.device import Device
-from pytest_amdgpu.worker.steps import Task
-from pytest_amdgpu.workloads.named.names import NamedModel
-from pytest_amdgpu.workloads.recipes import WorkloadChoice
-from pytest_amdgpu.workloads.table import WORKLOADS
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.process.steps import Task
+from pytest_amdgpu.results.document import Cell, CellKey, Phase
+from pytest_amdgpu.results.outcomes import to_cell
+from pytest_amdgpu.suites.ops.depth import FAMILIES
+from pytest_amdgpu.suites.workloads.named.names import NamedModel
+from pytest_amdgpu.suites.workloads.recipes import WorkloadChoice
+from pytest_amdgpu.suites.workloads.table import WORKLOADS
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The suites. pytest's help reads this in every run, so it imports nothing."""
 
 SUITES: dict[str, tuple[str, ...]] = {
-    "ops": ("pytest_amdgpu.ops.tasks",),
+    "ops": ("pytest_amdgpu.suites.ops.tasks",),
     "fallback": (),
     "fp16": (),
     "memory": (),

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from pytest_amdgpu.compiling import blocks, chains
-from pytest_amdgpu.matrix.document import FAILING, Phase
+from pytest_amdgpu.process.steps import Context, Step, Task
+from pytest_amdgpu.results.document import FAILING, Phase
+from pytest_amdgpu.suites.compiling import blocks, chains
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
-from pytest_amdgpu.worker.steps import Context, Step, Task
 
 _FLOATS = ("float32", "float16", "bfloat16")
 _FORWARD: tuple[Phase, ...] = ("forward",)
@@ -21,7 +21,7 @@ class Compile(Task, frozen=True):
     depth: str
 
     def plan(self, context: Context) -> Iterator[Step]:
-        from pytest_amdgpu.compiling import plans
+        from pytest_amdgpu.suites.compiling import plans
 
         if self.group == "triton":
             return plans.plan_triton(context, self.name, self.dtype)

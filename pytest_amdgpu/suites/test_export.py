@@ -3,27 +3,27 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pytest_amdgpu.process.steps import Context, Step, Task
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
-from pytest_amdgpu.worker.steps import Context, Step, Task
-from pytest_amdgpu.workloads.recipes import WorkloadTask
-from pytest_amdgpu.workloads.table import WORKLOADS
+from pytest_amdgpu.suites.workloads.recipes import WorkloadTask
+from pytest_amdgpu.suites.workloads.table import WORKLOADS
 
 if TYPE_CHECKING:
-    from pytest_amdgpu.workloads.workload import Workload
+    from pytest_amdgpu.suites.workloads.workload import Workload
 
 _CAPABILITIES = ("torch.compile", "torch.distributed", "pinned_memory", "checkpoint")
 
 
 class TorchScript(WorkloadTask, frozen=True):
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import export
+        from pytest_amdgpu.suites.workloads.tasks import export
 
         return export.plan_torchscript(context, workload)
 
 
 class Onnx(WorkloadTask, frozen=True):
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import export
+        from pytest_amdgpu.suites.workloads.tasks import export
 
         return export.plan_onnx(context, workload)
 
@@ -33,7 +33,7 @@ class Capability(Task, frozen=True):
     small: bool
 
     def plan(self, context: Context) -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import capabilities
+        from pytest_amdgpu.suites.workloads.tasks import capabilities
 
         return capabilities.plan(context, self.name, self.small)
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from pytest_amdgpu.matrix.document import Phase
+from pytest_amdgpu.process.steps import Context, Step, Task
+from pytest_amdgpu.results.document import Phase
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
-from pytest_amdgpu.worker.steps import Context, Step, Task
-from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.suites.workloads.recipes import WorkloadTask
 
 if TYPE_CHECKING:
-    from pytest_amdgpu.workloads.workload import Workload
+    from pytest_amdgpu.suites.workloads.workload import Workload
 
 _PHASES: tuple[Phase, ...] = ("forward", "backward", "optimizer", "inference")
 _WITH_FOREACH = ("foreach", "for_loop")
@@ -42,7 +42,7 @@ class WatchPhase(WorkloadTask, frozen=True):
         return self.phase != "inference"
 
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import fallback
+        from pytest_amdgpu.suites.workloads.tasks import fallback
 
         return fallback.plan_workload(context, workload, self.phase)
 
@@ -52,7 +52,7 @@ class WatchOptimizer(Task, frozen=True):
     path: str
 
     def plan(self, context: Context) -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import fallback
+        from pytest_amdgpu.suites.workloads.tasks import fallback
 
         return fallback.plan_optimizer(context, self.name, self.path)
 

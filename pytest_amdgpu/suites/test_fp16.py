@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pytest_amdgpu.process.steps import Context, Step, Task
 from pytest_amdgpu.suites.named_models import MatchCpu
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
-from pytest_amdgpu.worker.steps import Context, Step, Task
-from pytest_amdgpu.workloads.recipes import WorkloadTask
-from pytest_amdgpu.workloads.table import WORKLOADS
+from pytest_amdgpu.suites.workloads.recipes import WorkloadTask
+from pytest_amdgpu.suites.workloads.table import WORKLOADS
 
 if TYPE_CHECKING:
-    from pytest_amdgpu.workloads.workload import Workload
+    from pytest_amdgpu.suites.workloads.workload import Workload
 
 HALF_PROBES = (
     *(f"accumulate.{op}" for op in ("sum", "mean", "matmul", "bmm", "linear", "conv2d", "avg_pool", "softmax")),
@@ -27,7 +27,7 @@ class Probe(Task, frozen=True):
     dtype: str
 
     def plan(self, context: Context) -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import fp16
+        from pytest_amdgpu.suites.workloads.tasks import fp16
 
         return fp16.plan_probe(context, self.name, self.dtype)
 
@@ -37,7 +37,7 @@ class Infer(WorkloadTask, frozen=True):
     autocast: bool
 
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import fp16
+        from pytest_amdgpu.suites.workloads.tasks import fp16
 
         return fp16.plan_inference(context, workload, self.dtype, self.autocast)
 
@@ -46,7 +46,7 @@ class Train(WorkloadTask, frozen=True):
     dtype: str
 
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import fp16
+        from pytest_amdgpu.suites.workloads.tasks import fp16
 
         return fp16.plan_training(context, workload, self.dtype, self.choice.small)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pytest_amdgpu.kernels import suite
-from pytest_amdgpu.kernels.layers import DTYPES, layers
+from pytest_amdgpu.suites.kernels import suite
+from pytest_amdgpu.suites.kernels.layers import DTYPES, layers
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
 
 

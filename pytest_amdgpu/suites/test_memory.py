@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from pytest_amdgpu.matrix.document import Phase
+from pytest_amdgpu.process.steps import Context, Step
+from pytest_amdgpu.results.document import Phase
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
-from pytest_amdgpu.worker.steps import Context, Step
-from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.suites.workloads.recipes import WorkloadTask
 
 if TYPE_CHECKING:
-    from pytest_amdgpu.workloads.workload import Workload
+    from pytest_amdgpu.suites.workloads.workload import Workload
 
 
 class Growth(WorkloadTask, frozen=True):
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import memory
+        from pytest_amdgpu.suites.workloads.tasks import memory
 
         # A named model may be large, and growth is given more steps as soon as it shows.
         return memory.plan_growth(context, workload, self.choice.small or bool(self.choice.named))
@@ -23,7 +23,7 @@ class Growth(WorkloadTask, frozen=True):
 
 class LargestBatch(WorkloadTask, frozen=True):
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import memory
+        from pytest_amdgpu.suites.workloads.tasks import memory
 
         return memory.plan_largest_batch(context, workload)
 

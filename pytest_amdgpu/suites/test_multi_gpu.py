@@ -5,12 +5,12 @@ from contextlib import closing
 
 import pytest
 
-from pytest_amdgpu.matrix.document import Cell, CellKey
-from pytest_amdgpu.matrix.outcomes import to_cell
-from pytest_amdgpu.multi_gpu.ranks import Ranks
-from pytest_amdgpu.multi_gpu.tasks import InOneProcess
+from pytest_amdgpu.process.device import Device
+from pytest_amdgpu.results.document import Cell, CellKey
+from pytest_amdgpu.results.outcomes import to_cell
+from pytest_amdgpu.suites.multi_gpu.ranks import Ranks
+from pytest_amdgpu.suites.multi_gpu.tasks import InOneProcess
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
-from pytest_amdgpu.worker.device import Device
 
 COLLECTIVES = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv")
 _FLOATS = ("float32", "float16", "bfloat16")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pytest_amdgpu.matrix.catalogue import catalogue
-from pytest_amdgpu.ops.suite import measure
+from pytest_amdgpu.results.catalogue import catalogue
+from pytest_amdgpu.suites.ops.suite import measure
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
 
 

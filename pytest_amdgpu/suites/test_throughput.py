@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_amdgpu.matrix.document import Phase
+from pytest_amdgpu.process.steps import Context, Step
+from pytest_amdgpu.results.document import Phase
 from pytest_amdgpu.suites.benchmarking import CLOCK, benchmarked
 from pytest_amdgpu.suites.protocol import Choices, PlannedCell, Recipe
-from pytest_amdgpu.worker.steps import Context, Step
-from pytest_amdgpu.workloads.recipes import WorkloadTask
+from pytest_amdgpu.suites.workloads.recipes import WorkloadTask
 
 if TYPE_CHECKING:
-    from pytest_amdgpu.workloads.workload import Workload
+    from pytest_amdgpu.suites.workloads.workload import Workload
 
 _PHASES: tuple[Phase, ...] = ("training", "inference")
 
@@ -26,14 +26,14 @@ class TimeWorkload(WorkloadTask, frozen=True):
         return self.training
 
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import throughput
+        from pytest_amdgpu.suites.workloads.tasks import throughput
 
         return throughput.plan_workload(context, workload, self.dtype, self.training, self.choice.small)
 
 
 class TimeLoaders(WorkloadTask, frozen=True):
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.workloads.tasks import throughput
+        from pytest_amdgpu.suites.workloads.tasks import throughput
 
         return throughput.plan_loaders(context, workload, self.choice.small)
 

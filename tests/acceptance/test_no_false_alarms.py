@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_amdgpu.matrix.catalogue import catalogue
+from pytest_amdgpu.results.catalogue import catalogue
 
 CHECKOUT = Path(__file__).parents[2]
 DELICATE = ("sgn", "nn.functional.instance_norm")  # a gradient of symbolic zeros, and a sum over a million images

@@ -1,7 +1,7 @@
 """Making matrices, and reading their pages."""
 
-from pytest_amdgpu.matrix.document import CellKey, Environment, Matrix, RunInfo
-from pytest_amdgpu.matrix.storage import encode
+from pytest_amdgpu.results.document import CellKey, Environment, Matrix, RunInfo
+from pytest_amdgpu.results.storage import encode
 
 
 def cell(cell_id, status="pass", **fields):

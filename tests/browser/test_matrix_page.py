@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_amdgpu.matrix.document import CellKey, Problem
+from pytest_amdgpu.results.document import CellKey, Problem
 from tests.browser.pages import button, cell, details_text, matches, matrix_of
 
 ADD = "ops/add/float32/forward"

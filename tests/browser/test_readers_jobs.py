@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_amdgpu.matrix.document import Problem
+from pytest_amdgpu.results.document import Problem
 from tests.browser.pages import button, cell, matches, matrix_of, words
 
 POOL = "ops/nn.functional.avg_pool2d/float32/forward"

@@ -6,8 +6,8 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-from pytest_amdgpu.matrix.document import CellKey, Problem
 from pytest_amdgpu.report.site.build import build
+from pytest_amdgpu.results.document import CellKey, Problem
 from tests.browser.pages import button, cell, matches, matrix_of, words
 
 ADD, ADD_HALF, ADD_BACKWARD = "ops/add/float32/forward", "ops/add/float16/forward", "ops/add/float32/backward"

@@ -56,7 +56,7 @@ def test_exit_codes_and_the_fixture(windows):
 def test_an_access_violation_and_a_hang_cost_their_own_cells(windows):
     (windows.path / "broken.py").write_text(
         "import dataclasses, faulthandler, traceback, torch\n"
-        "from pytest_amdgpu.ops.entries import entries\n"
+        "from pytest_amdgpu.suites.ops.entries import entries\n"
         "def on_device(fault, op):\n"
         "    def call(x):\n"
         "        if any(at.name == 'run' and 'verdict' in at.filename for at in traceback.extract_stack()): fault()\n"
@@ -86,7 +86,7 @@ def test_the_workload_suites_give_a_whole_report(windows):
 def test_the_profiles_wrong_values_are_still_wrong(windows):
     (windows.path / "witnesses.py").write_text(
         "import torch, torch_directml\n"
-        "from pytest_amdgpu.commands.measure_profile.wrong_values import WRONG_VALUES\n"
+        "from tools.measure_profile.wrong_values import WRONG_VALUES\n"
         "for rule, code in WRONG_VALUES:\n"
         "    runs = [{'torch': torch, 'device': device} for device in ('cpu', torch_directml.device())]\n"
         "    for names in runs: torch.manual_seed(0); exec(code, names)\n"

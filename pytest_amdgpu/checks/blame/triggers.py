@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.matrix.known_faults import KnownFault
+from pytest_amdgpu.results.known_issues import KnownFault
 
 Arguments = Mapping[str, Any]
 """A call's arguments by name. The tensor that the op works on is always `input`."""

@@ -11,8 +11,8 @@ import torch
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.checks.blame.triggers import as_list, is_triggered
 from pytest_amdgpu.checks.blame.witnesses import is_present
-from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
-from pytest_amdgpu.matrix.known_faults import KnownFault as KnownFault
+from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.known_issues import KnownFault as KnownFault
 
 _SILENT_FAULTS = {
     "_chunk_cat": ("out-strides-ignored", "_chunk_cat"),

@@ -16,8 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pytest_amdgpu.base import torch_private
-from pytest_amdgpu.checks.precision import without_tf32
-from pytest_amdgpu.matrix.known_faults import KnownFault
+from pytest_amdgpu.numerics.precision import without_tf32
+from pytest_amdgpu.results.known_issues import KnownFault
 
 FLOAT32_SIXTH_ERROR = 6 * torch.tensor(1 / 6, dtype=torch.float32, device="cpu").item() - 1
 _CPU = torch.device("cpu")

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.references.call import HostCall
-from pytest_amdgpu.checks.scans import is_scan, serial_scan
+from pytest_amdgpu.numerics.host_call import HostCall
+from pytest_amdgpu.numerics.scans import is_scan, serial_scan
 
 _SPREADING_BACKWARD = re.compile(r"(upsample_(linear|bi|tri)|_pad\dd|grid_sampler|adaptive_\w+_pool|pool3d).*backward")
 # An output of bilinear interpolation has four neighbours.

@@ -16,8 +16,6 @@ from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import leaves, tensors_in
 from pytest_amdgpu.checks.blame.user_code import KnownFault, known_fault_in
-from pytest_amdgpu.checks.custom_kernels import GIVEN_CPU_TENSORS, NO_CPU_KERNEL, has_cpu_kernel
-from pytest_amdgpu.checks.distance import in_words
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
 from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
@@ -25,11 +23,13 @@ from pytest_amdgpu.checks.parity.randomness import check_random
 from pytest_amdgpu.checks.parity.results import RETURN_A_NUMBER, Results, as_list, by_place, host_copy, written_by
 from pytest_amdgpu.checks.parity.saved import ForwardInputs
 from pytest_amdgpu.checks.parity.stand_in import corrected, run_instead
-from pytest_amdgpu.checks.references import reference_for
-from pytest_amdgpu.checks.references.attention import BACKWARD_OF
-from pytest_amdgpu.checks.references.call import HostCall, Unchecked, Violation
 from pytest_amdgpu.checks.streams import is_capturing, wait_for
-from pytest_amdgpu.checks.tracing import PlainDispatchMode
+from pytest_amdgpu.numerics.custom_kernels import GIVEN_CPU_TENSORS, NO_CPU_KERNEL, has_cpu_kernel
+from pytest_amdgpu.numerics.distance import in_words
+from pytest_amdgpu.numerics.host_call import HostCall, Unchecked, Violation
+from pytest_amdgpu.numerics.references import reference_for
+from pytest_amdgpu.numerics.references.attention import BACKWARD_OF
+from pytest_amdgpu.numerics.tracing import PlainDispatchMode
 
 _COMPUTES_NOTHING = re.compile(
     r"(new_)?empty(_like|_strided|_permuted)?|_?resize(_as|_output)?_|set_|_unsafe_view|_efficientzerotensor"

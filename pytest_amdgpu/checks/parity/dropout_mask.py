@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.distance import relative_error
-from pytest_amdgpu.checks.limits import OP_LIMITS
-from pytest_amdgpu.checks.references.attention import swap_heads_in
-from pytest_amdgpu.checks.references.call import HostCall
+from pytest_amdgpu.numerics.distance import relative_error
+from pytest_amdgpu.numerics.host_call import HostCall
+from pytest_amdgpu.numerics.limits import OP_LIMITS
+from pytest_amdgpu.numerics.references.attention import swap_heads_in
 
 
 def rewinder(device: torch.device) -> Callable[[], None]:

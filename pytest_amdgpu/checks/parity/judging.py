@@ -13,16 +13,22 @@ from torch import Tensor
 
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks.distance import distance, norm
-from pytest_amdgpu.checks.limits import CANCELLATION_MARGIN, DRIFT_MARGIN, LEAST_INNER_ROUNDING, OP_LIMITS, UPDATE_ULPS
 from pytest_amdgpu.checks.parity.accumulation import in_own_dtype
 from pytest_amdgpu.checks.parity.meaning import meaning_of
 from pytest_amdgpu.checks.parity.repeated_indices import settled
 from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, written_by
 from pytest_amdgpu.checks.parity.saved import run_on_cpu
-from pytest_amdgpu.checks.references import reference_for
-from pytest_amdgpu.checks.references.attention import BIAS_NAMES
-from pytest_amdgpu.checks.references.call import HostCall, Unchecked
+from pytest_amdgpu.numerics.distance import distance, norm
+from pytest_amdgpu.numerics.host_call import HostCall, Unchecked
+from pytest_amdgpu.numerics.limits import (
+    CANCELLATION_MARGIN,
+    DRIFT_MARGIN,
+    LEAST_INNER_ROUNDING,
+    OP_LIMITS,
+    UPDATE_ULPS,
+)
+from pytest_amdgpu.numerics.references import reference_for
+from pytest_amdgpu.numerics.references.attention import BIAS_NAMES
 
 _REFUSALS = (RuntimeError, TypeError, ValueError, IndexError)
 _COMPLEX = {torch.float32: torch.complex64, torch.float64: torch.complex128}

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.references.call import HostCall, Unchecked
-from pytest_amdgpu.checks.references.embedding_bag import members
+from pytest_amdgpu.numerics.host_call import HostCall, Unchecked
+from pytest_amdgpu.numerics.references.embedding_bag import members
 
 # The results after these are a backend's own notes. They are judged by the backward op that uses them.
 _MEANINGFUL_RESULTS = {

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.distance import distance, in_words, norm, relative_error
-from pytest_amdgpu.checks.limits import OP_LIMITS
-from pytest_amdgpu.checks.references import chance
-from pytest_amdgpu.checks.references.call import HostCall, Unchecked, Violation
+from pytest_amdgpu.numerics.distance import distance, in_words, norm, relative_error
+from pytest_amdgpu.numerics.host_call import HostCall, Unchecked, Violation
+from pytest_amdgpu.numerics.limits import OP_LIMITS
+from pytest_amdgpu.numerics.references import chance
 
 # Beyond this, torch's own remainder makes small integers likelier.
 _EVEN_INTEGERS = 1 << 24

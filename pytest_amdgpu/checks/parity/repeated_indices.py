@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.checks.references.call import HostCall, Violation
+from pytest_amdgpu.numerics.host_call import HostCall, Violation
 
 
 def settled(call: HostCall, actual: Tensor, expected: Tensor) -> Tensor | None:

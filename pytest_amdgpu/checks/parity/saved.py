@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks.references.attention import BACKWARD_OF
-from pytest_amdgpu.checks.references.call import HostCall, Unchecked
+from pytest_amdgpu.numerics.host_call import HostCall, Unchecked
+from pytest_amdgpu.numerics.references.attention import BACKWARD_OF
 
 aten = torch.ops.aten
 _MOST_BYTES = 1 << 29

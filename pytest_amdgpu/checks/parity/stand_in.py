@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from pytest_amdgpu.base.trees import leaves, map_leaves
-from pytest_amdgpu.checks.custom_kernels import has_cpu_kernel as has_cpu_kernel
 from pytest_amdgpu.checks.parity.results import host_copy, written_by
-from pytest_amdgpu.checks.references.call import HostCall
+from pytest_amdgpu.numerics.custom_kernels import has_cpu_kernel as has_cpu_kernel
+from pytest_amdgpu.numerics.host_call import HostCall
 
 
 def run_instead(real: HostCall) -> Any:

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from pytest_amdgpu.checks.parity.checker import OpFindings, WrongOp
-from pytest_amdgpu.matrix.causes import Cause
-from pytest_amdgpu.matrix.outcomes import Outcome
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import Outcome
 
 
 def add_to_outcome(found: OpFindings, outcome: Outcome) -> None:

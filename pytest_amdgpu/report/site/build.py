@@ -8,11 +8,6 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_amdgpu.matrix.document import Matrix, json_schema
-from pytest_amdgpu.matrix.findings.finding import Finding, findings
-from pytest_amdgpu.matrix.privacy import anonymous
-from pytest_amdgpu.matrix.routing import as_far_as_shown
-from pytest_amdgpu.matrix.storage import MATRIX_JSON, encode
 from pytest_amdgpu.report import html
 from pytest_amdgpu.report.own_files import MATRIX_HTML
 from pytest_amdgpu.report.site import badge, index, markdown, spreadsheet
@@ -20,6 +15,11 @@ from pytest_amdgpu.report.site.columns import Column, columns_of
 from pytest_amdgpu.report.site.details import detail_files
 from pytest_amdgpu.report.site.output import drafting
 from pytest_amdgpu.report.site.runs import Run, summarise
+from pytest_amdgpu.results.document import Matrix, json_schema
+from pytest_amdgpu.results.findings.finding import Finding, findings
+from pytest_amdgpu.results.privacy import anonymous
+from pytest_amdgpu.results.routing import as_far_as_shown
+from pytest_amdgpu.results.storage import MATRIX_JSON, encode
 
 DEFAULT_TITLE = "PyTorch op support"
 _SCHEMA = "matrix.schema.json"

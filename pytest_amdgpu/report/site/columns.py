@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import NamedTuple, get_args
 
 from pytest_amdgpu.base.dtypes import KNOWN
-from pytest_amdgpu.matrix.diff import Difference, compare
-from pytest_amdgpu.matrix.document import Environment, Evidence
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.site.gaps import FALLBACK, Gap, workload_of
 from pytest_amdgpu.report.site.runs import Brief, Kind, Result, Run
+from pytest_amdgpu.results.diff import Difference, compare
+from pytest_amdgpu.results.document import Environment, Evidence
 
 _CONTROLS = ("cpu", "cuda")
 """Backends that are there to be compared with."""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_amdgpu.base.advice import advice_for, explanations, table, way_round
-from pytest_amdgpu.matrix.document import Cell, Evidence
-from pytest_amdgpu.matrix.lookup import aten_names
-from pytest_amdgpu.matrix.outcomes import general_cause
-from pytest_amdgpu.matrix.summary import cause_in_words
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.html_data import is_of_inference_mode
+from pytest_amdgpu.results.document import Cell, Evidence
+from pytest_amdgpu.results.lookup import aten_names
+from pytest_amdgpu.results.outcomes import general_cause
+from pytest_amdgpu.results.summary import cause_in_words
 
 FALLBACK = "fallback"
 _WHOLE_STEPS = ("training", "inference")

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pytest_amdgpu.base.version import VERSION
-from pytest_amdgpu.matrix.document import Cell
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.html_suites import introduce_suites
 from pytest_amdgpu.report.pages import render_page
@@ -12,6 +11,7 @@ from pytest_amdgpu.report.site.columns import Column, workload_rows
 from pytest_amdgpu.report.site.details import chunk_of
 from pytest_amdgpu.report.site.gaps import Gap
 from pytest_amdgpu.report.site.runs import Kind, Run
+from pytest_amdgpu.results.document import Cell
 
 _SCRIPTS = (
     "site_data.js",

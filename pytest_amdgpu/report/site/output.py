@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import decode_text, write_atomically
-from pytest_amdgpu.matrix.storage import MATRIX_JSON
+from pytest_amdgpu.results.storage import MATRIX_JSON
 
 MANIFEST = ".pytest-amdgpu-site"
 

@@ -4,10 +4,10 @@ import csv
 import io
 from collections.abc import Iterable
 
-from pytest_amdgpu.matrix.document import Matrix
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.site.runs import Run
 from pytest_amdgpu.report.text import printable
+from pytest_amdgpu.results.document import Matrix
 
 _RUN_HEADINGS = ("run", "backend", "device_name", "driver", "torch", "evidence", "complete", "date")
 _CELL_HEADINGS = ("id", "suite", "name", "dtype", "phase", "status", "placement", "fallback_ops", "category", "detail")

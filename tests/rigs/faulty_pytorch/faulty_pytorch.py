@@ -5,7 +5,7 @@ import contextlib
 from pytorch_faults import imitating
 
 from pytest_amdgpu.backends.sim import open_device
-from pytest_amdgpu.matrix.known_faults import KNOWN_FAULTS
+from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
 
 open_device()
 for_good = contextlib.ExitStack()

@@ -1,0 +1,59 @@
+"""Judges and words the fallbacks that were seen."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from pytest_amdgpu.base.advice import way_round
+from pytest_amdgpu.checks.fallback import kernel_name
+from pytest_amdgpu.checks.fallback_watcher import Sightings
+from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import Outcome
+
+_MOST_SITES = 12
+
+
+def patterns(allow: str | Iterable[str]) -> list[str]:
+    given = allow.replace(",", " ").split() if isinstance(allow, str) else allow
+    names = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"allow={allow!r} is not a list of op names. An example is ['aten::lerp.Scalar_out'].")
+    return [name if "::" in name or name == "*" else f"aten::{name.removeprefix('aten.')}" for name in names]
+
+
+def is_allowed(op: str, allowed: Iterable[str]) -> bool:
+    """A name without an overload stands for them all, and for the in-place form."""
+    return any(
+        fnmatchcase(op, pattern) or (("." not in pattern or "." not in op) and kernel_name(pattern) == kernel_name(op))
+        for pattern in allowed
+    )
+
+
+def describe_sites(sightings: Sightings, allowed: Iterable[str] = ()) -> list[str]:
+    sites = [(op, line, calls) for (op, line), calls in sightings.calls.most_common() if not is_allowed(op, allowed)]
+    lines = [
+        f"CPU fallback {op or '(an op that the backend does not name)'}, {counted(calls, 'call')}, from {line}."
+        for op, line, calls in sites[:_MOST_SITES]
+    ]
+    if more := sites[_MOST_SITES:]:
+        lines.append(f"And at {counted(len(more), 'more place')}: {', '.join(sorted({op for op, _, _ in more}))}.")
+    return lines
+
+
+def placement_of(sightings: Sightings) -> Outcome:
+    return Outcome(
+        status=None,
+        placement="fallback" if sightings.calls else "device",
+        fallback_ops=sightings.ops,
+        notes=describe_sites(sightings),
+    )
+
+
+def judge(sightings: Sightings, allowed: list[str]) -> Outcome:
+    outcome = placement_of(sightings)
+    outcome.status = "pass"
+    if sites := describe_sites(sightings, allowed):
+        ways = {way for op in sightings.ops if not is_allowed(op, allowed) and (way := way_round(op))}
+        lines = [*sites, *(f"A way round: {advice}" for advice in sorted(ways))]
+        outcome.fail(Cause.CPU_FALLBACK, "\n".join(lines), "error")
+    return outcome

@@ -1,1 +1,0 @@
-"""The result document. Nothing here imports torch or pytest."""

@@ -1,0 +1,1 @@
+"""Child processes that may die: how they are started and talked to, what their deaths mean, and the device lock."""

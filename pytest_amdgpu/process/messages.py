@@ -1,0 +1,167 @@
+"""What crosses the process boundary, one JSON object a line."""
+
+import pkgutil
+from typing import Any
+
+import msgspec
+
+from pytest_amdgpu.backends.protocol import DeviceInfo
+from pytest_amdgpu.process.steps import Task
+from pytest_amdgpu.results.document import Status
+from pytest_amdgpu.results.outcomes import Outcome
+
+
+class Message(msgspec.Struct, tag=True):
+    def line(self) -> bytes:
+        return msgspec.json.encode(self) + b"\n"
+
+
+class Open(Message):
+    backend: str
+    index: int | None
+    any_vendor: bool
+    slot: int = 0
+    """Which of several identical devices to take, if no index is given."""
+    profile: str = ""
+
+
+class Job(Message):
+    """Runs the steps that a task plans."""
+
+    task_class: str
+    task_fields: msgspec.Raw
+    health: dict[str, Status] = {}
+    """How the probes went on the fresh device."""
+    start: int = 0
+    skipped_kinds: list[tuple[str, str]] = []
+    careful: bool = False
+    """Check the device after every step, to find the one that breaks it."""
+    number: int = 0
+    """Its answers carry this."""
+
+    @classmethod
+    def of(cls, task: Task, health: dict[str, Status]) -> "Job":
+        name = f"{type(task).__module__}:{type(task).__qualname__}"
+        return cls(name, msgspec.Raw(msgspec.json.encode(task)), health)
+
+    def task(self) -> Task:
+        task: Task = msgspec.json.decode(self.task_fields, type=pkgutil.resolve_name(self.task_class))
+        return task
+
+
+class Fork(Message):
+    """Asks the template process for a new worker."""
+
+
+class Collect(Message):
+    """Starts pytest in an isolated process."""
+
+    arguments: list[str]
+    folder: str
+    worker_input: dict[str, str]
+
+
+class RunTest(Message):
+    node_id: str
+    following: str
+    """The next test, whose fixtures may stay set up."""
+
+
+class Reported(Message):
+    node_id: str
+    report: dict[str, Any]
+
+
+class Started(Message):
+    pid: int
+    forked: bool
+
+
+class Opened(Message):
+    device: str
+    info: DeviceInfo
+    torch: str
+    deliberate_abort: str
+    peers: list[DeviceInfo] = []
+    """The identical devices that a run may spread over."""
+
+
+class Refused(Message):
+    reason: str
+
+
+class Planning(Message):
+    """From here on, what happens between steps is the planning of this family; "" once planning is over."""
+
+    family: str
+    case: str = ""
+    """One that is being tried on the CPU."""
+
+
+class Preparing(Message):
+    """Work that is not the device's to answer for has begun, such as the CPU's reference."""
+
+    index: int
+    is_brief: bool = False
+    on_device: bool = False
+    """An advisory step has begun, which gives no verdict but may still hang the device."""
+
+
+class Running(Message):
+    index: int
+    family: str
+    kind: str
+    label: str
+    circumstances: list[str] = []
+    script: str = ""
+
+
+class Alive(Message):
+    """A long step is making progress."""
+
+
+class Answer(Message, kw_only=True):
+    job: int = 0
+
+
+class Finished(Answer):
+    outcome: Outcome | None
+
+
+class Lost(Answer):
+    """The device fails probes that it passed when fresh."""
+
+    symptom: str
+    outcome: Outcome | None
+
+
+class Done(Answer):
+    pass
+
+
+class Died(Message):
+    returncode: int
+
+
+class Garbled(Message):
+    """Stands for a line that was no message."""
+
+    text: str
+
+
+Request = Open | Job | Fork | Collect | RunTest
+Event = (
+    Started
+    | Opened
+    | Refused
+    | Planning
+    | Preparing
+    | Running
+    | Alive
+    | Finished
+    | Lost
+    | Done
+    | Died
+    | Garbled
+    | Reported
+)

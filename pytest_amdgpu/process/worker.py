@@ -1,0 +1,236 @@
+"""The parent's handle on a worker that has the device open, and that can be replaced."""
+
+import itertools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.process import gpu_faults, lifetime
+from pytest_amdgpu.process import messages as m
+from pytest_amdgpu.process.connection import ChildProcess
+from pytest_amdgpu.process.launching import KILL_SECONDS
+from pytest_amdgpu.process.running_case import RUNNING_CASE, STALL_SECONDS
+from pytest_amdgpu.results.outcomes import Outcome
+
+DEFAULT_TIMEOUT = 60.0
+_IMPORT_SECONDS = 600
+_LEAST_OPEN_SECONDS = 20
+_LEAST_HOST_SECONDS = 120
+_BRIEF_SHARE, _LEAST_BRIEF_SECONDS = 1 / 4, 10
+
+
+@dataclass(frozen=True)
+class Incident:
+    """What cost the worker its life."""
+
+    kind: Literal["crash", "timeout", "lost"]
+    what: str
+    log: str
+    step: m.Running | m.Preparing | m.Planning | None
+    outcome: Outcome | None = None
+    """For a lost device, what the step itself reported."""
+    is_shared: bool = False
+    """Another process met a reset of the same GPU meanwhile, so either may have caused it."""
+
+    @property
+    def text(self) -> str:
+        """All that the driver said."""
+        return "\n".join([self.what, self.log, self.outcome.detail if self.outcome else ""])
+
+    @property
+    def is_a_reset(self) -> bool:
+        """Whether the driver reset the GPU, or the device's own work hung."""
+        is_hosts = isinstance(self.step, m.Planning) or (isinstance(self.step, m.Preparing) and not self.step.on_device)
+        return gpu_faults.has_reset_the_gpu(self.text) or (self.kind == "timeout" and not is_hosts)
+
+
+@dataclass
+class Attempt:
+    outcomes: list[Outcome] = field(default_factory=list)
+    incident: Incident | None = None
+    slow_steps: list[str] = field(default_factory=list)
+    """The labels of those that outlasted the plain time limit, and then finished."""
+
+
+class Worker:
+    def __init__(
+        self, request: m.Open, timeout: float, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None
+    ) -> None:
+        self.request = request
+        self.timeout = timeout
+        self._preload = preload
+        self._variables = variables or {}
+        self._process: ChildProcess | None = None
+        self._spare: ChildProcess | None = None
+        self._started: m.Started | None = None
+        self._starts = 0
+        self._is_starting = False
+        self._job_numbers = itertools.count(1)
+
+    @property
+    def running(self) -> bool:
+        return self._started is not None
+
+    def start(self) -> m.Opened:
+        """Opens the device in a fresh process. Raises SetupError if that fails."""
+        with self._discarded_if_interrupted():
+            return self._start()
+
+    @contextmanager
+    def _discarded_if_interrupted(self) -> Iterator[None]:
+        """By a test's time limit or Ctrl-C. Otherwise its late answers would go to the next question."""
+        try:
+            yield
+        except BaseException:
+            self.discard()
+            raise
+
+    def _start(self) -> m.Opened:
+        if self._process is None:
+            self._process, self._spare = self._spare or self._spawn(), None
+        elif not self._is_starting:  # else the wait for it was interrupted, and its import has gone on meanwhile
+            self._process.clear_log()
+            self._process.send(m.Fork())
+        process, self._is_starting = self._process, True
+        event = process.first_message(_IMPORT_SECONDS)
+        self._is_starting = False
+        doing = "importing torch"
+        if isinstance(event, m.Started):
+            self._started, doing = event, "opening the device"
+            self._starts += 1
+            if self._starts > 1 and not event.forked:  # one death is seldom the last
+                self._spare = self._spare or self._spawn()
+            process.send(self.request)
+            event = process.receive(max(self.timeout, _LEAST_OPEN_SECONDS))
+        if isinstance(event, m.Opened):
+            return event
+        log = process.log_tail()
+        self.close()
+        if isinstance(event, m.Refused):
+            raise SetupError(event.reason)
+        raise SetupError(
+            f"the process {what_happened(event)} while {doing}. Check that the driver, torch and the backend's "
+            f"package suit one another.{with_log(log)}"
+        )
+
+    def _spawn(self) -> ChildProcess:
+        return ChildProcess("pytest_amdgpu.process.child", self._preload, self._variables)
+
+    def run(self, job: m.Job, patience: float = 1) -> Attempt:
+        """Runs a job until it ends or the worker does. `patience` multiplies the time limit."""
+        job.number = next(self._job_numbers)
+        with self._discarded_if_interrupted():
+            return self._run(job, patience)
+
+    def _run(self, job: m.Job, patience: float) -> Attempt:
+        assert self._process
+        attempt = Attempt()
+        step: m.Running | m.Preparing | m.Planning | None = None
+        between_steps: m.Planning | None = None
+        self._process.clear_log()
+        self._process.send(job)
+        while True:
+            limit = self._limit_for(step, patience)
+            asked = time.monotonic()
+            event = _receive(self._process, step, limit)
+            if event and isinstance(step, m.Running) and time.monotonic() - asked > self.timeout:
+                attempt.slow_steps.append(step.label)
+            if isinstance(event, m.Answer) and event.job != job.number:
+                event = m.Garbled("the answer to another job")
+            if isinstance(event, m.Done):
+                return attempt
+            if isinstance(event, m.Running | m.Preparing):
+                step = event
+            elif isinstance(event, m.Finished):
+                attempt.outcomes += [event.outcome] if event.outcome else []
+                step = between_steps
+            elif isinstance(event, m.Planning):
+                step = between_steps = event if event.family else None
+            elif not isinstance(event, m.Alive):
+                break
+        log, started = self._process.log_tail(), self._started
+        self.discard(dead=isinstance(event, m.Died))
+        if started and lifetime.is_running(started.pid):
+            log += (
+                f"\nIts process, {started.pid}, can't be killed: it is stuck in the driver, and ends when the driver "
+                "lets go. Reset the GPU or restart the machine."
+            )
+        if isinstance(event, m.Lost):
+            attempt.incident = Incident("lost", event.symptom, log, step, event.outcome)
+        elif event is None:
+            attempt.incident = Incident("timeout", f"made no progress for {limit:g} s", log, step)
+        else:
+            attempt.incident = Incident("crash", what_happened(event), log, step)
+        return attempt
+
+    def _limit_for(self, step: m.Event | None, patience: float) -> float:
+        if isinstance(step, m.Running):
+            return self.timeout * patience
+        if (isinstance(step, m.Preparing) and step.is_brief) or (isinstance(step, m.Planning) and step.case):
+            return max(self.timeout * _BRIEF_SHARE, _LEAST_BRIEF_SECONDS)
+        return max(self.timeout * patience, _LEAST_HOST_SECONDS)
+
+    @contextmanager
+    def with_variables(self, variables: Mapping[str, str]) -> Iterator[None]:
+        """Runs the block's jobs in a fresh process that has these environment variables too."""
+        usual = self._variables
+        self.close()
+        self._variables = {**usual, **variables}
+        try:
+            yield
+        finally:
+            self.close()
+            self._variables = usual
+
+    def kill(self) -> None:
+        """For another thread than the one in `run`, which then sees a crash."""
+        if started := self._started:
+            lifetime.kill_tree(started.pid)
+
+    def discard(self, dead: bool = False) -> None:
+        """Ends the worker, but keeps the process that it was forked from."""
+        started, self._started = self._started, None
+        if not self._process or not started:
+            return
+        if started.forked and not dead:
+            lifetime.kill_tree(started.pid)
+            while (event := self._process.receive(KILL_SECONDS)) and not isinstance(event, m.Died):
+                pass
+            dead = event is not None
+        if not (started.forked and dead and self._process.alive):
+            self._process.end()
+            self._process = None
+
+    def close(self) -> None:
+        for process in (self._process, self._spare):
+            if process:
+                process.end()
+        self._process = self._spare = self._started = None
+
+
+def _receive(process: ChildProcess, step: m.Event | None, limit: float) -> m.Event | None:
+    if not isinstance(step, m.Running):
+        return process.receive(limit)
+    case = f"case {step.index}, {step.label}"
+    RUNNING_CASE.mark(case)
+    event = process.receive(min(limit, STALL_SECONDS))
+    if event is None and limit > STALL_SECONDS:
+        RUNNING_CASE.mark(case, stalled=True)
+        event = process.receive(limit - STALL_SECONDS)
+        RUNNING_CASE.mark(case)
+    return event
+
+
+def what_happened(event: m.Event | None) -> str:
+    if event is None:
+        return "hung"
+    if isinstance(event, m.Died):
+        return f"died with {lifetime.describe_exit(event.returncode)}"
+    return f"wrote something that is no message ({event.text if isinstance(event, m.Garbled) else event})"
+
+
+def with_log(log: str) -> str:
+    return f"\nIts last output:\n{log}" if log else ""

@@ -1,0 +1,1 @@
+"""The matrix, and all that is decided from it: baseline, gate, diff, findings. It imports neither torch nor pytest."""

@@ -1,0 +1,37 @@
+"""What a release can measure, so that what a later one adds does not gate until the baseline is updated."""
+
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from pytest_amdgpu.results.document import Cell, Problem
+from pytest_amdgpu.results.summary import kind_label
+
+
+class Coverage(msgspec.Struct, frozen=True, omit_defaults=True):
+    names: frozenset[str] = frozenset()
+    """Of curated cells, as `suite/name`."""
+    dtypes: frozenset[str] = frozenset()
+    cases: frozenset[str] = frozenset()
+    """Families; globs for the kinds of case that were added to a family later; and sorts of users' tests."""
+
+    def __sub__(self, other: "Coverage") -> "Coverage":
+        return Coverage(self.names - other.names, self.dtypes - other.dtypes, self.cases - other.cases)
+
+    def includes_cell(self, cell: Cell) -> bool:
+        if cell.suite == "models":  # only its fallbacks are news, since a test that fails has always failed the run
+            return cell.category in self.cases and cell.status == "pass"
+        return f"{cell.suite}/{cell.name}" in self.names or cell.dtype in self.dtypes
+
+
+def includes_problem(cases: frozenset[str], problem: Problem) -> bool:
+    kind = kind_label(problem.family, problem.kind)
+    return problem.family in cases or any(fnmatchcase(kind, pattern) for pattern in cases)
+
+
+@cache
+def first_coverage() -> Coverage:
+    """That of release 0.1.0. A baseline lists only what its writer had beyond this."""
+    return msgspec.json.decode(Path(__file__).with_name("first_coverage.json").read_bytes(), type=Coverage)

@@ -1,0 +1,75 @@
+"""What a user can do about a fault."""
+
+from pytest_amdgpu.base.advice import advice_for, explanations, table
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.findings.faults import Fault
+from pytest_amdgpu.results.findings.symptoms import FALLBACK
+from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.triggers import ORDINARY
+
+_CPU = "Run this op on the CPU: move its inputs with .cpu(), and its result back."
+_NO_OUT = "Leave out= out, and use the result that the op returns."
+_BY_THEME = {
+    "layout": "Call .contiguous() on the op's inputs.",
+    "in-place": "Use the form that returns a new tensor.",
+    "into-view": "Compute into a new tensor, and copy_() that into the view.",
+    "out": _NO_OUT,
+    "out-resized": _NO_OUT,
+    "aliasing": "Pass or keep a .clone().",
+    "dtypes": "Cast the operands to one dtype first.",
+    "dtypes-in-place": "Cast the operands to one dtype first.",
+    "scalar": "Make the number a tensor of the same dtype, on the device.",
+    "empty": "Skip the call when an input is empty.",
+    "0-d": "Give the input one dimension, with .reshape(1).",
+    "rank": "Merge dimensions first.",
+    "size": "Split the input into smaller pieces, and check them against the CPU.",
+    "one-gradient": "Let all of the op's inputs require a gradient.",
+}
+_BY_CAUSE = {
+    Cause.WRONG_WHEN_COMPILED.code: "Keep the lines that the example names out of compiled code.",
+    Cause.WRONG_ON_REPLAY.code: 'Do not capture graphs, nor compile with mode="reduce-overhead".',
+    Cause.WRONG_COPY.code: "Copy through the CPU. On Linux, try booting with iommu=pt.",
+    Cause.WRONG_COLLECTIVE.code: "Try NCCL_P2P_DISABLE=1, or on Linux booting with iommu=pt, and measure again.",
+    Cause.WRONG_DISTRIBUTED_STEP.code: "Train on one card. The collective cells may name the call behind this.",
+}
+_BY_NATURE = {
+    FALLBACK: "Each call waits for a copy to the CPU and back. Keep it out of hot loops.",
+    "leak": "Restart long jobs from a checkpoint before memory runs out.",
+    "not-run": "Measure them with --amd-rerun=failed.",
+}
+
+
+def advice(fault: Fault, working_dtypes: list[str]) -> str:
+    known = KNOWN_FAULTS.get(fault.site) if fault.scope == "known" else None
+    upgrade = f"It is fixed in torch {known.fixed_in}." if known and known.fixed_in else ""
+    return " ".join(filter(None, [_particular(fault) or _general(fault, working_dtypes), upgrade]))
+
+
+def _particular(fault: Fault) -> str:
+    if fault.scope == "known":
+        return ""
+    if tried := next(filter(None, (s.cell.hint for s in fault.symptoms if s.nature == "slow")), ""):
+        return tried
+    if fault.title and fault.site in table():
+        return table()[fault.site].fix
+    if fault.nature == FALLBACK:
+        row = advice_for(f"aten::{fault.site}")
+        return row.fix if row else ""
+    for symptom in fault.symptoms[:20]:
+        if any(problem.decides for problem in symptom.problems) and (found := explanations(symptom.cell.detail)):
+            return found[0].fix
+    return ""
+
+
+def _general(fault: Fault, working_dtypes: list[str]) -> str:
+    if fault.nature in _BY_NATURE:
+        return _BY_NATURE[fault.nature]
+    if codes := sorted(fault.codes & _BY_CAUSE.keys()):
+        return _BY_CAUSE[codes[0]]
+    if fault.theme != ORDINARY and fault.theme in _BY_THEME:
+        return _BY_THEME[fault.theme]
+    if "float32" in working_dtypes:
+        return "Compute it in float32, and cast the result."
+    if all(symptom.cell.suite != "ops" for symptom in fault.symptoms) and not fault.kernels:
+        return "" if fault.symptoms[0].cell.suite == "models" else "The ops suite may name the op behind this."
+    return _CPU

@@ -1,0 +1,88 @@
+"""Writes a failing layer as a program that needs only torch and the backend."""
+
+from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.numerics.limits import ELEMENT_MARGIN
+from pytest_amdgpu.numerics.scripts import ALL_WELL, WITHOUT_SHORTCUTS, standalone
+from pytest_amdgpu.suites.kernels import calls
+from pytest_amdgpu.suites.kernels.judging import DIRT, Flaw, limit_of, result_forms
+from pytest_amdgpu.suites.kernels.shapes import Operand
+from pytest_amdgpu.suites.kernels.sizing import Work
+
+_FINISHING = """\
+faulthandler.dump_traceback_later(120, exit=True)  # in case it hangs
+for _ in range(2):
+    [result.cpu() for result in evaluate(function, on_device, upstream_on_device)]"""
+_TIMING = """\
+for call in ("first", "second"):  # the first may search for a kernel
+    start = time.perf_counter()
+    [result[(slice(-1, None),) * result.dim()].cpu() for result in evaluate(function, on_device, upstream_on_device)]
+    seconds = time.perf_counter() - start
+    print(f"The {{call}} call took {{seconds:.3g}} s.")
+assert seconds < {limit:.3g}, "Far too slow: on the device that was measured, it should take under {limit:.3g} s.\""""
+_COMPARING = """\
+wide = [x.float() if x.is_floating_point() else x for x in operands]
+expected = evaluate(function, wide, {upstream})[{result}]
+for value in (math.nan, {dirt}) * 3:
+    dirty({forms}, dtype, device, value)
+    found = evaluate(function, on_device, upstream_on_device)[{result}].cpu()
+    assert (found.shape, found.dtype) == (expected.shape, dtype), f"The {name} is {{found.dtype}}, {{found.shape}}."
+    assert found.isfinite().all(), f"{{int((~found.isfinite()).sum())}} elements of the {name} are not finite."
+    errors = (found - expected).abs()
+    share = errors.double().norm() / expected.double().norm()
+    assert share <= {limit:.3g}, f"The {name} is {{share:.2%}} off."
+    assert errors.max() <= {element_limit:.3g} * expected.abs().max(), f"An element is off by {{errors.max():.3g}}.\""""
+
+
+def for_flaw(backend: Backend, work: Work, flaw: Flaw) -> str:
+    forms, limit = result_forms(work), limit_of(work)
+    check = _COMPARING.format(
+        upstream="upstream.float()" if work.backward else None,
+        result=flaw.result,
+        dirt=DIRT[1],
+        forms=list(forms.values()),
+        name=list(forms)[flaw.result],
+        limit=limit,
+        element_limit=ELEMENT_MARGIN * limit,
+    )
+    if flaw.element:
+        at = list(flaw.element)
+        check += f'\n    assert errors{at} <= {flaw.allowed:.3g}, f"Element {at} is off by {{errors{at}:.3g}}."'
+    return _program(backend, work, check)
+
+
+def for_slowness(backend: Backend, work: Work, limit: float) -> str:
+    return _program(backend, work, _TIMING.format(limit=limit))
+
+
+def for_incident(backend: Backend, work: Work) -> str:
+    """For an exception, a death or a hang."""
+    return _program(backend, work, _FINISHING)
+
+
+def _making(seed: int, operand: Operand) -> str:
+    arguments = ", ".join(f"{name}={value}" for name, value in calls.recipe_of(operand).items())
+    return f"make_tensor({seed}, dtype, {arguments})"
+
+
+def _program(backend: Backend, work: Work, check: str) -> str:
+    shape, function = work.shape, calls.FUNCTIONS[work.shape.op]
+    imports, device = backend.source()
+    options = "".join(f", {name}={value!r}" for name, value in shape.options().items())
+    main = [
+        f"device, dtype = {device}, torch.{work.dtype}",
+        *(WITHOUT_SHORTCUTS if backend.device.type == "cuda" else ()),
+        f"function = functools.partial({function.__name__}{options})" if options else f"function = {function.__name__}",
+        "operands = [",
+        *(f"    {_making(seed, operand)},  # {operand.name}" for seed, operand in enumerate(shape.operands())),
+        "]",
+        "on_device = [x.to(device, copy=True) for x in operands]",
+        *([f"upstream = {_making(calls.UPSTREAM_SEED, shape.upstream())}"] if work.backward else []),
+        f"upstream_on_device = {'upstream.to(device)' if work.backward else None}",
+        check,
+        ALL_WELL,
+    ]
+    helpers = [calls.make_tensor, *([calls.dirty] if "dirty(" in check else []), calls.evaluate, function]
+    modules = [name for name in ("faulthandler", "functools", "time") if f"{name}." in "".join(main)]
+    imports = ["import torch.nn.functional as F", *(f"import {name}" for name in ("math", *modules)), *imports]
+    about = f"{shape} in {work.dtype}{', backward' if work.backward else ''}"
+    return standalone(about, imports, [*helpers, "\n".join(main)])

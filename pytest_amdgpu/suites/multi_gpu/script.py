@@ -1,0 +1,59 @@
+"""Programs that repeat a check of several cards."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+
+from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.numerics import scripts
+from pytest_amdgpu.numerics.limits import DDP_LIMIT
+from pytest_amdgpu.suites.multi_gpu import collectives, transfers
+from pytest_amdgpu.suites.multi_gpu.cards import loopback
+
+_SHARED = (transfers.whole_numbers, transfers.inequality)
+_RANKS = """
+def run_rank(rank, folder):
+    faulthandler.dump_traceback_later({seconds:g}, exit=True)  # a rank that hangs ends, and takes the others with it
+    devices = [{devices}]
+    device = devices[rank]
+    join({library!r}, os.path.join(folder, "store"), rank, len(devices), device, {loopback!r})
+{settings}    wrong = {call}
+    assert not wrong, f"On rank {{rank}}, {{wrong}}"
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(run_rank, (folder,), {world})
+    {all_well}
+"""
+
+
+def for_one_process(about: str, check: Callable[..., str], cards: Sequence[Backend], *arguments: object) -> str:
+    given = ", ".join([*(card.source()[1] for card in cards), *map(str, arguments)])
+    main = [f"wrong = {check.__name__}({given})", "assert not wrong, wrong", scripts.ALL_WELL]
+    return scripts.standalone(about, cards[0].source()[0], [*_SHARED, check, "\n".join(main)])
+
+
+def for_ranks(check: str, dtype: str, cards: Sequence[Backend], library: str, seconds: float) -> str:
+    parts: list[object]
+    settings = ""
+    if check == "ddp":
+        parts, call = [collectives.check_ddp], f"check_ddp(device, {DDP_LIMIT})"
+        settings = textwrap.indent(f"{scripts.WITHOUT_SHORTCUTS[0]}\n", "    ")
+    else:
+        parts = [*_SHARED, getattr(collectives, check), collectives.check_collective]
+        call = f"check_collective({check!r}, device, torch.{dtype})"
+    main = _RANKS.format(
+        seconds=seconds,
+        devices=", ".join(card.source()[1] for card in cards),
+        library=library,
+        loopback=loopback(),
+        settings=settings,
+        call=call,
+        world=len(cards),
+        all_well=scripts.ALL_WELL,
+    )
+    imports = ["import faulthandler", "import os", "import tempfile", "import torch.distributed as dist"]
+    about = f"{check} over {library}, with a process for each of {len(cards)} cards."
+    return scripts.standalone(about, [*imports, *cards[0].source()[0]], [*parts, collectives.join, main])

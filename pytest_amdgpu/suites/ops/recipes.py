@@ -1,0 +1,45 @@
+"""The tasks of the ops suite."""
+
+from collections.abc import Iterator
+
+from pytest_amdgpu.process.steps import Context, Step, Task
+from pytest_amdgpu.suites.ops.cell import OpCell
+
+
+class ListUncatalogued(Task, frozen=True):
+    def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.suites.ops import tasks
+
+        return tasks.plan_uncatalogued()
+
+
+class RunCases(Task, frozen=True):
+    cell: OpCell
+
+    def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.suites.ops import tasks
+
+        return tasks.plan_cell(context, self.cell)
+
+
+class ExplainCase(Task, frozen=True):
+    cell: OpCell
+    index: int
+    on_device: bool
+
+    def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.suites.ops import tasks
+
+        return tasks.plan_explanation(context, self.cell, self.index, self.on_device)
+
+
+class BlameCases(Task, frozen=True):
+    cell: OpCell
+    fault_id: str
+    failures: dict[int, bool]
+    """By a case's index, whether it raised the fault's own error."""
+
+    def plan(self, context: Context) -> Iterator[Step]:
+        from pytest_amdgpu.suites.ops import blame
+
+        return blame.plan_blame(context, self.cell, self.fault_id, self.failures)

@@ -1,0 +1,39 @@
+"""What the workload suites' tasks share."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import torch
+
+from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
+from pytest_amdgpu.numerics.distance import compare_output
+from pytest_amdgpu.numerics.limits import OUTPUT_LIMITS
+from pytest_amdgpu.numerics.precision import without_tf32
+from pytest_amdgpu.process.steps import Context, Step, raised
+from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.outcomes import Outcome
+
+
+def compared(actual: torch.Tensor, expected: torch.Tensor) -> Outcome:
+    comparison = compare_output(actual, expected, OUTPUT_LIMITS[torch.float32])
+    outcome = Outcome(status="pass", metrics={"output_error": comparison.error})
+    return outcome.fail(Cause.WRONG_OUTPUT, f"The {comparison}.") if comparison.is_wrong else outcome
+
+
+def watched(context: Context, run: Callable[[], Outcome], kind: str = "") -> Step:
+    """A step whose numbers are judged: TF32 is off, and its placement is recorded."""
+
+    def step() -> Outcome:
+        found = Fallbacks()
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(without_tf32())
+                stack.enter_context(watch_fallbacks(context.backend, found))
+                outcome = run()
+            outcome.placement = "device" if outcome.status in ("pass", "mismatch") else "unknown"
+        except Exception as error:
+            outcome = raised(context.backend, error)
+        found.add_to(outcome)
+        return outcome
+
+    return Step(step, kind=kind)

@@ -1,1 +1,0 @@
-"""The restartable child process in which devices are probed and suites run."""
