@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -15,6 +15,11 @@ from pytest_amdgpu.results.privacy import without_paths
 from pytest_amdgpu.results.secrets import masked
 from pytest_amdgpu.results.summary import kind_label
 from pytest_amdgpu.results.triggers import circumstances_of_failure, trigger_of
+
+if TYPE_CHECKING:
+    from pytest_amdgpu.results.metrics import Metrics
+else:  # msgspec would silently drop a TypedDict's unknown keys, and refuse the null that JSON makes of a NaN
+    Metrics = dict[str, Any]
 
 
 class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -32,7 +37,7 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     fallback_ops: list[str] = []
     aten_ops: list[str] = []
     notes: list[str] = []
-    metrics: dict[str, Any] = {}
+    metrics: Metrics = {}
     script: str = ""
     size: int = 0
     """The number of input elements, by which the smallest failing case is chosen."""
@@ -48,6 +53,15 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     label: str = ""
     statement: str = ""
 
+    def failed(self, cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> "Outcome":
+        """A copy that has failed. `words` say more than the cause's own, still without sizes or values."""
+        # Masked here, since only the process that failed knows the variables that it has set.
+        return replace(self, status=status, code=cause.code, cause=words or cause.value, detail=masked(detail))
+
+    def with_metrics(self, metrics: Metrics) -> "Outcome":
+        """A copy that has these metrics too."""
+        return replace(self, metrics=self.metrics | metrics)
+
     def fail(self, cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> "Outcome":
         """`words` say more than the cause's own, still without sizes or values."""
         self.status, self.code, self.cause = status, cause.code, words or cause.value
@@ -56,7 +70,7 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def failure(cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> Outcome:
-    return Outcome(status=status).fail(cause, detail, status, words)
+    return Outcome(status=status).failed(cause, detail, status, words)
 
 
 def general_cause(message: str) -> str:

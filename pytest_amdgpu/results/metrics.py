@@ -1,0 +1,79 @@
+"""The figures that a case may measure. They end up in a cell's `metrics`, so their names never change."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+
+class WrongOp(TypedDict):
+    """An op of a model that gave a wrong result, and where it was called."""
+
+    op: str
+    module: str
+    phase: str
+
+
+class Metrics(TypedDict, total=False):
+    """What one case measured. A saved cell may hold other names too, from an older or a newer release."""
+
+    # Accuracy
+    max_abs_error: float
+    max_rel_error: float
+    max_output_error: float
+    max_gradient_error: float
+    output_error: float
+    error: float
+    loss: list[float]
+    cpu_loss: list[float]
+    flushes: Mapping[str, Any]
+    first_wrong_module: str
+    first_wrong_op: str
+    wrong_ops: list[WrongOp]
+    smallest_block: list[str]
+    # Coverage
+    cases: int
+    steps: int
+    ops_checked: int
+    ops_unchecked: dict[str, int]
+    mapped_calls: Mapping[str, Any]
+    # Placement
+    fallbacks: list[dict[str, Any]]
+    fallback_share: float
+    provider: str
+    cpu_nodes: Any
+    # Speed
+    samples_per_second: float
+    reference_samples_per_second: float
+    steps_per_second: float
+    quartiles: list[float]
+    batch_size: int
+    step_seconds: float
+    first_step_seconds: float
+    round_seconds: list[float]
+    phase_seconds: dict[str, float]
+    cpu_speedup: float
+    float16_speedup: float
+    loaders: dict[str, float]
+    shape: str
+    seconds: float
+    search_seconds: float
+    floor_seconds: float
+    share_of_floor: float
+    float32_flops: float
+    flops: float
+    # Memory
+    bytes: float | None
+    peak_bytes: int
+    emptied_bytes: int | None
+    growth_per_step: Mapping[str, float]
+    largest_batch: int
+    limited_by: str
+    # Predictions
+    prediction: str
+    blockers: list[str]
+    reasons: list[str]
+    # The device and its software
+    compiler: str
+    library: str
+    cards: list[int]
+    gpu_reset: bool
+    workaround: str
