@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ContextDecorator, ExitStack, contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -29,6 +29,7 @@ from pytest_amdgpu.checks.timing import repeat_plainly, time_steps
 from pytest_amdgpu.numerics.custom_kernels import custom_ops_on
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.prediction.ledger import Ledger, keeping
+from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome
 
 _ROUNDS, _ROUND_SECONDS = 9, 0.1
@@ -178,7 +179,7 @@ class Amd:
         figures = {"samples_per_second": speed.items_per_second, "batch_size": items}
         if fixture:
             fixture.extra_info.update(figures, device=self.info.name, evidence=self.info.evidence)
-        metrics = {**figures, "step_seconds": speed.step_seconds, "round_seconds": speed.round_seconds}
+        metrics = cast(Metrics, {**figures, "step_seconds": speed.step_seconds, "round_seconds": speed.round_seconds})
         # The figures are right all the same, so it does not fail the user's test.
         notes = [timing.early_return] if timing.unfinished_share else []
         self._conclude("benchmark", Outcome(status="pass", metrics=metrics, notes=notes))

@@ -16,6 +16,7 @@ from pytest_amdgpu.process.steps import Context
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING
+from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.results.summary import kind_label
 from pytest_amdgpu.suites.ops.case import Case, from_tensors
@@ -177,7 +178,7 @@ def _run(backend: Backend, seeds: Seeds, name: str, insists_on_gradients: bool) 
 
 def _worded(name: str, outcomes: list[Outcome]) -> list[Outcome]:
     notes = list(dict.fromkeys(note for outcome in outcomes for note in outcome.notes))
-    metrics = {"cases": sum(outcome.status is not None for outcome in outcomes)}
+    metrics: Metrics = {"cases": sum(outcome.status is not None for outcome in outcomes)}
     failures = [outcome for outcome in outcomes if outcome.status in FAILING]
     if not failures:
         return [Outcome(status="pass", notes=notes, metrics=metrics)]

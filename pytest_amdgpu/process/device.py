@@ -80,7 +80,7 @@ class Device:
         except BaseException:
             supervisor.worker.close()
             raise
-        versions = asked[0].metrics if asked and RESET_METRIC not in asked[0].metrics else {}
+        versions = asked[0].metrics.get("versions", {}) if asked else {}
         return cls(Detection(request, opened, supervisor.health, versions), supervisor)
 
     @classmethod

@@ -2,12 +2,13 @@
 
 import os
 import re
+from typing import Final
 
 from pytest_amdgpu.results.causes import Cause
 
 LOGGING_VARIABLES = {"AMD_LOG_LEVEL": "1"}
 """From HIP 7 on, a hang raises just as a kernel's assertion does, and only this log, on stderr, tells them apart."""
-RESET_METRIC = "gpu_reset"
+RESET_METRIC: Final = "gpu_reset"
 """Among a result's metrics, it says that the GPU hung or was reset meanwhile."""
 
 _MEMORY_FAULT = re.compile(r"Memory access fault by GPU|illegal memory access|MEMORY_APERTURE_VIOLATION")

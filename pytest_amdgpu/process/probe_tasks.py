@@ -35,7 +35,7 @@ class TryCapability(Task, frozen=True):
 
 class AskVersions(Task, frozen=True):
     def plan(self, context: Context) -> Iterator[Step]:
-        yield Step(lambda: Outcome(status=None, metrics=context.backend.late_versions()), advisory=True)
+        yield Step(lambda: Outcome(status=None, metrics={"versions": context.backend.late_versions()}), advisory=True)
 
 
 class AskFreeMemory(Task, frozen=True):

@@ -15,6 +15,7 @@ from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind
 from pytest_amdgpu.checks.leaks import WINDOWS, Growth, Readings, live_tensors, read_counters, window_growth
 from pytest_amdgpu.numerics.limits import LEAK_THRESHOLDS, LEAST_HOST_STEPS, SCALAR_BYTES, STEADY_GROWTH
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome
 
 _LEAST_READINGS, _MOST_READINGS = 2 * WINDOWS, 4 * WINDOWS
@@ -78,7 +79,7 @@ class LaterSteps:
         if not (rounds := timed[len(timed) // 2 :]):
             return Outcome(status=None, detail="Not measured: too few steps.")
         seconds = statistics.median(rounds)
-        metrics = {"steps_per_second": 1 / seconds, "step_seconds": seconds, "round_seconds": rounds}
+        metrics: Metrics = {"steps_per_second": 1 / seconds, "step_seconds": seconds, "round_seconds": rounds}
         return Outcome(
             status=None, detail=f"{1 / seconds:,.{0 if seconds < 0.01 else 2}f} {unit}s a second.", metrics=metrics
         )

@@ -9,6 +9,7 @@ from pytest_amdgpu.report.predictions import BLOCKED, UNKNOWN
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, Cell, CellKey
+from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome, to_cell
 from pytest_amdgpu.results.privacy import without_paths
 
@@ -35,7 +36,7 @@ def _ending(seen: m.Seen) -> list[Outcome]:
         outcome.fail(Cause.PROGRAMS_OWN, f"{own}: {outcome.detail}", "error")
     if not seen.ran_to_its_end:
         outcome.notes.append("Not checked: the rest of the program.")
-    predicted = next((found.metrics for found in seen.outcomes if "prediction" in found.metrics), {})
+    predicted: Metrics = next((found.metrics for found in seen.outcomes if "prediction" in found.metrics), {})
     if predicted.get("prediction") == BLOCKED and outcome.status == "pass":
         outcome.fail(Cause.PREDICTED, "It caught an exception that stood for a crash or a wrong result.", "error")
     return [outcome]

@@ -1,10 +1,11 @@
 """Words the calls in which `cuda` was made to mean another device."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Final
 
 from pytest_amdgpu.results.findings.titles import listed
 
-METRIC = "mapped_calls"
+METRIC: Final = "mapped_calls"
 Calls = Mapping[str, Sequence[str]]
 """Each with its places: a line of the user's, or a library."""
 

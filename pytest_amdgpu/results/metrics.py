@@ -1,6 +1,6 @@
 """The figures that a case may measure. They end up in a cell's `metrics`, so their names never change."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 
@@ -36,7 +36,7 @@ class Metrics(TypedDict, total=False):
     ops_unchecked: dict[str, int]
     mapped_calls: Mapping[str, Any]
     # Placement
-    fallbacks: list[dict[str, Any]]
+    fallbacks: Sequence[Mapping[str, Any]]
     fallback_share: float
     provider: str
     cpu_nodes: Any
@@ -61,10 +61,11 @@ class Metrics(TypedDict, total=False):
     float32_flops: float
     flops: float
     # Memory
-    bytes: float | None
-    peak_bytes: int
+    bytes: Any
+    """Free memory, or a device's bandwidth."""
+    peak_bytes: int | None
     emptied_bytes: int | None
-    growth_per_step: Mapping[str, float]
+    growth_per_step: Mapping[str, float | None]
     largest_batch: int
     limited_by: str
     # Predictions
@@ -72,6 +73,7 @@ class Metrics(TypedDict, total=False):
     blockers: list[str]
     reasons: list[str]
     # The device and its software
+    versions: dict[str, str]
     compiler: str
     library: str
     cards: list[int]

@@ -24,9 +24,11 @@ def add_to_outcome(found: OpFindings, outcome: Outcome) -> None:
         outcome.fail(Cause.WRONG_OP, "")
     outcome.detail = " ".join(sentence for sentence in sentences if sentence)
     outcome.metrics.update(
-        first_wrong_op=first.op,
-        first_wrong_module=first.module or outcome.metrics.get("first_wrong_module", ""),
-        wrong_ops=[{"op": wrong.op, "module": wrong.module, "phase": wrong.phase} for wrong in found.wrong_ops],
+        {
+            "first_wrong_op": first.op,
+            "first_wrong_module": first.module or outcome.metrics.get("first_wrong_module", ""),
+            "wrong_ops": [{"op": wrong.op, "module": wrong.module, "phase": wrong.phase} for wrong in found.wrong_ops],
+        }
     )
 
 
@@ -51,7 +53,7 @@ def _add_coverage(found: OpFindings, outcome: Outcome) -> None:
     for (op, reason), count in found.unchecked.items():
         calls[op] += count
         outcome.notes.append(f"Not checked: {op}, {count} call{'s' if count > 1 else ''} ({reason}).")
-    outcome.metrics.update(ops_checked=found.checked, ops_unchecked=dict(calls))
+    outcome.metrics.update({"ops_checked": found.checked, "ops_unchecked": dict(calls)})
     if found.stopped_by:
         outcome.notes.append(f"Only the first {found.checked} ops were checked one by one: {found.stopped_by!r:.200}")
     if not found.checked:

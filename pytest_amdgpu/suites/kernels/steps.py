@@ -44,7 +44,7 @@ def _conditions(setting: Setting) -> Iterator[None]:
 def plan_speed(context: Context, dtype: str, setting: Setting) -> Iterator[Step]:
     def run() -> Outcome:
         speed = pace.measure_speed(context, dtype, setting.memory_bytes)
-        return Outcome(status="pass", metrics=msgspec.structs.asdict(speed))
+        return Outcome(status="pass", metrics=msgspec.to_builtins(speed))
 
     with _conditions(setting):
         yield Step(run)
@@ -145,7 +145,12 @@ class _Layer:
             search = max(trial.seconds[0] - seconds, 0.0)
             floor = speed.floor(work)
             outcome.metrics.update(
-                seconds=seconds, search_seconds=search, floor_seconds=floor, share_of_floor=floor / seconds
+                {
+                    "seconds": seconds,
+                    "search_seconds": search,
+                    "floor_seconds": floor,
+                    "share_of_floor": floor / seconds,
+                }
             )
             if search > max(_LONG_SEARCH_SECONDS, seconds):
                 outcome.notes.append(

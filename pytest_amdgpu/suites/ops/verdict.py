@@ -12,6 +12,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
 from pytest_amdgpu.process.steps import raised
 from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome, failure
 from pytest_amdgpu.suites.ops import randomness, second_opinion, tolerance, traits
 from pytest_amdgpu.suites.ops.case import Case
@@ -94,7 +95,7 @@ class Trial:
                 return Outcome(status=None, notes=[_left_out(doubt)])
             if self.is_random and check_distribution and not self.mismatch:
                 self.mismatch = self._compare_distributions(backend.device, reference)
-            errors = {"max_abs_error": reference.max_abs_error, "max_rel_error": reference.max_rel_error}
+            errors: Metrics = {"max_abs_error": reference.max_abs_error, "max_rel_error": reference.max_rel_error}
             outcome = Outcome(status="pass", placement="device", metrics=errors)
             if self.mismatch:
                 outcome.fail(self.mismatch.cause, self.mismatch.detail)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import psutil
 
@@ -13,6 +14,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.callers import line_within
 from pytest_amdgpu.checks.leaks import measure_growth
 from pytest_amdgpu.process.steps import Context, Step, raised
+from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.suites.workloads.runner import Runner
 from pytest_amdgpu.suites.workloads.workload import Workload
@@ -45,7 +47,8 @@ def _growth(context: Context, workload: Workload, small: bool, kind: str) -> Out
     locate = partial(line_within, Path(__file__).parents[1])
     growth = measure_growth(backend, step, warmup, steps, len(_SHRINKS[kind]), locate)
     outcome = growth.outcome()
-    outcome.metrics[kind] = {"steps": growth.steps, "bytes": growth.bytes, "growth_per_step": growth.growth_per_step}
+    samples = {"steps": growth.steps, "bytes": growth.bytes, "growth_per_step": growth.growth_per_step}
+    outcome = outcome.with_metrics(cast(Metrics, {kind: samples}))
     if growth.leaking:
         outcome.detail = f"With {kind}: {outcome.detail}"
     outcome.notes = [f"With {kind}, {note}" for note in outcome.notes]

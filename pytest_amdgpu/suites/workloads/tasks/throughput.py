@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.data import DataLoader, TensorDataset
@@ -17,6 +17,7 @@ from pytest_amdgpu.numerics.distance import compare_output
 from pytest_amdgpu.numerics.limits import PLAUSIBLE_ERROR
 from pytest_amdgpu.process.steps import Context, Step, raised
 from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.suites.workloads.runner import Runner
 from pytest_amdgpu.suites.workloads.workload import Workload
@@ -51,7 +52,7 @@ def plan_workload(context: Context, workload: Workload, dtype: str, training: bo
         rival, name = (cpu, "cpu_speedup") if dtype == "float32" else (context.backend, "float16_speedup")
         reference = _Subject(workload, rival, torch.float32, training)
         reference_seconds = reference.time(context, small, rounds=2).median
-        outcome.metrics[name] = reference_seconds / timing.median
+        outcome.metrics.update(cast(Metrics, {name: reference_seconds / timing.median}))
         outcome.metrics["reference_samples_per_second"] = workload.batch_size / reference_seconds
         fresh = Runner(workload, context.backend.device, getattr(torch, dtype))
         batch = workload.batch(size=2)
@@ -83,7 +84,7 @@ def plan_rounds(
     yield Step(run)
 
 
-def _figures(timing: Timing, batch_size: int) -> dict[str, Any]:
+def _figures(timing: Timing, batch_size: int) -> Metrics:
     fast, _, slow = statistics.quantiles(timing.step_seconds, method="inclusive")
     return {
         "samples_per_second": batch_size / timing.median,
