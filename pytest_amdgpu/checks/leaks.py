@@ -18,10 +18,23 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind, trace_origins
 from pytest_amdgpu.checks.steps import require_step
-from pytest_amdgpu.numerics.limits import LEAK_THRESHOLDS, STEADY_GROWTH
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome
 
+LEAK_THRESHOLDS = {
+    # Keeping `loss` leaks four bytes of tensor a step, with kilobytes of graph behind them, so any growth counts.
+    "device": 0,
+    "live tensors": 0,
+    "host heap": 4096,
+    # The process's own total moves by whole pages and arenas, but also sees what bypasses malloc.
+    "host": 65536,
+}
+SCALAR_BYTES = 1024
+"""In a whole program, what a kept loss without its graph may cost: a GPU's smallest block, and the tensor's objects."""
+LEAST_HOST_STEPS = 80
+"""A program's imports, logs and allocators take about this long to settle."""
+STEADY_GROWTH = 0.85
+"""Growth that falls below this share of the last round's is a cache filling up, and gets another round."""
 WINDOWS = 4
 LEAST_ROUNDS, MOST_ROUNDS = 3, 6
 """Growth has to go on for several rounds, each twice as long as the last, before it counts as a leak."""

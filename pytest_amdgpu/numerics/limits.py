@@ -71,23 +71,6 @@ OPTIMIZER_LIMIT = 1e-3
 MUON_LIMIT = 0.1
 """Muon orthogonalises in bfloat16."""
 
-# Memory, in bytes a step
-
-LEAK_THRESHOLDS = {
-    # Keeping `loss` leaks four bytes of tensor a step, with kilobytes of graph behind them, so any growth counts.
-    "device": 0,
-    "live tensors": 0,
-    "host heap": 4096,
-    # The process's own total moves by whole pages and arenas, but also sees what bypasses malloc.
-    "host": 65536,
-}
-SCALAR_BYTES = 1024
-"""In a whole program, what a kept loss without its graph may cost: a GPU's smallest block, and the tensor's objects."""
-LEAST_HOST_STEPS = 80
-"""A program's imports, logs and allocators take about this long to settle."""
-STEADY_GROWTH = 0.85
-"""Growth that falls below this share of the last round's is a cache filling up, and gets another round."""
-
 # Timing
 
 UNFINISHED_SHARE, LEAST_UNFINISHED_SECONDS = 0.2, 0.005

@@ -12,8 +12,18 @@ import torch
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind
-from pytest_amdgpu.checks.leaks import WINDOWS, Growth, Readings, live_tensors, read_counters, window_growth
-from pytest_amdgpu.numerics.limits import LEAK_THRESHOLDS, LEAST_HOST_STEPS, SCALAR_BYTES, STEADY_GROWTH
+from pytest_amdgpu.checks.leaks import (
+    LEAK_THRESHOLDS,
+    LEAST_HOST_STEPS,
+    SCALAR_BYTES,
+    STEADY_GROWTH,
+    WINDOWS,
+    Growth,
+    Readings,
+    live_tensors,
+    read_counters,
+    window_growth,
+)
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome
