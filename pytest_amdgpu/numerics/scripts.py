@@ -1,11 +1,24 @@
-"""Puts together a program that needs only torch and the backend, from the very functions that made a check."""
+"""Writes a failure as a program that needs only torch and the backend.
 
+Every script has the same frame, and opens its device and spells its values in the same way. It carries the source of
+the functions of ours that it calls, so those may use only torch, the standard library and each other.
+"""
+
+import ast
+import base64
 import inspect
-from collections.abc import Iterable
+import math
+import re
+import textwrap
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 
+from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.numerics.call import Call, Operand, in_force, lay_out, random_memory
+from pytest_amdgpu.numerics.limits import OP_LIMITS
 from pytest_amdgpu.report.folder import SCRIPT_MARK
 
 WITHOUT_SHORTCUTS = (
@@ -14,16 +27,241 @@ WITHOUT_SHORTCUTS = (
     "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False",
 )
 ALL_WELL = 'print("OK: the fault did not show.")'
+_MODULES = "base64 contextlib faulthandler functools math os re sys tempfile time zlib torch torchvision"
+_IMPORTS = {name: f"import {name}" for name in _MODULES.split()} | {
+    "F": "import torch.nn.functional as F",
+    "dist": "import torch.distributed as dist",
+}
+_MOST_LITERAL_ELEMENTS = 400
+_MOST_EMBEDDED_BYTES = 2**16
 
 
-def standalone(about: str, imports: Iterable[str], parts: Iterable[Any]) -> str:
-    """Each part is source text, or a function that uses only the imports and the other parts."""
+# The frame
+
+
+def standalone(about: str, imports: Iterable[str], parts: Iterable[Any], helpers: Iterable[Any] = ()) -> str:
+    """A program made of `parts`, each of which is source text or a function.
+
+    Those of `helpers` that it calls are put first, and the common modules that it uses are imported.
+    """
+    sources = [(part if isinstance(part, str) else inspect.getsource(part)).strip() for part in parts]
+    code = "\n\n\n".join(filter(None, [*_sources_of_called("\n".join(sources), helpers), *sources]))
+    used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)} | {"torch"}
     head = [
         f"{SCRIPT_MARK}, on torch {torch.__version__}. It fails while the fault is there.",
-        f"# {about}",
+        *(f"# {line}" for line in about.splitlines()),
         "from __future__ import annotations",
         "",
-        *dict.fromkeys(["import torch", *imports]),
+        *dict.fromkeys([*(line for name, line in _IMPORTS.items() if name in used), *imports]),
     ]
-    sources = (part if isinstance(part, str) else inspect.getsource(part) for part in parts)
-    return "\n\n\n".join(["\n".join(head), *(source.strip() for source in sources)]) + "\n"
+    return "\n".join(head) + f"\n\n\n{code}\n"
+
+
+def on_device(
+    about: str, backend: Backend, parts: Iterable[Any], check: Iterable[str], helpers: Iterable[Any] = ()
+) -> str:
+    """A program that defines `parts`, opens the backend's device as `device`, and runs the statements of `check`."""
+    imports, device = backend.source()
+    settings = ("torch.cuda.set_device(device)", *WITHOUT_SHORTCUTS) if backend.device.type == "cuda" else ()
+    main = "\n".join([f"device = {device}", *settings, *check, ALL_WELL])
+    return standalone(about, imports, [*parts, main], helpers)
+
+
+def _sources_of_called(code: str, helpers: Iterable[Any]) -> list[str]:
+    """The source of the helpers that the code calls, and of the functions of ours that those call."""
+    sources: dict[str, str] = {}
+
+    def add(text: str, candidates: Iterable[Any]) -> None:
+        for function in filter(is_ours, candidates):
+            name = function.__name__
+            if name not in sources and re.search(rf"(?<![\w.]){name}\(", text):
+                sources[name] = inspect.getsource(function).strip()
+                add(sources[name], list(inspect.unwrap(function).__globals__.values()))
+
+    add(code, helpers)
+    return list(sources.values())
+
+
+def is_ours(candidate: object) -> bool:
+    return inspect.isfunction(candidate) and candidate.__module__.startswith("pytest_amdgpu.")
+
+
+# Values as source
+
+
+class Source(str):
+    """An expression, which `literal` writes as it is."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def literal(value: Any, name_of: Callable[[Any], str] | None = None) -> str:
+    """An expression for a value. `name_of` is asked first, and gives "" for what it has no name for."""
+    if name_of and (name := name_of(value)):
+        return name
+    if isinstance(value, torch.Tensor):
+        return _tensor_literal(value.detach())
+    if isinstance(value, torch.device):
+        return "device"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if isinstance(value, complex):
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {literal(item, name_of)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(literal(item, name_of) for item in value)
+        if isinstance(value, list):
+            return f"[{items}]"
+        return f"({items},)" if len(value) == 1 else f"({items})"
+    if type(value).__module__.startswith("torch.nn"):
+        return f"torch.nn.{value!r}"
+    return repr(value)
+
+
+def _tensor_literal(tensor: torch.Tensor) -> str:
+    if tensor.layout != torch.strided:
+        return f"{_tensor_literal(tensor.to_dense())}.to_sparse(layout={tensor.layout})"
+    if tensor.numel() == 0:
+        return f"torch.zeros({tuple(tensor.shape)}, dtype={tensor.dtype})"
+    if tensor.numel() <= _MOST_LITERAL_ELEMENTS and not tensor.is_complex():
+        return f"torch.tensor({literal(tensor.tolist())}, dtype={tensor.dtype})"
+    packed = base64.b85encode(zlib.compress(bytes(tensor.contiguous().reshape(-1).view(torch.uint8).tolist())))
+    data = f"bytearray(zlib.decompress(base64.b85decode({packed!r})))"
+    return f"torch.frombuffer({data}, dtype={tensor.dtype}).reshape({tuple(tensor.shape)})"
+
+
+def argument_list(args: Any, kwargs: dict[str, Any], name_of: Callable[[Any], str] | None = None) -> list[str]:
+    return [*(literal(arg, name_of) for arg in args), *(f"{key}={literal(v, name_of)}" for key, v in kwargs.items())]
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [textwrap.indent(line, "    ") for line in lines]
+
+
+# What scripts call
+
+
+def flatten(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in flatten(item)] if isinstance(value, tuple | list) else [value]
+
+
+def host(value: Any) -> torch.Tensor:
+    return torch.as_tensor(value).detach().cpu().to_dense().resolve_conj()
+
+
+def assert_close(name: str, actual: torch.Tensor, expected: torch.Tensor, limit: float, element_limit: float) -> None:
+    """The limits are shares of the expected norm and of the largest expected element. Integers must be equal."""
+    assert actual.shape == expected.shape, f"The {name} has shape {list(actual.shape)}, not {list(expected.shape)}."
+    if not (expected.is_floating_point() or expected.is_complex()):
+        assert torch.equal(actual, expected), f"{int((actual != expected).sum())} elements of the {name} are wrong."
+        return
+    actual, expected = (torch.view_as_real(x).double() if x.is_complex() else x.double() for x in (actual, expected))
+    finite = actual.isfinite() & expected.isfinite()
+    wrong = int((~(finite | (actual == expected) | actual.isnan() & expected.isnan())).sum())
+    assert not wrong, f"{wrong} elements of the {name} are not finite, or not the CPU's NaN or infinity."
+    errors, expected = (actual - expected)[finite].abs(), expected[finite].abs()
+    if errors.any():
+        share = errors.norm() / expected.norm()
+        assert share <= limit, f"The {name} is {share:.2%} off."
+        assert errors.max() <= element_limit * expected.max(), f"An element of the {name} is off by {errors.max():.3g}."
+
+
+def on_the_cpu(run: Callable[[str], dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    """The CPU's results, or none if it has no such kernel. An index that it refuses is never sent to the device."""
+    try:
+        return run("cpu")
+    except Exception as error:
+        if isinstance(error, IndexError) or re.search(r"out of (range|bounds)|invalid.* index", str(error), re.I):
+            raise SystemExit(f"Not run on the device, since the CPU refuses these indices: {error}") from None
+        print(f"Nothing is compared, since the CPU can't make this call: {str(error)[:200]}")
+        return {}
+
+
+# The script of one call
+
+_TOLERANCE_MARGIN, _ELEMENT_MARGIN = 2, 3
+"""The CPU rounds too, in the same dtype; and one element among many strays further than the norm."""
+_NO_FIXED_VALUES = re.compile(r"empty|^(resize|resize_as|set)_$|^mode$|svd|eig|qr|ldl_factor|linalg_lu|lstsq")
+"""Ops whose results are uninitialised, or right in several ways."""
+_COMPARING = """\
+for name, wanted in expected.items():
+    assert name in actual, f"The {{name}} is missing."
+    found = actual[name]
+    assert found.dtype == wanted.dtype, f"The {{name}} is {{found.dtype}}, not {{wanted.dtype}}."
+    assert found.shape == wanted.shape, f"The {{name}} has shape {{list(found.shape)}}, not {{list(wanted.shape)}}."
+    if name in {unchanged}:
+        assert_close(name + " after the call", found, wanted, 0, 0)"""
+
+
+def script_for(
+    call: Call, backend: Backend, values: Sequence[torch.Tensor] | None = None, compares: bool = True
+) -> str:
+    """A program that repeats one call, and fails while it raises, dies or, with `compares`, differs from the CPU.
+
+    `values` are CPU tensors for `call.operands`, as they were before the call. Small ones are embedded, and the others
+    are replaced by seeded random ones. Raises NotRepeatable if an argument can't be made again.
+    """
+    operands = call.operands
+    given: Sequence[torch.Tensor | None] = [None] * len(operands) if values is None else values
+    embedded = [_embedded(x, value) for x, value in zip(operands, given, strict=True)]
+    inputs, body = [], []
+    for n, (_, spec, low, high) in enumerate(operands):
+        inputs.append(
+            f"data{n} = {embedded[n] or f'random_memory({spec.span}, torch.{spec.dtype}, {low}, {high}, {n})'}"
+        )
+        where = '"cpu"' if spec.on_host else "device"
+        body.append(f"x{n} = lay_out(data{n}, {spec.shape}, {spec.strides}, {spec.offset}, {where})")
+    arguments = call.filled([Source(f"x{n}") for n in range(len(operands))], Source("device"), "cpu")
+    calling = [f"result = torch.ops.{'.'.join(call.path)}({', '.join(argument_list(*arguments))})"]
+    body += [f"with in_force({call.settings}):", *indented(calling)] if call.settings else calling
+
+    # A forward op's later results are indices that may tie, or a backend's own notes for its backward op.
+    only_first = len(call.op._schema.returns) > 1 and "backward" not in call.name
+    labels = [f"argument {n} ({operand.name})" for n, operand in enumerate(operands)]
+    body += [
+        "outputs = [None if y is None else host(y) for y in flatten(result)]",
+        f'found = {{f"output {{n}}": y for n, y in enumerate(outputs{"[:1]" * only_first}) if y is not None}}',
+        *(f"found[{label!r}] = host(x{n})" for n, label in enumerate(labels)),
+        "return found",
+    ]
+    check = ["expected = on_the_cpu(run)", "actual = run(device)"]
+    if compares:
+        written = {a.name for a in call.op._schema.arguments if a.alias_info and a.alias_info.is_write}
+        written |= {"running_mean", "running_var", "noise"}  # which not every schema admits
+        unchanged = [label for label, x in zip(labels, operands, strict=True) if x.name not in written]
+        check.append(_COMPARING.format(unchanged=unchanged))
+        if _has_fixed_values(call, [x for x, source in zip(operands, embedded, strict=True) if not source]):
+            check.append(_value_check(call))
+    parts = ["\n".join(inputs), "\n".join(["def run(device):", *indented(body)])]
+    helpers = [random_memory, lay_out, in_force, flatten, host, assert_close, on_the_cpu]
+    return on_device(str(call), backend, parts, check, helpers)
+
+
+def _embedded(operand: Operand, value: torch.Tensor | None) -> str:
+    """An expression for the memory under the operand, or "" if its values are unknown or too many."""
+    spec = operand.spec
+    if value is None or max(spec.span, value.numel()) * value.element_size() > _MOST_EMBEDDED_BYTES:
+        return ""
+    memory = torch.zeros(spec.span, dtype=getattr(torch, spec.dtype), device="cpu")
+    memory[torch.arange(spec.span, device="cpu").as_strided(spec.shape, spec.strides)] = value.detach().to(memory.dtype)
+    return literal(memory)
+
+
+def _has_fixed_values(call: Call, made_up: list[Operand]) -> bool:
+    """Whether every sound device gives the same values. Made-up indices repeat, so writes through them race."""
+    named = call.named
+    is_random = torch.Tag.nondeterministic_seeded in call.op.tags and str(named.get("dropout_p", "")) != "0.0"
+    has_repeats = any(x.high == 0 and x.spec.dtype != "bool" and math.prod(x.spec.shape) > 1 for x in made_up)
+    is_unordered = str(named.get("sorted")) == "False"
+    return not (is_random or has_repeats or is_unordered or _NO_FIXED_VALUES.search(call.path[1]))
+
+
+def _value_check(call: Call) -> str:
+    limits = {dtype: _TOLERANCE_MARGIN * limit for dtype, limit in OP_LIMITS.items()}
+    least = max((limits.get(getattr(torch, x.spec.dtype), 0) for x in call.operands), default=0)
+    return (
+        f"    limit = max({least}, {limits}.get(wanted.dtype, {limits[torch.float32]}))\n"
+        f"    assert_close(name, found, wanted, limit, {_ELEMENT_MARGIN} * limit)"
+    )
