@@ -97,7 +97,9 @@ def test_an_isolated_test_may_kill_its_process(pytester, run_pytest, read_matrix
     )
     result = run_pytest("--amd-backend=cpu", "--amd-timeout=15", "--amd-isolate", "-n1")
     result.assert_outcomes(passed=1, failed=3, skipped=1)
-    result.stdout.fnmatch_lines(["The process died with SIGABRT.", "last words", "*in test_aborts", "E*assert 1 == 2"])
+    result.stdout.fnmatch_lines(
+        ["The process died with SIGABRT, at test_*.py:*.", "last words", "*in test_aborts", "E*assert 1 == 2"]
+    )
     assert [cell["status"] for cell in read_matrix()["cells"]] == ["crash", "pass", "timeout"]
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.process.child import NO_FORK_VARIABLE
+from pytest_amdgpu.process.deaths import describe_exit
 from pytest_amdgpu.process.device import Device
-from pytest_amdgpu.process.lifetime import describe_exit
 from pytest_amdgpu.process.messages import Open
 
 TASK = """

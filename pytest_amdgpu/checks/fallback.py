@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.fallback_warnings import listening_to_warnings
 from pytest_amdgpu.checks.profiling import Span, profiled
-from pytest_amdgpu.process import channel
+from pytest_amdgpu.process import protocol
 from pytest_amdgpu.results.outcomes import Outcome
 
 GENERIC_FALLBACK = "aten::_to_cpu"
@@ -87,7 +87,7 @@ def unwarned(calls: Iterable[Span], warned_ops: Iterable[str]) -> list[Span]:
 @contextmanager
 def _native_output(messages: list[str]) -> Iterator[None]:
     """A direct torch.ops call warns on C-level stderr, which in a worker is a file that can be read back."""
-    if not channel.stderr_is_scratch:
+    if not protocol.stderr_is_scratch:
         yield
         return
     before = os.fstat(2)

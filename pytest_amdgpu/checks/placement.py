@@ -1,7 +1,10 @@
 """Judges and words the fallbacks that were seen."""
 
+from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
 
 from pytest_amdgpu.base.advice import way_round
 from pytest_amdgpu.checks.fallback import kernel_name
@@ -50,10 +53,23 @@ def placement_of(sightings: Sightings) -> Outcome:
 
 
 def judge(sightings: Sightings, allowed: list[str]) -> Outcome:
-    outcome = placement_of(sightings)
-    outcome.status = "pass"
-    if sites := describe_sites(sightings, allowed):
-        ways = {way for op in sightings.ops if not is_allowed(op, allowed) and (way := way_round(op))}
-        lines = [*sites, *(f"A way round: {advice}" for advice in sorted(ways))]
-        outcome.fail(Cause.CPU_FALLBACK, "\n".join(lines), "error")
-    return outcome
+    outcome = replace(placement_of(sightings), status="pass")
+    if not (sites := describe_sites(sightings, allowed)):
+        return outcome
+    workarounds = {advice for op in sightings.ops if not is_allowed(op, allowed) and (advice := way_round(op))}
+    lines = [*sites, *(f"A way round: {advice}" for advice in sorted(workarounds))]
+    return outcome.failed(Cause.CPU_FALLBACK, "\n".join(lines), "error")
+
+
+def with_announced(outcome: Outcome, announced: Counter[str]) -> Outcome:
+    """Adds the fallbacks in a program's output to those that were seen from within it."""
+    known = {kernel_name(op) for op in outcome.fallback_ops}
+    calls = Counter(
+        {(op, "an unknown place"): count for op, count in announced.items() if kernel_name(op) not in known}
+    )
+    if not calls:
+        return outcome
+    more = judge(Sightings(calls=calls), [])
+    detail = f"{outcome.detail}\n{more.detail}" if outcome.placement == "fallback" else more.detail
+    ops = sorted([*outcome.fallback_ops, *more.fallback_ops])
+    return replace(outcome, placement="fallback", fallback_ops=ops, detail=detail)

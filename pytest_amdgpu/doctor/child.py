@@ -12,14 +12,13 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
-import msgspec
-
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import NoDevice, SetupError
 from pytest_amdgpu.doctor import hip_runtime, runtimes, tables
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, LIST_DEVICES, OPEN_DEVICE, STAGES, Build, Step, StepStatus
-from pytest_amdgpu.doctor.reports import MARK, Report
+from pytest_amdgpu.doctor.messages import Proceed, Report
 from pytest_amdgpu.process.lifetime import become_disposable
+from pytest_amdgpu.process.protocol import Channel
 
 _DETAIL_LENGTH = 1500
 
@@ -45,17 +44,16 @@ def main() -> NoReturn:
 
 class _Child:
     def __init__(self) -> None:
-        self._pipe = os.dup(1)  # a driver may redirect or close the standard streams
+        self._channel = Channel[Proceed](Proceed)
         self._backend: Backend | None = None
 
     def send(self, report: Report) -> None:
-        data = b"\n" + MARK + msgspec.json.encode(report) + b"\n"
-        while data:
-            data = data[os.write(self._pipe, data) :]
+        self._channel.send(report)
 
     def attempt(self, name: str, action: Callable[[], str | None]) -> bool:
         """Runs one step. An action that gets a wrong answer returns its description."""
         self.send(Report(starting=name))
+        self._channel.receive()
         status: StepStatus
         code = ""
         try:

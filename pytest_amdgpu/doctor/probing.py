@@ -1,25 +1,24 @@
 """The parent's side of a probe: starts the child, and records how far it got."""
 
 import contextlib
-import re
 import time
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 
-import msgspec
+from msgspec.structs import replace
 
+from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, Build, Gpu, HipCard, Probe, Step
-from pytest_amdgpu.doctor.reports import MARK, Report
-from pytest_amdgpu.process.launching import PYTHON_VARIABLES, Program, python_command
-from pytest_amdgpu.process.lifetime import describe_exit
+from pytest_amdgpu.doctor.messages import Proceed, Report
+from pytest_amdgpu.process import deaths
+from pytest_amdgpu.process.protocol import ChildProcess, Garbled
 
+_CHILD = "pytest_amdgpu.doctor.child"
 # A cold disk slows the import, and MIOpen compiles its kernels on first use.
 _SLOW_STEPS, _PATIENCE = (IMPORT_TORCH, "convolution", "batchnorm", "backward"), 4
 _LEAST_START_SECONDS = 20
-_LOG_LINES, _LINE_LENGTH = 12, 400
-_PYTHON_STACK = re.compile(r'Extension modules: |  File "|(Current thread|Thread|Stack) .*most recent call first')
+_LOG_LINES = 12
 
 
 @dataclass
@@ -34,54 +33,43 @@ def run_child(
     task: str, seconds: float, spare_rocm: bool = False, variables: Mapping[str, str] | None = None
 ) -> Result:
     """`seconds` is the limit for each step. With `spare_rocm`, the child launches no ROCm kernel."""
-    command = python_command("pytest_amdgpu.doctor.child", task, str(spare_rocm))
     with contextlib.ExitStack() as cleanup:
-        settings = {**PYTHON_VARIABLES, "CUDA_CACHE_DISABLE": "1", **(variables or {})}
+        settings, can_write = {"CUDA_CACHE_DISABLE": "1", **(variables or {})}, False
         with contextlib.suppress(OSError):  # Mesa and PoCL would leave their caches in the home folder
             settings["XDG_CACHE_HOME"] = cleanup.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+            can_write = True
         try:
-            program = cleanup.enter_context(contextlib.closing(Program(command, settings)))
-        except OSError as error:
+            child = ChildProcess[Report](_CHILD, Report, [task, str(spare_rocm)], settings, keeps_log=can_write)
+        except SetupError as error:
             return Result(Probe([Step("start Python", "error", str(error))]))
-        return _follow(program, seconds)
+        cleanup.callback(child.close)
+        return _follow(child, seconds)
 
 
-def _follow(program: Program, seconds: float) -> Result:
+def _follow(child: ChildProcess[Report], seconds: float) -> Result:
     result = Result()
-    log: deque[str] = deque(maxlen=_LOG_LINES)
     step, limit = "start Python", max(seconds, _LEAST_START_SECONDS)
     deadline = time.monotonic() + limit
-    while line := program.line(deadline):
-        if not (report := _report_in(line)):
-            text = line.decode(errors="replace").replace("\0", "").rstrip()
-            if text and not _PYTHON_STACK.match(text):
-                log.append(text[:_LINE_LENGTH])
-        elif report.done:
+    while isinstance(event := child.receive(deadline - time.monotonic()), Report | Garbled):
+        if isinstance(event, Garbled):  # from sitecustomize, or a driver that has closed the pipe
+            continue
+        if event.done:
             return result
-        elif report.starting:
-            step, limit = report.starting, seconds * (_PATIENCE if report.starting in _SLOW_STEPS else 1)
+        if event.starting:
+            step, limit = event.starting, seconds * (_PATIENCE if event.starting in _SLOW_STEPS else 1)
             deadline = time.monotonic() + limit
-            log.clear()
+            child.clear_log()
+            child.send(Proceed())
         else:
-            _record(report, result, log)
-    status = program.exit_status(deadline)
-    if status is None:
-        last = Step(step, "timeout", f"no answer in {limit:g} s")
-    else:
-        last = Step(step, "crash", f"the process died with {describe_exit(status)}")
-    result.probe.steps.append(_with_log(last, log))
+            _record(event, result, child)
+    last = Step(step, "crash" if event else "timeout", f"the process {child.death(event, limit).what}")
+    result.probe.steps.append(_with_log(last, child))
     return result
 
 
-def _report_in(line: bytes) -> Report | None:
-    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-        return msgspec.json.decode(line.partition(MARK)[2], type=Report)
-    return None
-
-
-def _record(report: Report, result: Result, log: Iterable[str]) -> None:
+def _record(report: Report, result: Result, child: ChildProcess[Report]) -> None:
     if report.finished:
-        result.probe.steps.append(_with_log(report.finished, log))
+        result.probe.steps.append(_with_log(report.finished, child))
     if report.chosen is not None:
         result.probe.chosen = report.chosen
     result.build = report.build or result.build
@@ -91,5 +79,8 @@ def _record(report: Report, result: Result, log: Iterable[str]) -> None:
     result.probe.cudnn.update(report.cudnn)
 
 
-def _with_log(step: Step, log: Iterable[str]) -> Step:
-    return step if step.status == "pass" else msgspec.structs.replace(step, detail="\n".join([step.detail, *log]))
+def _with_log(step: Step, child: ChildProcess[Report]) -> Step:
+    if step.status == "pass":
+        return step
+    log = deaths.last_output(child.output(), _LOG_LINES, most_frames=0)
+    return replace(step, detail=f"{step.detail}\n{log}".rstrip())

@@ -20,7 +20,7 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.process import lifetime
 from pytest_amdgpu.process import messages as m
-from pytest_amdgpu.process.channel import Channel, claim_stderr
+from pytest_amdgpu.process.protocol import Channel, Died, claim_stderr
 
 NO_FORK_VARIABLE = "PYTEST_AMDGPU_NO_FORK"
 
@@ -28,7 +28,7 @@ NO_FORK_VARIABLE = "PYTEST_AMDGPU_NO_FORK"
 def main() -> NoReturn:
     parent, preload = int(sys.argv[1]), [name for name in sys.argv[2].split(",") if name]
     del sys.argv[1:]
-    channel = Channel()
+    channel = Channel[m.Request](m.Request)
     lifetime.become_disposable(parent)
     faulthandler.enable(all_threads=False)
     warnings.simplefilter("ignore")
@@ -69,13 +69,13 @@ def _can_fork() -> bool:
     return not (torch.version.hip or extension_loaded or torch.cuda.is_available() or torch.xpu.is_available())
 
 
-def _be_template(channel: Channel) -> None:
+def _be_template(channel: Channel[m.Request]) -> None:
     """Forks a worker whenever one is wanted, which saves importing torch again. Returns only in the workers."""
     template = os.getpid()
     while worker := os.fork():
         _, status = os.waitpid(worker, 0)
         channel.write(b"\n")
-        channel.send(m.Died(os.waitstatus_to_exitcode(status)))
+        channel.send(Died(os.waitstatus_to_exitcode(status)))
         while True:
             with contextlib.suppress(msgspec.DecodeError):  # what the dead worker left unread
                 if isinstance(channel.receive(), m.Fork):
@@ -83,7 +83,7 @@ def _be_template(channel: Channel) -> None:
     lifetime.become_disposable(template)
 
 
-def _serve(channel: Channel, threads: int, forked: bool) -> NoReturn:
+def _serve(channel: Channel[m.Request], threads: int, forked: bool) -> NoReturn:
     import torch
 
     from pytest_amdgpu.process.jobs import run_job

@@ -1,4 +1,4 @@
-"""Lets the processes that share a GPU take turns, since one's hang or fault can end the work of them all."""
+"""The lock of a GPU that several processes share, where one's hang or fault can end the work of them all."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from filelock import BaseFileLock, FileLock
 _POLL_SECONDS = 0.005
 
 
-class Turns:
+class DeviceLock:
     def __init__(self, folder: Path) -> None:
         self._folder, self._troubles = folder, folder / "troubles"
         self._resets = folder / "resets"
@@ -23,7 +23,7 @@ class Turns:
         """How many troubles of the others are known to have left this process's device working."""
 
     @contextmanager
-    def beside_others(self) -> Iterator[None]:
+    def shared(self) -> Iterator[None]:
         with ExitStack() as held:
             with self._holding("entrance"):
                 held.enter_context(self._holding(f"busy-{os.getpid()}"))
@@ -31,7 +31,7 @@ class Turns:
             yield
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         """Waits for the others' jobs to end, and keeps them from starting more."""
         with ExitStack() as held:
             held.enter_context(self._holding("entrance"))
@@ -40,7 +40,7 @@ class Turns:
             yield
 
     def note_trouble(self, is_a_reset: bool) -> None:
-        """Within the turn, so that whoever is alone next knows of it."""
+        """Call it with the lock held, so that the next exclusive holder knows of it."""
         self._own_troubles += 1
         (self._troubles / f"{os.getpid()}-{self._own_troubles}").touch()
         if is_a_reset:

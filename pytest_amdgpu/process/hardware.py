@@ -39,7 +39,9 @@ class Hardware:
     def adopt(self, detection: Detection) -> Device:
         device = Device.adopt(detection, self._timeout, self._preload)
         device.shared = self._shared
-        device.supervisor.turns = self._shared.turns_on(f"{device.backend} device {detection.opened.info.index}")
+        device.supervisor.device_lock = self._shared.device_lock(
+            f"{device.backend} device {detection.opened.info.index}"
+        )
         self._found[device.backend] = device
         if self._wanted.backend == AUTO:
             self._found.setdefault(AUTO, device)

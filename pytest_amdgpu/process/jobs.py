@@ -3,6 +3,8 @@
 import traceback
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.process import gpu_faults
@@ -49,12 +51,11 @@ def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
         else:
             send(m.Running(index, step.family, step.kind, label, circumstances, step.script()))
         outcome = _run(backend, step)
-        outcome.circumstances = circumstances
-        outcome.index, outcome.family, outcome.kind = index, step.family, step.kind
+        outcome = replace(outcome, circumstances=circumstances, index=index, family=step.family, kind=step.kind)
         failed = outcome.status not in (None, "pass")
         if failed:
             failures += 1
-            outcome.label = outcome.label or label
+            outcome = replace(outcome, label=outcome.label or label)
         if failed and gpu_faults.has_reset_the_gpu(outcome.detail):
             return m.Lost("the driver reset the GPU.", outcome, job=job.number)
         is_suspect = failed and (failures <= _CHECKS_PER_JOB or gpu_faults.may_have_lost_the_device(outcome.detail))

@@ -33,8 +33,9 @@ def python_command(module: str, *arguments: str) -> list[str]:
 class Log:
     """What a child prints. A file, since a pipe would need draining for the child to read its own native output."""
 
-    def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+    def __init__(self, is_kept: bool = True) -> None:
+        """One that is not kept needs no temporary folder, and is always empty."""
+        self.file = tempfile.TemporaryFile("a+b", buffering=0) if is_kept else open(os.devnull, "r+b", buffering=0)  # noqa: SIM115
 
     @property
     def size(self) -> int:
@@ -45,8 +46,9 @@ class Log:
         return self.file.read(most_bytes).decode(errors="replace")
 
     def clear(self) -> None:
-        self.file.truncate(0)
-        self.file.seek(0)
+        if self.size:
+            self.file.truncate(0)
+            self.file.seek(0)
 
     def close(self) -> None:
         self.file.close()

@@ -1,4 +1,4 @@
-"""Keeps workers from outliving pytest, even when it is killed and they hang, and names their deaths."""
+"""Keeps workers from outliving pytest, even when it is killed and they hang."""
 
 import contextlib
 import ctypes
@@ -9,21 +9,6 @@ import time
 
 import psutil
 
-_NTSTATUS = {
-    0x80000003: "STATUS_BREAKPOINT",
-    0xC0000005: "STATUS_ACCESS_VIOLATION",
-    0xC0000017: "STATUS_NO_MEMORY",
-    0xC000001D: "STATUS_ILLEGAL_INSTRUCTION",
-    0xC0000094: "STATUS_INTEGER_DIVIDE_BY_ZERO",
-    0xC00000FD: "STATUS_STACK_OVERFLOW",
-    0xC0000135: "STATUS_DLL_NOT_FOUND",
-    0xC0000139: "STATUS_ENTRYPOINT_NOT_FOUND",
-    0xC000013A: "STATUS_CONTROL_C_EXIT",
-    0xC0000142: "STATUS_DLL_INIT_FAILED",
-    0xC0000374: "STATUS_HEAP_CORRUPTION",
-    0xC0000409: "STATUS_STACK_BUFFER_OVERRUN, which is also how abort() ends",
-    0xE06D7363: "an uncaught C++ exception",
-}
 _CLEANERS = ("multiprocessing.resource_tracker", "loky.backend.resource_tracker", "torch_shm_manager")
 _CLEANING_SECONDS, _DYING_SECONDS = 3, 10
 
@@ -31,17 +16,6 @@ _CLEANING_SECONDS, _DYING_SECONDS = 3, 10
 def is_death(returncode: int, windows: bool = sys.platform == "win32") -> bool:
     """Whether the process was killed or crashed, and did not choose this status."""
     return returncode == 3 or 0x80000000 <= returncode & 0xFFFFFFFF < 0xFFFF0000 if windows else returncode < 0
-
-
-def describe_exit(returncode: int, windows: bool = sys.platform == "win32") -> str:
-    if not windows and returncode < 0:
-        with contextlib.suppress(ValueError):
-            return signal.Signals(-returncode).name
-        return f"signal {-returncode}"
-    status = returncode & 0xFFFFFFFF
-    if status >= 0x80000000:
-        return f"0x{status:08X} ({_NTSTATUS.get(status, 'an NTSTATUS')})"
-    return "exit code 3 (abort)" if windows and status == 3 else f"exit code {status}"
 
 
 def is_running(pid: int) -> bool:

@@ -1,4 +1,6 @@
-"""What crosses the process boundary, one JSON object a line."""
+"""The messages to and from a worker, and an isolated pytest."""
+
+# ruff: noqa: RUF012 (msgspec copies the defaults)
 
 import pkgutil
 from typing import Any
@@ -6,14 +8,10 @@ from typing import Any
 import msgspec
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
+from pytest_amdgpu.process.protocol import Died, Message
 from pytest_amdgpu.process.steps import Task
 from pytest_amdgpu.results.document import Status
 from pytest_amdgpu.results.outcomes import Outcome
-
-
-class Message(msgspec.Struct, tag=True):
-    def line(self) -> bytes:
-        return msgspec.json.encode(self) + b"\n"
 
 
 class Open(Message):
@@ -139,29 +137,5 @@ class Done(Answer):
     pass
 
 
-class Died(Message):
-    returncode: int
-
-
-class Garbled(Message):
-    """Stands for a line that was no message."""
-
-    text: str
-
-
 Request = Open | Job | Fork | Collect | RunTest
-Event = (
-    Started
-    | Opened
-    | Refused
-    | Planning
-    | Preparing
-    | Running
-    | Alive
-    | Finished
-    | Lost
-    | Done
-    | Died
-    | Garbled
-    | Reported
-)
+Event = Started | Opened | Refused | Planning | Preparing | Running | Alive | Finished | Lost | Done | Died | Reported

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from pytest_amdgpu.base.files import write_atomically
-from pytest_amdgpu.process.device_lock import Turns
+from pytest_amdgpu.process.device_lock import DeviceLock
 
 _PREFIX = "pytest-amdgpu-"
 
@@ -62,11 +62,11 @@ class SharedAnswers:
         with self.lock(topic):
             return path.read_bytes().splitlines()
 
-    def turns_on(self, device: str) -> Turns | None:
+    def device_lock(self, device: str) -> DeviceLock | None:
         if self._folder is None:
             return None
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        return Turns(self._folder / _file_name(device))
+        return DeviceLock(self._folder / _file_name(device))
 
     def remove(self) -> None:
         if self._folder:

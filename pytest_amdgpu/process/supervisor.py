@@ -4,15 +4,17 @@ import re
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.process import gpu_faults
 from pytest_amdgpu.process import messages as m
-from pytest_amdgpu.process.device_lock import Turns
+from pytest_amdgpu.process.deaths import with_log
+from pytest_amdgpu.process.device_lock import DeviceLock
 from pytest_amdgpu.process.steps import Task
-from pytest_amdgpu.process.worker import Attempt, Incident, Worker, with_log
+from pytest_amdgpu.process.worker import Attempt, Incident, Worker
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, Status
-from pytest_amdgpu.results.outcomes import Outcome, failure, general_cause
+from pytest_amdgpu.results.outcomes import Outcome
 
 PATIENCE = 4
 """A kernel that is compiled on first use looks hung. It gets this many times as long before it counts as hung."""
@@ -35,7 +37,7 @@ class Supervisor:
     def __init__(self, worker: Worker, health: dict[str, Status] | None = None) -> None:
         self.worker = worker
         self.health = health or {}
-        self.turns: Turns | None = None
+        self.device_lock: DeviceLock | None = None
         """Set if other processes of the run use the same device."""
         self.resets = 0
         """How often its tasks have reset or hung the GPU."""
@@ -85,42 +87,42 @@ class Supervisor:
 
         A job that met a reset is the exception, since it may be the one that caused it.
         """
-        if not (turns := self.turns):
+        if not (lock := self.device_lock):
             return self.worker.run(job, patience)
-        if turns.resets_of_others() > self._resets_of_others and not self._renew_worker(turns):
+        if lock.resets_of_others() > self._resets_of_others and not self._renew_worker(lock):
             return Attempt([self._not_measured()])
-        with turns.beside_others():
+        with lock.shared():
             attempt = self.worker.run(job, patience)
-            is_trouble = self._note_any_trouble(attempt, turns)
+            is_trouble = self._note_any_trouble(attempt, lock)
         lacked_memory = any(outcome.code == Cause.OUT_OF_MEMORY.code for outcome in attempt.outcomes)
         has_failed = any(outcome.status in FAILING for outcome in attempt.outcomes)
-        if not (is_trouble or lacked_memory or (has_failed and turns.others_had_trouble())):
-            turns.note_that_the_device_works()
+        if not (is_trouble or lacked_memory or (has_failed and lock.others_had_trouble())):
+            lock.note_that_the_device_works()
             return attempt
-        with turns.alone():
-            if attempt.incident and attempt.incident.is_a_reset:
-                is_shared = turns.resets_of_others() > self._resets_of_others
+        with lock.exclusive():
+            if attempt.incident and attempt.incident.death.is_a_reset:
+                is_shared = lock.resets_of_others() > self._resets_of_others
                 return replace(attempt, incident=replace(attempt.incident, is_shared=is_shared))
-            if not (lacked_memory or turns.others_had_trouble()):
+            if not (lacked_memory or lock.others_had_trouble()):
                 return attempt
-            if not self._renew_worker(turns):
+            if not self._renew_worker(lock):
                 return Attempt([self._not_measured()])
             attempt = self.worker.run(job, patience)
-            self._note_any_trouble(attempt, turns)
+            self._note_any_trouble(attempt, lock)
             return attempt
 
-    def _renew_worker(self, turns: Turns) -> bool:
+    def _renew_worker(self, lock: DeviceLock) -> bool:
         """Starts a worker that none of the resets so far has struck. Returns whether it works."""
-        self._resets_of_others = turns.resets_of_others()
+        self._resets_of_others = lock.resets_of_others()
         self.worker.discard()
         return self._ensure_worker()
 
-    def _note_any_trouble(self, attempt: Attempt, turns: Turns) -> bool:
+    def _note_any_trouble(self, attempt: Attempt, lock: DeviceLock) -> bool:
         """Tells the other processes of an incident that may have struck them too. Returns whether there was one."""
         incident = attempt.incident
-        if incident is None or (self._last_words(incident) and not _is_a_hang(incident)):
+        if incident is None or (self._last_words(incident) and not incident.death.is_a_hang):
             return False
-        turns.note_trouble(incident.is_a_reset)
+        lock.note_trouble(incident.death.is_a_reset)
         return True
 
     def _not_measured(self) -> Outcome:
@@ -132,7 +134,7 @@ class Supervisor:
         if self._gave_up:
             return False
         for number in range(_RESTART_TRIES):
-            with self.turns.alone() if self.turns and number else nullcontext():
+            with self.device_lock.exclusive() if self.device_lock and number else nullcontext():
                 if not (reason := self._restart()):
                     return True
         self._gave_up = (
@@ -148,84 +150,74 @@ class Supervisor:
         except SetupError as error:
             return str(error)
         incident = self.worker.run(m.Job.of(Task(), self.health), PATIENCE).incident
-        return incident.what if incident else ""
+        return incident.death.what if incident else ""
 
     def _is_confirmed(self, incident: Incident, earlier: list[Incident]) -> bool:
         last_words = self._last_words(incident)
-        if last_words in self._confirmed_aborts or _is_a_hang(incident):
+        if last_words in self._confirmed_aborts or incident.death.is_a_hang:
             return True
         # A careful replay notices a lost device sooner, and a damaged heap gives way at a new place each time.
         recurs = any(
-            other.kind == incident.kind and (other.kind != "crash" or other.step == incident.step) for other in earlier
+            other.death.kind == incident.death.kind and (other.death.kind != "crash" or other.step == incident.step)
+            for other in earlier
         )
         if recurs and last_words:
             self._confirmed_aborts.add(last_words)
         return recurs or len(earlier) >= _MOST_REPLAYS
 
     def _last_words(self, incident: Incident) -> str:
-        match = self._deliberate_abort and re.search(self._deliberate_abort, incident.log)
+        match = self._deliberate_abort and re.search(self._deliberate_abort, incident.death.log)
         return match[0] if match else ""
 
     def _record(self, incident: Incident, job: m.Job, result: TaskResult) -> bool:
         """Adds an incident to the result, and moves the job past it. Returns whether to go on."""
         step = incident.step
-        self.resets += incident.is_a_reset
-        if isinstance(step, m.Preparing) and step.on_device and incident.is_a_reset:
+        self.resets += incident.death.is_a_reset
+        if isinstance(step, m.Preparing) and step.on_device and incident.death.is_a_reset:
             result.note(f"The device hung while step {step.index} gathered further facts, so the rest were left out.")
-            if gpu_faults.has_reset_the_gpu(incident.text):  # a mere timeout may be the host's
+            if incident.death.driver_reset_the_gpu:  # a mere timeout may be the host's
                 result.outcomes.append(outcome_of(incident))
             return False
         if isinstance(step, m.Planning):
             result.unplannable = step
             return False
         if isinstance(step, m.Preparing):
-            result.note(f"Step {step.index} was left out: outside the device's own work, the process {incident.what}.")
+            result.note(
+                f"Step {step.index} was left out: outside the device's own work, the process {incident.death.what}."
+            )
             job.start = step.index + 1
             return True
         outcome = outcome_of(incident, self._last_words(incident))
-        result.outcomes.append(outcome)
         if step is None:
+            result.outcomes.append(outcome)
             return False
-        outcome.index, outcome.family, outcome.kind, outcome.label = step.index, step.family, step.kind, step.label
-        outcome.circumstances, outcome.script = step.circumstances, outcome.script or step.script
+        result.outcomes.append(
+            msgspec.structs.replace(
+                outcome,
+                index=step.index,
+                family=step.family,
+                kind=step.kind,
+                label=step.label,
+                circumstances=step.circumstances,
+                script=outcome.script or step.script,
+            )
+        )
         job.start = step.index + 1
         job.skipped_kinds.append((step.family, step.kind))
         # Each further death costs a restart, and each hang minutes, to learn little about an op that never works.
-        return not _is_a_hang(incident) and any(done.status in ("pass", "mismatch") for done in result.outcomes)
-
-
-def _is_a_hang(incident: Incident) -> bool:
-    return incident.kind == "timeout" or gpu_faults.has_reset_the_gpu(incident.text)
+        return not incident.death.is_a_hang and any(done.status in ("pass", "mismatch") for done in result.outcomes)
 
 
 def outcome_of(incident: Incident, last_words: str = "") -> Outcome:
-    outcome = _as_it_ended(incident, last_words)
-    if fault := gpu_faults.fault_in(incident.text):
-        log = with_log(incident.log) if incident.kind == "lost" else ""
-        outcome.fail(fault, f"{fault.value}. {outcome.detail}{log}", outcome.status or "error")
-    if incident.is_shared:
-        advice = "This cell may not be the cause, and was not repeated. To find out, give it to --amd-rerun."
-        outcome.fail(Cause.SHARED_GPU_RESET, f"{Cause.SHARED_GPU_RESET.value}. {advice}\n{outcome.detail}", "error")
-    if incident.is_a_reset:
-        outcome.metrics[gpu_faults.RESET_METRIC] = True
-    return outcome
-
-
-def _as_it_ended(incident: Incident, last_words: str) -> Outcome:
-    if incident.kind == "lost":
-        own = incident.outcome or Outcome(status="error")
-        detail = f"The device was lost: {incident.what}\n{own.detail}".strip()
-        return own.fail(Cause.DEVICE_LOST, detail, "mismatch" if own.status == "mismatch" else "error")
-    headline = f"The process {incident.what}"
-    if last_words:
-        headline += f": {last_words}"
-    detail = f"{headline}.{with_log(incident.log)}"
-    if incident.kind == "crash":
-        return failure(Cause.PROCESS_DIED, detail, "crash", headline)
-    return failure(Cause.HUNG, detail, "timeout", general_cause(headline))
+    outcome = incident.death.outcome(last_words)
+    if not incident.is_shared:
+        return outcome
+    advice = "This cell may not be the cause, and was not repeated. To find out, give it to --amd-rerun."
+    detail = f"{Cause.SHARED_GPU_RESET.value}. {advice}\n{outcome.detail}"
+    return outcome.failed(Cause.SHARED_GPU_RESET, detail, "error")
 
 
 def _did_not_recur(incident: Incident) -> str:
-    where = f" in {incident.step.label}" if isinstance(incident.step, m.Running) else ""
-    what = f"the device was lost ({incident.what})" if incident.kind == "lost" else f"the process {incident.what}"
-    return f"Flaky: {what}{where}, but not again in a fresh process.{with_log(incident.log)}"
+    death, where = incident.death, f" in {incident.step.label}" if isinstance(incident.step, m.Running) else ""
+    what = f"the device was lost ({death.what})" if death.kind == "lost" else f"the process {death.what}"
+    return f"Flaky: {what}{where}, but not again in a fresh process.{with_log(death.log)}"

@@ -4,14 +4,13 @@ import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.process import gpu_faults, lifetime
+from pytest_amdgpu.process import deaths, lifetime
 from pytest_amdgpu.process import messages as m
-from pytest_amdgpu.process.connection import ChildProcess
 from pytest_amdgpu.process.launching import KILL_SECONDS
+from pytest_amdgpu.process.protocol import ChildProcess, Died, Garbled, Message
 from pytest_amdgpu.process.running_case import RUNNING_CASE, STALL_SECONDS
 from pytest_amdgpu.results.outcomes import Outcome
 
@@ -26,25 +25,10 @@ _BRIEF_SHARE, _LEAST_BRIEF_SECONDS = 1 / 4, 10
 class Incident:
     """What cost the worker its life."""
 
-    kind: Literal["crash", "timeout", "lost"]
-    what: str
-    log: str
+    death: deaths.Death
     step: m.Running | m.Preparing | m.Planning | None
-    outcome: Outcome | None = None
-    """For a lost device, what the step itself reported."""
     is_shared: bool = False
     """Another process met a reset of the same GPU meanwhile, so either may have caused it."""
-
-    @property
-    def text(self) -> str:
-        """All that the driver said."""
-        return "\n".join([self.what, self.log, self.outcome.detail if self.outcome else ""])
-
-    @property
-    def is_a_reset(self) -> bool:
-        """Whether the driver reset the GPU, or the device's own work hung."""
-        is_hosts = isinstance(self.step, m.Planning) or (isinstance(self.step, m.Preparing) and not self.step.on_device)
-        return gpu_faults.has_reset_the_gpu(self.text) or (self.kind == "timeout" and not is_hosts)
 
 
 @dataclass
@@ -63,8 +47,8 @@ class Worker:
         self.timeout = timeout
         self._preload = preload
         self._variables = variables or {}
-        self._process: ChildProcess | None = None
-        self._spare: ChildProcess | None = None
+        self._process: ChildProcess[m.Event] | None = None
+        self._spare: ChildProcess[m.Event] | None = None
         self._started: m.Started | None = None
         self._starts = 0
         self._is_starting = False
@@ -97,27 +81,27 @@ class Worker:
         process, self._is_starting = self._process, True
         event = process.first_message(_IMPORT_SECONDS)
         self._is_starting = False
-        doing = "importing torch"
+        doing, limit = "importing torch", float(_IMPORT_SECONDS)
         if isinstance(event, m.Started):
-            self._started, doing = event, "opening the device"
+            self._started, doing, limit = event, "opening the device", max(self.timeout, _LEAST_OPEN_SECONDS)
             self._starts += 1
             if self._starts > 1 and not event.forked:  # one death is seldom the last
                 self._spare = self._spare or self._spawn()
             process.send(self.request)
-            event = process.receive(max(self.timeout, _LEAST_OPEN_SECONDS))
+            event = process.receive(limit)
         if isinstance(event, m.Opened):
             return event
-        log = process.log_tail()
+        death = process.death(event, limit)
         self.close()
         if isinstance(event, m.Refused):
             raise SetupError(event.reason)
         raise SetupError(
-            f"the process {what_happened(event)} while {doing}. Check that the driver, torch and the backend's "
-            f"package suit one another.{with_log(log)}"
+            f"the process {death.what} while {doing}. Check that the driver, torch and the backend's "
+            f"package suit one another.{deaths.with_log(death.log)}"
         )
 
-    def _spawn(self) -> ChildProcess:
-        return ChildProcess("pytest_amdgpu.process.child", self._preload, self._variables)
+    def _spawn(self) -> ChildProcess[m.Event]:
+        return ChildProcess("pytest_amdgpu.process.child", m.Event, [",".join(self._preload)], self._variables)
 
     def run(self, job: m.Job, patience: float = 1) -> Attempt:
         """Runs a job until it ends or the worker does. `patience` multiplies the time limit."""
@@ -139,7 +123,7 @@ class Worker:
             if event and isinstance(step, m.Running) and time.monotonic() - asked > self.timeout:
                 attempt.slow_steps.append(step.label)
             if isinstance(event, m.Answer) and event.job != job.number:
-                event = m.Garbled("the answer to another job")
+                event = Garbled("the answer to another job")
             if isinstance(event, m.Done):
                 return attempt
             if isinstance(event, m.Running | m.Preparing):
@@ -151,20 +135,27 @@ class Worker:
                 step = between_steps = event if event.family else None
             elif not isinstance(event, m.Alive):
                 break
-        log, started = self._process.log_tail(), self._started
-        self.discard(dead=isinstance(event, m.Died))
-        if started and lifetime.is_running(started.pid):
-            log += (
-                f"\nIts process, {started.pid}, can't be killed: it is stuck in the driver, and ends when the driver "
-                "lets go. Reset the GPU or restart the machine."
-            )
-        if isinstance(event, m.Lost):
-            attempt.incident = Incident("lost", event.symptom, log, step, event.outcome)
-        elif event is None:
-            attempt.incident = Incident("timeout", f"made no progress for {limit:g} s", log, step)
-        else:
-            attempt.incident = Incident("crash", what_happened(event), log, step)
+        attempt.incident = Incident(self._end(self._process, event, step, limit), step)
         return attempt
+
+    def _end(
+        self, process: ChildProcess[m.Event], event: Message | None, step: m.Event | None, limit: float
+    ) -> deaths.Death:
+        """Discards a worker that has sent this event during this step, and says what became of it."""
+        if isinstance(event, m.Lost):
+            death = deaths.Death("lost", event.symptom, deaths.last_output(process.output()), reported=event.outcome)
+        else:
+            is_hosts = isinstance(step, m.Planning) or (isinstance(step, m.Preparing) and not step.on_device)
+            death = replace(process.death(event, limit), was_on_device=not is_hosts)
+        started = self._started
+        self.discard(dead=isinstance(event, Died))
+        if not (started and lifetime.is_running(started.pid)):
+            return death
+        stuck = (
+            f"Its process, {started.pid}, can't be killed: it is stuck in the driver, and ends when the driver "
+            "lets go. Reset the GPU or restart the machine."
+        )
+        return replace(death, log=f"{death.log}\n{stuck}")
 
     def _limit_for(self, step: m.Event | None, patience: float) -> float:
         if isinstance(step, m.Running):
@@ -197,21 +188,21 @@ class Worker:
             return
         if started.forked and not dead:
             lifetime.kill_tree(started.pid)
-            while (event := self._process.receive(KILL_SECONDS)) and not isinstance(event, m.Died):
+            while (event := self._process.receive(KILL_SECONDS)) and not isinstance(event, Died):
                 pass
             dead = event is not None
         if not (started.forked and dead and self._process.alive):
-            self._process.end()
+            self._process.close()
             self._process = None
 
     def close(self) -> None:
         for process in (self._process, self._spare):
             if process:
-                process.end()
+                process.close()
         self._process = self._spare = self._started = None
 
 
-def _receive(process: ChildProcess, step: m.Event | None, limit: float) -> m.Event | None:
+def _receive(process: ChildProcess[m.Event], step: m.Event | None, limit: float) -> m.Event | Garbled | None:
     if not isinstance(step, m.Running):
         return process.receive(limit)
     case = f"case {step.index}, {step.label}"
@@ -222,15 +213,3 @@ def _receive(process: ChildProcess, step: m.Event | None, limit: float) -> m.Eve
         event = process.receive(limit - STALL_SECONDS)
         RUNNING_CASE.mark(case)
     return event
-
-
-def what_happened(event: m.Event | None) -> str:
-    if event is None:
-        return "hung"
-    if isinstance(event, m.Died):
-        return f"died with {lifetime.describe_exit(event.returncode)}"
-    return f"wrote something that is no message ({event.text if isinstance(event, m.Garbled) else event})"
-
-
-def with_log(log: str) -> str:
-    return f"\nIts last output:\n{log}" if log else ""

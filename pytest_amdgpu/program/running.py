@@ -1,11 +1,10 @@
 """The parent's side: runs a program once, under the guardian, and follows it until it has ended."""
 
 import contextlib
-import re
 import tempfile
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -13,10 +12,10 @@ from msgspec.structs import replace
 
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.checks.callers import user_path
-from pytest_amdgpu.process import gpu_faults, lifetime
+from pytest_amdgpu.checks.placement import with_announced
+from pytest_amdgpu.process import deaths, gpu_faults, lifetime
 from pytest_amdgpu.process.device import Device
 from pytest_amdgpu.process.launching import PYTHON_VARIABLES, Program, python_command
-from pytest_amdgpu.process.worker import with_log
 from pytest_amdgpu.program import entry, guardian, runtime_variables
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program.files.undo_log import FileChanges
@@ -25,8 +24,6 @@ from pytest_amdgpu.results.outcomes import Outcome, failure
 from pytest_amdgpu.results.routing import computes_nothing
 
 _LAST_LINES = 8
-_FRAME = re.compile(r'  File "(.*)", line (\d+) in ')
-_OF_THE_FAULT_HANDLER = re.compile(r"Extension modules: |Fatal Python error|Stack \(most recent|  File \"|\s*$")
 
 
 class ProgramRun:
@@ -34,6 +31,8 @@ class ProgramRun:
         """The originals of the program's files are kept in `keep_in`. `show` gets each line that it prints."""
         self._device, self._timeout, self._keep_in, self._show = device, timeout, keep_in, show
         self._lines: deque[str] = deque(maxlen=200)
+        self._backend = registry.create(device.detection.request.backend, device.detection.request.profile)
+        self._announced_fallbacks: Counter[str] = Counter()
         self._has_hung = False
         self.was_interrupted = False
 
@@ -46,6 +45,10 @@ class ProgramRun:
             (folder / m.SEEN).write_bytes(msgspec.json.encode(m.Seen()))
             end = self._run(request, folder)
             seen = msgspec.json.decode((folder / m.SEEN).read_bytes(), type=m.Seen)
+        seen.outcomes = [
+            with_announced(outcome, self._announced_fallbacks) if outcome.family == m.FALLBACKS else outcome
+            for outcome in seen.outcomes
+        ]
         if not request.checks_ops:
             is_predicted = request.info.evidence == "predicted"
             why = "a prediction computes on the CPU" if is_predicted else "this adapter computes nothing"
@@ -68,13 +71,12 @@ class ProgramRun:
         )
 
     def _run(self, request: m.Request, folder: Path) -> guardian.Exit:
-        modules = registry.create(request.backend, request.profile).modules
         variables = {
             **PYTHON_VARIABLES,
             "PYTHONUNBUFFERED": "1",
             **gpu_faults.unset_logging_variables(),
             **({} if request.maps_cuda else runtime_variables.putting_first(request.info.index)),
-            **entry.variables_for(folder, modules, request.info.imitates),
+            **entry.variables_for(folder, self._backend.modules, request.info.imitates),
         }
         launch = guardian.Launch(request.program.command, variables, str(self._keep_in))
         (folder / guardian.LAUNCH).write_bytes(msgspec.json.encode(launch))
@@ -90,7 +92,7 @@ class ProgramRun:
         if (folder / guardian.EXIT).exists():
             return msgspec.json.decode((folder / guardian.EXIT).read_bytes(), type=guardian.Exit)
         lost = f"the process that guards its files has died. Any originals that it had kept are in {self._keep_in}."
-        return guardian.Exit(None, FileChanges(), lost + self._last_output())
+        return guardian.Exit(None, FileChanges(), lost + deaths.with_log(self._last_output()))
 
     def _follow(self, process: Program, folder: Path) -> None:
         printed = time.time()
@@ -99,6 +101,9 @@ class ProgramRun:
                 printed = time.time()
                 # Of a progress bar, only its last state.
                 self._lines.append(line.decode(errors="replace").rstrip("\r\n").rpartition("\r")[2])
+                # Its stdout is in this pipe too, so only a line that names an op is taken for the backend's.
+                if op := self._backend.fallback_in(self._lines[-1]):
+                    self._announced_fallbacks[op] += 1
                 if not self._lines[-1].startswith("Extension modules: "):
                     self._show(self._lines[-1])
             elif (folder / guardian.EXIT).exists():
@@ -117,38 +122,28 @@ class ProgramRun:
             return _interrupted()
         if end.status == 0:
             return m.Ending("finished")
-        if end.status is None and self._has_hung:
-            detail = f"It made no progress for {self._timeout:g} s, which --amd-timeout sets.{self._last_output()}"
-            return self._with_gpu_fault(m.Ending("died", failure(Cause.HUNG, detail, "timeout")))
-        if end.status is None:
+        if end.status is None and not self._has_hung:
             return _interrupted()
-        if not lifetime.is_death(end.status):
-            detail = f"It exits with {end.status}.{self._last_output()}"
-            return self._with_gpu_fault(m.Ending("raised", failure(Cause.RAISED, detail, "error")))
-        cause = f"The process died with {lifetime.describe_exit(end.status)}"
-        detail = f"{cause}{_place_in(self._lines)}.{self._last_output()}"
-        return self._with_gpu_fault(m.Ending("died", failure(Cause.PROCESS_DIED, detail, "crash", cause)))
+        log = self._last_output()
+        if end.status is None:
+            what = f"made no progress for {self._timeout:g} s, which --amd-timeout sets"
+            death = deaths.Death("timeout", what, log, was_on_device=False)
+        elif lifetime.is_death(end.status):
+            death = deaths.crash(end.status, log, deaths.place_in("\n".join(self._lines), user_path))
+        else:
+            exited = failure(Cause.RAISED, f"It exits with {end.status}.{deaths.with_log(log)}", "error")
+            return self._with_gpu_fault(m.Ending("raised", exited))
+        return self._with_gpu_fault(m.Ending("died", death.outcome()))
 
     def _with_gpu_fault(self, ending: m.Ending) -> m.Ending:
-        """A hang raises just as a kernel's assertion does, and only the runtime's log tells them apart."""
-        telling = [line for line in self._lines if gpu_faults.fault_in(line)]
-        if not ending.failure or not (fault := gpu_faults.fault_in("\n".join(telling))):
+        """The device is to blame if the driver's log names a fault."""
+        if not ending.failure or not gpu_faults.fault_in(log := self._last_output()):
             return ending
-        found = ending.failure
-        said = "" if telling[0] in found.detail else f"\nThe driver said: {telling[0]}"
-        found.fail(fault, f"{fault.value}. {found.detail}{said}", found.status or "error")
-        return replace(ending, culprit="device")
+        return replace(ending, failure=deaths.with_gpu_fault(ending.failure, log), culprit="device")
 
     def _last_output(self) -> str:
-        lines = [line for line in self._lines if not _OF_THE_FAULT_HANDLER.match(line)]
-        return with_log("\n".join(lines[-_LAST_LINES:]))
+        return deaths.last_output("\n".join(self._lines), _LAST_LINES, most_frames=0)
 
 
 def _interrupted() -> m.Ending:
     return m.Ending("interrupted", Outcome(status="not_run", detail="It was interrupted."))
-
-
-def _place_in(lines: Iterable[str]) -> str:
-    """From the stack that Python prints as it dies, the innermost frame first."""
-    frames = filter(None, map(_FRAME.match, lines))
-    return next((f", at {path}:{frame[2]}" for frame in frames if (path := user_path(frame[1]))), "")

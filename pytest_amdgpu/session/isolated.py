@@ -11,7 +11,7 @@ from _pytest.skipping import xfailed_key
 
 from pytest_amdgpu.process import lifetime
 from pytest_amdgpu.process import messages as m
-from pytest_amdgpu.process.channel import Channel
+from pytest_amdgpu.process.protocol import Channel
 from pytest_amdgpu.session.run import ISOLATED_PLUGIN
 
 # The first process writes the reports, and owns the temporary folder, which pytest would empty.
@@ -19,7 +19,7 @@ _SWITCHED_OFF = ("xmlpath", "htmlpath", "report_log", "basetemp", "usepdb", "tra
 
 
 class _Servant:
-    def __init__(self, channel: Channel, worker_input: dict[str, str]) -> None:
+    def __init__(self, channel: Channel[m.Request], worker_input: dict[str, str]) -> None:
         self.__name__ = ISOLATED_PLUGIN
         self.workerinput = worker_input
         self._channel = channel
@@ -71,7 +71,7 @@ class _Servant:
 
 
 def main() -> NoReturn:
-    channel = Channel()
+    channel = Channel[m.Request](m.Request)
     lifetime.become_disposable(int(sys.argv[1]))
     del sys.argv[1:]
     request = channel.receive()

@@ -5,6 +5,7 @@ and gives up after a few crashes.
 """
 
 import contextlib
+import dataclasses
 import time
 from typing import Literal
 
@@ -13,14 +14,14 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.process import gpu_faults
+from pytest_amdgpu.checks.callers import user_path
+from pytest_amdgpu.process import deaths, gpu_faults
 from pytest_amdgpu.process import messages as m
-from pytest_amdgpu.process.connection import ChildProcess
-from pytest_amdgpu.process.worker import what_happened, with_log
+from pytest_amdgpu.process.protocol import ChildProcess
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import Cell
-from pytest_amdgpu.results.outcomes import Outcome, failure, to_cell
+from pytest_amdgpu.results.outcomes import Outcome, to_cell
 from pytest_amdgpu.results.privacy import without_paths
 from pytest_amdgpu.session.cells import with_hint
 from pytest_amdgpu.session.gating import apply_gate
@@ -58,7 +59,7 @@ def _with_fault(cell: Cell, fault: Cause, words: str) -> Cell:
 class Isolation:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._child: ChildProcess | None = None
+        self._child: ChildProcess[m.Event] | None = None
         run.config.add_cleanup(self._end_child)
 
     def _applies(self, item: pytest.Item | None) -> bool:
@@ -110,23 +111,16 @@ class Isolation:
             report.location, report.user_properties = item.location, [tuple(x) for x in report.user_properties]
             report.nodeid = item.nodeid
             reports.append(report)
-        log = child.log_tail()
         if isinstance(event, m.Done):
             for report in reports:
                 if report.failed or hasattr(report, "wasxfail"):
-                    self._name_any_gpu_fault(item, report, log)
+                    self._name_any_gpu_fault(item, report, deaths.last_output(child.output()))
             return reports
         if isinstance(event, m.Refused):
             outcome = _not_run(event.reason)
         else:
-            cause = f"The process {what_happened(event) if event else f'did not finish the test in {limit:g} s'}"
-            detail = f"{cause}.{with_log(log)}"
-            kind = Cause.PROCESS_DIED if event else Cause.HUNG
-            outcome = failure(kind, detail, "crash" if event else "timeout", cause)
-            if fault := gpu_faults.fault_in(log):
-                outcome.fail(fault, f"{fault.value}. {detail}", "crash" if event else "timeout")
-            if event is None or gpu_faults.has_reset_the_gpu(log):
-                outcome.metrics[gpu_faults.RESET_METRIC] = True
+            death = dataclasses.replace(child.death(event, limit), place=deaths.place_in(child.output(), user_path))
+            outcome = death.outcome()
         self._end_child()
         return self._death(item, reports, outcome, time.monotonic() - start)
 
@@ -137,7 +131,7 @@ class Isolation:
         message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
         has_reset = gpu_faults.has_reset_the_gpu(f"{message}\n{log}")
         if fault := gpu_faults.fault_in(log):
-            words = f"{fault.value}.{with_log(log)}"
+            words = f"{fault.value}.{deaths.with_log(log)}"
             report.sections.append(("amdgpu", for_terminal(words)))
             if payload.cell:
                 payload.cell = _with_fault(payload.cell, fault, words)
@@ -148,22 +142,22 @@ class Isolation:
         if payload != Payload():
             put_on(report, payload)
 
-    def _start_child(self) -> ChildProcess:
+    def _start_child(self) -> ChildProcess[m.Event]:
         inputs = replace(self._run.inputs)
         if self._run.settings.backend:
             with contextlib.suppress(SetupError):
                 inputs.detection = self._run.device().detection
         self._run.release_workers()
         invocation = self._run.config.invocation_params
-        self._child = child = ChildProcess(_CHILD)
+        self._child = child = ChildProcess[m.Event](_CHILD, m.Event)
         worker_input = {RUN_INPUTS_KEY: msgspec.json.encode(inputs).decode()}
         child.send(m.Collect(list(invocation.args), str(invocation.dir), worker_input))
         event = child.first_message(_COLLECTION_SECONDS)
         if isinstance(event, m.Done):
             return child
-        log = child.log_tail()
+        death = child.death(event, _COLLECTION_SECONDS)
         self._end_child()
-        raise SetupError(f"The isolated process {what_happened(event)} while it collected the tests.{with_log(log)}")
+        raise SetupError(f"The isolated process {death.what} while it collected the tests.{deaths.with_log(death.log)}")
 
     def _death(
         self, item: pytest.Item, earlier: list[pytest.TestReport], outcome: Outcome, seconds: float
@@ -188,5 +182,5 @@ class Isolation:
 
     def _end_child(self) -> None:
         if self._child:
-            self._child.end()
+            self._child.close()
         self._child = None

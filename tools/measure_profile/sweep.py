@@ -17,7 +17,7 @@ import torch
 
 from pytest_amdgpu.backends.directml import DirectML
 from pytest_amdgpu.prediction.profile import Profile, Rule
-from pytest_amdgpu.process import lifetime
+from pytest_amdgpu.process import deaths
 from pytest_amdgpu.process.launching import run_forked
 from pytest_amdgpu.suites.ops.case import Case
 from pytest_amdgpu.suites.ops.entries import entries
@@ -60,7 +60,7 @@ def open_device() -> torch.device:
 
 def death(op: str, status: int, last_words: str) -> Rule:
     deliberate = re.search(DirectML.deliberate_abort, last_words)
-    return Rule(op, (), "crash", deliberate[0] if deliberate else lifetime.describe_exit(status))
+    return Rule(op, (), "crash", deliberate[0] if deliberate else deaths.describe_exit(status))
 
 
 def _op_trials(name: str, dtype: torch.dtype, backward: bool) -> Iterator[Trial]:

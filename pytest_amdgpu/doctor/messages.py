@@ -1,14 +1,17 @@
-"""What a probing child tells its parent. Each report is a marked line among whatever the drivers print."""
+"""The messages between the doctor and a probing child."""
 
-import msgspec
+# ruff: noqa: RUF012 (msgspec copies the defaults)
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.doctor.facts import Build, Gpu, HipCard, Step
+from pytest_amdgpu.process.protocol import Message
 
-MARK = b"pytest-amdgpu report: "
+
+class Proceed(Message):
+    """Lets the announced step begin, once the output of the earlier ones has been cleared from the log."""
 
 
-class Report(msgspec.Struct, omit_defaults=True):
+class Report(Message, omit_defaults=True):
     starting: str = ""
     """Announced first, so that a death is charged to this step."""
     finished: Step | None = None
