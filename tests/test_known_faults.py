@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.results.diff import compare
 from pytest_amdgpu.results.document import FAILING, CellKey
 from pytest_amdgpu.results.gate import Gate
-from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.merge import merge
 from pytest_amdgpu.results.origins import fault_ids
 from pytest_amdgpu.results.outcomes import Outcome, to_cell
@@ -55,19 +56,19 @@ def labels(matrix):
 
 
 def test_the_table_names_real_ops():
-    assert {op for fault in KNOWN_FAULTS.values() for op in fault.ops + fault.related_ops} <= catalogue().keys()
+    assert {op for fault in KNOWN_ISSUES.values() for op in fault.ops + fault.related_ops} <= catalogue().keys()
 
 
 def test_every_failure_on_the_h200_is_labelled_or_was_a_false_alarm(h200):
     matrix = h200()
     for cell in matrix.cells:
         causes = {cause for cause, cells in CELLS_OF_CAUSE.items() if cell.id in cells}
-        assert set(fault_ids(cell)) == causes & KNOWN_FAULTS.keys(), cell.id
+        assert set(fault_ids(cell)) == causes & KNOWN_ISSUES.keys(), cell.id
         for problem in cell.problems:
             is_false_alarm = any(SHARED_CELLS.get(cause, lambda _: True)(problem) for cause in causes & FALSE_ALARMS)
             assert (problem.origin == "pytorch") == (problem.status in FAILING and not is_false_alarm), cell.id
     assert sum(cell.status in FAILING for cell in matrix.cells) == 210
-    assert labels(matrix) == KNOWN_FAULTS.keys()
+    assert labels(matrix) == KNOWN_ISSUES.keys()
 
 
 @pytest.mark.parametrize(
@@ -75,14 +76,14 @@ def test_every_failure_on_the_h200_is_labelled_or_was_a_false_alarm(h200):
     [
         ({"backend": "rocm", "torch": "2.11.0+rocm7.1"}, {"eig-overwrites-input"}),
         ({"torch": "2.14.0a0+git1"}, {"avg-pool-channels-last-padding", "attention-mask-only-gradient"}),
-        ({"backend": "directml"}, KNOWN_FAULTS.keys()),
-        ({"torch": "3.0"}, KNOWN_FAULTS.keys()),
-        ({"torch": "unknown"}, KNOWN_FAULTS.keys()),
-        ({"witnessed": True}, KNOWN_FAULTS.keys()),
+        ({"backend": "directml"}, KNOWN_ISSUES.keys()),
+        ({"torch": "3.0"}, KNOWN_ISSUES.keys()),
+        ({"torch": "unknown"}, KNOWN_ISSUES.keys()),
+        ({"witnessed": True}, KNOWN_ISSUES.keys()),
     ],
 )
 def test_a_saved_matrix_is_labelled_only_where_the_fault_is_to_be_expected(h200, changes, unlabelled):
-    assert KNOWN_FAULTS.keys() - labels(h200(**changes)) == unlabelled
+    assert KNOWN_ISSUES.keys() - labels(h200(**changes)) == unlabelled
 
 
 def test_merging_keeps_both_inferred_and_witnessed_origins(h200, tmp_path):
@@ -139,7 +140,7 @@ def test_a_diff_sees_the_device_fail_behind_pytorchs_fault():
 
 @pytest.fixture
 def run_faulty(run_pytest, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(TESTS / "rigs/faulty_pytorch"))
+    monkeypatch.setenv("PYTHONPATH", str(TESTS / "rigs/faulty_pytorch"), prepend=os.pathsep)
     return lambda *args, backend="faulty_pytorch", **options: run_pytest(
         f"--amd-backend={backend}:sim", *args, **options
     )
@@ -150,14 +151,14 @@ def origins(cell):
 
 
 def test_each_fault_is_labelled_and_none_fails_the_run(run_faulty, read_matrix):
-    ops = ",".join({fault.ops[0] for fault in KNOWN_FAULTS.values()})
+    ops = ",".join({fault.ops[0] for fault in KNOWN_ISSUES.values()})
     narrow = ("grid_sampler_2d/float16/backward", "masked.mean/float16/forward", "hardsigmoid/float64/forward")
     cells = f"(float32 and not grid_sampler and not masked.mean) or {' or '.join(narrow)}"
     families = "--amd-cases=layout,forms,values,shapes,arguments,gradients"
     result = run_faulty("--amd-suite=ops", f"--amd-ops={ops}", families, "-k", cells, "-rx")
     assert result.ret == 0
     problems = [problem for cell in read_matrix()["cells"] for problem in cell["problems"]]
-    assert {problem["known_fault"] for problem in problems} == KNOWN_FAULTS.keys()
+    assert {problem["known_fault"] for problem in problems} == KNOWN_ISSUES.keys()
     result.stdout.fnmatch_lines(["XFAIL*avg_pool2d*A known fault of PyTorch itself*issues/188344"])
 
 
@@ -178,10 +179,10 @@ def test_any_other_fault_in_the_same_cell_still_fails(run_faulty, read_matrix, p
 
         def hook(op, args, kwargs, run):
             if op._opname == "aminmax" and args[0].tolist() == [[1, 0, 2], [4, 3, 5]]:
-                os.abort()  # in the witness
+                os.abort()  # in the probe
             result = run(args, kwargs)
             if op._opname == "hardsigmoid" and args[0].storage_offset():
-                result += 1e-6  # where no witness looks
+                result += 1e-6  # where no probe looks
             return result
 
         kernels.hooks.insert(0, hook)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.checks.blame.user_code import known_fault_raised
+from pytest_amdgpu.checks.blame.matcher import known_issue_raised
 from pytest_amdgpu.checks.model_parity import Parity
 from pytest_amdgpu.checks.parity import RaisingOp, WrongOp
 from pytest_amdgpu.process.steps import raised
@@ -50,6 +50,6 @@ def wrong_op_outcome(wrong: WrongOp) -> Outcome:
 def _raising(raising: RaisingOp, backend: Backend) -> Outcome:
     outcome = raised(backend, raising.error)
     outcome.kind = kind_of(raising)
-    if fault := known_fault_raised(raising.error, backend.device):
+    if fault := known_issue_raised(raising.error, backend.device):
         outcome.origin, outcome.known_fault = "pytorch", fault.id
     return outcome

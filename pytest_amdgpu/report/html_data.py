@@ -13,7 +13,7 @@ from pytest_amdgpu.report.html_suites import SuiteSummary
 from pytest_amdgpu.report.wording import exceptions, falls_back, is_predicted_speed, verdict
 from pytest_amdgpu.results.document import FAILING, Cell, Evidence, Matrix, Problem
 from pytest_amdgpu.results.findings.finding import Finding
-from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.origins import fault_ids, only_pytorch_fails
 from pytest_amdgpu.results.summary import kind_label, script_path
 
@@ -62,7 +62,7 @@ def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
         "broken": is_broken(cell, evidence),
         "only_pytorch": only_pytorch_fails(cell),
         "known_faults": [
-            {"summary": fault.summary, "link": fault.link} for fault in map(KNOWN_FAULTS.get, fault_ids(cell)) if fault
+            {"summary": fault.summary, "link": fault.link} for fault in map(KNOWN_ISSUES.get, fault_ids(cell)) if fault
         ],
         "script_path": script_path(cell) if cell.script else "",
     }

@@ -1,10 +1,13 @@
-"""Faults in PyTorch's own GPU code, which a healthy card shows too. `checks/blame/witnesses.py` has their witnesses."""
+"""Known issues in PyTorch's own GPU code, which a healthy device shows too.
+
+Each has one record here, which needs no torch, and one signature in `checks/blame/signatures.py`.
+"""
 
 from dataclasses import dataclass
 
 from pytest_amdgpu.results.causes import Cause
 
-_ISSUES = "https://github.com/pytorch/pytorch/issues"
+_TRACKER = "https://github.com/pytorch/pytorch/issues"
 _BAD_VIEW = r"view size is not compatible with input tensor's size and stride"
 # CUDA's kernel checks the empty tensor's strides, and ROCm's tries to view it.
 _NO_LOGSUMEXP = r"LSE is not correctly aligned|shape '\[\w+, \w+\]' is invalid for input of size [0N]"
@@ -15,7 +18,7 @@ _OTHER_ANTIALIASING = ("nn.functional.interpolate.bilinear", "nn.functional.inte
 
 @dataclass(frozen=True)
 class Sign:
-    """How a fault shows among the problems of a saved matrix."""
+    """How an issue shows among the problems of a saved matrix."""
 
     cause: Cause
     kinds: tuple[str, ...] = ()
@@ -29,7 +32,7 @@ def _raises(error_text: str, kinds: tuple[str, ...]) -> Sign:
 
 
 @dataclass(frozen=True)
-class KnownFault:
+class KnownIssue:
     id: str
     title: str
     summary: str
@@ -40,10 +43,10 @@ class KnownFault:
     dtypes: tuple[str, ...] = ()
     """Empty for any."""
     related_ops: tuple[str, ...] = ()
-    """These reach the same kernel. Only a witness can tell whether they meet the fault."""
+    """These reach the same kernel. Only a probe can tell whether they meet the issue."""
     is_rare: bool = False
     """It takes a call that models hardly make, or its error is too small to matter to one."""
-    # The rest stands in for the witness that a saved matrix lacks.
+    # The rest stands in for the probe that a saved matrix lacks.
     backends: tuple[str, ...] = ("cuda", "rocm")
     fixed_in: str = ""
     largest_error: float | None = None
@@ -73,8 +76,8 @@ class KnownFault:
 
 
 _WITHOUT_WEIGHT = ("arguments: weight", "arguments: combinations")
-_FAULTS = (
-    KnownFault(
+_ISSUES = (
+    KnownIssue(
         "out-strides-ignored",
         "split_with_sizes_copy and _chunk_cat: wrong values when out= is transposed",
         "These copies fill a transposed out= tensor as if it were contiguous, which scrambles it.",
@@ -83,7 +86,7 @@ _FAULTS = (
         phases=("forward",),
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "avg-pool-out-strides",
         "avg_pool2d: wrong values when out= is a view",
         "avg_pool2d fills any out= tensor as if it were contiguous.",
@@ -92,18 +95,18 @@ _FAULTS = (
         phases=("forward",),
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "avg-pool-channels-last-padding",
         "avg_pool2d: wrong gradients for channels-last input",
         "For a channels-last input, the gradient of a padded avg_pool2d is shifted by the padding.",
         ("nn.functional.avg_pool2d",),
         (Sign(Cause.WRONG_VALUES, ("layout: channels-last",)),),
-        f"{_ISSUES}/188344",
+        f"{_TRACKER}/188344",
         phases=("backward",),
         related_ops=("nn.functional.avg_pool1d",),
         fixed_in="2.14",
     ),
-    KnownFault(
+    KnownIssue(
         "batch-norm-bias-without-weight",
         "batch_norm and instance_norm: a lost gradient or an error with a bias and no weight",
         "Given a bias and no weight, batch norm's backward raises, or loses the bias's gradient.",
@@ -117,16 +120,16 @@ _FAULTS = (
         related_ops=("nn.functional.batch_norm.without_cudnn", "_batch_norm_with_update"),
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "batch-norm-strided-statistics",
         "batch_norm: non-contiguous running statistics are never updated",
         "batch_norm updates a copy of running statistics that are not contiguous, so they never change.",
         ("nn.functional.batch_norm",),
         (Sign(Cause.WRONG_VALUES, ("layout: stepped",)),),
-        f"{_ISSUES}/33867",
+        f"{_TRACKER}/33867",
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "batch-norm-with-update-contiguous",
         "_batch_norm_with_update: raises for non-contiguous input",
         "_batch_norm_with_update passes strided operands on to a library that takes only contiguous ones.",
@@ -139,7 +142,7 @@ _FAULTS = (
         ),
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "rnn-noncontiguous-weight",
         "GRU, LSTM and RNN: raise for a transposed or expanded weight",
         "Recurrent layers raise while packing a transposed or expanded weight for cuDNN or MIOpen.",
@@ -147,14 +150,14 @@ _FAULTS = (
         (_raises(_BAD_VIEW, ("layout: transposed", "layout: expanded")),),
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "channel-shuffle-view",
         "channel_shuffle: raises for transposed input",
         "channel_shuffle raises for an input or an upstream gradient whose strides allow no view.",
         ("nn.functional.channel_shuffle",),
         (_raises(_BAD_VIEW, ("layout: transposed", "layout: permuted", "gradients: transposed upstream")),),
     ),
-    KnownFault(
+    KnownIssue(
         "aminmax-keepdim",
         "aminmax: ignores keepdim=True without a dim",
         "aminmax over all dimensions ignores keepdim=True.",
@@ -162,7 +165,7 @@ _FAULTS = (
         (Sign(Cause.WRONG_SHAPE, ("arguments: keepdim",)),),
         phases=("forward",),
     ),
-    KnownFault(
+    KnownIssue(
         "antialias-empty-batch",
         "Antialiased interpolate: raises for an empty batch",
         "Antialiased resizing of an empty batch fails to launch its kernel.",
@@ -171,7 +174,7 @@ _FAULTS = (
         related_ops=_OTHER_ANTIALIASING,
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "antialias-shared-memory",
         "Antialiased interpolate: raises when shrinking a hundredfold",
         "Antialiased shrinking by a factor of a hundred or so asks for more shared memory than a GPU has.",
@@ -186,19 +189,19 @@ _FAULTS = (
         related_ops=_OTHER_ANTIALIASING,
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "attention-mask-only-gradient",
         "scaled_dot_product_attention: backward raises when only the mask needs a gradient",
         "Fused attention's backward fails if the mask needs a gradient and the query, key and value do not.",
         ("nn.functional.scaled_dot_product_attention",),
         (_raises(_NO_LOGSUMEXP, ("gradients: one input",)),),
-        f"{_ISSUES}/148476",
+        f"{_TRACKER}/148476",
         phases=("backward",),
         related_ops=("nn.functional.scaled_dot_product_attention.efficient",),
         fixed_in="2.14",
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "float32-one-sixth",
         "hardsigmoid and hardswish: only float32's accuracy in float64",
         "In float64, hardsigmoid and hardswish multiply by a float32 sixth, and so are off by 3e-8.",
@@ -209,7 +212,7 @@ _FAULTS = (
         largest_error=3.1e-8,
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "half-mean-count-overflow",
         "nanmean and masked.mean: 0 for long input in float16",
         "A float16 nanmean or masked mean of 65,520 elements or more is 0, since their count overflows.",
@@ -218,7 +221,7 @@ _FAULTS = (
         phases=("forward",),
         dtypes=("float16",),
     ),
-    KnownFault(
+    KnownIssue(
         "grid-sample-half-coordinates",
         "grid_sample: wrong gradients for large images in float16",
         "grid_sample's backward rounds pixel coordinates to float16, and may take the slope of the next pixel.",
@@ -229,7 +232,7 @@ _FAULTS = (
         dtypes=("float16",),
         related_ops=("nn.functional.grid_sample",),
     ),
-    KnownFault(
+    KnownIssue(
         "zeta-underflow-nan",
         "special.zeta: NaN for large values in float32",
         "special.zeta gives NaN where its float32 result should underflow to 0.",
@@ -239,7 +242,7 @@ _FAULTS = (
         dtypes=("float32",),
         is_rare=True,
     ),
-    KnownFault(
+    KnownIssue(
         "eig-overwrites-input",
         "linalg.eig and eigvals: overwrite a column-major input",
         "linalg.eig and eigvals overwrite a column-major input.",
@@ -248,9 +251,9 @@ _FAULTS = (
         backends=("cuda",),  # ROCm's builds had another solver when this was seen
     ),
 )
-KNOWN_FAULTS = {fault.id: fault for fault in _FAULTS}
+KNOWN_ISSUES = {issue.id: issue for issue in _ISSUES}
 
 
-def suspects(op: str, dtype: str, phase: str) -> list[KnownFault]:
-    """The faults that a cell of the ops suite could meet."""
-    return [fault for fault in _FAULTS if op in fault.ops + fault.related_ops and fault.applies_to(dtype, phase)]
+def suspects(op: str, dtype: str, phase: str) -> list[KnownIssue]:
+    """The issues that a cell of the ops suite could meet."""
+    return [issue for issue in _ISSUES if op in issue.ops + issue.related_ops and issue.applies_to(dtype, phase)]

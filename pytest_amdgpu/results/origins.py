@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from pytest_amdgpu.results.document import FAILING, Cell, Environment, Matrix, Problem
-from pytest_amdgpu.results.known_issues import KNOWN_FAULTS, KnownFault
+from pytest_amdgpu.results.known_issues import KNOWN_ISSUES, KnownIssue
 from pytest_amdgpu.results.summary import kind_label
 
 
@@ -24,48 +24,48 @@ def only_pytorch_fails(cell: Cell) -> bool:
 
 
 def explanations(cell: Cell) -> list[str]:
-    return [KNOWN_FAULTS[fault_id].explanation() for fault_id in fault_ids(cell) if fault_id in KNOWN_FAULTS]
+    return [KNOWN_ISSUES[issue_id].explanation() for issue_id in fault_ids(cell) if issue_id in KNOWN_ISSUES]
 
 
 def with_inferred_origins(matrix: Matrix) -> Matrix:
-    """Labels a matrix that was measured without witnesses, by op, kind, cause and torch's version."""
-    faults = [fault for fault in KNOWN_FAULTS.values() if _is_expected_in(matrix.environment, fault)]
-    if matrix.witnessed or not faults:
+    """Labels a matrix that was measured without probes, by op, kind, cause and torch's version."""
+    issues = [issue for issue in KNOWN_ISSUES.values() if _is_expected_in(matrix.environment, issue)]
+    if matrix.witnessed or not issues:
         return matrix
-    return replace(matrix, cells=[_labelled(cell, faults) if cell.problems else cell for cell in matrix.cells])
+    return replace(matrix, cells=[_labelled(cell, issues) if cell.problems else cell for cell in matrix.cells])
 
 
-def _is_expected_in(environment: Environment, fault: KnownFault) -> bool:
+def _is_expected_in(environment: Environment, issue: KnownIssue) -> bool:
     try:
         version = Version(environment.torch).base_version
     except InvalidVersion:
         return False
-    return environment.backend in fault.backends and SpecifierSet(fault.torch).contains(version)
+    return environment.backend in issue.backends and SpecifierSet(issue.torch).contains(version)
 
 
-def _labelled(cell: Cell, faults: list[KnownFault]) -> Cell:
+def _labelled(cell: Cell, issues: list[KnownIssue]) -> Cell:
     problems = cell.problems
-    for fault in faults:
-        if _could_meet(cell, fault):
+    for issue in issues:
+        if _could_meet(cell, issue):
             problems = [
-                replace(problem, origin="pytorch", known_fault=fault.id) if _shows(problem, fault) else problem
+                replace(problem, origin="pytorch", known_fault=issue.id) if _shows(problem, issue) else problem
                 for problem in problems
             ]
     return replace(cell, problems=problems)
 
 
-def _could_meet(cell: Cell, fault: KnownFault) -> bool:
-    if cell.suite != "ops" or cell.name not in fault.ops or not fault.applies_to(cell.dtype, cell.phase):
+def _could_meet(cell: Cell, issue: KnownIssue) -> bool:
+    if cell.suite != "ops" or cell.name not in issue.ops or not issue.applies_to(cell.dtype, cell.phase):
         return False
     error = cell.metrics.get("max_rel_error")
-    return fault.largest_error is None or (isinstance(error, float) and error <= fault.largest_error)
+    return issue.largest_error is None or (isinstance(error, float) and error <= issue.largest_error)
 
 
-def _shows(problem: Problem, fault: KnownFault) -> bool:
+def _shows(problem: Problem, issue: KnownIssue) -> bool:
     kind = kind_label(problem.family, problem.kind)
     return any(
         problem.code == sign.cause.code
         and (not sign.kinds or kind in sign.kinds)
         and re.search(sign.error_text, problem.cause)
-        for sign in fault.signs
+        for sign in issue.signs
     )

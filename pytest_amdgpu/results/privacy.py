@@ -18,7 +18,7 @@ from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.results.causes import BY_CODE
 from pytest_amdgpu.results.document import Cell, Culprit, Evidence, Matrix, Phase, Placement, Status
-from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.secrets import MASK, known_secrets, masked, secret_spans, secrets_in, with_masks
 
 HIDDEN = "<hidden>"
@@ -94,7 +94,7 @@ def _mask_in_script(script: str, known: Collection[str]) -> str:
 def _codes() -> frozenset[str]:
     """Programs decide by these."""
     values = (value for field in (Status, Phase, Placement, Evidence, Culprit) for value in get_args(field))
-    return frozenset({*BY_CODE, *KNOWN_FAULTS, *values, *catalogue()})
+    return frozenset({*BY_CODE, *KNOWN_ISSUES, *values, *catalogue()})
 
 
 def hider_for(*matrices: Matrix) -> Callable[[str], str]:

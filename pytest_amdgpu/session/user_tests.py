@@ -140,9 +140,9 @@ class UserTests:
                 self._test.record.asked_for_device = True
                 return outcome.fail(Cause.NEEDS_CUDA, f"{need[0]}\nA way round: {need[1]}", "error", need[0])
         if outcome.status == "error" and self._run.has_opened_a_device:
-            from pytest_amdgpu.checks.blame.user_code import known_fault_raised
+            from pytest_amdgpu.checks.blame.matcher import known_issue_raised
 
-            if fault := known_fault_raised(error, self._run.adapter_in_use().device):
+            if fault := known_issue_raised(error, self._run.adapter_in_use().device):
                 outcome.origin, outcome.known_fault = "pytorch", fault.id
         return outcome
 

@@ -18,7 +18,7 @@ from tools.measure_profile.wrong_values import WRONG_VALUES
 def measured_profile(table: Profile, seen: Observations) -> Profile:
     fallbacks = set(table.fallbacks)
     reached = {op: sorted(ops & fallbacks) for op, ops in sorted(seen.reached.items()) if ops & fallbacks}
-    rules = [*induce(seen.results), *(witness.rule for witness in WRONG_VALUES)]
+    rules = [*induce(seen.results), *(wrong.rule for wrong in WRONG_VALUES)]
     return msgspec.structs.replace(table, rules=rules, composite_fallbacks=reached)
 
 

@@ -1,1 +1,1 @@
-"""Tells PyTorch's own known faults from a device's."""
+"""Tells PyTorch's own known issues from a device's failures."""

@@ -15,7 +15,7 @@ from torch import Tensor
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import leaves, tensors_in
-from pytest_amdgpu.checks.blame.user_code import KnownFault, known_fault_in
+from pytest_amdgpu.checks.blame.matcher import KnownIssue, known_issue_in
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
 from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
@@ -50,7 +50,7 @@ class WrongOp:
     """Which result or written argument, unless it is the first result."""
     violation: str = ""
     """The property that the result lacks."""
-    known_fault: KnownFault | None = None
+    known_fault: KnownIssue | None = None
     line: str = ""
 
     def __str__(self) -> str:
@@ -142,7 +142,7 @@ class OpChecker(PlainDispatchMode):
         calls, self._unblamed = self._unblamed, {}
         for position, (op, args, kwargs) in calls.items():
             devices = [x.device for x in tensors_in([args, kwargs])]
-            if devices and not is_capturing(devices[0]) and (fault := known_fault_in(op, args, kwargs, devices[0])):
+            if devices and not is_capturing(devices[0]) and (fault := known_issue_in(op, args, kwargs, devices[0])):
                 self.wrong_ops[position] = replace(self.wrong_ops[position], known_fault=fault)
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:

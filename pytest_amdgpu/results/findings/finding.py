@@ -11,7 +11,7 @@ from pytest_amdgpu.results.findings import kernels, remedies, shared_causes, tit
 from pytest_amdgpu.results.findings.attribution import attribute, workload_of
 from pytest_amdgpu.results.findings.faults import Fault
 from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, NATURES, WRONG, Symptom, symptoms_of
-from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.routing import as_far_as_shown
 from pytest_amdgpu.results.triggers import ORDINARY
 
@@ -126,7 +126,7 @@ def _finding(fault: Fault, siblings: dict[tuple[str, str], list[Cell]]) -> Findi
     working = titles.dtypes_in_order(spared - {symptom.cell.dtype for symptom in symptoms})
     failing = titles.dtypes_in_order(fault.dtypes | {s.cell.dtype for s in fault.knock_ons if s.theme == fault.theme})
     is_particular = bool(working) and ("float32" not in failing or len(failing) == 1)
-    known = KNOWN_FAULTS.get(fault.site) if fault.scope == "known" else None
+    known = KNOWN_ISSUES.get(fault.site) if fault.scope == "known" else None
     is_rare = known.is_rare if known else all(map(_is_edge, fault.symptoms))
     is_edge = is_rare and all(symptom.cell.suite == "ops" for symptom in symptoms)
     models = _models(fault, is_edge)

@@ -4,7 +4,7 @@ from pytest_amdgpu.base.advice import advice_for, explanations, table
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.findings.faults import Fault
 from pytest_amdgpu.results.findings.symptoms import FALLBACK
-from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.triggers import ORDINARY
 
 _CPU = "Run this op on the CPU: move its inputs with .cpu(), and its result back."
@@ -40,7 +40,7 @@ _BY_NATURE = {
 
 
 def advice(fault: Fault, working_dtypes: list[str]) -> str:
-    known = KNOWN_FAULTS.get(fault.site) if fault.scope == "known" else None
+    known = KNOWN_ISSUES.get(fault.site) if fault.scope == "known" else None
     upgrade = f"It is fixed in torch {known.fixed_in}." if known and known.fixed_in else ""
     return " ".join(filter(None, [_particular(fault) or _general(fault, working_dtypes), upgrade]))
 

@@ -12,7 +12,7 @@ from pytest_amdgpu.results.findings import kernels
 from pytest_amdgpu.results.findings.attribution import workload_of
 from pytest_amdgpu.results.findings.faults import Fault
 from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Symptom
-from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.triggers import ORDINARY
 
 MANY = "many"
@@ -48,7 +48,7 @@ def _named_by(symptom: Symptom) -> Fault | None:
 
     code, dtype = symptom.problems[0].code, symptom.cell.dtype
     if symptom.known_fault:
-        known = KNOWN_FAULTS.get(symptom.known_fault)
+        known = KNOWN_ISSUES.get(symptom.known_fault)
         return Fault("known", symptom.known_fault, symptom.nature, symptom.theme, title=known.title if known else "")
     if row := named_fault(symptom.words):
         return shared(row, table()[row].title)

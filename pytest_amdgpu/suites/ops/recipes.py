@@ -35,11 +35,11 @@ class ExplainCase(Task, frozen=True):
 
 class BlameCases(Task, frozen=True):
     cell: OpCell
-    fault_id: str
+    issue_id: str
     failures: dict[int, bool]
-    """By a case's index, whether it raised the fault's own error."""
+    """By a case's index, whether it raised the issue's own error."""
 
     def plan(self, context: Context) -> Iterator[Step]:
         from pytest_amdgpu.suites.ops import blame
 
-        return blame.plan_blame(context, self.cell, self.fault_id, self.failures)
+        return blame.plan_blame(context, self.cell, self.issue_id, self.failures)

@@ -1,6 +1,7 @@
 """The parent's side of the ops suite."""
 
 import re
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from pytest_amdgpu.results.catalogue import BASE_FAMILIES, catalogue
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, Cell, CellKey
 from pytest_amdgpu.results.findings.symptoms import separate_faults
-from pytest_amdgpu.results.known_issues import KnownFault, suspects
+from pytest_amdgpu.results.known_issues import KnownIssue, suspects
 from pytest_amdgpu.results.outcomes import Outcome, cases_by_problem, deciding_case, to_cell
 from pytest_amdgpu.results.support import as_working, ordinary_cases_pass
 from pytest_amdgpu.suites.ops.cell import PARTNERS, OpCell
@@ -39,18 +40,22 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
     request, result = _run_cases(
         device, OpCell(key.name, key.dtype, key.phase == "backward", families, depth, partners)
     )
-    for case in result.outcomes:
-        if _is_beyond_a_launch_limit(key.name, case):
-            case.fail(Cause.UNSUPPORTED, case.detail, "unsupported", case.cause)
-    for fault in suspects(key.name, key.dtype, key.phase):
+    outcomes = [
+        case.failed(Cause.UNSUPPORTED, case.detail, "unsupported", case.cause)
+        if _is_beyond_a_launch_limit(key.name, case)
+        else case
+        for case in result.outcomes
+    ]
+    for issue in suspects(key.name, key.dtype, key.phase):
         if device.supervisor.resets == resets:
-            _blame(fault, result.outcomes, device, request)
-    deciding = deciding_case(result.outcomes)
+            outcomes = _blamed(issue, outcomes, device, request)
+    deciding = deciding_case(outcomes)
     if deciding and deciding.status in FAILING and deciding.family:
-        for case in (deciding, *_of_other_faults(deciding, result.outcomes)):
-            result.outcomes += _explain(case, device, request, has_reset=device.supervisor.resets > resets)
-    cell = to_cell(key, result.outcomes, category=category, flaky=result.flaky)
-    if cell.status == "unsupported" and "pass" in cell.cases and _op_works(result.outcomes, device, request):
+        for case in (deciding, *_of_other_faults(deciding, outcomes)):
+            explained = _explained(case, device, request, has_reset=device.supervisor.resets > resets)
+            outcomes = [explained if outcome is case else outcome for outcome in outcomes]
+    cell = to_cell(key, outcomes, category=category, flaky=result.flaky)
+    if cell.status == "unsupported" and "pass" in cell.cases and _op_works(outcomes, device, request):
         return as_working(cell)
     return cell
 
@@ -90,25 +95,28 @@ def _op_works(outcomes: list[Outcome], device: Device, request: OpCell) -> bool:
     return ordinary_cases_pass(outcomes)
 
 
-def _blame(fault: KnownFault, outcomes: list[Outcome], device: Device, request: OpCell) -> None:
-    """Labels the failing cases that this fault explains. A job of its own, so that its death costs the cell nothing."""
-    cases = {case.index: case for case in outcomes if case.origin == "device" and _could_be(fault, case)}
-    if not cases:
-        return
-    failures = {index: case.status == "error" for index, case in cases.items()}
-    found = device.supervisor.run(BlameCases(request, fault.id, failures), confirm=False).outcomes
-    if not any(verdict.status for verdict in found):  # else the witness crashed, hung or broke the device
-        for verdict in found:
-            if verdict.known_fault:
-                cases[verdict.index].origin, cases[verdict.index].known_fault = verdict.origin, verdict.known_fault
+def _blamed(issue: KnownIssue, outcomes: list[Outcome], device: Device, request: OpCell) -> list[Outcome]:
+    """Labels the failing cases that this issue explains. A job of its own, so that its death costs the cell nothing."""
+    suspected = [case.origin == "device" and _could_be(issue, case) for case in outcomes]
+    failures = {case.index: case.status == "error" for case in compress(outcomes, suspected)}
+    if not failures:
+        return outcomes
+    found = device.supervisor.run(BlameCases(request, issue.id, failures), confirm=False).outcomes
+    if any(verdict.status for verdict in found):  # the probe crashed, hung or broke the device
+        return outcomes
+    explained = {verdict.index for verdict in found if verdict.known_fault}
+    return [
+        replace(case, origin="pytorch", known_fault=issue.id) if is_suspected and case.index in explained else case
+        for case, is_suspected in zip(outcomes, suspected, strict=True)
+    ]
 
 
-def _could_be(fault: KnownFault, case: Outcome) -> bool:
+def _could_be(issue: KnownIssue, case: Outcome) -> bool:
     if not case.family or _lost_the_device(case):
         return False
     if case.status == "error":
-        return bool(fault.refusal and re.search(fault.refusal, case.detail))
-    return case.status == "mismatch" and fault.is_silent
+        return bool(issue.refusal and re.search(issue.refusal, case.detail))
+    return case.status == "mismatch" and issue.is_silent
 
 
 def _lost_the_device(case: Outcome) -> bool:
@@ -126,17 +134,16 @@ def _of_other_faults(deciding: Outcome, outcomes: list[Outcome]) -> list[Outcome
     return others[:_MOST_OTHER_SCRIPTS]
 
 
-def _explain(case: Outcome, device: Device, request: OpCell, has_reset: bool) -> list[Outcome]:
-    """Gives a case its script and its smallest input, and returns what else was learnt."""
+def _explained(case: Outcome, device: Device, request: OpCell, has_reset: bool) -> Outcome:
+    """The case with its script, its smallest input and the aten ops that it reaches."""
     # Only a mismatch or a plain exception is safe to run again, and none is once the op has reset the GPU.
     safe = not has_reset and case.status in ("mismatch", "error") and not _lost_the_device(case)
     for on_device in (True, False) if safe else (False,):
         for found in device.supervisor.run(ExplainCase(request, case.index, on_device), confirm=False).outcomes:
             if found.script:
-                case.script = found.script
+                case = replace(case, script=found.script, aten_ops=[*case.aten_ops, *found.aten_ops])
                 if found.detail:
-                    case.detail, case.label = found.detail, found.label
-                elif on_device:
-                    case.notes.append("The failing case passed when it was run again on its own.")
-                return [Outcome(status=None, aten_ops=found.aten_ops)]
-    return []
+                    return replace(case, detail=found.detail, label=found.label)
+                again = ["The failing case passed when it was run again on its own."] if on_device else []
+                return replace(case, notes=[*case.notes, *again])
+    return case

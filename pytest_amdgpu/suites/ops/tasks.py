@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.numerics.tracing import OpRecorder
@@ -99,7 +100,7 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
         affordable = trial.result_size < _TELLING_SIZES.stop and distributions[budget] <= (1 if kind else 3)
         outcome = trial.run(backend, check_distribution=affordable)
         if family == seeds.entry.source and (_is_ordinary(trial.case) or not has_ordinary_samples):
-            outcome.options = _count_options(seeds.entry, trial.case)
+            return replace(outcome, options=_count_options(seeds.entry, trial.case))
         return outcome
 
     to_trace = []
@@ -156,6 +157,5 @@ def _explain(context: Context, seeds: Seeds, case: Case, on_device: bool) -> Out
         trial, again = smallest_failure(context, trial, seeds.contract)
         outcome = Outcome(status=None)
         if again.status not in ("pass", None):
-            outcome.detail, outcome.label = again.detail, trial.case.describe(entry.name)
-    outcome.script = script.write(entry, trial.case, trial.mismatch, context.backend)
-    return outcome
+            outcome = Outcome(status=None, detail=again.detail, label=trial.case.describe(entry.name))
+    return replace(outcome, script=script.write(entry, trial.case, trial.mismatch, context.backend))

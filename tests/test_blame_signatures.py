@@ -1,4 +1,4 @@
-"""Each witness knows its own fault, and no other."""
+"""Each signature knows its own issue, and no other."""
 
 import importlib.util
 from pathlib import Path
@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from pytest_amdgpu.backends.sim import open_device
-from pytest_amdgpu.checks.blame.user_code import known_fault_in, known_fault_raised
-from pytest_amdgpu.checks.blame.witnesses import is_present
-from pytest_amdgpu.results.known_issues import KNOWN_FAULTS
+from pytest_amdgpu.checks.blame.matcher import Matcher, known_issue_in, known_issue_raised
+from pytest_amdgpu.checks.blame.signatures import SIGNATURES
+from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 
 spec = importlib.util.spec_from_file_location("faults", Path(__file__).parent / "rigs/faulty_pytorch/pytorch_faults.py")
 faults = importlib.util.module_from_spec(spec)
@@ -38,7 +38,7 @@ KERNELS = {
 }
 each_fault = pytest.mark.parametrize(
     ("fault", "op"),
-    [pytest.param(fault, op, id=f"{fault.id}-{op}") for fault in KNOWN_FAULTS.values() for op in fault.ops],
+    [pytest.param(fault, op, id=f"{fault.id}-{op}") for fault in KNOWN_ISSUES.values() for op in fault.ops],
 )
 
 
@@ -46,6 +46,22 @@ each_fault = pytest.mark.parametrize(
 def device():
     yield open_device("")
     open_device("")
+
+
+def is_present(issue, device, dtype, op):
+    return Matcher(issue, device, dtype, op).is_present
+
+
+def test_each_record_has_a_signature_that_fits_it():
+    assert list(SIGNATURES) == list(KNOWN_ISSUES)
+    documented = (Path(__file__).parents[1] / "docs/known-faults.md").read_text(encoding="utf-8")
+    for issue in KNOWN_ISSUES.values():
+        signature = SIGNATURES[issue.id]
+        assert issue.is_silent == bool(signature.repair) == bool(signature.wrong_in), issue.id
+        assert bool(issue.refusal) == bool(signature.raised_by), issue.id
+        assert {*signature.wrong_in.values(), *signature.raised_by.values()} <= {"", *issue.ops}, issue.id
+        assert all(hasattr(aten, name) for name in signature.wrong_in), issue.id
+        assert f"| `{issue.id}` |" in documented
 
 
 def dtypes_of(fault):
@@ -58,16 +74,16 @@ def dtypes_of(fault):
 
 
 @each_fault
-def test_a_witness_tells_its_fault_from_a_sound_device(fault, op, device):
+def test_a_probe_tells_its_fault_from_a_sound_device(fault, op, device):
     assert [dtype for dtype in dtypes_of(fault) if is_present(fault, device, dtype, op)] == []
     with faults.imitating(fault.id):
         assert [dtype for dtype in dtypes_of(fault) if not is_present(fault, device, dtype, op)] == []
 
 
 @each_fault
-def test_a_witness_is_not_fooled_by_another_fault(fault, op, device):
+def test_a_probe_is_not_fooled_by_another_fault(fault, op, device):
     dtype = dtypes_of(fault)[0]
-    with faults.imitating(*KNOWN_FAULTS.keys() - {fault.id}):
+    with faults.imitating(*KNOWN_ISSUES.keys() - {fault.id}):
         assert not is_present(fault, device, dtype, op)
     for other in ("raise@{}", "zeros@{}", "scale=1.01@{}", "raise@{} if transposed", "spoil@{} if channels_last"):
         open_device(other.format(KERNELS[fault.id]))
@@ -75,14 +91,14 @@ def test_a_witness_is_not_fooled_by_another_fault(fault, op, device):
 
 
 @each_fault
-def test_a_witness_refuses_a_second_fault_on_top_of_its_own(fault, op, device):
+def test_a_probe_refuses_a_second_fault_on_top_of_its_own(fault, op, device):
     effects = {"batch-norm-strided-statistics": "skip_update", "eig-overwrites-input": "zeros"}
     open_device(f"{effects.get(fault.id, 'scale=1.05')}@{KERNELS[fault.id]}")
     with faults.imitating(fault.id):
         assert not is_present(fault, device, dtypes_of(fault)[0], op)
 
 
-def test_a_wrong_aten_call_needs_both_the_trigger_and_the_witness(device):
+def test_a_wrong_aten_call_needs_both_the_trigger_and_the_probe(device):
     x = torch.ones(1, 2, 4, 4, device=device)
     last, one = x.contiguous(memory_format=torch.channels_last), x[0, :, 0, 0]
 
@@ -111,10 +127,10 @@ def test_a_wrong_aten_call_needs_both_the_trigger_and_the_witness(device):
     ]
 
     def blamed():
-        return [getattr(known_fault_in(op, args, {}, device), "id", None) for _, (op, args) in calls]
+        return [getattr(known_issue_in(op, args, {}, device), "id", None) for _, (op, args) in calls]
 
     assert set(blamed()) == {None}
-    with faults.imitating(*KNOWN_FAULTS):
+    with faults.imitating(*KNOWN_ISSUES):
         assert blamed() == [expected for expected, _ in calls]
 
 
@@ -139,8 +155,8 @@ def test_an_exception_is_blamed_only_if_the_faulty_op_raised_it(device, hip, mon
         "attention-mask-only-gradient": lambda: F.scaled_dot_product_attention(x, x, x, mask).sum().backward(),
         None: lambda: F.channel_shuffle(x, 2).mT.view(-1),
     }
-    with faults.imitating(*KNOWN_FAULTS):
+    with faults.imitating(*KNOWN_ISSUES):
         errors = [raised_by(program) for program in programs.values()]
-        assert [getattr(known_fault_raised(error, device), "id", None) for error in errors] == list(programs)
-        assert not known_fault_raised(raised_by(lambda: torch.reshape(x[:0], (2, 3))), device)
-    assert not any(known_fault_raised(error, device) for error in errors)
+        assert [getattr(known_issue_raised(error, device), "id", None) for error in errors] == list(programs)
+        assert not known_issue_raised(raised_by(lambda: torch.reshape(x[:0], (2, 3))), device)
+    assert not any(known_issue_raised(error, device) for error in errors)
