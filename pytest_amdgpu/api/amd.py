@@ -16,7 +16,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks import placement
 from pytest_amdgpu.checks.batches import replayable
 from pytest_amdgpu.checks.current_device import as_current_device
-from pytest_amdgpu.checks.fallback_watcher import Sightings, Watcher, watcher_for
+from pytest_amdgpu.checks.fallback import Fallbacks, Watcher, watcher_for
 from pytest_amdgpu.checks.generators import keeping_generators
 from pytest_amdgpu.checks.half_precision import ModelRun, check_half
 from pytest_amdgpu.checks.leaks import measure_growth
@@ -48,12 +48,12 @@ def _repeat_through(benchmark_fixture: Any, advance: Callable[[], None], rounds:
 class _WatchedBlock(ContextDecorator):
     """A class, so that a failure's traceback ends at the user's `with` and not inside contextlib."""
 
-    def __init__(self, watcher: Watcher, conclude: Callable[[Sightings], None]) -> None:
+    def __init__(self, watcher: Watcher, conclude: Callable[[Fallbacks], None]) -> None:
         self._watcher, self._conclude = watcher, conclude
         self._watch = ExitStack()
 
     def __enter__(self) -> None:
-        self._sightings = self._watch.enter_context(self._watcher.watching(Sightings()))
+        self._sightings = self._watch.enter_context(self._watcher.watching(Fallbacks()))
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         __tracebackhide__ = True
@@ -143,7 +143,7 @@ class Amd:
         self._record().asked_for_device = True
         allowed = [*placement.patterns(allow), *self._record().allowed_fallbacks]
 
-        def conclude(sightings: Sightings) -> None:
+        def conclude(sightings: Fallbacks) -> None:
             __tracebackhide__ = True
             self._record().used_device |= sightings.used_device
             self._conclude("no_cpu_fallback", placement.judge(sightings, allowed))

@@ -14,7 +14,7 @@ from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.checks.batches import has_iterators
 from pytest_amdgpu.checks.compiled import eagerly
 from pytest_amdgpu.checks.duplication import UnfitModel
-from pytest_amdgpu.checks.fallback_watcher import unwatched
+from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.generators import keeping_generators
 from pytest_amdgpu.checks.model_copy import CPU, Subject
 from pytest_amdgpu.numerics.tracing import PlainDispatchMode

@@ -11,7 +11,7 @@ from torch import nn
 
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.decisions import Call, Decision, FollowDecisions, RecordDecisions
-from pytest_amdgpu.checks.fallback_watcher import unwatched
+from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.model_copy import CPU, Leaves, Subject
 from pytest_amdgpu.checks.modules import ROOT, after_each_module
 from pytest_amdgpu.numerics.rounding_noise import RoundingNoise

@@ -7,8 +7,7 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.advice import way_round
-from pytest_amdgpu.checks.fallback import kernel_name
-from pytest_amdgpu.checks.fallback_watcher import Sightings
+from pytest_amdgpu.checks.fallback import UNKNOWN_PLACE, Fallbacks, kernel_name
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome
@@ -32,8 +31,9 @@ def is_allowed(op: str, allowed: Iterable[str]) -> bool:
     )
 
 
-def describe_sites(sightings: Sightings, allowed: Iterable[str] = ()) -> list[str]:
-    sites = [(op, line, calls) for (op, line), calls in sightings.calls.most_common() if not is_allowed(op, allowed)]
+def describe_sites(found: Fallbacks, allowed: Iterable[str] = ()) -> list[str]:
+    every = [(op.removesuffix(".*"), line, calls) for (op, line), calls in found.calls.most_common()]
+    sites = [(op, line, calls) for op, line, calls in every if not is_allowed(op, allowed)]
     lines = [
         f"CPU fallback {op or '(an op that the backend does not name)'}, {counted(calls, 'call')}, from {line}."
         for op, line, calls in sites[:_MOST_SITES]
@@ -43,20 +43,20 @@ def describe_sites(sightings: Sightings, allowed: Iterable[str] = ()) -> list[st
     return lines
 
 
-def placement_of(sightings: Sightings) -> Outcome:
+def placement_of(found: Fallbacks) -> Outcome:
     return Outcome(
         status=None,
-        placement="fallback" if sightings.calls else "device",
-        fallback_ops=sightings.ops,
-        notes=describe_sites(sightings),
+        placement="fallback" if found.calls else "device",
+        fallback_ops=found.ops,
+        notes=describe_sites(found),
     )
 
 
-def judge(sightings: Sightings, allowed: list[str]) -> Outcome:
-    outcome = replace(placement_of(sightings), status="pass")
-    if not (sites := describe_sites(sightings, allowed)):
+def judge(found: Fallbacks, allowed: list[str]) -> Outcome:
+    outcome = replace(placement_of(found), status="pass")
+    if not (sites := describe_sites(found, allowed)):
         return outcome
-    workarounds = {advice for op in sightings.ops if not is_allowed(op, allowed) and (advice := way_round(op))}
+    workarounds = {advice for op in found.ops if not is_allowed(op, allowed) and (advice := way_round(op))}
     lines = [*sites, *(f"A way round: {advice}" for advice in sorted(workarounds))]
     return outcome.failed(Cause.CPU_FALLBACK, "\n".join(lines), "error")
 
@@ -64,12 +64,10 @@ def judge(sightings: Sightings, allowed: list[str]) -> Outcome:
 def with_announced(outcome: Outcome, announced: Counter[str]) -> Outcome:
     """Adds the fallbacks in a program's output to those that were seen from within it."""
     known = {kernel_name(op) for op in outcome.fallback_ops}
-    calls = Counter(
-        {(op, "an unknown place"): count for op, count in announced.items() if kernel_name(op) not in known}
-    )
+    calls = Counter({(op, UNKNOWN_PLACE): count for op, count in announced.items() if kernel_name(op) not in known})
     if not calls:
         return outcome
-    more = judge(Sightings(calls=calls), [])
+    more = judge(Fallbacks(calls=calls), [])
     detail = f"{outcome.detail}\n{more.detail}" if outcome.placement == "fallback" else more.detail
     ops = sorted([*outcome.fallback_ops, *more.fallback_ops])
     return replace(outcome, placement="fallback", fallback_ops=ops, detail=detail)

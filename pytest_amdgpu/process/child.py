@@ -18,9 +18,9 @@ from pytest_amdgpu.backends.selection import choose_device, identical_devices
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.text import encodable
-from pytest_amdgpu.process import lifetime
+from pytest_amdgpu.process import lifetime, stderr
 from pytest_amdgpu.process import messages as m
-from pytest_amdgpu.process.protocol import Channel, Died, claim_stderr
+from pytest_amdgpu.process.protocol import Channel, Died
 
 NO_FORK_VARIABLE = "PYTEST_AMDGPU_NO_FORK"
 
@@ -88,7 +88,7 @@ def _serve(channel: Channel[m.Request], threads: int, forked: bool) -> NoReturn:
 
     from pytest_amdgpu.process.jobs import run_job
 
-    claim_stderr()
+    stderr.claim()
     channel.send(m.Started(os.getpid(), forked))
     request = channel.receive()
     assert isinstance(request, m.Open)

@@ -133,12 +133,3 @@ class Channel(Generic[_Received]):
         if not line:
             os._exit(0)  # some backends crash or hang in their exit handlers
         return self._decoder.decode(line)
-
-
-stderr_is_scratch = False
-
-
-def claim_stderr() -> None:
-    """Says that this process's stderr is a log that may be read back and emptied."""
-    global stderr_is_scratch
-    stderr_is_scratch = True

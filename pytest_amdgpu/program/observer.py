@@ -13,7 +13,7 @@ from torch import nn
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks import placement
-from pytest_amdgpu.checks.fallback_watcher import Sightings, watcher_for
+from pytest_amdgpu.checks.fallback import Fallbacks, watcher_for
 from pytest_amdgpu.checks.leak_origins import tensor_kind
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program.each_op import EachOp
@@ -36,7 +36,7 @@ class Observer:
         self.ops = EachOp(backend.device.type, self._after_op)
         self.ops.is_on = request.checks_ops
         self._later: LaterSteps | None = None
-        self._watcher, self._sightings, self._watch = watcher_for(backend), Sightings(), ExitStack()
+        self._watcher, self._sightings, self._watch = watcher_for(backend), Fallbacks(), ExitStack()
         self._names: dict[int, str] = {}
         self._births: list[tuple[Callable[[], object], str]] = []
         self._overflow_shows = self._has_watched_backward = self._is_forked = False
@@ -47,7 +47,7 @@ class Observer:
     def start(self) -> None:
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._leave_to_the_parent)
-        self._watch.enter_context(self._watcher.watching(self._sightings))
+        self._watch.enter_context(self._watcher.watching(self._sightings, may_relay=False))
         self._check(True)
         self._save()
 

@@ -25,7 +25,7 @@ from pytest_amdgpu.session.run import Run
 
 if TYPE_CHECKING:
     from pytest_amdgpu.backends.protocol import Backend
-    from pytest_amdgpu.checks.fallback_watcher import Sightings
+    from pytest_amdgpu.checks.fallback import Fallbacks
     from pytest_amdgpu.session.predictions import Predictions
 
 _LONGEST_STATEMENT = 100
@@ -71,11 +71,11 @@ class UserTests:
         self._test.record.used_device = True
 
     @contextlib.contextmanager
-    def _watching(self, backend: Backend, wants_names: bool) -> Iterator[Sightings]:
+    def _watching(self, backend: Backend, wants_names: bool) -> Iterator[Fallbacks]:
         from pytest_amdgpu.checks import placement
-        from pytest_amdgpu.checks.fallback_watcher import Sightings, watcher_for
+        from pytest_amdgpu.checks.fallback import Fallbacks, watcher_for
 
-        sightings = Sightings(wants_names)
+        sightings = Fallbacks(wants_names)
         try:
             with watcher_for(backend).watching(sightings):
                 yield sightings

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import nn
 
 from pytest_amdgpu.checks.compiled import eagerly
-from pytest_amdgpu.checks.fallback_watcher import unwatched
+from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.checker import OpChecker, OpFindings
 

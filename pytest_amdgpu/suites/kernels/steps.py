@@ -103,7 +103,7 @@ class _Layer:
                 break
         self.trial = trial
         outcome = Outcome(status=None, placement="device")
-        self.fallbacks.add_to(outcome)
+        outcome = self.fallbacks.added_to(outcome)
         if larger:
             outcome.notes.append(sizing.shrinking_note(self.rungs[-1], work, "since this kernel takes long here"))
         return outcome

@@ -99,7 +99,7 @@ class Trial:
             outcome = Outcome(status="pass", placement="device", metrics=errors)
             if self.mismatch:
                 outcome.fail(self.mismatch.cause, self.mismatch.detail)
-        fallbacks.add_to(outcome)
+        outcome = fallbacks.added_to(outcome)
         # An empty input is the smallest of all, but says the least about a fault that other inputs show too.
         outcome.size = self.case.size if self.result_size or not self.case.operands else 1 << 40
         outcome.length = max((size for operand in self.case.operands for size in operand.value.shape), default=0)

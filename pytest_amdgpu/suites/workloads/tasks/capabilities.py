@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 
 import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base import torch_private
@@ -40,7 +41,7 @@ def plan(context: Context, name: str, small: bool) -> Iterator[Step]:
         except Exception as error:
             outcome = raised(context.backend, error)
             if context.backend.classify(error) == "error" and _is_refusal(name, context.backend, error):
-                outcome.fail(Cause.UNSUPPORTED, outcome.detail, "unsupported", outcome.cause)
+                return outcome.failed(Cause.UNSUPPORTED, outcome.detail, "unsupported", outcome.cause)
             return outcome
 
     # The compiler's own CPU work would fill the profiler.
@@ -58,9 +59,8 @@ def _compile(device: torch.device, small: bool) -> Outcome:
 
     compiled = torch.compile(function, backend="aot_eager" if small else "inductor", fullgraph=True)
     outcome = compared(compiled(_DATA.to(device)), function(_DATA))
-    if small:
-        outcome.notes.append("Quick depth: only graph capture is tried, without Inductor's code generation.")
-    return outcome
+    note = "Quick depth: only graph capture is tried, without Inductor's code generation."
+    return replace(outcome, notes=[note]) if small else outcome
 
 
 def _distributed(device: torch.device, small: bool) -> Outcome:
@@ -104,12 +104,13 @@ def _checkpoint(device: torch.device, small: bool) -> Outcome:
     resumed.model.load_state_dict(model_state)
     resumed.optimizer.load_state_dict(optimizer_state)
     outcome = compared(resumed.train(batch), original.train(batch).cpu())
+    notes = []
     for option, value in (("weights_only", True), ("map_location", device)):
         try:
             load(**{"weights_only": False, option: value})
         except Exception:
-            outcome.notes.append(f'torch.load with {option}={value} fails. Save from, and load to, "cpu".')
-    return outcome
+            notes.append(f'torch.load with {option}={value} fails. Save from, and load to, "cpu".')
+    return replace(outcome, notes=notes)
 
 
 _CHECKS: dict[str, Callable[[torch.device, bool], Outcome]] = {

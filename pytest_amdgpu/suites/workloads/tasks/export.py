@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.process.steps import Context, Step
 from pytest_amdgpu.results.outcomes import Outcome
@@ -116,10 +117,11 @@ def _run_onnx(context: Context, provider: str, model: bytes, inputs: torch.Tenso
             events = json.loads(Path(session.end_profiling()).read_text(encoding="utf-8"))
     outcome = compared(torch.tensor(actual), expected)
     cpu_nodes = nodes_on_the_cpu(events) if provider != _CPU_PROVIDER else {}
-    outcome.metrics |= {"provider": provider, "cpu_nodes": cpu_nodes}
-    outcome.placement = "fallback" if cpu_nodes else "device"
-    outcome.fallback_ops = [f"onnx::{name}" for name in cpu_nodes]
-    return outcome
+    return replace(
+        outcome.with_metrics({"provider": provider, "cpu_nodes": cpu_nodes}),
+        placement="fallback" if cpu_nodes else "device",
+        fallback_ops=[f"onnx::{name}" for name in cpu_nodes],
+    )
 
 
 def nodes_on_the_cpu(events: list[dict[str, Any]]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
@@ -60,16 +61,16 @@ class Watch:
         try:
             with self.tracker.attached(ranges=True):
                 outcome = work() or Outcome(status="pass")
-            outcome.placement = "device"
+            outcome = replace(outcome, placement="device")
         except Exception as error:
             outcome = raised(self.backend, error)
-        self.found.add_to(outcome)
-        self.earlier.add_to(outcome)
+        outcome = self.found.added_to(outcome)
+        outcome = self.earlier.added_to(outcome)
         if detailed and outcome.status in ("pass", "mismatch"):
             sites = fallback_sites(self.found, self.tracker)
             share = min(sum(site["seconds"] for site in sites) / self.seconds, 1.0)
-            outcome.metrics = {"fallbacks": sites, "fallback_share": share}
-            outcome.detail = outcome.detail or "\n".join(map(_describe, sites[:10]))
+            detail = outcome.detail or "\n".join(map(_describe, sites[:10]))
+            outcome = replace(outcome, detail=detail, metrics={"fallbacks": sites, "fallback_share": share})
         return outcome
 
 
@@ -188,7 +189,7 @@ def _step(case: Callable[[], Outcome], family: str, kind: str, statuses: list[St
                 again = case()
             cured = not any(workaround.applies_to.search(text) for text in (again.detail, *again.fallback_ops))
             if cured and again.status == "pass":
-                outcome.metrics["workaround"] = f"{workaround.advice} Tried on this device."
+                return outcome.with_metrics({"workaround": f"{workaround.advice} Tried on this device."})
         return outcome
 
     return Step(run, family, kind, lambda: None if statuses[:1] == ["unsupported"] else "")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import cast
 
 import psutil
+from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.callers import line_within
@@ -49,15 +50,13 @@ def _growth(context: Context, workload: Workload, small: bool, kind: str) -> Out
     outcome = growth.outcome()
     samples = {"steps": growth.steps, "bytes": growth.bytes, "growth_per_step": growth.growth_per_step}
     outcome = outcome.with_metrics(cast(Metrics, {kind: samples}))
-    if growth.leaking:
-        outcome.detail = f"With {kind}: {outcome.detail}"
-    outcome.notes = [f"With {kind}, {note}" for note in outcome.notes]
+    notes = [f"With {kind}, {note}" for note in outcome.notes]
     if growth.bytes["device"] is None:
-        outcome.notes.append("Device memory is not measurable: the backend has no working counter.")
+        notes.append("Device memory is not measurable: the backend has no working counter.")
     if kind == "fixed shapes":
         peak = backend.peak_memory() or max(growth.bytes["device"] or [0]) or None
-        outcome.metrics |= {"peak_bytes": peak, "emptied_bytes": _emptied(backend)}
-    return outcome
+        outcome = outcome.with_metrics({"peak_bytes": peak, "emptied_bytes": _emptied(backend)})
+    return replace(outcome, detail=f"With {kind}: {outcome.detail}" if growth.leaking else "", notes=notes)
 
 
 def _emptied(backend: Backend) -> int | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
 from pytest_amdgpu.numerics.distance import compare_output
@@ -17,7 +18,7 @@ from pytest_amdgpu.results.outcomes import Outcome
 def compared(actual: torch.Tensor, expected: torch.Tensor) -> Outcome:
     comparison = compare_output(actual, expected, OUTPUT_LIMITS[torch.float32])
     outcome = Outcome(status="pass", metrics={"output_error": comparison.error})
-    return outcome.fail(Cause.WRONG_OUTPUT, f"The {comparison}.") if comparison.is_wrong else outcome
+    return outcome.failed(Cause.WRONG_OUTPUT, f"The {comparison}.") if comparison.is_wrong else outcome
 
 
 def watched(context: Context, run: Callable[[], Outcome], kind: str = "") -> Step:
@@ -30,10 +31,9 @@ def watched(context: Context, run: Callable[[], Outcome], kind: str = "") -> Ste
                 stack.enter_context(without_tf32())
                 stack.enter_context(watch_fallbacks(context.backend, found))
                 outcome = run()
-            outcome.placement = "device" if outcome.status in ("pass", "mismatch") else "unknown"
+            outcome = replace(outcome, placement="device" if outcome.status in ("pass", "mismatch") else "unknown")
         except Exception as error:
             outcome = raised(context.backend, error)
-        found.add_to(outcome)
-        return outcome
+        return found.added_to(outcome)
 
     return Step(step, kind=kind)

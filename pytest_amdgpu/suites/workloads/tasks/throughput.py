@@ -43,25 +43,26 @@ def plan_workload(context: Context, workload: Workload, dtype: str, training: bo
     def run() -> Outcome:
         subject = _Subject(workload, context.backend, getattr(torch, dtype), training)
         timing = subject.time(context, small)
-        outcome = Outcome(status="pass", metrics=_figures(timing, workload.batch_size))
+        metrics = _figures(timing, workload.batch_size)
         if training:
-            outcome.metrics["phase_seconds"] = _phase_seconds(subject)
+            metrics["phase_seconds"] = _phase_seconds(subject)
         cpu = Cpu()
         cpu.device = cpu.open(0)
         # Each ratio's two sides are measured together, since a machine's speed drifts.
         rival, name = (cpu, "cpu_speedup") if dtype == "float32" else (context.backend, "float16_speedup")
         reference = _Subject(workload, rival, torch.float32, training)
         reference_seconds = reference.time(context, small, rounds=2).median
-        outcome.metrics.update(cast(Metrics, {name: reference_seconds / timing.median}))
-        outcome.metrics["reference_samples_per_second"] = workload.batch_size / reference_seconds
+        metrics.update(cast(Metrics, {name: reference_seconds / timing.median}))
+        metrics["reference_samples_per_second"] = workload.batch_size / reference_seconds
+        outcome = Outcome(status="pass", metrics=metrics)
         fresh = Runner(workload, context.backend.device, getattr(torch, dtype))
         batch = workload.batch(size=2)
         expected = Runner(workload, cpu.device).infer(batch)
         comparison = compare_output(fresh.infer(fresh.place(batch)), expected, PLAUSIBLE_ERROR)
         if comparison.is_wrong:
-            outcome.fail(Cause.WRONG_OUTPUT, f"The model's {comparison}, so its speed means nothing.")
-        elif timing.unfinished_share:
-            outcome.fail(Cause.SYNCHRONIZE_RETURNS_EARLY, timing.early_return)
+            return outcome.failed(Cause.WRONG_OUTPUT, f"The model's {comparison}, so its speed means nothing.")
+        if timing.unfinished_share:
+            return outcome.failed(Cause.SYNCHRONIZE_RETURNS_EARLY, timing.early_return)
         return outcome
 
     yield Step(run)
@@ -116,7 +117,8 @@ def _phase_seconds(subject: _Subject) -> dict[str, float]:
 
 def plan_loaders(context: Context, workload: Workload, small: bool) -> Iterator[Step]:
     def run() -> Outcome:
-        outcome, loaders = Outcome(status="pass"), {}
+        metrics: Metrics = {}
+        notes, loaders = [], {}
         for workers, pinned in itertools.product((0, 2), (False, True)):
             label = f"{workers} workers, pinned" if pinned else f"{workers} workers"
             try:
@@ -124,12 +126,11 @@ def plan_loaders(context: Context, workload: Workload, small: bool) -> Iterator[
             except Exception as error:
                 if not pinned:
                     raise
-                outcome.notes.append(f"Pinned memory is not available: {raised(context.backend, error).cause}")
+                notes.append(f"Pinned memory is not available: {raised(context.backend, error).cause}")
                 continue
             loaders[label] = workload.batch_size / timing.median
-            outcome.metrics = outcome.metrics or _figures(timing, workload.batch_size)
-        outcome.metrics["loaders"] = loaders
-        return outcome
+            metrics = metrics or _figures(timing, workload.batch_size)
+        return Outcome(status="pass", notes=notes, metrics=metrics | {"loaders": loaders})
 
     yield Step(run)
 
