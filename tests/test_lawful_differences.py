@@ -18,7 +18,7 @@ from pytest_amdgpu.suites.ops.case import Case, Operand
 from pytest_amdgpu.suites.ops.cell import OpCell
 from pytest_amdgpu.suites.ops.entries import entries
 from pytest_amdgpu.suites.ops.families import cases_for
-from pytest_amdgpu.suites.ops.operands import Maker
+from pytest_amdgpu.suites.ops.samples import Maker
 from pytest_amdgpu.suites.ops.verdict import Trial
 
 pytestmark = pytest.mark.filterwarnings("ignore")

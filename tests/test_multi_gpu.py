@@ -23,7 +23,7 @@ from pytest_amdgpu.results.findings.finding import findings
 from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.suites.multi_gpu import plans, transfers
 from pytest_amdgpu.suites.multi_gpu import ranks as ranks_module
-from pytest_amdgpu.suites.multi_gpu.cards import Cards, library_for
+from pytest_amdgpu.suites.multi_gpu.plans import Gpus, library_for
 from pytest_amdgpu.suites.multi_gpu.ranks import Ranks
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
 from pytest_amdgpu.suites.test_multi_gpu import measure as measure_cell
@@ -189,7 +189,7 @@ def test_an_integrated_gpu_must_compute_but_joins_no_group():
             own = [DeviceInfo(index, "Radeon", vendor="AMD", integrated=index == 0) for index in range(3)]
             return [*own, DeviceInfo(3, "Arc", vendor="Intel")]
 
-    cards = Cards(Desktop(), chosen=1)
+    cards = Gpus(Desktop(), chosen=1)
     assert ([card.index for card in cards.visible], [card.index for card in cards.team]) == ([0, 1, 2], [1, 2])
     assert [note.rpartition(": ")[2] for note in cards.left_out(cards.team)] == ["card 0 (Radeon).", "card 3 (Arc)."]
 

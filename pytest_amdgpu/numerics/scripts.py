@@ -4,7 +4,6 @@ Every script has the same frame, and opens its device and spells its values in t
 the functions of ours that it calls, so those may use only torch, the standard library and each other.
 """
 
-import ast
 import base64
 import inspect
 import math
@@ -27,7 +26,9 @@ WITHOUT_SHORTCUTS = (
     "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False",
 )
 ALL_WELL = 'print("OK: the fault did not show.")'
-_MODULES = "base64 contextlib faulthandler functools math os re sys tempfile time zlib torch torchvision"
+_MODULES = (
+    "base64 contextlib faulthandler functools importlib inspect math os re sys tempfile time zlib torch torchvision"
+)
 _IMPORTS = {name: f"import {name}" for name in _MODULES.split()} | {
     "F": "import torch.nn.functional as F",
     "dist": "import torch.distributed as dist",
@@ -46,7 +47,7 @@ def standalone(about: str, imports: Iterable[str], parts: Iterable[Any], helpers
     """
     sources = [(part if isinstance(part, str) else inspect.getsource(part)).strip() for part in parts]
     code = "\n\n\n".join(filter(None, [*_sources_of_called("\n".join(sources), helpers), *sources]))
-    used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)} | {"torch"}
+    used = {"torch", *re.findall(r"(?<![\w.])(\w+)\.[a-zA-Z_]", code)}
     head = [
         f"{SCRIPT_MARK}, on torch {torch.__version__}. It fails while the fault is there.",
         *(f"# {line}" for line in about.splitlines()),
@@ -58,13 +59,23 @@ def standalone(about: str, imports: Iterable[str], parts: Iterable[Any], helpers
 
 
 def on_device(
-    about: str, backend: Backend, parts: Iterable[Any], check: Iterable[str], helpers: Iterable[Any] = ()
+    about: str,
+    backend: Backend,
+    parts: Iterable[Any],
+    check: Iterable[str],
+    helpers: Iterable[Any] = (),
+    importable: bool = False,
 ) -> str:
-    """A program that defines `parts`, opens the backend's device as `device`, and runs the statements of `check`."""
+    """A program that defines `parts`, opens the backend's device as `device`, and runs the statements of `check`.
+
+    It must be `importable` if it may start processes, since those import it.
+    """
     imports, device = backend.source()
     settings = ("torch.cuda.set_device(device)", *WITHOUT_SHORTCUTS) if backend.device.type == "cuda" else ()
-    main = "\n".join([f"device = {device}", *settings, *check, ALL_WELL])
-    return standalone(about, imports, [*parts, main], helpers)
+    main = [f"device = {device}", *settings, *check, ALL_WELL]
+    if importable:
+        main = ['if __name__ == "__main__":', *indented(main)]
+    return standalone(about, imports, [*parts, "\n".join(main)], helpers)
 
 
 def _sources_of_called(code: str, helpers: Iterable[Any]) -> list[str]:

@@ -49,7 +49,14 @@ class Simulated(Backend):
         return "" if self.predicts else "aot_eager_decomp_partition"
 
     def source(self) -> tuple[list[str], str]:
-        return ["from pytest_amdgpu.backends.sim import open_device"], "open_device()"
+        """A script plants this run's faults and takes its paths, unless the variables are set where it runs."""
+        arguments = [
+            f"{keyword}=os.environ.get({variable!r}, {value!r})"
+            for keyword, variable in (("faults", FAULTS_VARIABLE), ("paths", PATHS_VARIABLE))
+            if (value := os.environ.get(variable))
+        ]
+        imports = [*(["import os"] if arguments else []), "from pytest_amdgpu.backends.sim import open_device"]
+        return imports, f"open_device({', '.join(arguments)})"
 
 
 def open_device(faults: str | None = None, *, paths: str | None = None) -> torch.device:

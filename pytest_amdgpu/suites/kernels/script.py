@@ -2,7 +2,7 @@
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.numerics.limits import ELEMENT_MARGIN
-from pytest_amdgpu.numerics.scripts import ALL_WELL, WITHOUT_SHORTCUTS, standalone
+from pytest_amdgpu.numerics.scripts import assert_close, on_device
 from pytest_amdgpu.suites.kernels import calls
 from pytest_amdgpu.suites.kernels.judging import DIRT, Flaw, limit_of, result_forms
 from pytest_amdgpu.suites.kernels.shapes import Operand
@@ -25,12 +25,8 @@ expected = evaluate(function, wide, {upstream})[{result}]
 for value in (math.nan, {dirt}) * 3:
     dirty({forms}, dtype, device, value)
     found = evaluate(function, on_device, upstream_on_device)[{result}].cpu()
-    assert (found.shape, found.dtype) == (expected.shape, dtype), f"The {name} is {{found.dtype}}, {{found.shape}}."
-    assert found.isfinite().all(), f"{{int((~found.isfinite()).sum())}} elements of the {name} are not finite."
-    errors = (found - expected).abs()
-    share = errors.double().norm() / expected.double().norm()
-    assert share <= {limit:.3g}, f"The {name} is {{share:.2%}} off."
-    assert errors.max() <= {element_limit:.3g} * expected.abs().max(), f"An element is off by {{errors.max():.3g}}.\""""
+    assert found.dtype == dtype, f"The {name} is {{found.dtype}}."
+    assert_close("{name}", found, expected, {limit:.3g}, {element_limit:.3g})"""
 
 
 def for_flaw(backend: Backend, work: Work, flaw: Flaw) -> str:
@@ -46,7 +42,8 @@ def for_flaw(backend: Backend, work: Work, flaw: Flaw) -> str:
     )
     if flaw.element:
         at = list(flaw.element)
-        check += f'\n    assert errors{at} <= {flaw.allowed:.3g}, f"Element {at} is off by {{errors{at}:.3g}}."'
+        check += f"\n    error = abs(found{at} - expected{at})"
+        check += f'\n    assert error <= {flaw.allowed:.3g}, f"Element {at} is off by {{error:.3g}}."'
     return _program(backend, work, check)
 
 
@@ -66,11 +63,9 @@ def _making(seed: int, operand: Operand) -> str:
 
 def _program(backend: Backend, work: Work, check: str) -> str:
     shape, function = work.shape, calls.FUNCTIONS[work.shape.op]
-    imports, device = backend.source()
     options = "".join(f", {name}={value!r}" for name, value in shape.options().items())
     main = [
-        f"device, dtype = {device}, torch.{work.dtype}",
-        *(WITHOUT_SHORTCUTS if backend.device.type == "cuda" else ()),
+        f"dtype = torch.{work.dtype}",
         f"function = functools.partial({function.__name__}{options})" if options else f"function = {function.__name__}",
         "operands = [",
         *(f"    {_making(seed, operand)},  # {operand.name}" for seed, operand in enumerate(shape.operands())),
@@ -79,10 +74,6 @@ def _program(backend: Backend, work: Work, check: str) -> str:
         *([f"upstream = {_making(calls.UPSTREAM_SEED, shape.upstream())}"] if work.backward else []),
         f"upstream_on_device = {'upstream.to(device)' if work.backward else None}",
         check,
-        ALL_WELL,
     ]
-    helpers = [calls.make_tensor, *([calls.dirty] if "dirty(" in check else []), calls.evaluate, function]
-    modules = [name for name in ("faulthandler", "functools", "time") if f"{name}." in "".join(main)]
-    imports = ["import torch.nn.functional as F", *(f"import {name}" for name in ("math", *modules)), *imports]
     about = f"{shape} in {work.dtype}{', backward' if work.backward else ''}"
-    return standalone(about, imports, [*helpers, "\n".join(main)])
+    return on_device(about, backend, [function], main, [calls.make_tensor, calls.dirty, calls.evaluate, assert_close])

@@ -1,4 +1,4 @@
-"""The parent's handle on a process group: a worker for each card, kept from one cell to the next."""
+"""The parent's handle on a process group: a worker for each GPU, kept from one cell to the next."""
 
 import os
 import tempfile
@@ -64,20 +64,18 @@ class Ranks:
         self._workers, self._running = [], []
         self._cleanup.close()
 
-    def _start(self, device: Device, cards: list[int], library: str) -> list[Outcome]:
+    def _start(self, device: Device, gpus: list[int], library: str) -> list[Outcome]:
         """Returns what kept the group from forming."""
         folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        for card in cards:
-            worker = Worker(replace(device.detection.request, index=card), device.supervisor.worker.timeout)
+        for gpu in gpus:
+            worker = Worker(replace(device.detection.request, index=gpu), device.supervisor.worker.timeout)
             self._workers.append(worker)
             self._cleanup.callback(worker.close)
             try:
                 worker.start()  # not in a thread, whose end would be the worker's
             except SetupError as error:
-                return [
-                    failure(Cause.RAISED, f"Card {card} does not open: {error}", "error", general_cause(str(error)))
-                ]
-        joins = [Join(library, os.path.join(folder, "store"), rank, len(cards)) for rank in range(len(cards))]
+                return [failure(Cause.RAISED, f"Card {gpu} does not open: {error}", "error", general_cause(str(error)))]
+        joins = [Join(library, os.path.join(folder, "store"), rank, len(gpus)) for rank in range(len(gpus))]
         failed = [outcome for outcome in self._run(joins, PATIENCE) if outcome.status != "pass"]
         why = "The process group did not form, so the check itself was not run."
         return [replace(outcome, detail=f"{outcome.detail}\n{why}") for outcome in failed]

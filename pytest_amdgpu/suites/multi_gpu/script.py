@@ -1,4 +1,4 @@
-"""Programs that repeat a check of several cards."""
+"""Programs that repeat a check of several GPUs."""
 
 import textwrap
 from collections.abc import Callable, Sequence
@@ -7,7 +7,6 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.numerics import scripts
 from pytest_amdgpu.numerics.limits import DDP_LIMIT
 from pytest_amdgpu.suites.multi_gpu import collectives, transfers
-from pytest_amdgpu.suites.multi_gpu.cards import loopback
 
 _SHARED = (transfers.whole_numbers, transfers.inequality)
 _RANKS = """
@@ -29,31 +28,30 @@ if __name__ == "__main__":
 """
 
 
-def for_one_process(about: str, check: Callable[..., str], cards: Sequence[Backend], *arguments: object) -> str:
-    given = ", ".join([*(card.source()[1] for card in cards), *map(str, arguments)])
+def for_one_process(about: str, check: Callable[..., str], gpus: Sequence[Backend], *arguments: object) -> str:
+    given = ", ".join([*(gpu.source()[1] for gpu in gpus), *map(str, arguments)])
     main = [f"wrong = {check.__name__}({given})", "assert not wrong, wrong", scripts.ALL_WELL]
-    return scripts.standalone(about, cards[0].source()[0], [*_SHARED, check, "\n".join(main)])
+    return scripts.standalone(about, gpus[0].source()[0], [check, "\n".join(main)], _SHARED)
 
 
-def for_ranks(check: str, dtype: str, cards: Sequence[Backend], library: str, seconds: float) -> str:
+def for_ranks(check: str, dtype: str, gpus: Sequence[Backend], library: str, loopback: str, seconds: float) -> str:
     parts: list[object]
     settings = ""
     if check == "ddp":
         parts, call = [collectives.check_ddp], f"check_ddp(device, {DDP_LIMIT})"
         settings = textwrap.indent(f"{scripts.WITHOUT_SHORTCUTS[0]}\n", "    ")
     else:
-        parts = [*_SHARED, getattr(collectives, check), collectives.check_collective]
+        parts = [getattr(collectives, check), collectives.check_collective]
         call = f"check_collective({check!r}, device, torch.{dtype})"
     main = _RANKS.format(
         seconds=seconds,
-        devices=", ".join(card.source()[1] for card in cards),
+        devices=", ".join(gpu.source()[1] for gpu in gpus),
         library=library,
-        loopback=loopback(),
+        loopback=loopback,
         settings=settings,
         call=call,
-        world=len(cards),
+        world=len(gpus),
         all_well=scripts.ALL_WELL,
     )
-    imports = ["import faulthandler", "import os", "import tempfile", "import torch.distributed as dist"]
-    about = f"{check} over {library}, with a process for each of {len(cards)} cards."
-    return scripts.standalone(about, [*imports, *cards[0].source()[0]], [*parts, collectives.join, main])
+    about = f"{check} over {library}, with a process for each of {len(gpus)} cards."
+    return scripts.standalone(about, gpus[0].source()[0], [*parts, collectives.join, main], _SHARED)

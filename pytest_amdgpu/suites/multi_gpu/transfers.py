@@ -1,4 +1,4 @@
-"""What one process asks of several cards. Each check returns what went wrong, or "".
+"""What one process asks of several GPUs. Each check returns what went wrong, or "".
 
 Scripts hold these functions' source, so they use only torch and each other.
 """
@@ -25,8 +25,8 @@ def inequality(what: str, found: torch.Tensor, expected: torch.Tensor) -> str:
     return f"{what} is wrong in {len(wrong):,} of {found.numel():,} elements: {values}"
 
 
-def compute(card: torch.device, dtype: torch.dtype) -> str:
-    """Torch's own kernels, the BLAS and the convolution library: a build may lack any of them for one card."""
+def compute(gpu: torch.device, dtype: torch.dtype) -> str:
+    """Torch's own kernels, the BLAS and the convolution library: a build may lack any of them for one GPU."""
     generator = torch.Generator().manual_seed(0)
     x, y = torch.randint(-1, 2, (2, 96, 96), generator=generator).float()  # every result is exact in every dtype
     computations = {
@@ -37,7 +37,7 @@ def compute(card: torch.device, dtype: torch.dtype) -> str:
         "a convolution": lambda x, y: torch.conv2d(x.view(1, 4, 48, 48), y[:3].reshape(8, 4, 3, 3)),
     }
     for what, function in computations.items():
-        found = function(x.to(dtype).to(card), y.to(dtype).to(card))
+        found = function(x.to(dtype).to(gpu), y.to(dtype).to(gpu))
         expected = function(x, y).to(dtype)
         if what in ("a matrix product", "a convolution") and (found.dtype, found.shape) == (dtype, expected.shape):
             # gfx11's matrix instructions miss even whole numbers by a last bit. One wrong term would be off by 1.

@@ -1,32 +1,32 @@
-"""Writes a failing case as a program that needs only torch and the backend."""
+"""Writes a failing case of the ops suite as a script: its operands, its call, and the quantity that was wrong."""
 
-import inspect
-import re
-import textwrap
+import contextlib
+import pkgutil
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode, resolve_name
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base import sample_data
-from pytest_amdgpu.numerics.scripts import ALL_WELL, WITHOUT_SHORTCUTS
-from pytest_amdgpu.report.folder import SCRIPT_MARK
+from pytest_amdgpu.base.trees import leaves
+from pytest_amdgpu.numerics.scripts import argument_list, flatten, host, indented, is_ours, literal, on_device
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.suites.ops import gradients, randomness, traits
-from pytest_amdgpu.suites.ops.call_source import call_lines, literal, tensor_source, view_source
-from pytest_amdgpu.suites.ops.case import Case
+from pytest_amdgpu.suites.ops.case import Case, Operand
 from pytest_amdgpu.suites.ops.entry import Entry
-from pytest_amdgpu.suites.ops.execution import afterwards_name, gradient_name, lawful_arguments, surroundings_name
+from pytest_amdgpu.suites.ops.execution import (
+    CPU,
+    afterwards_name,
+    gradient_name,
+    lawful_arguments,
+    operand_name,
+    place,
+    surroundings_name,
+)
 from pytest_amdgpu.suites.ops.verdict import Mismatch
-
-
-def flatten(value: Any) -> list[Any]:
-    return [leaf for item in value for leaf in flatten(item)] if isinstance(value, tuple | list) else [value]
-
-
-def host(value: Any) -> torch.Tensor:
-    return torch.as_tensor(value).detach().cpu().to_dense().resolve_conj()
 
 
 def form(value: Any) -> object:
@@ -39,28 +39,20 @@ def element(tensor: torch.Tensor, index: tuple[int, ...]) -> Any:
 
 def write(entry: Entry, case: Case, mismatch: Mismatch | None, backend: Backend) -> str:
     """With no mismatch, the script only has to get through the call: the fault was an exception or a death."""
-    calling = call_lines(entry.as_tested, case)
+    calling = _call_lines(entry.as_tested, case)
     if entry.on_device:
-        calling = ["if device is CPU:", *_indented(call_lines(entry, case)), "else:", *_indented(calling)]
+        calling = ["if device is CPU:", *indented(_call_lines(entry, case)), "else:", *indented(calling)]
     body = [*_operand_lines(case), *_in_mode(case, calling), *_result_lines(entry, case, mismatch)]
-    imports, device = backend.source()
-    main = ['CPU = torch.device("cpu")', f"device = {device}"]
-    if backend.device.type == "cuda":
-        main += WITHOUT_SHORTCUTS
-    main += [*_check_lines(mismatch), ALL_WELL]
-    inputs = [f"data{n} = {x.recipe or tensor_source(x.base)}" for n, x in enumerate(case.operands)]
-    program = ["\n".join(inputs), "def run(device):\n" + textwrap.indent("\n".join(body), "    "), "\n".join(main)]
-    helpers = _helper_sources("\n".join(program), entry)
-    code = "\n\n\n".join(filter(None, [*helpers, *program]))
-    modules = [name for name in ("base64", "math", "zlib", "torch", "torchvision") if re.search(rf"\b{name}\.", code)]
-    head = [
-        f"{SCRIPT_MARK}, on torch {torch.__version__}. It fails while the fault is there.",
-        f"# {case.describe(entry.name)}",
-        *([f"# {mismatch.detail.splitlines()[0]}"] if mismatch else []),
-        *(["from __future__ import annotations", ""] if helpers else []),
-        *dict.fromkeys([*(f"import {name}" for name in (*modules, "torch")), *imports]),
+    inputs = [f"data{n} = {x.recipe or literal(x.base)}" for n, x in enumerate(case.operands)]
+    parts = ["\n".join(['CPU = torch.device("cpu")', *inputs]), "\n".join(["def run(device):", *indented(body)])]
+    about = "\n".join([case.describe(entry.name), *(mismatch.detail.splitlines()[:1] if mismatch else [])])
+    helpers = [
+        *(flatten, host, form, element),
+        *(sample_data.uniform, sample_data.lone, sample_data.cycled, sample_data.weights),
+        *(gradients.through, gradients.upstream_for, randomness.seeding_problem, randomness.distribution_problem),
+        *(entry.function, entry.on_device, entry.lawful_form.outputs, entry.lawful_form.gradient),
     ]
-    return "\n".join(head) + f"\n\n\n{code}\n"
+    return on_device(about, backend, parts, _check_lines(mismatch), helpers)
 
 
 def _operand_lines(case: Case) -> list[str]:
@@ -69,23 +61,19 @@ def _operand_lines(case: Case) -> list[str]:
         copy = f"data{n}.clone()" if operand.on_host else f"data{n}.to(device, copy=True)"
         if operand.views:
             lines.append(f"base{n} = {copy}")
-            copy = view_source(f"base{n}", operand)
+            copy = _view_source(f"base{n}", operand)
         lines.append(f"x{n} = {copy}.detach().requires_grad_()" if operand.requires_grad else f"x{n} = {copy}")
     return lines
 
 
 def _in_mode(case: Case, lines: list[str]) -> list[str]:
-    return [f"with torch.{case.mode}():", *_indented(lines)] if case.mode else lines
-
-
-def _indented(lines: list[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+    return [f"with torch.{case.mode}():", *indented(lines)] if case.mode else lines
 
 
 def _result_lines(entry: Entry, case: Case, mismatch: Mismatch | None) -> list[str]:
     """Statements that return the quantity that was wrong."""
     lines = ["outputs = flatten(result)[:1]" if traits.first_output_only(entry.name) else "outputs = flatten(result)"]
-    first = view_source("data0", case.operands[0]) if case.operands else "torch.zeros(())"
+    first = _view_source("data0", case.operands[0]) if case.operands else "torch.zeros(())"
     quantities = entry.lawful_form.outputs
     lawful = f"{quantities.__name__}(out, {first}, {literal(lawful_arguments(entry, case))})" if quantities else ""
     if case.form == "write_through":
@@ -101,7 +89,7 @@ def _result_lines(entry: Entry, case: Case, mismatch: Mismatch | None) -> list[s
             whole_base = mismatch.check == "untouched" and operand.views
             return [*lines, f"return host({'base' if whole_base else 'x'}{n})"]
         if name == surroundings_name(case, operand):
-            around = view_source("around", operand)
+            around = _view_source("around", operand)
             return [*lines, f"around = host(base{n}).clone()", f"{around}.zero_()", "return around"]
         if name == gradient_name(case, operand):
             grad = f"host(grads[{inputs.index(f'x{n}')}])"
@@ -152,32 +140,75 @@ def _check_lines(mismatch: Mismatch | None) -> list[str]:
     return lines
 
 
-def _helper_sources(program: str, entry: Entry) -> list[str]:
-    """The source of our functions that a program calls, and of those that they call."""
-    offered: list[Callable[..., Any] | None] = [
-        flatten,
-        host,
-        form,
-        element,
-        sample_data.uniform,
-        sample_data.lone,
-        sample_data.cycled,
-        sample_data.weights,
-    ]
-    offered += [gradients.through, gradients.upstream_for, randomness.seeding_problem, randomness.distribution_problem]
-    offered += [entry.function, entry.on_device, entry.lawful_form.outputs, entry.lawful_form.gradient]
-    sources: dict[str, str] = {}
-
-    def add(text: str, candidates: list[Any]) -> None:
-        for function in filter(_is_ours, candidates):
-            name = function.__name__
-            if name not in sources and re.search(rf"(?<![\w.]){name}\(", text):
-                sources[name] = inspect.getsource(function).strip()
-                add(sources[name], list(function.__globals__.values()))
-
-    add(program, offered)
-    return list(sources.values())
+# The call itself
 
 
-def _is_ours(candidate: object) -> bool:
-    return inspect.isfunction(candidate) and candidate.__module__.startswith("pytest_amdgpu.")
+def _view_source(name: str, operand: Operand) -> str:
+    return name + "".join(_method_call(method, list(map(literal, arguments))) for method, arguments in operand.views)
+
+
+def _call_lines(entry: Entry, case: Case) -> list[str]:
+    """Statements that leave the op's result in `result`."""
+    function = entry.inplace if case.form == "inplace" else entry.function
+    assert function
+    if name := _callable_name(entry, function):
+        arguments = argument_list(
+            case.args, case.kwargs, lambda x: operand_name(case, x) if isinstance(x, Operand) else ""
+        )
+        return [f"result = {_call(name, arguments)}"]
+    # OpInfo wraps many ops in lambdas. Running one shows which of torch's own functions it calls.
+    placed = place(replace(case, mode=""), CPU)
+    with _Recorder({id(tensor): operand_name(case, x) for x, tensor in placed.tensors.items()}) as recorder:
+        result = function(*placed.args, **placed.kwargs)
+    has_tensors = any(isinstance(leaf, torch.Tensor) for leaf in leaves(result))
+    return [*recorder.lines, f"result = {literal(result, recorder.name_of) if has_tensors else recorder.last_call}"]
+
+
+def _callable_name(entry: Entry, function: Callable[..., Any]) -> str:
+    if is_ours(function):
+        return function.__name__
+    for name in (f"torch.{entry.public_name}", entry.name):
+        with contextlib.suppress(AttributeError, ImportError, ValueError):
+            if pkgutil.resolve_name(name) is function:
+                return name
+    return ""
+
+
+def _method_call(method: str, arguments: list[str]) -> str:
+    return f"[{arguments[0]}]" if method == "__getitem__" else f".{method}({', '.join(arguments)})"
+
+
+def _call(name: str, arguments: list[str]) -> str:
+    if name.endswith(".__get__"):
+        return f"{arguments[0]}.{name.split('.')[-2]}"
+    if name.startswith("torch.Tensor."):
+        return arguments[0] + _method_call(name.removeprefix("torch.Tensor."), arguments[1:])
+    if "." in name and not name.startswith("torch"):
+        name = f"torch.ops.{name}"
+    return f"{name}({', '.join(arguments)})"
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self, names: dict[int, str]) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+        self.last_call = "None"
+        self._names = names
+        self._alive: list[Any] = []  # an id is only unique while its object lives
+
+    def name_of(self, value: Any) -> str:
+        return self._names.get(id(value), "")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = resolve_name(func) or f"torch.{func.__name__}"
+        self.last_call = _call(name, argument_list(args, kwargs or {}, self.name_of))
+        result = func(*args, **(kwargs or {}))
+        self._alive.append(result)
+        variable = f"t{len(self.lines)}"
+        parts = enumerate(result) if isinstance(result, tuple | list) else ()
+        found = {f"{variable}[{number}]": part for number, part in parts} | {variable: result}
+        tensors = {id(value): text for text, value in found.items() if isinstance(value, torch.Tensor)}
+        if tensors or name.endswith("__setitem__"):
+            self.lines.append(f"{variable} = {self.last_call}")
+            self._names.update(tensors)
+        return result

@@ -7,8 +7,7 @@ import torch
 
 from pytest_amdgpu.suites.ops.case import Case
 from pytest_amdgpu.suites.ops.entry import Entry
-from pytest_amdgpu.suites.ops.operands import Maker
-from pytest_amdgpu.suites.ops.sampled_entry import FLOATS, sampled_entry
+from pytest_amdgpu.suites.ops.samples import FLOATS, Maker, sampled_entry
 from pytest_amdgpu.suites.ops.traits import ATTENTION_KERNELS
 
 

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from pytest_amdgpu.suites.ops.case import Case
 from pytest_amdgpu.suites.ops.entry import Entry
-from pytest_amdgpu.suites.ops.operands import Maker
-from pytest_amdgpu.suites.ops.sampled_entry import FLOATS, special_entry
+from pytest_amdgpu.suites.ops.samples import FLOATS, Maker, special_entry
 
 
 def entries() -> Iterator[Entry]:

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from pytest_amdgpu.suites.ops.case import Case, Operand
 from pytest_amdgpu.suites.ops.entry import Entry
-from pytest_amdgpu.suites.ops.operands import Maker, uniform_operand
-from pytest_amdgpu.suites.ops.sampled_entry import FLOATS, special_entry
+from pytest_amdgpu.suites.ops.samples import FLOATS, Maker, special_entry, uniform_operand
 
 _FORMATS = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 _SIZES = ((48, 64, 32), (1, 512, 256), (131, 1040, 144), (2**16 + 1, 16, 16))

@@ -8,8 +8,7 @@ import torch
 
 from pytest_amdgpu.suites.ops.case import Case
 from pytest_amdgpu.suites.ops.entry import Entry
-from pytest_amdgpu.suites.ops.operands import Maker
-from pytest_amdgpu.suites.ops.sampled_entry import sampled_entry
+from pytest_amdgpu.suites.ops.samples import Maker, sampled_entry
 
 Tensors = list[torch.Tensor]
 

@@ -6,8 +6,7 @@ import torch
 
 from pytest_amdgpu.suites.ops.case import Case, Operand
 from pytest_amdgpu.suites.ops.entry import Entry
-from pytest_amdgpu.suites.ops.operands import Maker
-from pytest_amdgpu.suites.ops.sampled_entry import FULL_PRECISION, sampled_entry
+from pytest_amdgpu.suites.ops.samples import FULL_PRECISION, Maker, sampled_entry
 
 
 def entries() -> Iterator[Entry]:

@@ -7,7 +7,7 @@ import torch
 from pytest_amdgpu.suites.ops import traits
 from pytest_amdgpu.suites.ops.case import Case, Operand
 from pytest_amdgpu.suites.ops.families.seeds import Cases, Seeds
-from pytest_amdgpu.suites.ops.operands import Maker
+from pytest_amdgpu.suites.ops.samples import Maker
 
 HEAD_SIZES = (40, 64, 72, 80, 96, 128, 160, 256, 384, 512)
 _LENGTHS = ((77, 130), (130, 77), (17, 257), (129, 129))

@@ -12,7 +12,7 @@ import torch
 from pytest_amdgpu.suites.ops import traits
 from pytest_amdgpu.suites.ops.case import Case, Operand
 from pytest_amdgpu.suites.ops.families.seeds import Seeds
-from pytest_amdgpu.suites.ops.operands import uniform_operand
+from pytest_amdgpu.suites.ops.samples import uniform_operand
 
 Axis = tuple[int | str, int]
 """An operand's number and one of its axes, or the key of an argument that is a shape and an index into it."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pytest_amdgpu.base import sample_data
+from pytest_amdgpu.numerics.scripts import literal
 from pytest_amdgpu.suites.ops import traits
-from pytest_amdgpu.suites.ops.call_source import tensor_source
 from pytest_amdgpu.suites.ops.case import Case, Operand, Resize
 from pytest_amdgpu.suites.ops.families import grid_calls
 from pytest_amdgpu.suites.ops.families.seeds import Cases, Seeds
-from pytest_amdgpu.suites.ops.operands import Maker
+from pytest_amdgpu.suites.ops.samples import Maker
 
 _EDGE, _FAR = 2**16, 2**20 + 3
 _ROW_CATEGORIES = ("reduction", "normalisation", "sorting", "fft")
@@ -86,5 +86,5 @@ def _cycled(operand: Operand, shape: tuple[int, ...]) -> Operand:
     flat = operand.value.reshape(-1)
     # An odd period, so that an index which wraps round lands on another value.
     period = flat[: min(len(flat) - 1 + len(flat) % 2, 61)]
-    recipe = f"cycled({tensor_source(period)}, {shape})"
+    recipe = f"cycled({literal(period)}, {shape})"
     return operand.holding(sample_data.cycled(period, shape), recipe)

@@ -7,7 +7,7 @@ import torch
 from pytest_amdgpu.suites.ops import traits
 from pytest_amdgpu.suites.ops.case import Case, Operand
 from pytest_amdgpu.suites.ops.families.seeds import Cases, Seeds
-from pytest_amdgpu.suites.ops.operands import Maker, uniform_operand
+from pytest_amdgpu.suites.ops.samples import Maker, uniform_operand
 
 Recipe = Callable[[Maker, str], Iterator[Case]]
 

@@ -8,7 +8,7 @@ from pytest_amdgpu.suites.ops import traits
 from pytest_amdgpu.suites.ops.case import Operand
 from pytest_amdgpu.suites.ops.families.layout import channels_last
 from pytest_amdgpu.suites.ops.families.seeds import Cases, Seeds
-from pytest_amdgpu.suites.ops.operands import Maker, uniform_operand
+from pytest_amdgpu.suites.ops.samples import Maker, uniform_operand
 
 _KEEPS_FLOAT32_PARAMETERS = traits.named(r"\w*batch_norm\w*|instance_norm")
 """Autocast leaves these alone, so they get half-precision activations. It runs the other norms in float32."""
