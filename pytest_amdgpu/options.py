@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 from pytest_amdgpu.base.errors import unknown_name
-from pytest_amdgpu.suites.table import SUITES
+from pytest_amdgpu.results.suites import SUITES
 
 _VALUES = {
     "backend": (

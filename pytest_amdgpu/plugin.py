@@ -10,7 +10,7 @@ from pytest_amdgpu import options, suites
 from pytest_amdgpu.api.hosting import hosts
 from pytest_amdgpu.fixtures import active_run, amd, amd_device, dml_device, opencl_device, rocm_device
 from pytest_amdgpu.markers import MARKERS
-from pytest_amdgpu.suites.table import SUITES
+from pytest_amdgpu.results.suites import SUITES
 
 __all__ = ["amd", "amd_device", "dml_device", "opencl_device", "rocm_device"]
 

@@ -120,7 +120,7 @@ def test_the_saved_sample_opens_and_is_written_back_unchanged(tmp_path):
     [
         ('{"format_version": 1, "kind": "baseline", "cells": {"a": {"status": "fine"}}}', "cell a: Invalid enum"),
         ('{"format_version": 1, "kind": "baseline", "cells": {"a": {"status": "pass", "why": ""}}}', "`why`"),
-        ('{"format_version": 3, "kind": "baseline"}', "Upgrade pytest-amdgpu"),
+        ('{"format_version": 4, "kind": "baseline"}', "Upgrade pytest-amdgpu"),
         ('{"format_version": 1, "cells": []}', "is a matrix, not a baseline"),
         ('{"cells": {\n"a": 1,\n"a": 2}}', 'line 3, column 1: the key "a" is there twice'),
         ('{"cells": {\n<<<<<<< HEAD\n', "line 2, column 1: a merge-conflict marker"),

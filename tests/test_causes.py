@@ -11,7 +11,7 @@ from pytest_amdgpu.results.causes import BY_CODE, OPEN_ENDED
 from pytest_amdgpu.results.diff import compare
 from pytest_amdgpu.results.document import Problem
 from pytest_amdgpu.results.findings.finding import findings
-from pytest_amdgpu.results.old_wordings import with_codes
+from pytest_amdgpu.results.migration import migrated
 from pytest_amdgpu.results.storage import encode, read_matrix
 from tests.browser.pages import cell, matrix_of
 
@@ -52,7 +52,7 @@ def test_no_code_is_renamed_or_dropped():
 )
 def test_old_words_map_to_a_code_and_are_kept(family, status, words, code):
     old, new = Problem(family, "", status, words, 1), Problem(family, "", status, words, 1, code="from_a_later_release")
-    [read] = with_codes(matrix_of(cell(ADD, status, problems=[old, new]))).cells
+    [read] = migrated(matrix_of(cell(ADD, status, problems=[old, new]))).cells
     assert read.problems == [replace(old, code=code, decides=True), new]
 
 

@@ -150,9 +150,9 @@ def timed(*rounds, **metrics):
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
-        (wrong("stepped"), wrong("stepped", "offset"), "now also mismatch in layout: offset"),
-        (wrong("stepped"), wrong("stepped", count=5), "5 cases fail where 1 did"),
-        (wrong("stepped"), wrong("stepped", error=0.5), "the largest error grew from 0.01 to 0.5"),
+        (wrong("stepped"), wrong("stepped", "offset"), "new mismatch (layout: offset: wrong_values)"),
+        (wrong("stepped"), wrong("stepped", count=5), "wrong_values: 5 of 20, was 1 of 20"),
+        (wrong("stepped"), wrong("stepped", error=0.5), "wrong_values: 0.5, was 0.01"),
         (timed(1.0, 1.1, 1.2), timed(2.0, 2.2, 2.4), "2.00 times as slow"),
         (timed(peak_bytes=2**25), timed(peak_bytes=2**26), "peak memory went from 32.0 to 64.0 MiB"),
         (timed(largest_batch=64), timed(largest_batch=32), "the largest batch went from 64 to 32"),

@@ -184,7 +184,9 @@ def test_an_adapter_that_computes_nothing_yields_no_finding_about_values():
         op("inv", fails="opinfo", status="error", cause="The matrix is singular"),
         op("polar", fails="opinfo", status="crash", cause="Invalid or unsupported data type ComplexFloat"),
     ]
-    assert list(groups(*cells, backend="directml", device_name="Null AMD Radeon")) == ["directml-dtype"]
+    assert list(groups(*cells, backend="directml", device_name="Null AMD Radeon", computes_nothing=True)) == [
+        "directml-dtype"
+    ]
     assert len(groups(*cells, backend="directml", device_name="AMD Radeon RX 6800")) == 3
 
 

@@ -101,7 +101,12 @@ def test_works_except_needs_a_base_family_that_passes(status, families, expected
 
 def test_a_raw_run_on_the_null_adapter_shows_no_values():
     wrong = cell(status="mismatch", problems=[Problem("opinfo", "", "mismatch", "Wrong values", 1)], detail="got 12345")
-    page = page_of(wrong, environment=Environment(backend="directml", device_name="Null AMD Radeon", torch="2.4.1"))
+    page = page_of(
+        wrong,
+        environment=Environment(
+            backend="directml", device_name="Null AMD Radeon", computes_nothing=True, torch="2.4.1"
+        ),
+    )
     assert ([one["status"] for one in data_of(page)["cells"]], data_of(page)["findings"]) == (["unchecked"], [])
     assert not re.search("12345|Radeon", page)
 

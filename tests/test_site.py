@@ -36,7 +36,9 @@ SEGFAULT = Problem("opinfo", "", "crash", "The process died with SIGSEGV", 1)
 def test_the_null_adapter_shows_routing_and_no_values(status, problems, expected):
     values = {"detail": "got 12345", "script": "12345", "metrics": {"max_abs_error": 12345}, "cases": {"pass": 12345}}
     measured = cell(ADD, status, problems=problems, placement="fallback", fallback_ops=["aten::add"], **values)
-    matrix = as_far_as_shown(matrix_of(measured, backend="directml", device_name="Null AMD Radeon"))
+    matrix = as_far_as_shown(
+        matrix_of(measured, backend="directml", device_name="Null AMD Radeon", computes_nothing=True)
+    )
     [reduced] = matrix.cells
     assert (verdict(reduced, matrix.evidence), reduced.fallback_ops) == (expected, ["aten::add"])
     assert reduced.status not in ("pass", "mismatch")
@@ -55,6 +57,7 @@ def test_the_plugins_own_refusal_keeps_its_status_and_script(problem):
             cell(ADD, problem.status, problems=[problem], script="import torch"),
             backend="directml",
             device_name="Null AMD",
+            computes_nothing=True,
         )
     ).cells
     assert (reduced.status, reduced.script) == (problem.status, "import torch")

@@ -110,4 +110,5 @@ def _describe(index: int, name: str, adapter: dxcore.Adapter | None) -> DeviceIn
         driver=adapter.driver if adapter else "",
         memory_bytes=adapter.memory_bytes if adapter else None,
         versions=package_versions("torch-directml"),
+        computes_nothing=name.startswith("Null "),  # an adapter has no other way to say so
     )

@@ -62,6 +62,8 @@ class DeviceInfo:
     """The variables and flags that choose kernels."""
     bus: str = ""
     """The start of its PCI address, such as 0000:03."""
+    computes_nothing: bool = False
+    """It accepts or refuses each call as a real device would, but leaves the results unwritten."""
 
     @property
     def is_amd(self) -> bool:

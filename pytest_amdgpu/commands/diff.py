@@ -7,7 +7,7 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.report.console import show, show_json
 from pytest_amdgpu.report.diff_text import DiffText
 from pytest_amdgpu.report.inputs import add_incomplete_option, load
-from pytest_amdgpu.results.diff import compare
+from pytest_amdgpu.results.diff import Runs, compare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     old, new = (load(path, arguments.allow_incomplete) for path in (arguments.old, arguments.new))
-    difference = compare(old.cells, new.cells, is_alike=old.run.depth == new.run.depth)
+    difference = compare(old.cells, new.cells, Runs.of(old.run, new.run))
     text = DiffText(old, new, difference)
     if arguments.json:
         show_json(text.data())

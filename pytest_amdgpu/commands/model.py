@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pytest_amdgpu import options
 from pytest_amdgpu.commands.pytest_runner import QUIET, add_amd_options, amd_arguments, parser_for, run_pytest
-from pytest_amdgpu.suites.table import FOR_NAMED_MODELS
+from pytest_amdgpu.results.suites import FOR_NAMED_MODELS
 
 _OPTIONS = (
     *("backend", "device", "any_vendor", "profile", "suite", "dtypes", "depth", "timeout", "report", "variant"),

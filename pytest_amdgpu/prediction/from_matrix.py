@@ -18,7 +18,7 @@ def profile_from_file(path: Path) -> Profile:
         problem = "is itself a prediction. Give a matrix that was measured on the device"
     elif not matrix.complete or matrix.run.shard not in ("", "1/1"):
         problem = "is incomplete. Finish the run with --amd-resume, or join its shards with `pytest-amdgpu merge`"
-    elif not any(cell.suite == "ops" and cell.aten_ops for cell in matrix.cells):
+    elif not any(cell.traits.is_catalogue and cell.aten_ops for cell in matrix.cells):
         problem = "has no results of the ops suite. Measure them with --amd-suite=ops"
     else:
         return profile_from(matrix, path.name)
@@ -26,7 +26,7 @@ def profile_from_file(path: Path) -> Profile:
 
 
 def profile_from(matrix: Matrix, file: str) -> Profile:
-    cells = [cell for cell in matrix.cells if cell.suite == "ops" and cell.status != "not_applicable"]
+    cells = [cell for cell in matrix.cells if cell.traits.is_catalogue and cell.status != "not_applicable"]
     environment = matrix.environment
     measured: dict[str, set[str]] = defaultdict(set)
     for cell in cells:

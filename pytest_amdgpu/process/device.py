@@ -51,6 +51,7 @@ class Detection(msgspec.Struct, frozen=True):
             real_arch=info.real_arch,
             settings={name: without_paths(value) for name, value in info.settings.items()},
             profile=info.profile,
+            computes_nothing=info.computes_nothing,
         )
 
     def for_slot(self, slot: int) -> "Detection":

@@ -21,7 +21,6 @@ from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program.files.undo_log import FileChanges
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome, failure
-from pytest_amdgpu.results.routing import computes_nothing
 
 _LAST_LINES = 8
 
@@ -67,7 +66,7 @@ class ProgramRun:
             info,
             maps_cuda,
             has_bfloat16=maps_cuda and self._device.dtype_outcome("bfloat16").status == "pass",
-            checks_ops=info.evidence != "predicted" and not computes_nothing(detection.environment()),
+            checks_ops=info.evidence != "predicted" and not info.computes_nothing,
         )
 
     def _run(self, request: m.Request, folder: Path) -> guardian.Exit:

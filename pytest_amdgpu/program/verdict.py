@@ -36,7 +36,7 @@ def _ending(seen: m.Seen) -> list[Outcome]:
         outcome.fail(Cause.PROGRAMS_OWN, f"{own}: {outcome.detail}", "error")
     if not seen.ran_to_its_end:
         outcome.notes.append("Not checked: the rest of the program.")
-    predicted: Metrics = next((found.metrics for found in seen.outcomes if "prediction" in found.metrics), {})
+    predicted = next((found.metrics for found in seen.outcomes if "prediction" in found.metrics), Metrics())
     if predicted.get("prediction") == BLOCKED and outcome.status == "pass":
         outcome.fail(Cause.PREDICTED, "It caught an exception that stood for a crash or a wrong result.", "error")
     return [outcome]

@@ -12,6 +12,7 @@ from pytest_amdgpu.results.document import FAILING, Cell, Evidence, Matrix
 from pytest_amdgpu.results.findings.comparison import new_and_fixed
 from pytest_amdgpu.results.merge import changed_conditions, conditions_of
 from pytest_amdgpu.results.privacy import hider_for
+from pytest_amdgpu.results.summary import first_few
 
 _LONGEST_REASON = 200
 
@@ -113,13 +114,12 @@ class DiffText:
 
     def _entry(self, change: Change) -> Entry:
         reasons = [
-            f"now on the CPU: {', '.join(change.new_fallbacks)}" if change.new_fallbacks else "",
+            f"now on the CPU: {', '.join(change.worse.fallbacks)}" if change.worse.fallbacks else "",
             f"no longer on the CPU: {', '.join(change.ended_fallbacks)}" if change.ended_fallbacks else "",
             f"no longer supported: {', '.join(change.lost_support)}" if change.lost_support else "",
             f"now supported: {', '.join(change.gained_support)}" if change.gained_support else "",
-            "no longer only PyTorch's known faults" if change.device_began_to_fail else "",
-            *change.more_failures,
-            "fewer cases fail, or by less" if change.fewer_failures and not change.more_failures else "",
+            first_few(change.worse.problems),
+            "fewer cases fail, or by less" if change.fewer_failures and not change.worse else "",
             *change.cost_changes,
             _reason(change.new),
         ]

@@ -6,21 +6,13 @@ from typing import Any
 
 from pytest_amdgpu.results.document import Cell
 
-# The first of these that a cell has.
-_MAIN_METRICS = {
-    "fallback": ("fallback_share",),
-    "fp16": ("max_gradient_error", "output_error", "error"),
-    "memory": ("largest_batch", "peak_bytes"),
-    "throughput": ("samples_per_second",),
-    "export": ("output_error",),
-}
 _SHAPE_MODES = ("fixed shapes", "changing shapes")
 
 
 def figures_of(cell: Cell) -> dict[str, float]:
-    present = (name for name in _MAIN_METRICS.get(cell.suite, ()) if _is_number(cell.metrics.get(name)))
+    present = (name for name in cell.traits.main_metrics if _is_number(cell.metrics.get(name)))
     main = {name: cell.metrics[name]} if (name := next(present, "")) else {}
-    return main | _memory_figures(cell) if cell.suite == "memory" else main
+    return main | _memory_figures(cell) if cell.traits.measures_memory else main
 
 
 def _memory_figures(cell: Cell) -> dict[str, float]:

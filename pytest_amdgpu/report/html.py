@@ -43,7 +43,7 @@ def render(matrix: Matrix, found: Sequence[Finding] | None = None, site: str = "
         site=site,
         is_whole=wording.is_whole(matrix),
         totals=wording.count_verdicts(wording.verdict(cell, matrix.evidence) for cell in matrix.cells),
-        op_count=len({cell.name for cell in matrix.cells if cell.suite == "ops"}),
+        op_count=len({cell.name for cell in matrix.cells if cell.traits.is_catalogue}),
         fallback_count=sum(map(wording.falls_back, matrix.cells)),
         unknown_placement_count=sum(
             cell.placement == "unknown" and wording.verdict(cell, matrix.evidence) == "pass" for cell in matrix.cells

@@ -44,7 +44,7 @@ def is_of_inference_mode(problem: Problem) -> bool:
 def is_broken(cell: Cell, evidence: Evidence) -> bool:
     """An op that fails in its ordinary calls, and not just in some kinds of case."""
     fails = cell.status in FAILING and cell.status != "not_run" and evidence != "predicted"
-    return fails and cell.suite == "ops" and "routing" not in cell.metrics and not exceptions_of(cell, evidence)
+    return fails and cell.traits.is_catalogue and "routing" not in cell.metrics and not exceptions_of(cell, evidence)
 
 
 def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
             for problem in cell.problems
         ],
         "metrics": {} if is_predicted_speed(cell, evidence) else spell_non_finite(cell.metrics),
-        "figures": figures_of(cell) if cell.suite == "memory" else {},
+        "figures": figures_of(cell) if cell.traits.measures_memory else {},
         "exceptions": exceptions_of(cell, evidence),
         "broken": is_broken(cell, evidence),
         "only_pytorch": only_pytorch_fails(cell),

@@ -23,7 +23,7 @@ _WORDS = {
 def lines(matrix: Matrix) -> list[str]:
     by_model: dict[str, list[Cell]] = defaultdict(list)
     for cell in matrix.cells:
-        if cell.suite != "models" and ":" in cell.name and cell.status != "not_applicable":
+        if not cell.traits.is_users and ":" in cell.name and cell.status != "not_applicable":
             by_model[cell.name].append(cell)
     return [f"{name}: {'; '.join(_clauses(cells)) or 'passes'}" for name, cells in by_model.items()]
 
@@ -46,7 +46,7 @@ def _clauses(cells: Sequence[Cell]) -> Iterator[str]:
     if (trouble := _trouble([cell for cell in training if cell.dtype != "float32"])) and not _trouble(plain):
         yield f"under autocast it {trouble}"
     for phase, some in (("inference", inference), ("training", training)):
-        if ops := {op for cell in some if cell.suite == "fallback" for op in cell.fallback_ops}:
+        if ops := {op for cell in some if cell.traits.measures_fallbacks for op in cell.fallback_ops}:
             yield f"{phase} falls back on {counted(len(ops), 'op')}"
     if timed := [cell for cell in inference if cell.status == "pass" and "samples_per_second" in cell.metrics]:
         best = max(timed, key=lambda cell: cell.metrics["samples_per_second"])

@@ -8,7 +8,6 @@ from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK
 from pytest_amdgpu.results.catalogue import BASE_FAMILIES
 from pytest_amdgpu.results.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix, Status
 from pytest_amdgpu.results.origins import only_pytorch_fails
-from pytest_amdgpu.results.routing import computes_nothing
 from pytest_amdgpu.results.summary import CAVEATS, kind_label
 from pytest_amdgpu.results.support import lacks
 
@@ -80,7 +79,7 @@ def falls_back(cell: Cell) -> bool:
 
 def is_predicted_speed(cell: Cell, evidence: Evidence) -> bool:
     """Such a cell has timed the simulation, which says nothing about the device that it imitates."""
-    return evidence == "predicted" and cell.suite == "throughput"
+    return evidence == "predicted" and cell.traits.measures_speed
 
 
 def in_words(cell: Cell, evidence: Evidence) -> str:
@@ -94,7 +93,7 @@ def count_verdicts(verdicts: Iterable[str]) -> dict[str, int]:
 
 
 def is_routing_only(matrix: Matrix) -> bool:
-    return computes_nothing(matrix.environment) or any("routing" in cell.metrics for cell in matrix.cells)
+    return matrix.environment.computes_nothing or any("routing" in cell.metrics for cell in matrix.cells)
 
 
 def caveats(matrix: Matrix) -> list[str]:

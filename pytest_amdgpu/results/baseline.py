@@ -14,9 +14,10 @@ from pytest_amdgpu.results.coverage import Coverage
 from pytest_amdgpu.results.document import WORST_FIRST, Cell, Evidence, Matrix, Placement, Status
 from pytest_amdgpu.results.privacy import numbered
 from pytest_amdgpu.results.secrets import known_secrets, masked
-from pytest_amdgpu.results.tolerated import ANY, Listed, listing
+from pytest_amdgpu.results.suites import MODELS, suite_of
+from pytest_amdgpu.results.tolerated import ANY, Listed, tallies
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -29,6 +30,17 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     """What is tolerated. A status that has nothing here is tolerated whatever its cause, as in format 1."""
     predates: frozenset[str] = frozenset()
     """The kinds of case that the file knows, but that this cell has not been measured with."""
+    errors: dict[str, float] = {}
+    """The relative error of each listed mismatch. One that has none here is tolerated however large it is."""
+
+    @classmethod
+    def of(cls, cell: Cell) -> "Entry":
+        """The entry that tolerates this result, and nothing worse."""
+        found, problems = tallies(cell, {}), Listed()
+        for tally in found:
+            problems.setdefault(tally.status, {})[tally.label] = tally.share
+        errors = {tally.label: float(f"{tally.error:.2g}") for tally in found if tally.error}
+        return cls(cell.status, cell.placement, cell.fallback_ops, problems=problems, errors=errors)
 
     @property
     def statuses(self) -> list[Status]:
@@ -50,7 +62,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Origin":
-        depth = matrix.run.depth if any(cell.suite != "models" for cell in matrix.cells) else ""
+        depth = matrix.run.depth if any(not cell.traits.is_users for cell in matrix.cells) else ""
         return msgspec.convert(
             {**msgspec.to_builtins(matrix.environment), "evidence": matrix.evidence, "depth": depth}, cls
         )
@@ -91,14 +103,15 @@ def _without_secrets(entries: dict[str, Entry]) -> dict[str, Entry]:
     """Cells have their secrets masked, so an entry that still holds one would match nothing."""
     known, cleaned = known_secrets(), dict[str, Entry]()
     for cell_id, entry in entries.items():
-        if own_test := re.fullmatch("models/(.+)/any/test", cell_id):
-            ids = (f"models/{name}/any/test" for name in numbered(masked(own_test[1], known)))
+        if own_test := re.fullmatch(f"{MODELS}/(.+)/any/test", cell_id):
+            ids = (f"{MODELS}/{name}/any/test" for name in numbered(masked(own_test[1], known)))
             cell_id = next(other for other in ids if other not in cleaned)
         problems = {
             status: {masked(label, known): share for label, share in listed.items()}
             for status, listed in entry.problems.items()
         }
-        cleaned[cell_id] = replace(entry, problems=problems)
+        errors = {masked(label, known): error for label, error in entry.errors.items()}
+        cleaned[cell_id] = replace(entry, problems=problems, errors=errors)
     return cleaned
 
 
@@ -113,7 +126,7 @@ def _entry(path: Path, cell_id: str, raw: msgspec.Raw) -> Entry:
         problem = "its list of statuses is empty"
     raise SetupError(
         f"{path}, cell {cell_id}: {problem}. An entry has a status ({', '.join(WORST_FIRST)}, or a list of them), "
-        "and may have placement, fallback_ops, problems, predates and reason."
+        "and may have placement, fallback_ops, problems, errors, predates and reason."
     )
 
 
@@ -133,10 +146,17 @@ def encode(baseline: Baseline) -> bytes:
         return msgspec.json.format(msgspec.json.encode(value, order="deterministic"), indent=0)
 
     cells = b",\n".join(b"  %s: %s" % (line(key), line(baseline.cells[key])) for key in sorted(baseline.cells))
-    is_plain = not any(entry.problems or entry.predates for entry in baseline.cells.values())
     knows = b', "knows": %s' % line(baseline.knows) if baseline.knows != Coverage() else b""
-    head = b'{"format_version": %d, "kind": "baseline",\n' % (1 if is_plain and not knows else FORMAT_VERSION)
+    head = b'{"format_version": %d, "kind": "baseline",\n' % _oldest_format_for(baseline)
     return head + b' "environment": %s,\n "cells": {\n%s\n }%s}\n' % (line(baseline.environment), cells, knows)
+
+
+def _oldest_format_for(baseline: Baseline) -> int:
+    """So that a team's other releases can read the file for as long as possible."""
+    entries = baseline.cells.values()
+    if any(entry.errors for entry in entries):
+        return FORMAT_VERSION
+    return 2 if baseline.knows != Coverage() or any(entry.problems or entry.predates for entry in entries) else 1
 
 
 def updated(baseline: Baseline, origin: Origin, cells: Iterable[Cell], knows: Coverage | None = None) -> Baseline:
@@ -145,7 +165,7 @@ def updated(baseline: Baseline, origin: Origin, cells: Iterable[Cell], knows: Co
     knows = knows or baseline.knows
     learnt = knows.cases - baseline.knows.cases
     kept = {
-        cell_id: replace(entry, predates=entry.predates | learnt) if cell_id.startswith("ops/") else entry
+        cell_id: replace(entry, predates=entry.predates | learnt) if suite_of(cell_id).is_catalogue else entry
         for cell_id, entry in baseline.cells.items()
     }
     if baseline.cells:  # a newer cell gates once it has an entry, and not because other cells were measured
@@ -154,14 +174,14 @@ def updated(baseline: Baseline, origin: Origin, cells: Iterable[Cell], knows: Co
 
 
 def _entry_for(cell: Cell, old: Entry | None) -> Entry:
-    problems = listing(cell, cell.problems)
+    fresh = Entry.of(cell)
     if old is None or len(old.statuses) == 1:
-        return Entry(cell.status, cell.placement, cell.fallback_ops, old.reason if old else "", problems)
+        return replace(fresh, reason=old.reason if old else "")
     # One run can't show that a cell has stopped being flaky, and one that failed early saw only some of its ops.
     statuses = list(dict.fromkeys([*old.statuses, cell.status]))
     problems = {
-        status: dict.fromkeys([*old.problems.get(status, {}), *problems.get(status, {})], ANY)
-        for status in old.problems | problems
+        status: dict.fromkeys([*old.problems.get(status, {}), *fresh.problems.get(status, {})], ANY)
+        for status in old.problems | fresh.problems
         if status in old.problems or status not in old.statuses
     }
     if cell.status == "pass":

@@ -5,9 +5,19 @@ from functools import cache
 from pathlib import Path
 
 import msgspec
+from packaging.version import InvalidVersion, Version
 
-from pytest_amdgpu.results.document import Cell, Problem
+from pytest_amdgpu.results.document import Cell, Problem, RunInfo
 from pytest_amdgpu.results.summary import kind_label
+
+ADDED_KINDS = {
+    "layout: heads swapped": "0.2.0",
+    "arguments: *, where it matters": "0.2.0",
+    "arguments: output_padding": "0.2.0",
+    "arguments: posinf": "0.2.0",
+    "arguments: neginf": "0.2.0",
+}
+"""The kinds of case that an existing family gained, each with the release that brought it."""
 
 
 class Coverage(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -21,7 +31,7 @@ class Coverage(msgspec.Struct, frozen=True, omit_defaults=True):
         return Coverage(self.names - other.names, self.dtypes - other.dtypes, self.cases - other.cases)
 
     def includes_cell(self, cell: Cell) -> bool:
-        if cell.suite == "models":  # only its fallbacks are news, since a test that fails has always failed the run
+        if cell.traits.is_users:  # only its fallbacks are news, since a test that fails has always failed the run
             return cell.category in self.cases and cell.status == "pass"
         return f"{cell.suite}/{cell.name}" in self.names or cell.dtype in self.dtypes
 
@@ -29,6 +39,20 @@ class Coverage(msgspec.Struct, frozen=True, omit_defaults=True):
 def includes_problem(cases: frozenset[str], problem: Problem) -> bool:
     kind = kind_label(problem.family, problem.kind)
     return problem.family in cases or any(fnmatchcase(kind, pattern) for pattern in cases)
+
+
+def release_of(run: RunInfo) -> Version | None:
+    try:
+        return Version(run.tool_version)
+    except InvalidVersion:
+        return None
+
+
+def cases_added(old: RunInfo, new: RunInfo) -> frozenset[str]:
+    """The families and kinds of case that the new run tried, and the old one did not."""
+    families = frozenset(new.families) - frozenset(old.families or new.families)
+    then, now = release_of(old), release_of(new)
+    return families | {kind for kind, release in ADDED_KINDS.items() if then and now and then < Version(release) <= now}
 
 
 @cache

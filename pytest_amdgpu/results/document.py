@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from pytest_amdgpu.results.suites import Suite, suite_named
+
 FORMAT_VERSION = 1
 
 Status = Literal[
@@ -55,6 +57,8 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     """Among an op's own samples, what these have and those that pass lack, such as `empty` or `keepdim=True`."""
     lengths: tuple[int, int] | None = None
     """If only long inputs fail: the longest axis that passed, and the shortest beyond it that failed."""
+    max_rel_error: float = 0.0
+    """The largest relative error among these cases, if it was measured. 1e300 stands for a wrong NaN or infinity."""
     decides: bool = False
     """The cell's `detail` and `script` are of one of these cases."""
     detail: str = ""
@@ -88,6 +92,11 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     script: str = ""
     """A standalone Python program that reproduces the failure."""
 
+    @property
+    def traits(self) -> Suite:
+        """The properties of its suite."""
+        return suite_named(self.suite)
+
 
 class Environment(msgspec.Struct, frozen=True, kw_only=True):
     """What was measured. It holds no user names, host names or paths."""
@@ -107,9 +116,11 @@ class Environment(msgspec.Struct, frozen=True, kw_only=True):
     profile: str = ""
     """For a prediction, the measurements that it was made from."""
     real_arch: str = ""
-    """The card's own gfx target. `arch` is the one that the runtime takes it for."""
+    """The GPU's own gfx target. `arch` is the one that the runtime takes it for."""
     settings: dict[str, str] = {}
     """The variables and flags that choose kernels."""
+    computes_nothing: bool = False
+    """The device accepts or refuses each call as a real one would, but leaves the results unwritten."""
 
 
 class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -147,6 +158,10 @@ class Matrix(msgspec.Struct, frozen=True, kw_only=True):
 
 OVER_BUDGET = "over_budget"
 """Among the metrics of a cell that --amd-budget left out."""
+SKIPPED_AS_KNOWN = "skipped_as_known"
+"""Among the metrics of a cell that was left out because it is known to crash or hang."""
+NON_FINITE_ERROR = 1e300
+"""The relative error of a wrong NaN or infinity, since JSON has neither."""
 
 
 class CellKey(msgspec.Struct, frozen=True):
@@ -160,6 +175,11 @@ class CellKey(msgspec.Struct, frozen=True):
     @property
     def id(self) -> str:
         return f"{self.suite}/{self.name}/{self.dtype}/{self.phase}"
+
+    @property
+    def traits(self) -> Suite:
+        """The properties of its suite."""
+        return suite_named(self.suite)
 
     @classmethod
     def parse(cls, cell_id: str) -> "CellKey":

@@ -1,23 +1,16 @@
 """Judges cells against a baseline, and their speed against an earlier run's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import msgspec
 
 from pytest_amdgpu.results.baseline import Entry
-from pytest_amdgpu.results.coverage import Coverage, includes_problem
-from pytest_amdgpu.results.document import FAILING, Cell, Environment, Matrix, Status, worst
+from pytest_amdgpu.results.coverage import Coverage
+from pytest_amdgpu.results.document import FAILING, SKIPPED_AS_KNOWN, Cell, Environment, Matrix
 from pytest_amdgpu.results.origins import only_pytorch_fails
-from pytest_amdgpu.results.regressions import is_better, is_worse, new_fallbacks
+from pytest_amdgpu.results.regressions import is_better, new_fallbacks, regression, without_cases
 from pytest_amdgpu.results.speeds import rounds_of, slowdown_between
-from pytest_amdgpu.results.summary import kind_label
-from pytest_amdgpu.results.support import lacks
-from pytest_amdgpu.results.tolerated import has_spread, listing
-
-SKIPPED_AS_KNOWN = "skipped_as_known"
-"""The metric of a cell that was left out on purpose."""
-# Rounds within one process agree more closely than two processes do.
-_MOST_NAMED = 4
+from pytest_amdgpu.results.summary import first_few, kind_label
 
 
 class Speeds(msgspec.Struct, frozen=True):
@@ -37,16 +30,6 @@ def device_label(environment: Environment) -> str:
     return f"{environment.device_name} ({environment.backend})"
 
 
-def _news(entry: Entry, status: Status, found: dict[str, str]) -> Iterator[str]:
-    if status in entry.statuses and status not in entry.problems:
-        return
-    for label, share in found.items():
-        if (listed := entry.problems.get(status, {}).get(label)) is None:
-            yield f"new {status} ({label})"
-        elif has_spread(listed, share):
-            yield f"more cases of {status} ({label}: {share}, was {listed})"
-
-
 class Gate(msgspec.Struct, frozen=True):
     name: str = ""
     """The baseline's file; empty if there is none."""
@@ -60,7 +43,7 @@ class Gate(msgspec.Struct, frozen=True):
 
     def excuses(self, cell: Cell) -> bool:
         """Whether a failure is PyTorch's alone, and so expected. In a user's own test it never is."""
-        return not self.strict and cell.suite != "models" and only_pytorch_fails(cell)
+        return not self.strict and not cell.traits.is_users and only_pytorch_fails(cell)
 
     def regression(self, cell: Cell) -> str:
         """How a cell has got worse; "" if it has not."""
@@ -73,41 +56,25 @@ class Gate(msgspec.Struct, frozen=True):
         entry = self.entries.get(cell.id)
         if entry is None and self.newer.includes_cell(cell):
             return ""
-        changes = self._unlisted(cell) if entry is None else self._beyond(entry, cell)
-        entry = entry or Entry(cell.status, "device")
-        if ops := new_fallbacks(entry.placement, entry.fallback_ops, cell):
-            changes.append(f"new CPU fallback {', '.join(ops)}, not in {self.name}")
+        changes = []
+        if entry is None:
+            fallbacks, gated = new_fallbacks("device", [], cell), self._without_newer_cases(cell)
+            if gated.status in FAILING and not self.excuses(gated):
+                changes.append(f"{gated.status}, and not in {self.name}")
+        else:
+            found = regression(entry, cell, self.newer.cases)
+            fallbacks = list(found.fallbacks)
+            if found.status:
+                changes.append(f"{found.status}, where {self.name} has {' or '.join(entry.statuses)}")
+            if found.problems:
+                changes.append(f"{first_few(found.problems)}, not in {self.name}")
+        if fallbacks:
+            changes.append(f"new CPU fallback {', '.join(fallbacks)}, not in {self.name}")
         return "; ".join(changes)
-
-    def _unlisted(self, cell: Cell) -> list[str]:
-        gated = self._without_newer_cases(cell)
-        return (
-            [f"{gated.status}, and not in {self.name}"] if gated.status in FAILING and not self.excuses(gated) else []
-        )
-
-    def _beyond(self, entry: Entry, cell: Cell) -> list[str]:
-        gated = self._without_newer_cases(cell)
-        status = worst([gated.status, *(problem.status for problem in gated.problems)])
-        # A test that fails in another way has not got better. It has only stopped before the fault that is listed.
-        is_other_failure = cell.suite == "models" and status not in ("pass", "not_applicable")
-        is_listed = status in entry.statuses or status in entry.problems
-        if not is_listed and (is_other_failure or any(is_worse(old, status) for old in entry.statuses)):
-            now = f"no longer supports {', '.join(lacks(gated))}" if lacks(gated) else status
-            return [f"{now}, where {self.name} has {' or '.join(entry.statuses)}"]
-        if not entry.problems:
-            return []
-        news = [news for found in listing(cell, gated.problems).items() for news in _news(entry, *found)]
-        more = f" and {len(news) - _MOST_NAMED} more" if len(news) > _MOST_NAMED else ""
-        return [f"{'; '.join(news[:_MOST_NAMED])}{more}, not in {self.name}"] if news else []
 
     def _without_newer_cases(self, cell: Cell) -> Cell:
         entry = self.entries.get(cell.id)
-        newer = self.newer.cases | entry.predates if entry else self.newer.cases
-        older = [problem for problem in cell.problems if not includes_problem(newer, problem)]
-        if cell.suite != "ops" or len(older) == len(cell.problems):
-            return cell
-        status = worst(["pass", *(problem.status for problem in older)])
-        return msgspec.structs.replace(cell, problems=older, status="pass" if cell.status == "pass" else status)
+        return without_cases(cell, self.newer.cases | entry.predates if entry else self.newer.cases)
 
     def novelty(self, cell: Cell) -> str:
         """What is wrong in a cell, or in some of its cases, that the baseline is too old to have."""

@@ -104,5 +104,7 @@ def find(name: str, cells: Sequence[Cell]) -> list[Cell]:
         readings.append(lambda cell: is_own(cell) or f"aten::{op}" in map(without_overload, reached(cell)))
     for reading in readings:
         if found := [cell for cell in cells if reading(cell)]:
-            return sorted(found, key=lambda cell: (not is_own(cell), cell.suite != "ops", cell.suite, cell.name))
+            return sorted(
+                found, key=lambda cell: (not is_own(cell), not cell.traits.is_catalogue, cell.suite, cell.name)
+            )
     return []

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.results.document import Environment, Matrix, RunInfo
-from pytest_amdgpu.results.gate import SKIPPED_AS_KNOWN
+from pytest_amdgpu.results.document import SKIPPED_AS_KNOWN, Environment, Matrix, RunInfo
 
 Part = tuple[str, Matrix]
 """With its name."""
@@ -20,8 +19,8 @@ def environment_differences(first: Environment, second: Environment) -> list[str
 
 def environment_facts(environment: Environment) -> dict[str, object]:
     facts = msgspec.structs.asdict(environment)
-    # Identical cards differ in their index, and a little in the memory that the firmware leaves.
-    del facts["device"]
+    # Identical GPUs differ in their index, and a little in the memory that the firmware leaves.
+    del facts["device"], facts["computes_nothing"]
     facts["memory (GiB)"] = round((facts.pop("memory_bytes") or 0) / 2**30)
     facts["python"] = ".".join(environment.python.split(".")[:2])
     return {**facts.pop("versions"), **facts.pop("settings"), **facts}

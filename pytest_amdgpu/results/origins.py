@@ -55,7 +55,7 @@ def _labelled(cell: Cell, issues: list[KnownIssue]) -> Cell:
 
 
 def _could_meet(cell: Cell, issue: KnownIssue) -> bool:
-    if cell.suite != "ops" or cell.name not in issue.ops or not issue.applies_to(cell.dtype, cell.phase):
+    if not cell.traits.is_catalogue or cell.name not in issue.ops or not issue.applies_to(cell.dtype, cell.phase):
         return False
     error = cell.metrics.get("max_rel_error")
     return issue.largest_error is None or (isinstance(error, float) and error <= issue.largest_error)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pytest_amdgpu.results.catalogue import BASE_FAMILIES
 from pytest_amdgpu.results.causes import Cause
-from pytest_amdgpu.results.document import Cell, CellKey, Culprit, Placement, Problem, Status, worst
+from pytest_amdgpu.results.document import NON_FINITE_ERROR, Cell, CellKey, Culprit, Placement, Problem, Status, worst
 from pytest_amdgpu.results.privacy import without_paths
 from pytest_amdgpu.results.secrets import masked
 from pytest_amdgpu.results.summary import kind_label
@@ -147,11 +147,13 @@ def _lengths(failing: Sequence[Outcome], outcomes: Sequence[Outcome]) -> tuple[i
 
 
 def _with_cases(problem: Problem, cases: Sequence[Outcome], deciding: Outcome) -> Problem:
+    errors = (min(NON_FINITE_ERROR, case.metrics.get("max_rel_error") or 0.0) for case in cases)
+    problem = replace(problem, count=len(cases), max_rel_error=max(errors) if problem.status == "mismatch" else 0.0)
     if any(case is deciding for case in cases):
-        return replace(problem, count=len(cases), decides=True)
+        return replace(problem, decides=True)
     if example := next((case for case in cases if case.script), None):
-        return replace(problem, count=len(cases), detail=without_paths(_detail(example)), script=example.script)
-    return replace(problem, count=len(cases))
+        return replace(problem, detail=without_paths(_detail(example)), script=example.script)
+    return problem
 
 
 def with_overloads(fallback_ops: set[str], reached: set[str]) -> list[str]:

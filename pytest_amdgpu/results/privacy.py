@@ -123,7 +123,7 @@ def _scripts(cells: list[Cell]) -> set[str]:
 
 def _curated_names(matrices: Iterable[Matrix]) -> str:
     """We chose these, so a user called adam or mnist must not rename them. Only users name the cells of `models`."""
-    cells = (cell for matrix in matrices for cell in matrix.cells if cell.suite != "models")
+    cells = (cell for matrix in matrices for cell in matrix.cells if not cell.traits.is_users)
     names = {name for cell in cells for name in (cell.suite, cell.name)}
     return "\n".join(name for name in names if not any(_names_in(name)))
 

@@ -1,4 +1,4 @@
-"""Reduces a run on the null adapter to what that rig can show.
+"""Reduces a run on a device that computes nothing, such as the null adapter, to what it can show.
 
 The plugin's routing is real there. Its kernels compute nothing, so a value that is right or wrong means nothing,
 and an error, a hang or a segfault may come from the unwritten memory that a later op reads.
@@ -7,22 +7,16 @@ and an error, a hang or a segfault may come from the unwritten memory that a lat
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.advice import named_fault
-from pytest_amdgpu.results.document import Cell, CellKey, Environment, Matrix, Problem, worst
+from pytest_amdgpu.results.document import Cell, CellKey, Matrix, Problem, worst
 
 NO_GPU = "No GPU (null adapter)"
-_ADAPTERS = ("Null ", "Fake ")
-"""How such adapters' names begin."""
 _RAN = "The values were not checked: this adapter computes nothing."
 _UNKNOWN = "It did not finish, but that may be the doing of this adapter, which computes nothing."
 
 
-def computes_nothing(environment: Environment) -> bool:
-    return environment.backend == "directml" and environment.device_name.startswith(_ADAPTERS)
-
-
 def as_far_as_shown(matrix: Matrix) -> Matrix:
     """Any other matrix is returned as it is."""
-    if not computes_nothing(matrix.environment):
+    if not matrix.environment.computes_nothing:
         return matrix
     # The adapter's name, vendor, driver and memory are invented.
     environment = replace(matrix.environment, device_name=NO_GPU, vendor="", arch="", driver="", memory_bytes=None)
@@ -35,7 +29,7 @@ def _is_routing(problem: Problem) -> bool:
 
 
 def _reduce(cell: Cell) -> Cell:
-    if cell.status in ("not_applicable", "not_run"):
+    if cell.status in ("not_applicable", "not_run") or "routing" in cell.metrics:
         return cell
     bare = CellKey(cell.suite, cell.name, cell.dtype, cell.phase).cell(
         "not_applicable",
@@ -44,15 +38,15 @@ def _reduce(cell: Cell) -> Cell:
         aten_ops=cell.aten_ops,
         fallback_ops=cell.fallback_ops,
     )
-    way_round = {name: cell.metrics[name] for name in ("workaround",) if name in cell.metrics}
+    workaround = {name: cell.metrics[name] for name in ("workaround",) if name in cell.metrics}
     if cell.status == "pass":  # whatever edge cases it lacks
-        return replace(bare, detail=_RAN, metrics={"routing": "ran", **way_round})
+        return replace(bare, detail=_RAN, metrics={"routing": "ran", **workaround})
     problems = [problem for problem in cell.problems if _is_routing(problem)]
     if not problems:
         ran = cell.status == "mismatch" and all(problem.status == "mismatch" for problem in cell.problems)
         return replace(bare, detail=_RAN if ran else _UNKNOWN, metrics={"routing": "ran" if ran else "unknown"})
     status = worst(problem.status for problem in problems)
-    bare = replace(bare, status=status, problems=problems, metrics={"routing": status, **way_round})
+    bare = replace(bare, status=status, problems=problems, metrics={"routing": status, **workaround})
     if status == cell.status and all(_is_routing(p) for p in cell.problems if p.decides or p.status == status):
         return replace(bare, detail=cell.detail, hint=cell.hint, script=cell.script)
     example = next(problem for problem in problems if problem.status == status)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pytest_amdgpu.results.causes import BY_CODE, OPEN_ENDED
 from pytest_amdgpu.results.document import WORST_FIRST, Cell, Evidence, Problem, Status
@@ -29,6 +29,10 @@ def cause_in_words(problem: Problem) -> str:
 
 def kind_label(family: str, kind: str) -> str:
     return ": ".join(filter(None, [family, kind]))
+
+
+def first_few(texts: Sequence[str], most: int = 4) -> str:
+    return "; ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
 def script_path(cell: Cell) -> str:

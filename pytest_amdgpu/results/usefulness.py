@@ -25,8 +25,8 @@ _SLOW_CATEGORIES = ("convolution", "attention", "recurrent", "resampling")
 
 def rank(key: CellKey) -> tuple[int, bool]:
     """Lower is sooner. Among equals the quick ops lead, so that a short run meets more of them."""
-    if key.suite != "ops":
-        return _STAGES.index(_WHOLE_MODELS) if key.suite in ("fallback", "fp16") else len(_STAGES), False
+    if not key.traits.is_catalogue:
+        return _STAGES.index(_WHOLE_MODELS) if key.traits.runs_early else len(_STAGES), False
     stage = _STAGES.index((_use_of(key.name), _DTYPE_GROUPS.get(key.dtype, _RARE_DTYPE)))
     return stage, catalogue()[key.name].category in _SLOW_CATEGORIES
 

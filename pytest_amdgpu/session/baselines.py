@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.results.baseline import Baseline, Origin, read_baseline, updated, write_baseline
-from pytest_amdgpu.results.coverage import Coverage, first_coverage
+from pytest_amdgpu.results.coverage import ADDED_KINDS, Coverage, first_coverage
 from pytest_amdgpu.results.document import Matrix
-from pytest_amdgpu.session.node_ids import MODELS, UNASKED
+from pytest_amdgpu.results.suites import SUITES, suite_of
+from pytest_amdgpu.session.node_ids import UNASKED
 from pytest_amdgpu.session.settings import Settings
-from pytest_amdgpu.suites.ops.depth import ADDED_KINDS, FAMILIES
+from pytest_amdgpu.suites.ops.depth import FAMILIES
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
-from pytest_amdgpu.suites.table import SUITES
 
 
 def added_coverage() -> Coverage:
@@ -61,8 +61,8 @@ class BaselineFile:
 
 
 def _test_files(cell_ids: Iterable[str]) -> dict[str, str]:
-    paths = {cell_id: cell_id.partition("/") for cell_id in cell_ids}
-    files = {cell_id: rest.partition("::")[0] for cell_id, (suite, _, rest) in paths.items() if suite == MODELS}
+    own = (cell_id for cell_id in cell_ids if suite_of(cell_id).is_users)
+    files = {cell_id: cell_id.partition("/")[2].partition("::")[0] for cell_id in own}
     return {cell_id: file for cell_id, file in files.items() if file}
 
 

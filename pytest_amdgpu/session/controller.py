@@ -20,6 +20,7 @@ from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, Cell, Matrix
 from pytest_amdgpu.results.merge import changed_conditions, conditions_of
 from pytest_amdgpu.results.outcomes import Outcome, failure, to_cell
+from pytest_amdgpu.results.suites import SUITES
 from pytest_amdgpu.session import journal
 from pytest_amdgpu.session.baselines import BaselineFile
 from pytest_amdgpu.session.distribution import Distribution, is_distributed, runs_tests_here
@@ -67,7 +68,7 @@ class Controller:
             self._results.device = Sighted(device.detection.environment(), device.detection.opened.info.evidence)
             with as_usage_error():
                 require_models(device, settings.choices)
-            if "ops" in settings.suites:
+            if any(SUITES[suite].is_catalogue for suite in settings.suites):
                 self._results.uncatalogued = uncatalogued_ops(device)
         if is_distributed(config):  # each xdist worker starts its own
             self._run.hardware.close()
@@ -226,7 +227,7 @@ class Controller:
     def _is_worth_saving(self) -> bool:
         """A run that reported no cell, or in which the user's tests all skipped, leaves the last report alone."""
         cells = self._results.cells.values()
-        return any(cell.suite != "models" or cell.status != "not_applicable" for cell in cells)
+        return any(not cell.traits.is_users or cell.status != "not_applicable" for cell in cells)
 
     def _add_skipped_files(self) -> None:
         for node_id, reason in self._results.plan.skipped_whole.items():

@@ -203,12 +203,13 @@ def _blame(cell_id: str, next_start: Began, rebooted: bool, cuts: Counter[tuple[
     during = f"during {position.case}" if position.case else "while this ran"
     if rebooted:
         outcome = failure(Cause.MACHINE_DOWN, "", "crash")
-    elif position.stalled and key.suite == "ops":  # a workload's step may rightly take that long
+    elif position.stalled and key.traits.is_catalogue:  # a workload's step may rightly take that long
         words = f"The run was killed, over {STALL_SECONDS} s after its last progress,"
         outcome = failure(Cause.HUNG, "", "timeout", words)
-    elif cuts[cell_id, position.case] > 1 and (position.case or key.suite == "models"):
+    elif cuts[cell_id, position.case] > 1 and (position.case or key.traits.is_users):
         outcome = failure(Cause.CUT_OFF_TWICE, "", "crash")
     else:
         return None
-    outcome.detail = f"{outcome.cause} {during}, so it was not tried again. To try it, run it without --amd-resume."
+    detail = f"{outcome.cause} {during}, so it was not tried again. To try it, run it without --amd-resume."
+    outcome = msgspec.structs.replace(outcome, detail=detail)
     return to_cell(key, [outcome])

@@ -10,9 +10,9 @@ from pytest_amdgpu.results.document import CellKey
 from pytest_amdgpu.results.privacy import numbered
 from pytest_amdgpu.results.secret_names import Secrecy, looks_random, secrecy_of
 from pytest_amdgpu.results.secrets import masked, note_values, process_secrets
+from pytest_amdgpu.results.suites import MODELS
 
 _NODE_ID = re.compile(r"suites/test_(\w+)\.py::\w+\[(\1/.+/\w+/\w+)\]")
-MODELS = "models"
 UNASKED = "test that asks for no device"
 """The category of a test that is a cell only because it was seen to use the device."""
 _XDIST_GROUP = re.compile(r"(::[^@\[]*(?:\[.*\])?)@[^\]]*$")
@@ -48,6 +48,6 @@ def is_curated(node_id: str) -> bool:
 
 
 def runs_alone(key: CellKey) -> bool:
-    """It is timed, or it needs all of a card's memory, or all the cards."""
-    fills_the_card = key.suite == "memory" and key.name.endswith(".max_batch")
-    return fills_the_card or key.suite in ("kernels", "multi_gpu", "throughput")
+    """It is timed, or it needs all of a GPU's memory, or all the GPUs."""
+    fills_the_gpu = key.traits.measures_memory and key.name.endswith(".max_batch")
+    return fills_the_gpu or key.traits.runs_alone

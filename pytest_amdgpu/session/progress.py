@@ -37,7 +37,7 @@ class Pace:
 
 def _kind(node_id: str) -> tuple[str, str]:
     key = key_of(node_id)
-    return key.suite, catalogue()[key.name].category if key.suite == "ops" else ""
+    return key.suite, catalogue()[key.name].category if key.traits.is_catalogue else ""
 
 
 class Progress:

@@ -14,11 +14,11 @@ from pytest_amdgpu.results.document import FAILING, Cell, CellKey, Matrix
 from pytest_amdgpu.results.findings.finding import findings
 from pytest_amdgpu.results.privacy import matrix_without_secrets
 from pytest_amdgpu.results.storage import MATRIX_JSON, read_matrix
+from pytest_amdgpu.results.suites import ALL_SUITES, SUITES, suite_of
 from pytest_amdgpu.session import option_values
-from pytest_amdgpu.session.node_ids import MODELS, is_curated, key_of
+from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.settings import Settings
 from pytest_amdgpu.suites.ops.depth import DEPTHS, FAMILIES
-from pytest_amdgpu.suites.table import SUITES
 
 FAILED, LAST_FAILED = "failed", "last-failed"
 """The second is pytest's --lf: where nothing has failed, everything runs."""
@@ -36,7 +36,7 @@ class Rerun(msgspec.Struct, frozen=True):
 
     @property
     def has_own_tests(self) -> bool:
-        return any(cell_id.startswith(f"{MODELS}/") for cell_id in self.cells)
+        return any(suite_of(cell_id).is_users for cell_id in self.cells)
 
     def applied_to(self, settings: Settings) -> Settings:
         inherited = {name: value for name, value in msgspec.structs.asdict(self).items() if name != "cells"}
@@ -71,7 +71,7 @@ def _chosen_cells(settings: Settings, earlier: Matrix | None) -> frozenset[str]:
     groups = {finding.id: frozenset(finding.cells) for finding in findings(earlier)} if earlier else {}
     chosen: set[str] = set()
     # The id of a user's test may have commas of its own.
-    is_one = settings.rerun in cells or (settings.rerun.startswith(f"{MODELS}/") and "/any/test," not in settings.rerun)
+    is_one = settings.rerun in cells or (suite_of(settings.rerun).is_users and "/any/test," not in settings.rerun)
     for given in [settings.rerun] if is_one else filter(None, map(str.strip, settings.rerun.split(","))):
         cell_id = key_of(given).id if is_curated(given) else given
         if cell_id in cells or (earlier is None and _is_cell_id(cell_id)):
@@ -94,7 +94,7 @@ def _chosen_cells(settings: Settings, earlier: Matrix | None) -> frozenset[str]:
 
 def _is_cell_id(text: str) -> bool:
     try:
-        return CellKey.parse(text).suite in (*SUITES, MODELS)
+        return CellKey.parse(text).suite in ALL_SUITES
     except (ValueError, msgspec.ValidationError):
         return False
 
@@ -127,7 +127,7 @@ def updated(earlier: Matrix, again: Mapping[str, Cell], seconds: float) -> Matri
 
 def repeat_command(what: str, settings: Settings, config: pytest.Config) -> str:
     """`what` is a value of --amd-rerun. For a cell, the command works on a machine that has no report, too."""
-    is_own = what.startswith(f"{MODELS}/") or not (settings.suites or "/" in what)
+    is_own = suite_of(what).is_users or not (settings.suites or "/" in what)
     words = ["pytest"] if is_own else ["pytest-amdgpu", "run"]
     for name in ("backend", "device", "depth", "cases", "timeout", "data", "profile", "layers", "report"):
         if (value := option_values.value(config, name)) is not None:

@@ -14,10 +14,9 @@ from pytest_amdgpu.process.gpu_faults import RESET_METRIC
 from pytest_amdgpu.process.shared_answers import SharedAnswers
 from pytest_amdgpu.results.catalogue import BASE_FAMILIES
 from pytest_amdgpu.results.causes import Cause
-from pytest_amdgpu.results.document import Cell, CellKey
+from pytest_amdgpu.results.document import SKIPPED_AS_KNOWN, Cell, CellKey
 from pytest_amdgpu.results.findings.kernels import model_roles, short_name, stem
-from pytest_amdgpu.results.gate import SKIPPED_AS_KNOWN, Gate
-from pytest_amdgpu.session.node_ids import MODELS
+from pytest_amdgpu.results.gate import Gate
 
 _TOPIC = "resets"
 _RESET_CODES = {cause.code for cause in (Cause.GPU_HANG, Cause.HUNG, Cause.MACHINE_DOWN)}
@@ -29,7 +28,6 @@ _SAME_LIBRARY = {
 """Ops that reach the same kernels."""
 _LIKELY_IN_A_MODEL = {"layer convolution", "layer attention"}
 """A model's reset names no op. These have its longest kernels."""
-_WORKLOAD_SUITES = ("fp16", "memory", "throughput", "fallback", "export")
 _MODELS_DTYPES = ("float32", "float16", "bfloat16")
 _ORDINARY_CASES = {*((family, "") for family in BASE_FAMILIES), ("shapes", "realistic")}
 
@@ -53,7 +51,7 @@ class ResetLog:
 
     def lock_for(self, key: CellKey) -> AbstractContextManager[object]:
         """Keeps other xdist workers from starting an op's next dtype before this one's result is known."""
-        return self._shared.lock(_op_tag(key.name)) if key.suite == "ops" else nullcontext()
+        return self._shared.lock(_op_tag(key.name)) if key.traits.is_catalogue else nullcontext()
 
     def left_out(self, key: CellKey, gate: Gate) -> Cell | None:
         """The result of a cell that must not run, or None if it may."""
@@ -77,25 +75,25 @@ def shows_a_reset(cell: Cell) -> bool:
 def _tags_of(key: CellKey) -> set[str]:
     """What kinds of work a cell is, in any dtype and phase. A `layer` is an op at the sizes of real models."""
     first_word = key.name.partition(".")[0]
-    if key.suite == "ops":
+    if key.traits.is_catalogue:
         return {_op_tag(key.name)}
-    if key.suite == "kernels":
+    if key.traits.is_single_op:
         return {_layer_tag(first_word)}
-    if key.suite in _WORKLOAD_SUITES:
+    if key.traits.runs_workloads:
         kernels = model_roles().get(first_word, frozenset())
         return {f"workload {first_word if kernels else key.name}", *(_layer_tag(stem(kernel)) for kernel in kernels)}
-    if key.suite == MODELS:  # all the parameters of one test
+    if key.traits.is_users:  # all the parameters of one test
         return {f"test {key.name.partition('[')[0]}"}
     return {f"{key.suite} {'collective' if first_word == 'collective' else key.name}"}
 
 
 def _tags_left_by(cell: Cell) -> set[str]:
     tags = _tags_of(CellKey.parse(cell.id))
-    if cell.suite in _WORKLOAD_SUITES:
+    if cell.traits.runs_workloads:
         return {tag for tag in tags if tag.startswith("workload") or tag in _LIKELY_IN_A_MODEL}
     hung_cases = {(problem.family, problem.kind) for problem in cell.problems if problem.code in _RESET_CODES}
     # What hangs on an edge case, or in a rare dtype, says nothing about models.
-    if cell.suite == "ops" and cell.dtype in _MODELS_DTYPES and hung_cases & _ORDINARY_CASES:
+    if cell.traits.is_catalogue and cell.dtype in _MODELS_DTYPES and hung_cases & _ORDINARY_CASES:
         tags.add(_layer_tag(cell.name))
     return tags
 

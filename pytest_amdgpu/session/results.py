@@ -8,8 +8,7 @@ from datetime import datetime, timezone
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.results.document import OVER_BUDGET, Cell, CellKey, Matrix
-from pytest_amdgpu.results.gate import SKIPPED_AS_KNOWN
+from pytest_amdgpu.results.document import OVER_BUDGET, SKIPPED_AS_KNOWN, Cell, CellKey, Matrix
 from pytest_amdgpu.results.merge import conditions_of, environment_differences
 from pytest_amdgpu.results.secrets import masked_arguments
 from pytest_amdgpu.session.node_ids import is_curated, key_of

@@ -24,6 +24,7 @@ from pytest_amdgpu.process.worker import DEFAULT_TIMEOUT
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.results.baseline import Baseline
 from pytest_amdgpu.results.document import CellKey, Matrix
+from pytest_amdgpu.results.suites import SUITES
 from pytest_amdgpu.session.baselines import BaselineFile
 from pytest_amdgpu.session.planning import plan_cells
 from pytest_amdgpu.session.rerun import plan_rerun
@@ -31,7 +32,6 @@ from pytest_amdgpu.session.resets import ResetLog
 from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY, RunInputs, read_run_inputs
 from pytest_amdgpu.session.running_test import RunningTest
 from pytest_amdgpu.session.settings import read_settings
-from pytest_amdgpu.suites.table import SUITES
 
 if TYPE_CHECKING:
     import torch
@@ -85,7 +85,7 @@ class Run:
         self.hardware = Hardware(
             Open(settings.backend or "", settings.device, settings.any_vendor, inputs.slot, inputs.profile),
             settings.timeout or DEFAULT_TIMEOUT,
-            [module for suite in settings.suites for module in SUITES[suite]],
+            [module for suite in settings.suites for module in SUITES[suite].preloads],
             shared,
         )
         self.test = RunningTest()

@@ -7,13 +7,13 @@ import msgspec
 import pytest
 
 from pytest_amdgpu.base.text import encodable
+from pytest_amdgpu.results.suites import MODELS, SUITES, suite_of
 from pytest_amdgpu.results.usefulness import rank
 from pytest_amdgpu.session.device_requests import wants_device
-from pytest_amdgpu.session.node_ids import MODELS, is_curated, key_of, plain_id, runs_alone
+from pytest_amdgpu.session.node_ids import is_curated, key_of, plain_id, runs_alone
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.suites.ops.depth import FAMILIES
 from pytest_amdgpu.suites.protocol import recipes_of
-from pytest_amdgpu.suites.table import SUITES
 
 PLAN_KEY = "amd_plan"
 
@@ -63,7 +63,7 @@ class Selection:
             _keep_only(set(deck[number - 1 :: count]), items, config)
         self._dealt = len(items)
         if self._run.settings.suites:
-            items.sort(key=_turn)
+            items.sort(key=_run_order)
         self._review_baseline(config, is_first_shard=number == 1)
 
     @pytest.hookimpl(tryfirst=True)
@@ -84,7 +84,7 @@ class Selection:
         for cell_id in entries.keys() - curated:
             node_id = cell_id.removeprefix(f"{MODELS}/").rsplit("/", 2)[0]
             file = node_id.partition("::")[0]
-            is_of_a_named_model = ":" in cell_id and not cell_id.startswith(f"{MODELS}/")
+            is_of_a_named_model = ":" in cell_id and not suite_of(cell_id).is_users
             if node_id in self._collected or is_of_a_named_model:
                 continue
             if key_of(node_id).id != cell_id or not (config.rootpath / file).exists():
@@ -104,10 +104,10 @@ class Selection:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
 
-def _turn(item: pytest.Item) -> tuple[object, ...]:
+def _run_order(item: pytest.Item) -> tuple[object, ...]:
     """The user's own tests keep their order, and come first."""
     key = key_of(item.nodeid)
-    return (key.suite == "throughput", runs_alone(key), *rank(key)) if is_curated(item.nodeid) else ()
+    return (key.traits.measures_speed, runs_alone(key), *rank(key)) if is_curated(item.nodeid) else ()
 
 
 def _keep_only(kept: set[pytest.Item], items: list[pytest.Item], config: pytest.Config) -> None:

@@ -16,11 +16,11 @@ from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.base.version import VERSION
 from pytest_amdgpu.results.document import RunInfo
 from pytest_amdgpu.results.privacy import without_paths
+from pytest_amdgpu.results.suites import FOR_NAMED_MODELS, SUITES
 from pytest_amdgpu.session import option_values
 from pytest_amdgpu.suites.benchmarking import TORCH_VARIANTS
 from pytest_amdgpu.suites.ops.depth import DEPTHS, FAMILIES, default_families
 from pytest_amdgpu.suites.protocol import Choices
-from pytest_amdgpu.suites.table import FOR_NAMED_MODELS, SUITES
 from pytest_amdgpu.suites.workloads.named.names import NamedModel
 
 _NEED_A_DEVICE = (

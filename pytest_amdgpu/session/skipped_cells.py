@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pytest_amdgpu.process.gpu_faults import RESET_METRIC
 from pytest_amdgpu.process.running_case import RUNNING_CASE
-from pytest_amdgpu.results.gate import SKIPPED_AS_KNOWN
+from pytest_amdgpu.results.document import SKIPPED_AS_KNOWN
 from pytest_amdgpu.session.cells import conclude
 from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.payload import Payload, attach, detach

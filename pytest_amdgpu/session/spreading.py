@@ -53,7 +53,7 @@ def _is_ours_to_decide(run: Run) -> bool:
 
 def _seconds_to_share(run: Run) -> float:
     cells = (key for key in run.planned if key.id not in run.inputs.resumed and not runs_alone(key))
-    seconds = sum(_OP_SECONDS[run.settings.depth] if key.suite == "ops" else _OTHER_SECONDS for key in cells)
+    seconds = sum(_OP_SECONDS[run.settings.depth] if key.traits.is_catalogue else _OTHER_SECONDS for key in cells)
     return seconds / (run.settings.shard or (1, 1))[1]
 
 

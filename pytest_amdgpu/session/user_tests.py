@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_amdgpu.api.record import CheckFailed
 from pytest_amdgpu.base.text import encodable
@@ -130,20 +131,20 @@ class UserTests:
         outcome = raised(self._run.adapter_in_use(), error)
         if any(known.kind and known.detail == outcome.detail for known in self._test.record.outcomes):
             return Outcome(status=None)  # a check has listed it under its op
-        outcome.statement = _failing_statement(item, error)
+        outcome = replace(outcome, statement=_failing_statement(item, error))
         if outcome.status in ("error", "unsupported") and isinstance(error, AssertionError | pytest.fail.Exception):
-            outcome.status, outcome.code = "mismatch", Cause.ASSERTION_FAILED.code
+            outcome = replace(outcome, status="mismatch", code=Cause.ASSERTION_FAILED.code)
         if self._run.settings.as_cuda and self._run.has_opened_a_device:
             from pytest_amdgpu.as_cuda.refusals import need_for_cuda
 
             if need := need_for_cuda(error):
                 self._test.record.asked_for_device = True
-                return outcome.fail(Cause.NEEDS_CUDA, f"{need[0]}\nA way round: {need[1]}", "error", need[0])
+                return outcome.failed(Cause.NEEDS_CUDA, f"{need[0]}\nWorkaround: {need[1]}", "error", need[0])
         if outcome.status == "error" and self._run.has_opened_a_device:
             from pytest_amdgpu.checks.blame.matcher import known_issue_raised
 
-            if fault := known_issue_raised(error, self._run.adapter_in_use().device):
-                outcome.origin, outcome.known_fault = "pytorch", fault.id
+            if issue := known_issue_raised(error, self._run.adapter_in_use().device):
+                return replace(outcome, origin="pytorch", known_fault=issue.id)
         return outcome
 
 

@@ -111,7 +111,7 @@ class Column:
 
     @cached_property
     def op_count(self) -> int:
-        return len({result.cell.name for result in self.results if result.cell.suite == "ops"})
+        return len({result.cell.name for result in self.results if result.cell.traits.is_catalogue})
 
     @cached_property
     def standings(self) -> dict[tuple[str, str], Standing]:

@@ -30,11 +30,11 @@ class Gap(NamedTuple):
 
 def workload_of(cell: Cell) -> str:
     """Empty for ops, probes, optimizers on their own, data loaders, exports and the search for the largest batch."""
-    if cell.suite == "models":
+    if cell.traits.is_users:
         return cell.name
     name = cell.name.removesuffix(".autocast")
     # The fallback suite takes a step apart into its phases. After a dot comes what else is done with a model.
-    runs_a_step = cell.phase in _WHOLE_STEPS or cell.suite == "fallback"
+    runs_a_step = cell.phase in _WHOLE_STEPS or cell.traits.measures_fallbacks
     return name if runs_a_step and "." not in name and name != "dataloader" else ""
 
 

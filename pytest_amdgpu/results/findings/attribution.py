@@ -24,7 +24,7 @@ class _Evidence:
     """Counts over the cells of single ops."""
 
     def __init__(self, cells: Iterable[Cell], symptoms: Iterable[Symptom]) -> None:
-        ops = [cell for cell in cells if cell.suite in kernels.SINGLE_OP_SUITES]
+        ops = [cell for cell in cells if cell.traits.is_single_op]
         forward = {(c.name, c.dtype): kernels.kernels_of(c.aten_ops) for c in ops if c.phase == "forward"}
         # A backward cell lists only the backward pass, and runs the forward one too.
         self.reach = {c.id: kernels.kernels_of(c.aten_ops) | forward.get((c.name, c.dtype), frozenset()) for c in ops}
@@ -92,12 +92,12 @@ def attribute(cells: Sequence[Cell], symptoms: Sequence[Symptom]) -> list[Fault]
     def plainest_first(symptom: Symptom) -> tuple[object, ...]:
         cell = symptom.cell
         reach = len(evidence.working_kernels(cell)), cell.phase != "forward", len(evidence.reach[cell.id])
-        return *reach, cell.suite != "ops", symptom.nature != WRONG, cell.id
+        return *reach, not cell.traits.is_catalogue, symptom.nature != WRONG, cell.id
 
-    for symptom in sorted((s for s in symptoms if s.cell.suite in kernels.SINGLE_OP_SUITES), key=plainest_first):
+    for symptom in sorted((s for s in symptoms if s.cell.traits.is_single_op), key=plainest_first):
         _of_op(symptom, evidence, docket)
     for symptom in symptoms:
-        if symptom.cell.suite not in kernels.SINGLE_OP_SUITES:
+        if not symptom.cell.traits.is_single_op:
             _of_workload(symptom, docket)
     return docket.faults()
 
@@ -186,7 +186,7 @@ def _of_workload(symptom: Symptom, docket: _Docket) -> None:
 def workload_of(cell: Cell) -> str:
     """Without its variant, such as `.autocast`."""
     model = cell.name.partition(".")[0]
-    return model if cell.suite != "models" and model in kernels.model_roles() else cell.name
+    return model if not cell.traits.is_users and model in kernels.model_roles() else cell.name
 
 
 def _without_echoes(faults: list[Fault]) -> list[Fault]:

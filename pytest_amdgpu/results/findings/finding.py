@@ -128,7 +128,7 @@ def _finding(fault: Fault, siblings: dict[tuple[str, str], list[Cell]]) -> Findi
     is_particular = bool(working) and ("float32" not in failing or len(failing) == 1)
     known = KNOWN_ISSUES.get(fault.site) if fault.scope == "known" else None
     is_rare = known.is_rare if known else all(map(_is_edge, fault.symptoms))
-    is_edge = is_rare and all(symptom.cell.suite == "ops" for symptom in symptoms)
+    is_edge = is_rare and all(symptom.cell.traits.is_catalogue for symptom in symptoms)
     models = _models(fault, is_edge)
     names = (symptom.cell.name for symptom in symptoms)
     return Finding(
@@ -166,7 +166,7 @@ def _is_edge(symptom: Symptom) -> bool:
 
 
 def _severity(fault: Fault, is_edge: bool, stops_a_model: bool) -> Severity:
-    is_needed = stops_a_model or any(symptom.cell.suite == "models" for symptom in fault.all_symptoms)
+    is_needed = stops_a_model or any(symptom.cell.traits.is_users for symptom in fault.all_symptoms)
     if fault.nature == MISSING:
         return "medium" if is_needed else "gap"
     if fault.nature == FALLBACK:
@@ -175,8 +175,8 @@ def _severity(fault: Fault, is_edge: bool, stops_a_model: bool) -> Severity:
 
 
 def _models(fault: Fault, is_edge: bool) -> tuple[str, ...]:
-    seen = {workload_of(symptom.cell) for symptom in fault.all_symptoms if symptom.cell.suite != "models"}
-    seen -= {symptom.cell.name for symptom in fault.all_symptoms if symptom.cell.suite == "ops"}
+    seen = {workload_of(symptom.cell) for symptom in fault.all_symptoms if not symptom.cell.traits.is_users}
+    seen -= {symptom.cell.name for symptom in fault.all_symptoms if symptom.cell.traits.is_catalogue}
     reached = fault.kernels
     if not reached and fault.scope == "known":
         reached = {

@@ -9,8 +9,6 @@ from pathlib import Path
 from pytest_amdgpu.results.document import Cell
 
 MODEL_KERNELS = Path(__file__).with_name("model_kernels.json")
-SINGLE_OP_SUITES = ("ops", "kernels")
-"""Their cells call one op, and list the kernels that it reaches."""
 INCIDENTAL = frozenset(
     {
         *("alias", "as_strided", "detach", "diagonal", "expand", "lift_fresh", "permute", "select", "slice", "squeeze"),

@@ -70,6 +70,6 @@ def _general(fault: Fault, working_dtypes: list[str]) -> str:
         return _BY_THEME[fault.theme]
     if "float32" in working_dtypes:
         return "Compute it in float32, and cast the result."
-    if all(symptom.cell.suite != "ops" for symptom in fault.symptoms) and not fault.kernels:
-        return "" if fault.symptoms[0].cell.suite == "models" else "The ops suite may name the op behind this."
+    if all(not symptom.cell.traits.is_catalogue for symptom in fault.symptoms) and not fault.kernels:
+        return "" if fault.symptoms[0].cell.traits.is_users else "The ops suite may name the op behind this."
     return _CPU

@@ -72,7 +72,7 @@ def of_fallbacks(cells: Iterable[Cell], symptoms: Iterable[Symptom]) -> list[Fau
             for kernel in sorted(kernels.kernels_of(cell.fallback_ops)):
                 faults.setdefault(kernel, Fault("kernel", kernel, FALLBACK, ORDINARY, kernels={kernel})).add(symptom)
             if not cell.fallback_ops:
-                scope = Fault("op" if cell.suite == "ops" else "workload", cell.name, FALLBACK, ORDINARY)
+                scope = Fault("op" if cell.traits.is_catalogue else "workload", cell.name, FALLBACK, ORDINARY)
                 faults.setdefault(cell.name, scope).add(symptom)
     return list(faults.values())
 
@@ -84,7 +84,7 @@ def merge(faults: list[Fault], cells: Sequence[Cell]) -> list[Fault]:
     faults = _with_workloads_explained(faults)
     tried: dict[str, set[str]] = defaultdict(set)
     for cell in cells:
-        if cell.suite not in kernels.SINGLE_OP_SUITES and cell.status != "not_applicable":
+        if not cell.traits.is_single_op and cell.status != "not_applicable":
             tried[cell.suite].add(workload_of(cell))
     return _merged(faults, _in_a_suite, lambda key, group: len(group) >= max(_SEVERAL, len(tried[key[0]]) / 2))
 
@@ -135,7 +135,7 @@ def _widespread(fault: Fault) -> Key | None:
     if fault.scope not in ("kernel", "op") or (fault.nature == WRONG and fault.theme not in _FORMS):
         return None
     is_gap = fault.nature in (MISSING, FALLBACK) and fault.theme == ORDINARY
-    if is_gap and (kernels.models_using(fault.site) or any(s.cell.suite != "ops" for s in fault.symptoms)):
+    if is_gap and (kernels.models_using(fault.site) or any(not s.cell.traits.is_catalogue for s in fault.symptoms)):
         return None  # each has its own way round, and its own line in a maintainer's list
     return MANY, (fault.nature, fault.theme) if is_gap else _manner(fault)
 
@@ -165,6 +165,6 @@ def _with_workloads_explained(faults: list[Fault]) -> list[Fault]:
 def _in_a_suite(fault: Fault) -> Key | None:
     """Most of the curated workloads go wrong alike, so it is in what they share."""
     cell = fault.symptoms[0].cell
-    if fault.scope != "workload" or cell.suite == "models":
+    if fault.scope != "workload" or cell.traits.is_users:
         return None
     return cell.suite, (_manner(fault), frozenset(fault.codes))

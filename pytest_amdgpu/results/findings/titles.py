@@ -77,7 +77,7 @@ def trigger_words(fault: Fault) -> str:
     explained = Counter(p.trigger for s in symptoms for p in s.problems if p.trigger for _ in range(p.count))
     if explained and (name := explained.most_common(1)[0][0]):
         return triggers.trigger_of("", "", name).words
-    if any(symptom.is_broad or symptom.cell.suite != "ops" for symptom in symptoms):
+    if any(symptom.is_broad or not symptom.cell.traits.is_catalogue for symptom in symptoms):
         return ""
     phrases = Counter(trigger.words for symptom in symptoms for trigger in symptom.triggers)
     telling = sorted(phrases, key=lambda phrase: (-phrases[phrase], -len(phrase)))
@@ -85,7 +85,7 @@ def trigger_words(fault: Fault) -> str:
 
 
 def _subject(fault: Fault) -> str:
-    if fault.scope == "kernel" and (fault.nature == FALLBACK or fault.symptoms[0].cell.suite != "ops"):
+    if fault.scope == "kernel" and (fault.nature == FALLBACK or not fault.symptoms[0].cell.traits.is_catalogue):
         return fault.site if fault.nature == FALLBACK else kernels.stem(fault.site)
     if fault.scope == "shared" and fault.nature == FALLBACK and fault.kernels:
         return listed(sorted(fault.kernels))

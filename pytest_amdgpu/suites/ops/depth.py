@@ -10,12 +10,6 @@ DERIVED_FAMILIES = (
 """Each is a module of `families/`, with a function `cases(seeds)`."""
 FAMILIES = (*BASE_FAMILIES, *DERIVED_FAMILIES)
 
-ADDED_KINDS = (
-    "layout: heads swapped",
-    *(f"arguments: {kind}" for kind in ("*, where it matters", "output_padding", "posinf", "neginf")),
-)
-"""Kinds of case that a family gained after a release. A baseline that is older than one does not gate it."""
-
 SAMPLES_READ = {"quick": 48, "standard": None, "full": None}
 """A few ops have over a thousand samples, and making them all would be most of a quick run."""
 LARGEST_SAMPLE = {"quick": 2**16, "standard": 2**17, "full": 2**23}

@@ -1,4 +1,7 @@
-"""Fills in the fields of problems that 0.1.0 saved without them. Its wordings are frozen here: never update them."""
+"""Fills in the fields that earlier releases saved a matrix without.
+
+Only here are facts read from names and prose. Those are the old releases' own, so never update them.
+"""
 
 import re
 
@@ -53,13 +56,17 @@ _BY_STATUS: dict[Status, Cause] = {
     "unsupported": Cause.UNSUPPORTED,
     "not_run": Cause.NOT_MEASURED,
 }
+_NULL_ADAPTERS = ("Null ", "Fake ", "No GPU (null adapter)")
 _FATAL_DTYPE = re.compile(r"Every \w+ tensor does this, ")
 _ASSERTION = re.compile(r"(AssertionError|Failed)\b")
 
 
-def with_codes(matrix: Matrix) -> Matrix:
-    """A resumed or merged run may have problems of both sorts."""
-    return replace(matrix, cells=[_coded(cell) for cell in matrix.cells])
+def migrated(matrix: Matrix) -> Matrix:
+    """A matrix as this release would have saved it. A resumed or merged run may have both old and new cells."""
+    environment = matrix.environment
+    if environment.backend == "directml" and environment.device_name.startswith(_NULL_ADAPTERS):
+        environment = replace(environment, computes_nothing=True)
+    return replace(matrix, environment=environment, cells=[_coded(cell) for cell in matrix.cells])
 
 
 def _coded(cell: Cell) -> Cell:
