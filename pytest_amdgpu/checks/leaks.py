@@ -1,8 +1,13 @@
-"""Tells memory that grows without end from a cache that levels off."""
+"""Tells memory that grows without end from a cache that levels off, and from a program's own data.
+
+`take_reading` and `leak_rates` are the whole rule. `measure_growth` applies it to a step that it can repeat, and
+`program/later_steps.py` to the steps of a running program.
+"""
 
 import ctypes
 import gc
 import itertools
+import statistics
 import sys
 import warnings
 from collections import Counter
@@ -10,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import msgspec
 import psutil
 import torch
 from torch.nn.parameter import is_lazy
@@ -19,9 +25,9 @@ from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind, trace_origins
 from pytest_amdgpu.checks.steps import require_step
 from pytest_amdgpu.results.causes import Cause
-from pytest_amdgpu.results.outcomes import Outcome
+from pytest_amdgpu.results.outcomes import Outcome, failure
 
-LEAK_THRESHOLDS = {
+_THRESHOLDS = {
     # Keeping `loss` leaks four bytes of tensor a step, with kilobytes of graph behind them, so any growth counts.
     "device": 0,
     "live tensors": 0,
@@ -29,48 +35,103 @@ LEAK_THRESHOLDS = {
     # The process's own total moves by whole pages and arenas, but also sees what bypasses malloc.
     "host": 65536,
 }
-SCALAR_BYTES = 1024
-"""In a whole program, what a kept loss without its graph may cost: a GPU's smallest block, and the tensor's objects."""
+"""In bytes a step."""
+_ON_HOST = {"host heap", "host"}
+_SCALAR_BYTES = 1024
+"""What a kept loss without its graph may cost: a GPU's smallest block, and the tensor's objects."""
+_MOST_TOKEN_BYTES, _MOST_HISTORY_BYTES = 4096, 8
+"""What a program's own tensors may grow by in a step: a token and its mask for 256 sequences, and one float."""
+_BLOCK_MARGIN = 2
+"""A device's counter moves by whole blocks, so in one window it may outrun the tensors that it counts."""
 LEAST_HOST_STEPS = 80
 """A program's imports, logs and allocators take about this long to settle."""
-STEADY_GROWTH = 0.85
-"""Growth that falls below this share of the last round's is a cache filling up, and gets another round."""
+_STEADY_GROWTH = 0.85
+"""Growth that falls below this share of its earlier rate is a cache filling up."""
 WINDOWS = 4
 LEAST_ROUNDS, MOST_ROUNDS = 3, 6
-"""Growth has to go on for several rounds, each twice as long as the last, before it counts as a leak."""
+"""A step is repeated for several rounds, each twice as long as the last, before its growth counts as a leak."""
 _MOST_SAMPLES = 40
 _MOST_TRACED_STEPS = 40
 _MOST_NAMED = 3
 _NO_TENSORS = "No tensor that Python can see piles up, so it is in other objects or in the backend."
 
-Readings = dict[str, int | None]
-
 
 @dataclass(frozen=True)
-class Growth:
-    steps: list[int]
-    bytes: dict[str, list[int] | None]
-    """None for a counter that can't be measured here."""
-    growth_per_step: dict[str, float | None]
-    levelled_off: list[str]
-    leaking: list[str]
-    new_tensors: Counter[str]
-    """The kinds of tensor that piled up in the last round."""
-    origins: tuple[Origin, ...] = ()
+class Reading:
+    """The memory in use after a step."""
 
-    def outcome(self) -> Outcome:
-        notes = [f"{name} grew and then levelled off, as a cache does." for name in self.levelled_off]
-        outcome = Outcome(status="pass", notes=notes)
-        if self.leaking:
-            outcome.fail(Cause.MEMORY_GROWS, self._describe(), "leak", f"Memory grows: {', '.join(self.leaking)}")
-        return outcome
+    step: int
+    counters: dict[str, int | None]
+    """In bytes. None for one that can't be measured here."""
+    scalars: int
+    """How many tensors have one element and no graph, as in a list of losses. The rest leaves those out."""
+    tensors: int
+    integer_bytes: int
 
-    def _describe(self) -> str:
-        rates = ", ".join(f"{name} by {self.growth_per_step[name]:,.0f} bytes" for name in self.leaking)
-        traced = {kind for origin in self.origins for kind in origin.kinds}
-        untraced = [f"{count} more of {kind}" for kind, count in self.new_tensors.most_common() if kind not in traced]
-        piles = [*map(str, self.origins[:_MOST_NAMED]), *untraced[:_MOST_NAMED]] or [_NO_TENSORS]
-        return "\n".join([f"Memory grows with every step, for all of {self.steps[-1]} steps: {rates}.", *piles])
+
+def take_reading(backend: Backend, step: int) -> Reading:
+    gc.collect()
+    backend.synchronize()
+    device = backend.memory_allocated()
+    live = _live_tensors()
+    tensors = [tensor for tensor in live if not _is_scalar(tensor)]
+    scalars, count, live_bytes = len(live) - len(tensors), len(tensors), sum(map(_bytes, tensors))
+    integer_bytes = sum(_bytes(x) for x in tensors if not (x.is_floating_point() or x.is_complex()))
+    host = psutil.Process().memory_info()
+    counters = {
+        "device": device or None,  # one that reads zero while the model is on the device does not count anything
+        "live tensors": live_bytes,
+        "host heap": _heap(),
+        "host": getattr(host, "private", host.rss),
+    }
+    return Reading(step, counters, scalars, count, integer_bytes)
+
+
+def leak_rates(readings: Sequence[Reading]) -> dict[str, float]:
+    """The counters that leak, with their bytes a step: they grow throughout, and no slower at the end."""
+    rates = steady_rates(readings)
+    return {} if readings[-1].step < LEAST_HOST_STEPS and rates.keys() <= _ON_HOST else rates
+
+
+def steady_rates(readings: Sequence[Reading]) -> dict[str, float]:
+    """The same, even where it is too early to judge host memory."""
+    return {
+        name: statistics.median(rates)
+        for name, rates in _unexplained_growth(readings).items()
+        if rates[-1] >= _STEADY_GROWTH * min(rates[:-1])
+    }
+
+
+def _unexplained_growth(readings: Sequence[Reading]) -> dict[str, list[float]]:
+    """The counters that rise in every window by more than the program's own data explains, with their rates."""
+    steps, growth = [reading.step for reading in readings], _counter_growth(readings)
+    scalars = max(0, *window_growth(steps, [reading.scalars for reading in readings]))
+    data = _data_growth(readings, growth["live tensors"])
+    for_all = _BLOCK_MARGIN * data + _SCALAR_BYTES * scalars
+    return {
+        name: rates
+        for name, rates in growth.items()
+        if min(rates) > _THRESHOLDS[name] + (data if name == "live tensors" else for_all)
+    }
+
+
+def _data_growth(readings: Sequence[Reading], live: list[float]) -> float:
+    """The bytes a step by which tensors grow as generated text does: they get no more, only a little longer."""
+    steps = [reading.step for reading in readings]
+    if min(window_growth(steps, [reading.tensors for reading in readings])) > 0:
+        return 0
+    integers = max(0, *window_growth(steps, [reading.integer_bytes for reading in readings]))
+    return min(max(0, *live), min(integers, _MOST_TOKEN_BYTES) + _MOST_HISTORY_BYTES)
+
+
+def _counter_growth(readings: Sequence[Reading]) -> dict[str, list[float]]:
+    steps = [reading.step for reading in readings]
+    return {name: window_growth(steps, sizes) for name, sizes in _series(readings).items() if sizes}
+
+
+def _series(readings: Sequence[Reading]) -> dict[str, list[int] | None]:
+    series = {name: [size for x in readings if (size := x.counters[name]) is not None] for name in _THRESHOLDS}
+    return {name: sizes if len(sizes) == len(readings) else None for name, sizes in series.items()}
 
 
 def window_growth(steps: Sequence[int], sizes: Sequence[int]) -> list[float]:
@@ -79,6 +140,38 @@ def window_growth(steps: Sequence[int], sizes: Sequence[int]) -> list[float]:
     starts = range(len(sizes) - WINDOWS * length, len(sizes), length)
     floors = [(steps[start], min(sizes[start : start + length])) for start in starts]
     return [(high - low) / (later - step) for (step, low), (later, high) in itertools.pairwise(floors)]
+
+
+def leak_outcome(rates: dict[str, float], steps: int, piles: Counter[str], origins: Sequence[Origin]) -> Outcome:
+    """`rates` are from `leak_rates`, and `piles` is the difference of two calls of `tensor_census`."""
+    if not rates:
+        return Outcome(status="pass")
+    counters = ", ".join(f"{name} by {rate:,.0f} bytes" for name, rate in rates.items())
+    traced = {kind for origin in origins for kind in origin.kinds}
+    untraced = [f"{count} more of {kind}" for kind, count in piles.most_common() if kind not in traced]
+    where = [*map(str, origins[:_MOST_NAMED]), *untraced[:_MOST_NAMED]] or [_NO_TENSORS]
+    detail = "\n".join([f"Memory grows with every step, for all of {steps} steps: {counters}.", *where])
+    return failure(Cause.MEMORY_GROWS, detail, "leak", f"Memory grows: {', '.join(rates)}")
+
+
+@dataclass(frozen=True)
+class Growth:
+    """What came of repeating a step."""
+
+    steps: list[int]
+    bytes: dict[str, list[int] | None]
+    """None for a counter that can't be measured here."""
+    growth_per_step: dict[str, float | None]
+    levelled_off: list[str]
+    leaking: dict[str, float]
+    new_tensors: Counter[str]
+    """The kinds of tensor that piled up in the last round."""
+    origins: tuple[Origin, ...] = ()
+
+    def outcome(self) -> Outcome:
+        notes = [f"{name} grew and then levelled off, as a cache does." for name in self.levelled_off]
+        outcome = leak_outcome(self.leaking, self.steps[-1], self.new_tensors, self.origins)
+        return msgspec.structs.replace(outcome, notes=notes)
 
 
 def measure_growth(
@@ -117,70 +210,51 @@ def _older_objects_hidden() -> Iterator[None]:
 
 
 def _watch_counters(backend: Backend, step: Callable[[], object], steps: int, cycle: int) -> Growth:
-    series, done = _Series(), 0
-    suspects = list(LEAK_THRESHOLDS)
+    """Repeats the step until its growth has ended, or has gone on steadily for long enough."""
+    readings: list[Reading] = []
+    suspects, done = list(_THRESHOLDS), 0
     levelled_off: list[str] = []
+    rates: dict[str, float] = {}
     for number in range(1, MOST_ROUNDS + 1):
-        earlier = dict(series.rates)
         stride = cycle * -(-steps // (cycle * _MOST_SAMPLES))
         count = max(steps // stride, WINDOWS)
-        tensors = _tensor_census()
+        tensors = tensor_census()
         for _ in range(count):
             for _ in range(stride):
                 step()
             done += stride
-            series.record(done, read_counters(backend))
-        growing = series.judge_round(count)
+            readings.append(take_reading(backend, done))
+        this_round, earlier = readings[-count:], rates
+        rates = {name: statistics.median(windows) for name, windows in _counter_growth(this_round).items()}
+        growing = _unexplained_growth(this_round)
         if number > 1:
             levelled_off += [name for name in suspects if name not in growing]
         suspects = [name for name in suspects if name in growing]
-        steady = any((series.rates[name] or 0) >= STEADY_GROWTH * (earlier.get(name) or 0) for name in suspects)
-        if not suspects or (steady and number >= LEAST_ROUNDS):
+        leaking = {name: rate for name, rate in leak_rates(this_round).items() if name in suspects}
+        has_kept_up = any(rate >= _STEADY_GROWTH * earlier.get(name, 0) for name, rate in leaking.items())
+        if not suspects or (has_kept_up and number >= LEAST_ROUNDS):
             break
         steps *= 2
-    new_tensors = _tensor_census() - tensors if suspects else Counter()
-    return Growth(series.steps, series.bytes, series.rates, levelled_off, suspects, new_tensors)
+    new_tensors = tensor_census() - tensors if leaking else Counter()
+    per_step = {name: rates.get(name) for name in _THRESHOLDS}
+    return Growth([x.step for x in readings], _series(readings), per_step, levelled_off, leaking, new_tensors)
 
 
-class _Series:
-    def __init__(self) -> None:
-        self.steps: list[int] = []
-        self.bytes: dict[str, list[int] | None] = {}
-        self.rates: dict[str, float | None] = {}
-
-    def record(self, done: int, readings: Readings) -> None:
-        self.steps.append(done)
-        for name, size in readings.items():
-            sizes = self.bytes.setdefault(name, [])
-            self.bytes[name] = None if sizes is None or size is None else [*sizes, size]
-
-    def judge_round(self, count: int) -> list[str]:
-        """Updates the rates from the last `count` readings, and returns the counters that grew."""
-        growing = []
-        for name, sizes in self.bytes.items():
-            rates = window_growth(self.steps[-count:], sizes[-count:]) if sizes else []
-            self.rates[name] = sorted(rates)[len(rates) // 2] if rates else None
-            if rates and min(rates) > LEAK_THRESHOLDS[name]:
-                growing.append(name)
-        return growing
-
-
-def read_counters(backend: Backend) -> Readings:
+def tensor_census() -> Counter[str]:
+    """How many tensors there are of each kind, but for scalars without a graph."""
     gc.collect()
-    backend.synchronize()
-    device = backend.memory_allocated()
-    live = sum(max(tensor.numel() * tensor.element_size(), 1) for tensor in live_tensors())
-    host = psutil.Process().memory_info()
-    # A counter that reads zero while the model is on the device does not count anything.
-    return {
-        "device": device or None,
-        "live tensors": live,
-        "host heap": _heap(),
-        "host": getattr(host, "private", host.rss),
-    }
+    return Counter(tensor_kind(tensor) for tensor in _live_tensors() if not _is_scalar(tensor))
 
 
-def live_tensors() -> list[torch.Tensor]:
+def _is_scalar(tensor: torch.Tensor) -> bool:
+    return tensor.numel() == 1 and tensor.grad_fn is None
+
+
+def _bytes(tensor: torch.Tensor) -> int:
+    return max(tensor.numel() * tensor.element_size(), 1)
+
+
+def _live_tensors() -> list[torch.Tensor]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor) and _has_values(found)]
@@ -189,11 +263,6 @@ def live_tensors() -> list[torch.Tensor]:
 def _has_values(tensor: torch.Tensor) -> bool:
     """Not so a lazy module's weights before its first call, nor the tensors that `torch.compile` traces with."""
     return not is_lazy(tensor) and not hasattr(tensor, "fake_mode")
-
-
-def _tensor_census() -> Counter[str]:
-    gc.collect()
-    return Counter(map(tensor_kind, live_tensors()))
 
 
 class _MallocInfo(ctypes.Structure):

@@ -7,21 +7,20 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind
+from pytest_amdgpu.checks.leak_origins import Origin
 from pytest_amdgpu.checks.leaks import (
-    LEAK_THRESHOLDS,
     LEAST_HOST_STEPS,
-    SCALAR_BYTES,
-    STEADY_GROWTH,
     WINDOWS,
-    Growth,
-    Readings,
-    live_tensors,
-    read_counters,
+    Reading,
+    leak_outcome,
+    leak_rates,
+    steady_rates,
+    take_reading,
+    tensor_census,
     window_growth,
 )
 from pytest_amdgpu.report.text import counted
@@ -29,15 +28,11 @@ from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome
 
 _LEAST_READINGS, _MOST_READINGS = 2 * WINDOWS, 4 * WINDOWS
-_ON_HOST = ("host heap", "host")
 
 
 @dataclass(frozen=True)
 class _Reading:
-    step: int
-    counters: Readings
-    scalars: int
-    """Tensors of one element and no graph, as in a list of losses."""
+    memory: Reading
     input_bytes: int
     step_seconds: float | None
 
@@ -70,14 +65,12 @@ class LaterSteps:
         if self._steps % self._stride:
             return False
         self._backend.synchronize()
-        seconds = self._clock and (time.perf_counter() - self._clock) / (self._steps - self._readings[-1].step)
-        counters, tensors = read_counters(self._backend), live_tensors()
-        scalars = [tensor for tensor in tensors if _is_bookkeeping(tensor)]
-        self._census = Counter(tensor_kind(tensor) for tensor in tensors if not _is_bookkeeping(tensor))
+        seconds = self._clock and (time.perf_counter() - self._clock) / (self._steps - self._memory[-1].step)
+        memory = take_reading(self._backend, self._steps)
+        self._census = tensor_census()
         self._first_census = self._first_census if self._readings else self._census
-        counters["live tensors"] = (counters["live tensors"] or 0) - sum(x.element_size() for x in scalars)
-        self._readings.append(_Reading(self._steps, counters, len(scalars), self._input_bytes, seconds))
-        self.peak_bytes = max(self.peak_bytes, self._backend.peak_memory() or counters["device"] or 0)
+        self._readings.append(_Reading(memory, self._input_bytes, seconds))
+        self.peak_bytes = max(self.peak_bytes, self._backend.peak_memory() or memory.counters["device"] or 0)
         if len(self._readings) == _MOST_READINGS:
             self._readings, self._stride = self._readings[1::2], 2 * self._stride
         self._clock = time.perf_counter()
@@ -96,7 +89,7 @@ class LaterSteps:
 
     @property
     def is_growing(self) -> bool:
-        return len(self._readings) >= _LEAST_READINGS and bool(self._growing()) and not self._inputs_grow()
+        return len(self._readings) >= _LEAST_READINGS and self._grows and not self._inputs_grow()
 
     def leaks(self, survivors: Iterable[tuple[str, str]], has_ended: bool) -> Outcome:
         """`survivors` has the kind and the line of each tensor that one early step made and that is still there."""
@@ -106,40 +99,28 @@ class LaterSteps:
                 f"Not checked: that takes {_LEAST_READINGS} steps after those that are checked op by op, so {more}."
             )
             return Outcome(status=None, detail=detail)
-        rates = self._growing()
-        if rates and self._inputs_grow():
+        if self._grows and self._inputs_grow():
             return Outcome(status=None, detail="Not checked: the model's inputs grow too, as a key-value cache does.")
-        notes = []
-        if rates and self._steps < LEAST_HOST_STEPS and rates.keys() <= set(_ON_HOST):
-            rates, notes = {}, [f"Host memory grew, but it takes {LEAST_HOST_STEPS} steps to tell a leak from a cache."]
+        rates = leak_rates(self._memory)
+        too_early = f"Host memory grew, but it takes {LEAST_HOST_STEPS} steps to tell a leak from a cache."
         piles = self._census - self._first_census
-        origins = tuple(Origin(line, [kind], 1) for kind, line in dict.fromkeys(survivors) if piles[kind] > 1)
-        growth = Growth([self._steps], {}, dict(rates), [], list(rates), piles, origins)
-        outcome = growth.outcome()
-        outcome.detail = outcome.detail or f"None, in {counted(self._steps, 'step')}."
-        outcome.notes, outcome.metrics = notes, {"growth_per_step": rates}
-        return outcome
+        origins = [Origin(line, [kind], 1) for kind, line in dict.fromkeys(survivors) if piles[kind] > 1]
+        outcome = leak_outcome(rates, self._steps, piles, origins)
+        return replace(
+            outcome,
+            detail=outcome.detail or f"None, in {counted(self._steps, 'step')}.",
+            notes=[too_early] if self._grows and not rates else [],
+            metrics={"growth_per_step": rates},
+        )
+
+    @property
+    def _memory(self) -> list[Reading]:
+        return [reading.memory for reading in self._readings]
+
+    @property
+    def _grows(self) -> bool:
+        return bool(steady_rates(self._memory))
 
     def _inputs_grow(self) -> bool:
-        return min(self._window_growth(self._readings, [reading.input_bytes for reading in self._readings])) > 0
-
-    def _growing(self) -> dict[str, float]:
-        """The counters whose floor rises throughout, and no slower at the end, with their rates."""
-        readings, growing = self._readings, {}
-        scalars = max(self._window_growth(readings, [reading.scalars for reading in readings]))
-        for name, threshold in LEAK_THRESHOLDS.items():
-            sizes = [size for reading in readings if (size := reading.counters[name]) is not None]
-            if len(sizes) == len(readings):
-                rates = self._window_growth(readings, sizes)
-                allowed = threshold + (0 if name == "live tensors" else SCALAR_BYTES * max(scalars, 0))
-                if min(rates) > allowed and rates[-1] >= STEADY_GROWTH * min(rates[:-1]):
-                    growing[name] = statistics.median(rates)
-        return growing
-
-    @staticmethod
-    def _window_growth(readings: list[_Reading], sizes: list[int]) -> list[float]:
-        return window_growth([reading.step for reading in readings], sizes)
-
-
-def _is_bookkeeping(tensor: torch.Tensor) -> bool:
-    return tensor.numel() == 1 and tensor.grad_fn is None
+        steps = [memory.step for memory in self._memory]
+        return min(window_growth(steps, [reading.input_bytes for reading in self._readings])) > 0
