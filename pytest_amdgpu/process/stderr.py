@@ -4,6 +4,7 @@ Where stderr is a file, as in a worker and under pytest's capture, the file is r
 it gets a relay: this file, run as a script. A thread would not do, since it would take an abort's last words with it.
 """
 
+import atexit
 import os
 import stat
 import subprocess
@@ -91,6 +92,11 @@ class _Relay:
         assert self.process.stdin
         assert self.process.stdout
         self.descriptor, self._answers = self.process.stdin.fileno(), self.process.stdout
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        with suppress(subprocess.TimeoutExpired):  # a process that we started may still write to it
+            self.process.communicate(timeout=1)
 
     def read(self) -> bytes:
         with suppress(BrokenPipeError):
