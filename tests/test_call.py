@@ -110,3 +110,18 @@ def test_a_script_uses_the_given_values_and_sends_no_invalid_index(run):
     values = [ones(4, 3).T, torch.tensor([1, 3])]
     with pytest.raises(SystemExit, match="Not run on the device"):
         run(call(aten.embedding.default, *values), values=values)
+
+
+def test_made_up_counts_that_a_gpu_would_assert_on_are_never_sent(run):
+    made = call(aten.repeat_interleave.Tensor, ones(3).long(), output_size=3)
+    with pytest.raises(NotRepeatable):
+        made.arguments("cpu")
+    with pytest.raises(SystemExit, match="Not run on the device"):
+        run(made)
+    run(made, values=[ones(3).long()])
+
+
+def test_a_call_that_the_cpu_lacks_is_still_made_on_the_device(run, capsys):
+    with pytest.raises(RuntimeError):
+        run(call(aten._softmax.default, ones(3).half(), 0, True), "raise@_softmax")
+    assert "Nothing is compared" in capsys.readouterr().out

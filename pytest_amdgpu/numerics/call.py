@@ -198,6 +198,8 @@ class Call(Struct, frozen=True, omit_defaults=True):
         """Fresh args and kwargs. One seed gives the same values on every device."""
         import torch
 
+        if self.path[1] == "repeat_interleave" and self.named.get("output_size") is not None:
+            raise NotRepeatable(f"{self} can't be repeated without its data, which must add up to `output_size`.")
         tensors = []
         for number, (_, spec, low, high) in enumerate(self.operands):
             memory = random_memory(spec.span, _constant(spec.dtype), low, high, seed * 1000 + number)
@@ -323,6 +325,8 @@ _READS_BY_INDEX = ("embedding", "index_select", "gather", "index", "take", "nll_
 def _safe_range(call: Call, named: Mapping[str, Argument], name: str, spec: TensorSpec) -> tuple[float, float]:
     """An integer tensor is all zeros, the one index that is always valid, unless more is known to be safe."""
     namespace, op, _ = call.path
+    if name == "is_target":  # a mask, though its dtype is a float
+        return 0, 0
     if "float" in spec.dtype or "complex" in spec.dtype:
         return (0.1, 0.9) if _TAKES_PROBABILITIES.search(op) or _POSITIVE_ARGUMENT.search(name) else (-1, 1)
     if "pivots" in name or op.startswith("_assert"):  # pivots count from one

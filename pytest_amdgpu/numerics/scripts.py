@@ -180,12 +180,13 @@ def assert_close(name: str, actual: torch.Tensor, expected: torch.Tensor, limit:
 
 
 def on_the_cpu(run: Callable[[str], dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
-    """The CPU's results, or none if it has no such kernel. An index that it refuses is never sent to the device."""
+    """The CPU's results, or none if it has no such kernel. Values that it refuses are never sent to the device."""
     try:
         return run("cpu")
     except Exception as error:
-        if isinstance(error, IndexError) or re.search(r"out of (range|bounds)|invalid.* index", str(error), re.I):
-            raise SystemExit(f"Not run on the device, since the CPU refuses these indices: {error}") from None
+        lacks_it = re.search(r"not (yet )?(implemented|supported)|unsupported|only support|dtype", str(error), re.I)
+        if isinstance(error, IndexError) or not (lacks_it or isinstance(error, NotImplementedError)):
+            raise SystemExit(f"Not run on the device, since the CPU refuses these arguments: {error}") from None
         print(f"Nothing is compared, since the CPU can't make this call: {str(error)[:200]}")
         return {}
 
@@ -196,6 +197,8 @@ _TOLERANCE_MARGIN, _ELEMENT_MARGIN = 2, 3
 """The CPU rounds too, in the same dtype; and one element among many strays further than the norm."""
 _NO_FIXED_VALUES = re.compile(r"empty|^(resize|resize_as|set)_$|^mode$|svd|eig|qr|ldl_factor|linalg_lu|lstsq")
 """Ops whose results are uninitialised, or right in several ways."""
+_NEEDS_A_GOOD_MATRIX = re.compile(r"cholesky|inv_ex|inverse|pinv|solve|det$")
+"""A random one may be nearly singular, or not positive definite."""
 _COMPARING = """\
 for name, wanted in expected.items():
     assert name in actual, f"The {{name}} is missing."
@@ -266,7 +269,8 @@ def _has_fixed_values(call: Call, made_up: list[Operand]) -> bool:
     is_random = torch.Tag.nondeterministic_seeded in call.op.tags and str(named.get("dropout_p", "")) != "0.0"
     has_repeats = any(x.high == 0 and x.spec.dtype != "bool" and math.prod(x.spec.shape) > 1 for x in made_up)
     is_unordered = str(named.get("sorted")) == "False"
-    return not (is_random or has_repeats or is_unordered or _NO_FIXED_VALUES.search(call.path[1]))
+    is_ill_conditioned = bool(made_up and _NEEDS_A_GOOD_MATRIX.search(call.name))
+    return not (is_random or has_repeats or is_unordered or is_ill_conditioned or _NO_FIXED_VALUES.search(call.path[1]))
 
 
 def _value_check(call: Call) -> str:
