@@ -132,7 +132,7 @@ def _describe(index: int) -> DeviceInfo:
         if override := os.environ.get("HSA_OVERRIDE_GFX_VERSION"):  # `arch` is then the pretended target
             versions["HSA_OVERRIDE_GFX_VERSION"] = override
     else:
-        # ZLUDA runs CUDA builds on other vendors' cards, and hides which.
+        # ZLUDA runs CUDA builds on other vendors' GPUs, and hides which.
         vendor = "" if properties.name.endswith("[ZLUDA]") else "NVIDIA"
         arch = f"sm_{properties.major}{properties.minor}"
     return DeviceInfo(

@@ -1,4 +1,4 @@
-"""What decides a ROCm or CUDA card's results besides the card: the driver, the libraries and the settings."""
+"""What decides a ROCm or CUDA GPU's results besides the GPU: the driver, the libraries and the settings."""
 
 import contextlib
 import os
@@ -74,7 +74,7 @@ def _of_rocm() -> dict[str, Callable[[], Any]]:
 
 
 def blas_versions() -> dict[str, str]:
-    """Asking opens a hipBLASLt handle, which can end the process on a card that the library lacks."""
+    """Asking opens a hipBLASLt handle, which can end the process on a GPU that the library lacks."""
     with contextlib.suppress(Exception):
         found: dict[str, str] = dict(torch.cuda.tunable.get_validators())  # type: ignore[arg-type]
         return {name: found[key] for name in ("hipblaslt", "rocblas") if (key := f"{name.upper()}_VERSION") in found}
@@ -87,7 +87,7 @@ def _built_with(library: str) -> str:
 
 
 def driver(name: str) -> str:
-    """`name` is the card's."""
+    """`name` is the GPU's."""
     if adapter := next((adapter for adapter in dxcore.adapters() if adapter.name == name), None):
         return adapter.driver
     if not torch.version.hip:

@@ -1,4 +1,4 @@
-"""Whether a card drives a display, which a hang of that card freezes."""
+"""Whether a GPU drives a display, which a hang of that GPU freezes."""
 
 import sys
 
@@ -9,7 +9,7 @@ from pytest_amdgpu.backends.protocol import PCI_VENDORS, DeviceInfo
 def may_drive_a_display(info: DeviceInfo) -> bool:
     if info.software:
         return False
-    # Windows draws through any of its cards, whether or not a monitor is plugged into it.
+    # Windows draws through any of its GPUs, whether or not a monitor is plugged into it.
     if sys.platform != "linux" or (kfd.ROOT / "dev/dxg").exists():
         return True
     cards = kfd.ROOT / "sys/class/drm"

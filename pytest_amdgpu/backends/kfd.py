@@ -55,5 +55,5 @@ def address_in(properties: dict[str, int]) -> str:
 
 
 def is_pretended() -> bool:
-    """Whether something other than the kernel's driver is answering, whatever cards it names."""
+    """Whether something other than the kernel's driver is answering, whatever GPUs it names."""
     return "NULL_KFD_ROOT" in os.environ or os.path.isfile("/dev/kfd")

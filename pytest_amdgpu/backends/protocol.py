@@ -57,7 +57,7 @@ class DeviceInfo:
     """For a prediction, the backend that it is about."""
     profile: str = ""
     real_arch: str = ""
-    """The card's own target, where the runtime can be made to take it for another."""
+    """The GPU's own target, where the runtime can be made to take it for another."""
     settings: dict[str, str] = field(default_factory=dict)
     """The variables and flags that choose kernels."""
     bus: str = ""

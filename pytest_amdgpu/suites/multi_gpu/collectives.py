@@ -77,7 +77,7 @@ def check_collective(name: str, device: torch.device, dtype: torch.dtype) -> str
 
 
 def check_ddp(device: torch.device, limit: float) -> str:
-    """Each rank takes its share of a batch, and a twin on the same card takes all of it."""
+    """Each rank takes its share of a batch, and a twin on the same GPU takes all of it."""
     rank, world = dist.get_rank(), dist.get_world_size()
 
     def model(seed: int) -> torch.nn.Module:

@@ -59,7 +59,7 @@ def scaled_product(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, bias:
 def fp8_product(
     a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Tensor | None, formats: tuple[str, str], public: bool
 ) -> Tensor:
-    """MI300 has the `fnuz` formats, and every other card the OCP ones."""
+    """MI300 has the `fnuz` formats, and every other GPU the OCP ones."""
     target = getattr(torch.cuda.get_device_properties(a.device), "gcnArchName", "") if a.is_cuda else ""
     names = (
         {"e4m3": "e4m3fnuz", "e5m2": "e5m2fnuz"} if target.startswith("gfx94") else {"e4m3": "e4m3fn", "e5m2": "e5m2"}
