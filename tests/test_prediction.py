@@ -112,7 +112,7 @@ def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_ma
     result.stdout.fnmatch_lines_random(
         [
             "*'aten::lerp.Scalar_out' is not currently supported on the DML backend and will fall back*",
-            "*a bfloat16 tensor would end the process*from test_mine.py:25*A way round: Use float16*",
+            "*a bfloat16 tensor would end the process*from test_mine.py:25*Workaround: Use float16*",
         ]
     )
     assert " works" not in result.stdout.str()

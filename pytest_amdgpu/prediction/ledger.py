@@ -29,7 +29,7 @@ class Finding(NamedTuple):
     op: str
     """The overload; or the dtype or mode, where it hits every op."""
     text: str
-    way_round: str = ""
+    workaround: str = ""
 
 
 @dataclass(eq=False)
@@ -110,8 +110,8 @@ class Ledger:
         )
 
     def describe(self, finding: Finding) -> str:
-        way_round = f" A way round: {finding.way_round}" if finding.way_round else ""
-        return f"{finding.text} ({counted(self.counts[finding], 'call')}, from {self.lines[finding]}).{way_round}"
+        workaround = f" Workaround: {finding.workaround}" if finding.workaround else ""
+        return f"{finding.text} ({counted(self.counts[finding], 'call')}, from {self.lines[finding]}).{workaround}"
 
 
 open_ledgers: list[Ledger] = []

@@ -117,7 +117,7 @@ class Router:
         would = _WOULD.get(rule.effect, f"would raise {rule.error}")
         text = f"{subject} {would}: {rule.message.replace('{op}', op if op == culprit else '...').rstrip('.')}"
         self._note(finding := Finding(rule.effect, culprit, text, way))
-        ending = f"Predicted from {self.profile.name}, at {user_line()}. A way round: {way}"
+        ending = f"Predicted from {self.profile.name}, at {user_line()}. Workaround: {way}"
         error: Exception
         if rule.effect in ("crash", "timeout", "mismatch"):
             error = PredictedFault(f"{text}.\n{ending}", rule.effect, f"Predicted: {rule.message}")

@@ -20,7 +20,8 @@ _WORDS = {
 }
 
 
-def lines(matrix: Matrix) -> list[str]:
+def _model_lines(matrix: Matrix) -> list[str]:
+    """One line for each model that the user named."""
     by_model: dict[str, list[Cell]] = defaultdict(list)
     for cell in matrix.cells:
         if not cell.traits.is_users and ":" in cell.name and cell.status != "not_applicable":

@@ -9,7 +9,7 @@ from pytest_amdgpu.results.document import Matrix
 from pytest_amdgpu.results.findings.finding import findings
 
 
-def lines(matrix: Matrix, cells_left: int, seconds_needed: float | None, budget_left: float) -> list[str]:
+def _progress_lines(matrix: Matrix, cells_left: int, seconds_needed: float | None, budget_left: float) -> list[str]:
     time_left = ""
     if seconds_needed is not None:
         of_budget = " of the budget" if budget_left < seconds_needed else ""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from pytest_amdgpu.report import finding_text, mapped_calls, model_lines, predictions
+from pytest_amdgpu.report import finding_text, mapped_calls, predictions
 from pytest_amdgpu.report.console import without_commands
 from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.report.own_files import MATRIX_HTML
@@ -67,7 +67,7 @@ def summary(
         lines.append(f"Every finding in full: {command_line('pytest-amdgpu', 'findings', folder)}")
     if folder and repeat and found and found[0].is_fault:
         lines.append(f"To measure one again: {repeat(found[0].id)}")
-    return [without_commands(line) for line in (*lines, *_where(folder), *model_lines.lines(matrix))]
+    return [without_commands(line) for line in (*lines, *_where(folder), *_model_lines(matrix))]
 
 
 def around(own: Sequence[str], matrix: Matrix, folder: Path | None, gate: Sequence[str]) -> list[str]:

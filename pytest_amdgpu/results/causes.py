@@ -43,7 +43,7 @@ class Cause(Enum):
     MEMORY_GROWS = "Memory grows with every step"
     CPU_FALLBACK = "CPU fallback"
     SYNCHRONIZE_RETURNS_EARLY = "synchronize() returns before the queued work has finished"
-    # Kernels at real sizes, compiled code, and several cards
+    # Kernels at real sizes, compiled code, and several GPUs
     UNWRITTEN_OUTPUT = "Leaves some of its output unwritten"
     NOT_REPEATABLE = "Differs from one call to the next"
     TOO_SLOW = "Far slower than this device should be"

@@ -90,11 +90,11 @@ class _MappedTests:
 
         self._config, self._backend = config, backend
         self._run: Run | None = None
-        self._mapping = map_cuda(self._open_card)
+        self._mapping = map_cuda(self._open_device)
         self._on_import: mapped_calls.Calls | None = None
         config.add_cleanup(self._mapping.close)
 
-    def _open_card(self) -> Card:
+    def _open_device(self) -> Card:
         from pytest_amdgpu.as_cuda.mapping import Card
 
         device = self._run.device_or_skip(None) if self._run else _find_for_conftest(self._config, self._backend)

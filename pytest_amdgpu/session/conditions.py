@@ -14,7 +14,7 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.process.device import Device
 
 NAMES = ("backend", "arch", "dtype", "min_memory_gb", "torch")
-# A card that is sold as 8 GB reports a little less.
+# A GPU that is sold as 8 GB reports a little less.
 _MEMORY_SLACK = 0.97
 
 

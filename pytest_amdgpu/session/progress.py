@@ -6,7 +6,6 @@ from collections import Counter
 
 import pytest
 
-from pytest_amdgpu.report import progress_text
 from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.session.node_ids import is_curated, key_of
 from pytest_amdgpu.session.results import Results
@@ -65,7 +64,7 @@ class Progress:
             terminal.ensure_newline()
             if terminal._tw.width_of_current_line:  # of dots
                 terminal.write("\n")
-            for line in progress_text.lines(matrix, len(left), seconds, self._run.seconds_left()):
+            for line in _progress_lines(matrix, len(left), seconds, self._run.seconds_left()):
                 terminal.write_line(line)
         self._last_said = time.monotonic()
 

@@ -1,4 +1,4 @@
-"""Spreads `pytest-amdgpu run` over the host's cores, once the device has said how much room it has."""
+"""Spreads `pytest-amdgpu run` over the host's cores, once the device has said how much free memory it has."""
 
 from collections.abc import Generator
 from typing import Any

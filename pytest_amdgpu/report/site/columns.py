@@ -177,7 +177,7 @@ def _standing(results: list[Result], success: str) -> Standing:
     for result in results:
         for gap in result.gaps:
             gaps[gap].append(result)
-    # Only the fallback suite tries a way round, but the other suites meet the same gap.
+    # Only the fallback suite tries a workaround, but the other suites meet the same gap.
     avoidable = {gap for result in results for gap in result.avoidable}
     obstacles = [gap for gap in gaps if gap.verdict != FALLBACK]
     blockers = [gap for gap in obstacles if gap not in avoidable]

@@ -136,7 +136,7 @@ def _widespread(fault: Fault) -> Key | None:
         return None
     is_gap = fault.nature in (MISSING, FALLBACK) and fault.theme == ORDINARY
     if is_gap and (kernels.models_using(fault.site) or any(not s.cell.traits.is_catalogue for s in fault.symptoms)):
-        return None  # each has its own way round, and its own line in a maintainer's list
+        return None  # each has its own workaround, and its own line in a maintainer's list
     return MANY, (fault.nature, fault.theme) if is_gap else _manner(fault)
 
 
