@@ -70,13 +70,13 @@ def write(path, text):
         (Host(8, 64 * GB), [CARD], None, (8, "cores")),
         (Host(8, 7 * GB), [CARD], None, (3, "host's memory")),
         (Host(8, GB), [CARD], None, (1, "host's memory")),
-        (BIG_HOST, [CARD], 5 * GB, (3, "card's memory")),
-        (BIG_HOST, [CARD], 0, (1, "card's memory")),
-        (BIG_HOST, [CARD] * 2, 5 * GB, (6, "card's memory")),
+        (BIG_HOST, [CARD], 5 * GB, (3, "GPU's memory")),
+        (BIG_HOST, [CARD], 0, (1, "GPU's memory")),
+        (BIG_HOST, [CARD] * 2, 5 * GB, (6, "GPU's memory")),
         (BIG_HOST, [CARD], 190 * GB, (16, "limit")),
         (BIG_HOST, [replace(CARD, arch="gfx942")], 190 * GB, (16, "limit")),
         (BIG_HOST, [replace(CARD, arch="gfx1030")] * 2, None, (4, "hardware queues")),
-        (BIG_HOST, [replace(CARD, memory_bytes=None)], None, (2, "card's memory")),
+        (BIG_HOST, [replace(CARD, memory_bytes=None)], None, (2, "GPU's memory")),
         (Host(16, 13 * GB), [replace(CARD, integrated=True)], None, (4, "host's memory")),
         (BIG_HOST, [replace(CARD, software=True, memory_bytes=GB)], None, (64, "cores")),
     ],
@@ -106,7 +106,7 @@ def test_a_card_that_drives_a_display_gets_one_worker(root, address, vendor, sta
 
 def test_under_wsl_any_card_may_drive_a_display(root):
     write(root / "dev/dxg", "")
-    assert workers_that_fit(BIG_HOST, [CARD], None) == (1, "care for a card that may drive a display")
+    assert workers_that_fit(BIG_HOST, [CARD], None) == (1, "care for a GPU that may drive a display")
 
 
 @pytest.mark.parametrize(

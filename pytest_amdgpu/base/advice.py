@@ -36,7 +36,7 @@ class Advice:
     One that several texts have stands in common_causes.json, and the row gives its name.
     """
     needs_cuda: bool = False
-    """Its text means that the code can't do without CUDA, or an NVIDIA card."""
+    """Its text means that the code can't do without CUDA, or an NVIDIA GPU."""
     title: str = ""
     """If its text stands for one fault, in whichever op it shows: that finding's title."""
 
@@ -64,7 +64,7 @@ def advice_for(symptom: str) -> Advice | None:
     return next((row for row in table().values() if row.symptom and re.search(row.symptom, symptom)), None)
 
 
-def way_round(symptom: str, is_blocker: bool = False) -> str:
+def workaround_in(symptom: str, is_blocker: bool = False) -> str:
     """What to do about an op, or "" if nothing is known. For one that fails there is always the CPU."""
     if known := advice_for(symptom):
         return known.fix

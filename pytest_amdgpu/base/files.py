@@ -35,10 +35,6 @@ class _DuplicateKey(Exception):
     pass
 
 
-class _NotANumber(Exception):
-    pass
-
-
 def decode_text(data: bytes, errors: str = "replace") -> str:
     """UTF-8, or the UTF-16 that PowerShell's `>` writes, with or without a byte order mark."""
     return data.decode(json.detect_encoding(data), errors)
@@ -105,12 +101,15 @@ def _checked_json(path: Path, what: str) -> str:
         line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
         return SetupError(f"{path}, line {line}, column {column}: {problem}")
 
+    def refuse(constant: str) -> NoReturn:
+        raise SetupError(f"{path} holds {constant}, which JSON does not allow. Write a number or null.")
+
     if not text or text.isspace():
         raise SetupError(f"{path} is empty, so it is no {what}. {_RESTORE}")
     try:
         # msgspec, which reads the values afterwards, names no line and lets a duplicate key pass.
         outline = json.loads(
-            text, object_pairs_hook=_object_depth, parse_int=_ignore, parse_float=_ignore, parse_constant=_refuse
+            text, object_pairs_hook=_object_depth, parse_int=_ignore, parse_float=_ignore, parse_constant=refuse
         )
         too_deep = _depth(outline) > MOST_NESTING
     except RecursionError:
@@ -121,8 +120,6 @@ def _checked_json(path: Path, what: str) -> str:
         if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
             raise refusal(error.pos, f"the {what} is cut short here. {_RESTORE}") from None
         raise refusal(error.pos, f"this is not JSON ({error.msg}). Check that it is the {what}.") from None
-    except _NotANumber as error:
-        raise SetupError(f"{path} holds {error}, which JSON does not allow. Write a number or null.") from None
     except _DuplicateKey as error:
         key = json.dumps(error.args[0], ensure_ascii=False).encode(errors="backslashreplace").decode()
         problem = f"the key {key:.200} is there twice. Keep one."
@@ -135,10 +132,6 @@ def _checked_json(path: Path, what: str) -> str:
 
 def _ignore(number: str) -> None:
     return None
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise _NotANumber(constant)
 
 
 def _object_depth(pairs: list[tuple[str, Any]]) -> int:

@@ -1,4 +1,8 @@
-"""Finds and moves the tensors in whatever models take and return."""
+"""Finds and moves the tensors in whatever models take and return.
+
+torch's pytree sees only registered types. Models also pass dataclasses, mappings and objects of their own, some of
+which refer to themselves, so those are walked here.
+"""
 
 import copy
 import dataclasses
@@ -8,6 +12,8 @@ from typing import Any
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
+
+from pytest_amdgpu.base import torch_private
 
 _MOST_DEPTH = 12
 
@@ -63,6 +69,7 @@ def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """For an op's arguments. It runs for every case of the ops suite, and `tree_map` takes seven times as long."""
     kind = type(value)
     if kind is tuple or kind is list:
         return kind([map_leaves(change, item) for item in value])
@@ -72,8 +79,5 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
+    """Everything in the containers that torch's pytree knows, as in an op's arguments and results."""
+    return iter(torch_private.tree_leaves(value))

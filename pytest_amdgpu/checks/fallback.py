@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 from unittest import mock
 
@@ -20,7 +21,6 @@ from pytest_amdgpu.backends.protocol import FALLBACK_TEXT, Backend
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.fallback_warnings import listening_to_warnings
-from pytest_amdgpu.checks.profiling import Span, profiled
 from pytest_amdgpu.process import stderr
 from pytest_amdgpu.results.outcomes import Outcome
 
@@ -28,6 +28,25 @@ GENERIC_FALLBACK = "aten::_to_cpu"
 UNKNOWN_PLACE = "an unknown place"
 _LINE_PREFIX = "line::"
 _TRANSFERS = ("aten::_copy_from", "aten::_copy_from_and_resize")
+
+
+class Span:
+    """One op in the tree that the profiler records."""
+
+    __slots__ = ("end", "name", "parent", "start")
+
+    def __init__(self, name: str, parent: "Span | None", start: Any) -> None:
+        self.name, self.parent, self.start, self.end = name, parent, start, start
+
+    @property
+    def seconds(self) -> float:
+        return float(self.start.cpu_elapsed_us(self.end)) / 1e6
+
+    def ancestors(self) -> Iterator["Span"]:
+        span = self.parent
+        while span:
+            yield span
+            span = span.parent
 
 
 @dataclass(eq=False)
@@ -306,3 +325,27 @@ def has_generic_fallback(backend: Backend) -> bool:
 def generic_fallbacks(spans: Iterable[Span]) -> list[Span]:
     """torch's generic fallback copies its arguments with `_to_cpu`, whether or not the backend warns."""
     return list(dict.fromkeys(span.parent for span in spans if span.name == GENERIC_FALLBACK and span.parent))
+
+
+@cache
+def _plain_config() -> Any:
+    extras = [False] * 5
+    return torch_private.ProfilerConfig(torch_private.ProfilerState.CPU, *extras, torch_private.ExperimentalConfig())
+
+
+@contextmanager
+def profiled(spans: list[Span]) -> Iterator[None]:
+    """With torch's legacy profiler, which starts in microseconds. Kineto takes milliseconds, and prints to stderr."""
+    torch_private.start_profiler(_plain_config())
+    try:
+        yield
+    finally:
+        for events in torch_private.stop_profiler():
+            current: Span | None = None
+            for event in events:
+                kind = str(event.kind())
+                if kind == "push":
+                    current = Span(event.name(), current, event)
+                    spans.append(current)
+                elif kind == "pop" and current:
+                    current.end, current = event, current.parent

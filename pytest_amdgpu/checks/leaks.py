@@ -10,19 +10,22 @@ import itertools
 import statistics
 import sys
 import warnings
-from collections import Counter
+import weakref
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
 import psutil
 import torch
 from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.checks.callers import user_line
-from pytest_amdgpu.checks.leak_origins import Origin, tensor_kind, trace_origins
 from pytest_amdgpu.checks.steps import require_step
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome, failure
@@ -140,6 +143,21 @@ def window_growth(steps: Sequence[int], sizes: Sequence[int]) -> list[float]:
     starts = range(len(sizes) - WINDOWS * length, len(sizes), length)
     floors = [(steps[start], min(sizes[start : start + length])) for start in starts]
     return [(high - low) / (later - step) for (step, low), (later, high) in itertools.pairwise(floors)]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where tensors that pile up were made."""
+
+    line: str
+    kinds: list[str]
+    """One for each tensor that was made there and kept."""
+    steps: int
+
+    def __str__(self) -> str:
+        if self.steps == 1:
+            return f"Each step keeps a {self.kinds[-1]}, made at {self.line}"
+        return f"{len(self.kinds)} more tensors in {self.steps} steps, such as {self.kinds[-1]}, made at {self.line}"
 
 
 def leak_outcome(rates: dict[str, float], steps: int, piles: Counter[str], origins: Sequence[Origin]) -> Outcome:
@@ -283,3 +301,39 @@ def _heap() -> int | None:
         return None
     info = _mallinfo()
     return int(info.uordblks + info.hblkhd)
+
+
+def tensor_kind(tensor: torch.Tensor) -> str:
+    graph = " with grad_fn" if tensor.grad_fn else ""
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} on {tensor.device}{graph}"
+
+
+class _Births(TorchFunctionMode):
+    def __init__(self, locate: Callable[[], str]) -> None:
+        super().__init__()
+        self._locate = locate
+        self.tensors: list[tuple[weakref.ref[torch.Tensor], str]] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") != "__get__":  # `.grad` and the like hand out tensors that were there before
+            given = {id(value) for value in leaves((args, kwargs))}
+            made = [x for x in leaves(result) if isinstance(x, torch.Tensor) and id(x) not in given]
+            self.tensors += [(weakref.ref(tensor), self._locate()) for tensor in made]
+        return result
+
+
+def trace_origins(step: Callable[[], object], steps: int, cycle: int, locate: Callable[[], str]) -> tuple[Origin, ...]:
+    """The line that keeps the most comes first."""
+    births = _Births(locate)
+    with births:
+        for _ in range(steps):
+            step()
+    for _ in range(2 * cycle):  # which replace what is kept for one step only
+        step()
+    gc.collect()
+    kinds: dict[str, list[str]] = defaultdict(list)
+    for reference, line in births.tensors:
+        if (tensor := reference()) is not None and not is_lazy(tensor):
+            kinds[line].append(tensor_kind(tensor))
+    return tuple(Origin(line, kinds[line], steps) for line in sorted(kinds, key=lambda line: -len(kinds[line])))

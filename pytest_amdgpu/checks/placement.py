@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from pytest_amdgpu.base.advice import way_round
+from pytest_amdgpu.base.advice import workaround_in
 from pytest_amdgpu.checks.fallback import UNKNOWN_PLACE, Fallbacks, kernel_name
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.causes import Cause
@@ -56,8 +56,8 @@ def judge(found: Fallbacks, allowed: list[str]) -> Outcome:
     outcome = replace(placement_of(found), status="pass")
     if not (sites := describe_sites(found, allowed)):
         return outcome
-    workarounds = {advice for op in found.ops if not is_allowed(op, allowed) and (advice := way_round(op))}
-    lines = [*sites, *(f"A way round: {advice}" for advice in sorted(workarounds))]
+    workarounds = {advice for op in found.ops if not is_allowed(op, allowed) and (advice := workaround_in(op))}
+    lines = [*sites, *(f"Workaround: {advice}" for advice in sorted(workarounds))]
     return outcome.failed(Cause.CPU_FALLBACK, "\n".join(lines), "error")
 
 

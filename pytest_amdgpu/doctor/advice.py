@@ -1,4 +1,4 @@
-"""Which backend suits the card and the system, and how to install it."""
+"""Which backend suits the GPU and the system, and how to install it."""
 
 import msgspec
 
@@ -81,7 +81,7 @@ def has_kernels(facts: Facts, target: str) -> bool:
 
 
 def rocm_commands(facts: Facts, gpu: Gpu) -> list[str]:
-    """Kernels for every card that has some, since an integrated GPU without them can crash the runtime."""
+    """Kernels for every GPU that has some, since an integrated GPU without them can crash the runtime."""
     is_nightly = TARGETS[gpu.target].is_nightly
     others = (other.target for other in facts.amd_gpus if has_rocm_wheel(facts, other))
     targets = dict.fromkeys([gpu.target, *(name for name in others if is_nightly or not TARGETS[name].is_nightly)])

@@ -33,7 +33,7 @@ def main() -> NoReturn:
     if task == "opencl-devices":
         child.attempt(LIST_DEVICES, lambda: child.send(Report(devices=runtimes.opencl_devices())))
     elif task.startswith("hip:"):
-        child.attempt(LIST_DEVICES, lambda: child.send(Report(hip_cards=hip_runtime.cards(task.removeprefix("hip:")))))
+        child.attempt(LIST_DEVICES, lambda: child.send(Report(hip_gpus=hip_runtime.gpus(task.removeprefix("hip:")))))
     elif task == "dxcore-adapters":
         child.attempt(LIST_DEVICES, lambda: child.send(Report(adapters=runtimes.dxcore_gpus())))
     elif child.attempt(IMPORT_TORCH, child.import_torch) and task != "build":

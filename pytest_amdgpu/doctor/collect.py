@@ -36,7 +36,7 @@ def collect(seconds: float, progress: _Progress = lambda doing: None, root: Path
 
 
 def machine(seconds: float, root: Path = Path("/")) -> Facts:
-    """The system, its cards and its variables. No compute runtime is loaded."""
+    """The system, its GPUs and its variables. No compute runtime is loaded."""
     system = describe_system(root, os.environ)
     return Facts(system, _gpus(system, root, seconds), relevant_variables(os.environ))
 
@@ -46,8 +46,8 @@ def _ask_hip(seconds: float) -> list[HipAnswer]:
     answers = []
     for whose, library in hip_runtime.libraries(os.environ).items():
         result = run_child(f"hip:{library}", seconds)
-        answers.append(HipAnswer(whose, result.hip_cards, result.probe.failure))
-        if result.hip_cards:
+        answers.append(HipAnswer(whose, result.hip_gpus, result.probe.failure))
+        if result.hip_gpus:
             break
     return answers
 

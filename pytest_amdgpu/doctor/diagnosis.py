@@ -13,12 +13,10 @@ from pytest_amdgpu.doctor import (
     overrides,
     rules_cuda,
     rules_extensions,
-    rules_hip,
     rules_machine,
     rules_packages,
     rules_probes,
     rules_rocm,
-    rules_variables,
     visibility,
 )
 from pytest_amdgpu.doctor.advice import Recommendation, install_fix, recommend
@@ -40,8 +38,8 @@ _GENERAL: list[Rule] = [
     rules_packages.wrong_build,
     rules_packages.mismatches,
     rules_packages.outside_the_tables,
-    rules_variables.invented,
-    rules_variables.leftovers,
+    rules_machine.invented,
+    rules_machine.leftovers,
 ]
 _BY_BACKEND: dict[str, list[Rule]] = {
     "rocm": [
@@ -112,7 +110,7 @@ def diagnose(facts: Facts) -> Diagnosis:
         no_way_in = backend != "cuda" and probe.failure and probe.failure.status == "error" and probe.found_no_device
         mismatched = any(found.id.startswith(f"{backend}-") for found in general if found.severity == "error")
         if not (mismatched or _has_error(causes)) and not (no_way_in and _has_error(machine)):
-            by_hip = list(rules_hip.torch_or_rocm(facts)) if backend == "rocm" else []
+            by_hip = list(rules_rocm.torch_or_rocm(facts)) if backend == "rocm" else []
             findings += by_hip or rules_probes.failure(facts, backend)
         findings += rules_probes.remarks(facts, backend)
         if backend in EXTENSIONS:

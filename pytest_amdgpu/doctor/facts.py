@@ -34,7 +34,7 @@ class System(msgspec.Struct, frozen=True):
 
 
 class Gpu(msgspec.Struct, frozen=True):
-    """A card as the operating system lists it, whatever torch makes of it."""
+    """A GPU as the operating system lists it, whatever torch makes of it."""
 
     name: str
     vendor: str
@@ -123,7 +123,7 @@ class Probe(msgspec.Struct):
         return {step.name for step in self.steps if step.status == "pass"} >= set(names)
 
 
-class HipCard(msgspec.Struct, frozen=True):
+class HipGpu(msgspec.Struct, frozen=True):
     name: str
     address: str
     target: str
@@ -133,7 +133,7 @@ class HipAnswer(msgspec.Struct, frozen=True):
     """What a HIP library lists, with no torch."""
 
     whose: str
-    cards: list[HipCard] = []
+    cards: list[HipGpu] = []
     failure: Step | None = None
 
 
@@ -158,7 +158,7 @@ class Facts(msgspec.Struct, frozen=True):
 
     @property
     def best_gpu(self) -> Gpu | None:
-        """AMD's discrete card, or else its integrated one, from the system's list or else from a runtime's."""
+        """AMD's discrete GPU, or else its integrated one, from the system's list or else from a runtime's."""
         listed = [device for probe in (*self.probes.values(), self.opencl) if probe for device in probe.devices]
         gpus = self.amd_gpus or [
             Gpu(device.name, AMD, target=device.arch, integrated=device.integrated)

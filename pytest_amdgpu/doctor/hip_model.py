@@ -1,4 +1,4 @@
-"""Which cards HIP lists, given the machine and its variables. tests/rigs/test_null_kfd.py holds it to the real one."""
+"""Which GPUs HIP lists, given the machine and its variables. tests/rigs/test_null_kfd.py holds it to the real one."""
 
 import re
 from collections.abc import Callable
@@ -17,12 +17,12 @@ _ALSO_KNOWN = (
     *("gfx700", "gfx701", "gfx702", "gfx801", "gfx802", "gfx805", "gfx810"),
     *("gfx904", "gfx909", "gfx940", "gfx941", "gfx1013"),
 )
-"""To the runtime, besides the cards in our table."""
+"""To the runtime, besides the GPUs in our table."""
 
 
 class HipDevice(msgspec.Struct, frozen=True):
     gpu: int | None
-    """Its place in the facts' GPUs. None if HIP lists a card that the system does not."""
+    """Its place in the facts' GPUs. None if HIP lists a GPU that the system does not."""
     target: str
 
 
@@ -41,7 +41,7 @@ def masks(facts: Facts) -> list[str]:
 
 
 def after_masks(facts: Facts, names: list[str], keeps: Callable[[Gpu], bool] = lambda gpu: True) -> list[Gpu]:
-    """`keeps` picks among the cards after ROCr has counted them, and before HIP does."""
+    """`keeps` picks among the GPUs after ROCr has counted them, and before HIP does."""
     gpus = runtime_order(facts)
     gpus = list(filter(keeps, _as_rocr_picks(gpus, facts.variables[ROCR]) if ROCR in names else gpus))
     for name in (name for name in names if name != ROCR):
@@ -100,25 +100,25 @@ def is_known_target(target: str) -> bool:
 
 
 def own_override(facts: Facts, gpu: Gpu) -> str:
-    """The runtime numbers the processor's nodes, and the cards whose render node it can open."""
+    """The runtime numbers the processor's nodes, and the GPUs whose render node it can open."""
     earlier = facts.gpus[: _place(facts, gpu)]
     skipped = sum(other.kfd_node is None and other.render_node in _UNOPENED for other in earlier)
     return f"{OVERRIDE}_{gpu.kfd_node and gpu.kfd_node - skipped}"
 
 
 def override_for(facts: Facts, gpu: Gpu) -> str:
-    """The variable that applies to the card, or "" if none does."""
+    """The variable that applies to the GPU, or "" if none does."""
     names = () if facts.system.os == "Windows" else (own_override(facts, gpu), OVERRIDE)
     return next((name for name in names if name in facts.variables), "")
 
 
 def pretended_target(facts: Facts, gpu: Gpu) -> str:
-    """What an override makes of the card, or "" if none applies."""
+    """What an override makes of the GPU, or "" if none applies."""
     return target_for(facts.variables.get(override_for(facts, gpu), ""))
 
 
 def starts(facts: Facts) -> bool:
-    """One render node that is denied, or one bad override, loses every card, even if its own is hidden."""
+    """One render node that is denied, or one bad override, loses every GPU, even if its own is hidden."""
     gpus = runtime_order(facts)
     if facts.system.os == "Linux":
         has_nodes = facts.system.nodes.get("/dev/kfd") == "ok" and all(gpu.kfd_node is not None for gpu in gpus)
@@ -157,5 +157,5 @@ def hip_devices(facts: Facts) -> list[HipDevice]:
 
 
 def _place(facts: Facts, gpu: Gpu) -> int:
-    """By identity, since two cards can be alike in every fact."""
+    """By identity, since two GPUs can be alike in every fact."""
     return next((index for index, other in enumerate(facts.gpus) if other is gpu), 0)

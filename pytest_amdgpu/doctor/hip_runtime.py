@@ -1,4 +1,4 @@
-"""Finds HIP's library, and asks it for its cards. Only a child may do the second."""
+"""Finds HIP's library, and asks it for its GPUs. Only a child may do the second."""
 
 import ctypes
 import re
@@ -7,7 +7,7 @@ from ctypes.util import find_library
 from importlib.util import find_spec
 from pathlib import Path
 
-from pytest_amdgpu.doctor.facts import HipCard
+from pytest_amdgpu.doctor.facts import HipGpu
 
 TORCHS, SYSTEMS = "torch's", "the system's"
 _NO_DEVICE = 100
@@ -34,7 +34,7 @@ def _within(folders: list[Path]) -> Iterator[Path]:
             yield from sorted(folder.glob(pattern))
 
 
-def cards(library: str) -> list[HipCard]:
+def gpus(library: str) -> list[HipGpu]:
     """It launches no kernel, so it is safe under any override."""
     hip, count = ctypes.CDLL(library), ctypes.c_int()
     if (code := hip.hipGetDeviceCount(ctypes.byref(count))) == _NO_DEVICE:
@@ -42,15 +42,15 @@ def cards(library: str) -> list[HipCard]:
     if code:
         hip.hipGetErrorName.restype = ctypes.c_char_p
         raise RuntimeError(f"hipGetDeviceCount gives {hip.hipGetErrorName(code).decode()}")
-    return [_card(hip, index) for index in range(count.value)]
+    return [_gpu(hip, index) for index in range(count.value)]
 
 
-def _card(hip: ctypes.CDLL, index: int) -> HipCard:
+def _gpu(hip: ctypes.CDLL, index: int) -> HipGpu:
     address, properties = ctypes.create_string_buffer(64), ctypes.create_string_buffer(8192)
     hip.hipDeviceGetPCIBusId(address, len(address), index)
     getattr(hip, "hipGetDevicePropertiesR0600", hip.hipGetDeviceProperties)(properties, index)
     # The structure differs between versions. It starts with the name, and the target is the only such text after that.
     target = re.search(rb"gfx[0-9a-f]+", properties.raw[_NAME_BYTES:])
-    return HipCard(
+    return HipGpu(
         properties.value.decode(errors="replace"), address.value.decode().lower(), target[0].decode() if target else ""
     )

@@ -19,7 +19,7 @@ _QUERY = (
 )
 _WSL_POWERSHELL = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"
 _DISABLED = 22
-_CAPPED_MEMORY = 0xFFF00000  # AdapterRAM has 32 bits, so every larger card reports about this
+_CAPPED_MEMORY = 0xFFF00000  # AdapterRAM has 32 bits, so every larger GPU reports about this
 
 
 def windows_gpus(seconds: float) -> list[Gpu]:
@@ -70,7 +70,7 @@ def identified(name: str, vendor_id: int, device_id: int) -> Gpu:
 
 
 def merge_adapters(controllers: list[Gpu], adapters: list[Gpu]) -> list[Gpu]:
-    """DXCore knows the true memory, but lists only the cards that work."""
+    """DXCore knows the true memory, but lists only the GPUs that work."""
     return adapters + [gpu for gpu in controllers if gpu.problem or all(gpu.pci_id != a.pci_id for a in adapters)]
 
 

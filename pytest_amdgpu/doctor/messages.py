@@ -3,7 +3,7 @@
 # ruff: noqa: RUF012 (msgspec copies the defaults)
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
-from pytest_amdgpu.doctor.facts import Build, Gpu, HipCard, Step
+from pytest_amdgpu.doctor.facts import Build, Gpu, HipGpu, Step
 from pytest_amdgpu.process.protocol import Message
 
 
@@ -20,5 +20,5 @@ class Report(Message, omit_defaults=True):
     chosen: int | None = None
     cudnn: dict[str, str] = {}
     adapters: list[Gpu] = []
-    hip_cards: list[HipCard] = []
+    hip_gpus: list[HipGpu] = []
     done: bool = False

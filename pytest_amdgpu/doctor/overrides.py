@@ -1,4 +1,4 @@
-"""HSA_OVERRIDE_GFX_VERSION, which makes ROCm take a card for another."""
+"""HSA_OVERRIDE_GFX_VERSION, which makes ROCm take a GPU for another."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from pytest_amdgpu.doctor.visibility import settings, unset, visible_gpus
 
 
 def working_gpus(facts: Facts) -> list[Gpu]:
-    """The visible cards that work would go to."""
+    """The visible GPUs that work would go to."""
     visible = visible_gpus(facts)
     return [gpu for gpu in visible if not gpu.integrated] or visible
 
@@ -108,7 +108,7 @@ def remove_override(facts: Facts, gpu: Gpu) -> str:
 
 
 def useful_override(facts: Facts, gpu: Gpu) -> str:
-    """The value that would let this build run on the card, if one is known to be safe."""
+    """The value that would let this build run on the GPU, if one is known to be safe."""
     known = TARGETS[gpu.target].override if gpu.target in TARGETS else None
     if facts.system.os != "Linux" or not known or known.verdict != "usual" or has_kernels(facts, gpu.target):
         return ""
@@ -116,7 +116,7 @@ def useful_override(facts: Facts, gpu: Gpu) -> str:
 
 
 def override_command(facts: Facts, gpu: Gpu, value: str) -> str:
-    """The plain variable applies to every card, so beside one of another family it names the card's node."""
+    """The plain variable applies to every GPU, so beside one of another family it names the GPU's node."""
     alone = not any(_crosses_families(other.target, target_for(value)) for other in visible_gpus(facts))
     return shell.set_variable(
         facts.system, OVERRIDE if alone or gpu.kfd_node is None else own_override(facts, gpu), value

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
-from pytest_amdgpu.doctor.facts import IMPORT_TORCH, Build, Gpu, HipCard, Probe, Step
+from pytest_amdgpu.doctor.facts import IMPORT_TORCH, Build, Gpu, HipGpu, Probe, Step
 from pytest_amdgpu.doctor.messages import Proceed, Report
 from pytest_amdgpu.process import deaths
 from pytest_amdgpu.process.protocol import ChildProcess, Garbled
@@ -26,7 +26,7 @@ class Result:
     probe: Probe = field(default_factory=Probe)
     build: Build | None = None
     adapters: list[Gpu] = field(default_factory=list)
-    hip_cards: list[HipCard] = field(default_factory=list)
+    hip_gpus: list[HipGpu] = field(default_factory=list)
 
 
 def run_child(
@@ -74,7 +74,7 @@ def _record(report: Report, result: Result, child: ChildProcess[Report]) -> None
         result.probe.chosen = report.chosen
     result.build = report.build or result.build
     result.adapters += report.adapters
-    result.hip_cards += report.hip_cards
+    result.hip_gpus += report.hip_gpus
     result.probe.devices += report.devices
     result.probe.cudnn.update(report.cudnn)
 

@@ -1,4 +1,4 @@
-"""Findings about a CUDA build on an NVIDIA card, which people keep as the reference for their AMD results."""
+"""Findings about a CUDA build on an NVIDIA GPU, which people keep as the reference for their AMD results."""
 
 import re
 from collections.abc import Iterator

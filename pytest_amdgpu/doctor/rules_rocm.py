@@ -1,13 +1,21 @@
-"""Findings about a ROCm build and the cards that it meets."""
+"""Findings about a ROCm build and the GPUs that it meets, and about what HIP itself answers."""
 
 from collections.abc import Iterator
 
 from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import built_targets, has_kernels, has_rocm_wheel, install_fix
-from pytest_amdgpu.doctor.facts import CORE_STAGES, Facts, Gpu, Probe
+from pytest_amdgpu.doctor.facts import CORE_STAGES, Facts, Gpu, HipAnswer, Probe
 from pytest_amdgpu.doctor.findings import Finding, first_line, severity_for, with_commands
-from pytest_amdgpu.doctor.hip_model import HIP, is_known_target, masks, pretended_target, runtime_order
+from pytest_amdgpu.doctor.hip_model import (
+    HIP,
+    is_known_target,
+    masks,
+    modelled_devices,
+    pretended_target,
+    runtime_order,
+)
+from pytest_amdgpu.doctor.hip_runtime import TORCHS
 from pytest_amdgpu.doctor.overrides import (
     endangers_the_gpu,
     override_command,
@@ -17,6 +25,7 @@ from pytest_amdgpu.doctor.overrides import (
 )
 from pytest_amdgpu.doctor.tables import numbers
 from pytest_amdgpu.doctor.visibility import settings, unset, visible_gpus
+from pytest_amdgpu.report.text import counted
 
 _DXG_DETECTION = "HSA_ENABLE_DXG_DETECTION"
 _MISSING_KERNELS = {
@@ -32,7 +41,7 @@ def missing_target(facts: Facts) -> Iterator[Finding]:
     computes = probe.passed(*CORE_STAGES)
     for gpu, target in _cards_in_use(facts, probe):
         if pretended_target(facts, gpu) and not is_known_target(target):
-            continue  # the runtime drops such a card
+            continue  # the runtime drops such a GPU
         if has_kernels(facts, target) or (computes and (not probe.device or probe.device.arch in ("", target))):
             continue
         posing = f"poses as {target}" if target != gpu.target else f"is {target}"
@@ -136,3 +145,30 @@ def _hide_integrated(facts: Facts, kinds: list[bool]) -> str:
         return f"Take the integrated GPU out of {' and '.join(masks(facts))}, or disable it in the firmware."
     indices = ",".join(str(index) for index, integrated in enumerate(kinds) if not integrated)
     return with_commands("Hide it, or else disable it in the firmware:", shell.set_variable(facts.system, HIP, indices))
+
+
+def torch_or_rocm(facts: Facts) -> Iterator[Finding]:
+    """For a torch that sees no GPU, where nothing else says why."""
+    probe = facts.probes.get("rocm")
+    if not (probe and probe.found_no_device and facts.hip):
+        return
+    if working := next((answer for answer in facts.hip if answer.cards), None):
+        message = f"{_said(working)}, and torch sees none. So the card and its driver work, and this torch is at fault."
+        yield Finding("torch-misses-gpu", "error", message, install_fix(facts))
+    elif modelled_devices(facts):
+        message = f"{_said(facts.hip[0])}, though nothing hides the card. So the fault is below torch."
+        fix = "This ROCm may be too old for the card, or too new for the driver: see `sudo dmesg | grep amdgpu`."
+        yield Finding(
+            "hip-misses-gpu", "error", message, f"{fix}\n{install_fix(facts)}" if facts.hip[0].whose == TORCHS else fix
+        )
+
+
+def _said(answer: HipAnswer) -> str:
+    whose = (
+        f"{answer.whose[0].upper()}{answer.whose[1:]} HIP" if answer.whose != TORCHS else "The HIP that torch brings"
+    )
+    return (
+        f"{whose} fails ({first_line(answer.failure)})"
+        if answer.failure
+        else f"{whose} lists {counted(len(answer.cards), 'GPU')}"
+    )

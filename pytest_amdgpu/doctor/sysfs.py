@@ -32,7 +32,7 @@ def linux_gpus(root: Path, masks: Iterable[str] = ()) -> list[Gpu]:
     for (node, properties, render_node), state in zip(nodes, states, strict=True):
         device = root / "sys/class/drm" / render_node.name / "device"
         seen.add(os.path.realpath(device))
-        # A container that is given some render nodes still sees every card in sysfs, but ROCm skips the others.
+        # A container that is given some render nodes still sees every GPU in sysfs, but ROCm skips the others.
         is_skipped = state in ("missing", "blocked") and not {"ok", "denied"}.isdisjoint(states)
         gpu = _pci_gpu(root, device, _ATI, properties.get("device_id", 0), kfd.target_in(properties))
         gpus.append(
@@ -89,7 +89,7 @@ def _pci_gpu(root: Path, device: Path, vendor_id: int, device_id: int, target: s
     if vendor != AMD:
         return Gpu(f"{vendor} GPU {pci_id}", vendor, pci_id, driver=driver)
     name = read(device / "product_name") or _marketing_name(root, device_id, _number(device / "revision"))
-    # The runtime also prefers its table of ids: the kernel gives some cards the target of a sibling.
+    # The runtime also prefers its table of ids: the kernel gives some GPUs the target of a sibling.
     target = tables.target_of(pci_id, "") or target or tables.target_of("", name)
     known = tables.TARGETS.get(target)
     discrete = any(os.path.exists(device / sign) for sign in ("mem_info_vram_vendor", "board_info"))

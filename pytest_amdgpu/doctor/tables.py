@@ -1,4 +1,4 @@
-"""What is known about cards, releases and variables. Each data file names its sources."""
+"""What is known about GPUs, releases and variables. Each data file names its sources."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ _T = TypeVar("_T")
 
 
 class Override(msgspec.Struct, frozen=True):
-    """The value of HSA_OVERRIDE_GFX_VERSION that people try on a card, and how that went."""
+    """The value of HSA_OVERRIDE_GFX_VERSION that people try on a GPU, and how that went."""
 
     value: str
     verdict: Literal["usual", "risky", "failed"]
@@ -73,7 +73,7 @@ VARIABLES = _load("variables.json", _Variables)
 
 
 def target_of(pci_id: str, name: str) -> str:
-    """An AMD card's gfx target, or "". Names are the weaker evidence: "Vega 8" is two targets."""
+    """An AMD GPU's gfx target, or "". Names are the weaker evidence: "Vega 8" is two targets."""
     by_id = (target for target in TARGETS.values() if pci_id.removeprefix("1002:") in target.pci_ids)
     by_name = (target for target in TARGETS.values() if target.pattern and re.search(target.pattern, name, re.I))
     return next((target.name for target in (*by_id, *by_name)), "")

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.base.advice import way_round
+from pytest_amdgpu.base.advice import workaround_in
 from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.base.errors import PredictedFault
 from pytest_amdgpu.base.torch_private import OpOverload
@@ -82,7 +82,7 @@ class Router:
 
     def fall_back(self, ops: Iterable[str]) -> None:
         for op in ops:
-            self._note(Finding("fallback", op, f"{op} would run on the CPU", way_round(op)))
+            self._note(Finding("fallback", op, f"{op} would run on the CPU", workaround_in(op)))
             self._warn(op)
 
     def is_unknown(self, op: str, why: str) -> None:
@@ -113,7 +113,7 @@ class Router:
         if rule.effect == "mismatch" and _is_printing():
             return None
         message = rule.message.replace("{op}", op)
-        way = way or way_round(f"{culprit} {message}", is_blocker=True)
+        way = way or workaround_in(f"{culprit} {message}", is_blocker=True)
         would = _WOULD.get(rule.effect, f"would raise {rule.error}")
         text = f"{subject} {would}: {rule.message.replace('{op}', op if op == culprit else '...').rstrip('.')}"
         self._note(finding := Finding(rule.effect, culprit, text, way))

@@ -1,4 +1,4 @@
-"""How many workers a machine has room for."""
+"""How many workers a machine can hold."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from pytest_amdgpu.backends.protocol import DeviceInfo
 
 _HOST_BYTES, _DEVICE_BYTES = 2e9, 1.2e9
 """What each worker of the ops suite took on an H200."""
-_MOST_ON_A_CARD = 16
+_MOST_ON_A_GPU = 16
 _MOST_ON_A_RADEON = 2
 """Three processes use up its compute queues, and the driver's preemption then hangs (ROCm/amdgpu#227)."""
 _MEMORY_FILES = {
@@ -64,19 +64,19 @@ def _of_container(*files: str) -> list[int]:
     return [int(word) for word in words if word.isdecimal()]
 
 
-def workers_that_fit(host: Host, cards: Sequence[DeviceInfo], free_device_bytes: int | None) -> tuple[int, str]:
-    """With what sets the number. The cards are identical."""
-    card = cards[0]
-    host_bytes = _HOST_BYTES + (_DEVICE_BYTES if card.integrated else 0)
+def workers_that_fit(host: Host, gpus: Sequence[DeviceInfo], free_device_bytes: int | None) -> tuple[int, str]:
+    """With what sets the number. The GPUs are identical."""
+    gpu = gpus[0]
+    host_bytes = _HOST_BYTES + (_DEVICE_BYTES if gpu.integrated else 0)
     limits = {"the host's cores": host.cores, "the host's memory": int(host.free_bytes // host_bytes)}
-    if not card.software:
-        free = (card.memory_bytes or _UNKNOWN_MEMORY) if free_device_bytes is None else free_device_bytes
-        limits["the card's memory"] = len(cards) * max(int(free * _USABLE_SHARE // _DEVICE_BYTES), 1)
-        limits[f"a limit of {_MOST_ON_A_CARD} on a card"] = len(cards) * _MOST_ON_A_CARD
-    if card.is_rocm_radeon:
-        limits["a Radeon's few hardware queues"] = len(cards) * _MOST_ON_A_RADEON
+    if not gpu.software:
+        free = (gpu.memory_bytes or _UNKNOWN_MEMORY) if free_device_bytes is None else free_device_bytes
+        limits["the GPU's memory"] = len(gpus) * max(int(free * _USABLE_SHARE // _DEVICE_BYTES), 1)
+        limits[f"a limit of {_MOST_ON_A_GPU} on a GPU"] = len(gpus) * _MOST_ON_A_GPU
+    if gpu.is_rocm_radeon:
+        limits["a Radeon's few hardware queues"] = len(gpus) * _MOST_ON_A_RADEON
     # Several workers could each freeze the desktop before any of them has reported the first hang.
-    if any(map(may_drive_a_display, cards)):
-        limits["care for a card that may drive a display"] = len(cards)
+    if any(map(may_drive_a_display, gpus)):
+        limits["care for a GPU that may drive a display"] = len(gpus)
     reason = min(limits, key=limits.__getitem__)
     return max(limits[reason], 1), reason

@@ -144,7 +144,7 @@ def _outcome(supervisor: Supervisor, task: Task) -> Outcome:
 
 
 def _probe(supervisor: Supervisor, name: str) -> None:
-    fix = "Check that the driver and this build of torch support the card."
+    fix = "Check that the driver and this build of torch support the GPU."
     copy = _outcome(supervisor, Probe("copy"))
     if copy.status != "pass":
         raise SetupError(f"{name} is unusable: a copy to it and back failed. {fix}\n{copy.detail}")

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks.leak_origins import Origin
 from pytest_amdgpu.checks.leaks import (
     LEAST_HOST_STEPS,
     WINDOWS,
+    Origin,
     Reading,
     leak_outcome,
     leak_rates,

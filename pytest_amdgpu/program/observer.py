@@ -14,7 +14,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks import placement
 from pytest_amdgpu.checks.fallback import Fallbacks, watcher_for
-from pytest_amdgpu.checks.leak_origins import tensor_kind
+from pytest_amdgpu.checks.leaks import tensor_kind
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program.each_op import EachOp
 from pytest_amdgpu.program.later_steps import LaterSteps

@@ -9,7 +9,7 @@ from setups import BROKEN, FLAWED, HEALTHY, Setup, first_kernel_fails, sees_noth
 
 from pytest_amdgpu.doctor import render
 from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
-from pytest_amdgpu.doctor.facts import HipAnswer, HipCard
+from pytest_amdgpu.doctor.facts import HipAnswer, HipGpu
 from pytest_amdgpu.doctor.findings import ORDER
 from pytest_amdgpu.doctor.hip_model import HipDevice, target_for
 from pytest_amdgpu.doctor.overrides import endangers_the_gpu
@@ -137,7 +137,7 @@ def test_an_apus_memory_is_what_it_may_map(tmp_path):
     ("answers", "first"),
     [
         (
-            [HipAnswer("torch's"), HipAnswer("the system's", [HipCard("", "0000:03:00.0", "gfx1100")])],
+            [HipAnswer("torch's"), HipAnswer("the system's", [HipGpu("", "0000:03:00.0", "gfx1100")])],
             "torch-misses-gpu",
         ),
         ([HipAnswer("torch's"), HipAnswer("the system's")], "hip-misses-gpu"),
@@ -149,7 +149,7 @@ def test_hips_own_answer_tells_a_broken_torch_from_a_broken_rocm(tmp_path, answe
 
 
 def test_hips_own_answer_outweighs_the_model(tmp_path):
-    answer = HipAnswer("torch's", [HipCard("", "0000:04:00.0", "gfx1036")])
+    answer = HipAnswer("torch's", [HipGpu("", "0000:04:00.0", "gfx1036")])
     setup = Setup("Linux", [m.RX_7900_XT, m.RAPHAEL], None, variables={"HIP_VISIBLE_DEVICES": ""})
     facts = setup.facts(tmp_path)
     assert diagnose(facts).hip_devices == []

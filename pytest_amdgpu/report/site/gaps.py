@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_amdgpu.base.advice import advice_for, explanations, table, way_round
+from pytest_amdgpu.base.advice import advice_for, explanations, table, workaround_in
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.html_data import is_of_inference_mode
 from pytest_amdgpu.results.document import Cell, Evidence
@@ -44,7 +44,7 @@ def gaps_of(cell: Cell, evidence: Evidence) -> tuple[Gap, ...]:
     unnamed = ["an op that the backend does not name"] if wording.falls_back(cell) and not blockers else []
     # An op that the CPU lacks too is first handed to it, and is still only one gap.
     fallbacks = [op for op in cell.fallback_ops or unnamed if op not in (gap.text for gap in blockers)]
-    return tuple(dict.fromkeys([*blockers, *(Gap(FALLBACK, op, way_round(op)) for op in fallbacks)]))
+    return tuple(dict.fromkeys([*blockers, *(Gap(FALLBACK, op, workaround_in(op)) for op in fallbacks)]))
 
 
 def avoidable(cell: Cell, gaps: Sequence[Gap]) -> tuple[Gap, ...]:
@@ -60,7 +60,7 @@ def _blockers(cell: Cell, verdict: str) -> list[Gap]:
     in_any_mode = {cause_in_words(problem) for problem in cell.problems if not is_of_inference_mode(problem)}
     is_only_mode = bool(cell.problems) and not in_any_mode
     missing = _missing(first_line) if verdict in ("unsupported", "blocked") and not is_only_mode else []
-    gaps = [Gap(verdict, name, way_round(name)) for name in missing]
+    gaps = [Gap(verdict, name, workaround_in(name)) for name in missing]
     for problem in cell.problems:
         cause = cause_in_words(problem)
         text = _without_exception_type(cause)
@@ -73,7 +73,7 @@ def _blockers(cell: Cell, verdict: str) -> list[Gap]:
 
 
 def _advice(message: str) -> str:
-    return next((known.fix for known in explanations(message)), "") or way_round(message)
+    return next((known.fix for known in explanations(message)), "") or workaround_in(message)
 
 
 def _missing(message: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""How to try a way round. The fallback suite does so on the device before it recommends one."""
+"""How to try a workaround. The fallback suite does so on the device before it recommends one."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
+from pytest_amdgpu.suites.workloads.named.capacity import require_memory
 from pytest_amdgpu.suites.workloads.named.example import BATCH_SIZE, Example, Underivable, noise, pictures
 from pytest_amdgpu.suites.workloads.named.names import NamedModel
-from pytest_amdgpu.suites.workloads.named.room import require_room
 
 _KNOWN = ("UNet2DModel", "UNet2DConditionModel", "AutoencoderKL", "AutoencoderTiny", "VQModel")
 _LAYER_COUNTS = ("layers_per_block", "transformer_layers_per_block")
@@ -21,7 +21,7 @@ def load(named: NamedModel, config: dict[str, Any], subfolder: str | None) -> Ex
     kind = getattr(diffusers, class_name)
     if named.layers:
         config = config | {name: named.layers for name in _LAYER_COUNTS if name in config}
-    require_room(lambda: kind.from_config(config))
+    require_memory(lambda: kind.from_config(config))
     model = kind.from_config(config) if named.layers else kind.from_pretrained(named.name, subfolder=subfolder)
     notes = [f"Of the pipeline, only its {subfolder} is tested."] if subfolder else []
     return Example(model, (), _inputs(model.config, "UNet" in class_name), notes, bool(named.layers))

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.suites.workloads.named.capacity import require_memory
 from pytest_amdgpu.suites.workloads.named.example import Example, Underivable, noise, pictures, tokens
 from pytest_amdgpu.suites.workloads.named.names import NamedModel
-from pytest_amdgpu.suites.workloads.named.room import require_room
 
 _LAYER_COUNTS = (
     *("num_hidden_layers", "num_layers", "n_layer", "n_layers", "depth"),
@@ -39,7 +39,7 @@ def load(named: NamedModel, raw_config: dict[str, Any]) -> Example:
     def from_config() -> Any:
         return kind(config) if kind else automatic.from_config(config, trust_remote_code=trust)
 
-    require_room(from_config)
+    require_memory(from_config)
     if named.layers:
         model = from_config().float()
     else:

@@ -1,4 +1,4 @@
-"""The export suite: TorchScript and ONNX Runtime, which are the ways round a missing op."""
+"""The export suite: TorchScript and ONNX Runtime, which are workarounds for a missing op."""
 
 import inspect
 import io

@@ -2,18 +2,18 @@
 
 import inspect
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
-from pytest_amdgpu.checks.fallback_sites import Site, fallback_sites
-from pytest_amdgpu.checks.modules import ModuleTracker
+from pytest_amdgpu.checks.fallback import Fallbacks, Span, generic_fallbacks, kernel_name, watch_fallbacks
+from pytest_amdgpu.checks.modules import RANGE_PREFIX, ModuleTracker
 from pytest_amdgpu.numerics.distance import in_words, relative_error
 from pytest_amdgpu.numerics.limits import MUON_LIMIT, OPTIMIZER_LIMIT
 from pytest_amdgpu.process.steps import Context, Step, raised
@@ -35,6 +35,16 @@ _PATHS: dict[str, dict[str, bool]] = {
     "for_loop": {"foreach": False},
     "fused": {"fused": True},
 }
+
+
+UNNAMED = "(not named by the backend)"
+
+
+class Site(TypedDict):
+    op: str
+    module: str
+    calls: int
+    seconds: float
 
 
 class Watch:
@@ -193,3 +203,44 @@ def _step(case: Callable[[], Outcome], family: str, kind: str, statuses: list[St
         return outcome
 
     return Step(run, family, kind, lambda: None if statuses[:1] == ["unsupported"] else "")
+
+
+def fallback_sites(found: Fallbacks, tracker: ModuleTracker) -> list[Site]:
+    """The most costly first. On a GPU a fallback's time includes waiting for the work queued before it."""
+    ops: Counter[str] = Counter()
+    for (op, _), calls in found.calls.items():
+        ops[op] += calls
+    unnamed = ops.pop("", 0)
+    by_kernel: dict[str, list[Span]] = defaultdict(list)
+    for span in generic_fallbacks(found.spans):
+        by_kernel[kernel_name(span.name)].append(span)
+    # A fallback inside a kernel leaves no trace but its warning, so every call of that op is taken to be one.
+    only_warned = {kernel_name(op) for op in ops} - by_kernel.keys()
+    for span in found.spans:
+        kernel = kernel_name(span.name)
+        if kernel in only_warned and all(kernel_name(outer.name) != kernel for outer in span.ancestors()):
+            by_kernel[kernel].append(span)
+    sites: dict[tuple[str, str], Site] = {}
+    for op, calls in ops.items():
+        name, spans = op.removesuffix(".*"), by_kernel.pop(kernel_name(op), [])
+        for span in spans:
+            module = _module_of(span, tracker)
+            site = sites.setdefault((name, module), Site(op=name, module=module, calls=0, seconds=0.0))
+            site["calls"] += 1
+            site["seconds"] += span.seconds
+        if not spans:
+            sites[name, ""] = Site(op=name, module="", calls=calls, seconds=0.0)
+    if unnamed:
+        sites[UNNAMED, ""] = Site(op=UNNAMED, module="", calls=unnamed, seconds=0.0)
+    return sorted(sites.values(), key=lambda site: -site["seconds"])
+
+
+def _module_of(span: Span, tracker: ModuleTracker) -> str:
+    for outer in span.ancestors():
+        if outer.name.startswith(RANGE_PREFIX):
+            return outer.name.removeprefix(RANGE_PREFIX)
+        if outer.parent and outer.parent.name.startswith("autograd::engine::evaluate_function"):
+            return tracker.owner_of_node(outer.start.sequence_nr())
+        if outer.name.startswith("Optimizer.step#"):
+            return outer.name.partition("#")[2]
+    return ""

@@ -12,7 +12,7 @@ _BYTES_FOR_A_WEIGHT = 4 * 8
 """In float32: the model, its twins, their gradients and an optimizer's state."""
 
 
-def require_room(make: Callable[[], nn.Module]) -> None:
+def require_memory(make: Callable[[], nn.Module]) -> None:
     with torch.device("meta"):
         weights = sum(parameter.numel() for parameter in make().parameters())
     if (needed := weights * _BYTES_FOR_A_WEIGHT) > (total := psutil.virtual_memory().total):
