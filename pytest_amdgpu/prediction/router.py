@@ -2,24 +2,67 @@
 
 import builtins
 import pickle
+import re
 import traceback
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from pytest_amdgpu.backends.sim.call import Call
+from pytest_amdgpu.backends.sim.conditions import CONDITIONS
 from pytest_amdgpu.base.advice import workaround_in
 from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.base.errors import PredictedFault
-from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.base.torch_private import OpOverload, tree_map_only
 from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.fallback_warnings import announce
-from pytest_amdgpu.prediction.conditions import holds
+from pytest_amdgpu.prediction import profile
 from pytest_amdgpu.prediction.features import features
 from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
 from pytest_amdgpu.prediction.profile import Profile, Rule
+
+
+def _is_changed(call: Call, name: str) -> bool:
+    defaults = {a.name: a.default_value for a in call.op._schema.arguments if a.has_default_value()}
+    if name not in call.named:
+        return False
+    value, default = call.named[name], defaults.get(name)
+    if isinstance(value, list | tuple) and isinstance(default, list) and default:
+        return any(item != default[0] for item in value)
+    return isinstance(value, Tensor) or value != default
+
+
+_BY_PATTERN: dict[str, Callable[..., bool]] = {
+    profile.LONGER_THAN.format(r"(\d+)"): CONDITIONS["length"],
+    profile.CHANGED.format(r"(\w+)"): _is_changed,
+}
+
+
+def holds(condition: str, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """False for a plain feature."""
+    if not (test := _test_for(condition)):
+        return False
+    if profile.PLANTED_AS.get(condition) in ("nan", "inf", "tiny", "far", "ignored"):
+        args = tree_map_only(Tensor, Tensor.cpu, list(args))
+    return test(Call(op, list(args), kwargs, lambda *_: None))
+
+
+@cache
+def _test_for(condition: str) -> Callable[[Call], bool] | None:
+    for pattern, test in _BY_PATTERN.items():
+        if match := re.fullmatch(pattern, condition):
+            return partial(_with_value, test, match[1])
+    return CONDITIONS.get(profile.PLANTED_AS.get(condition, ""))
+
+
+def _with_value(test: Callable[..., bool], value: str, call: Call) -> bool:
+    return test(call, value)
+
 
 __tracebackhide__ = True
 

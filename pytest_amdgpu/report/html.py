@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.headline import headline
-from pytest_amdgpu.report.html_data import exceptions_of, is_broken, page_data
-from pytest_amdgpu.report.html_suites import summarise_suites
+from pytest_amdgpu.report.html_data import exceptions_of, is_broken, page_data, summarise_suites
 from pytest_amdgpu.report.pages import render_page
 from pytest_amdgpu.results.document import Matrix
 from pytest_amdgpu.results.findings.finding import Finding, findings

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pytest_amdgpu.results.baseline import Entry
+from pytest_amdgpu.results.baseline import Entry, Listed, Tally, tallies
 from pytest_amdgpu.results.coverage import includes_problem
 from pytest_amdgpu.results.document import (
     FAILING,
@@ -19,7 +19,6 @@ from pytest_amdgpu.results.document import (
 )
 from pytest_amdgpu.results.summary import kind_label
 from pytest_amdgpu.results.support import lacks
-from pytest_amdgpu.results.tolerated import Listed, Tally, tallies
 
 _UNMEASURED: frozenset[Status] = frozenset({"not_run", "not_applicable"})
 _ERROR_NOISE = 4

@@ -8,8 +8,7 @@ import pytest
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.results.document import CellKey
 from pytest_amdgpu.results.privacy import numbered
-from pytest_amdgpu.results.secret_names import Secrecy, looks_random, secrecy_of
-from pytest_amdgpu.results.secrets import masked, note_values, process_secrets
+from pytest_amdgpu.results.secrets import Secrecy, looks_random, masked, note_values, process_secrets, secrecy_of
 from pytest_amdgpu.results.suites import MODELS
 
 _NODE_ID = re.compile(r"suites/test_(\w+)\.py::\w+\[(\1/.+/\w+/\w+)\]")

@@ -1,11 +1,12 @@
-"""The plugin's state for one run."""
+"""The plugin's state for one run: its settings, its device, the cells that it plans and the test that is running."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from pytest_amdgpu.api.record import Record
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.process.device import Device
 from pytest_amdgpu.process.hardware import Hardware
 from pytest_amdgpu.process.messages import Open
@@ -26,12 +28,59 @@ from pytest_amdgpu.results.baseline import Baseline
 from pytest_amdgpu.results.document import CellKey, Matrix
 from pytest_amdgpu.results.suites import SUITES
 from pytest_amdgpu.session.baselines import BaselineFile
-from pytest_amdgpu.session.planning import plan_cells
 from pytest_amdgpu.session.rerun import plan_rerun
 from pytest_amdgpu.session.resets import ResetLog
 from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY, RunInputs, read_run_inputs
-from pytest_amdgpu.session.running_test import RunningTest
-from pytest_amdgpu.session.settings import read_settings
+from pytest_amdgpu.session.settings import Settings, read_settings
+from pytest_amdgpu.suites.protocol import Recipe, recipes_of
+from pytest_amdgpu.suites.workloads.table import WORKLOADS
+
+
+class RunningTest:
+    item: pytest.Item
+
+    def __init__(self) -> None:
+        self.record = Record()
+        self.is_judged = False
+        """Whether its cell is made from its record. That of a suite, or of a resumed test, comes from elsewhere."""
+        self.has_failed = False
+        """In any phase or subtest so far."""
+        self.is_in_call = False
+
+    def begin(self, item: pytest.Item, is_judged: bool, allowed_fallbacks: list[str]) -> None:
+        self.item, self.is_judged, self.has_failed = item, is_judged, False
+        self.record = Record(allowed_fallbacks)
+
+
+def plan_cells(suites: Iterable[str], settings: Settings, only: Collection[str] | None = None) -> dict[CellKey, Recipe]:
+    recipes = {key: recipe for suite in suites for key, recipe in recipes_of(suite, settings.choices).items()}
+    keys = list(recipes)
+    if settings.names:
+        known = list(dict.fromkeys(key.name for key in keys))
+        wanted = {name for pattern in settings.names for name in _matching(pattern, known)}
+        keys = [key for key in keys if key.name in wanted]
+    chosen = {key: recipes[key] for key in keys if key.dtype in settings.dtypes}
+    if not chosen:
+        raise SetupError(
+            f"--amd-dtypes: the chosen cells do not exist in {', '.join(settings.dtypes)}. "
+            f"They do in {', '.join(dict.fromkeys(key.dtype for key in keys))}."
+        )
+    if only is None:
+        return chosen
+    if not (again := {key: recipe for key, recipe in chosen.items() if key.id in only}):
+        raise SetupError(
+            "--amd-rerun: no such cell is among those that the suites, ops and dtypes choose. Check its id."
+        )
+    return again
+
+
+def _matching(pattern: str, known: list[str]) -> list[str]:
+    """The names that a glob matches. A plain name that is no cell's, or is a workload's, stands for its variants."""
+    for candidate in (pattern, f"{pattern}.*", pattern.removeprefix("torch.")):
+        if names := [name for name in known if fnmatchcase(name, candidate)]:
+            return names + [name for name in known if pattern in WORKLOADS and name.startswith(f"{pattern}.")]
+    raise SetupError(f"--amd-ops: {unknown_name('op', pattern, known)} List them with --collect-only -q.")
+
 
 if TYPE_CHECKING:
     import torch

@@ -9,7 +9,7 @@ import pytest
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.results.suites import MODELS, SUITES, suite_of
 from pytest_amdgpu.results.usefulness import rank
-from pytest_amdgpu.session.device_requests import wants_device
+from pytest_amdgpu.session.marking import wants_device
 from pytest_amdgpu.session.node_ids import is_curated, key_of, plain_id, runs_alone
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.suites.ops.depth import FAMILIES

@@ -1,4 +1,4 @@
-"""Cells that are not run: those that an interrupted run has measured, known crashes, and the likes of a reset."""
+"""Cells that are not run: those already measured, known crashes, the likes of a reset, and those over the budget."""
 
 from collections.abc import Generator
 
@@ -74,3 +74,20 @@ def _excuse_benchmark(item: pytest.Item) -> None:
     """Keeps pytest-benchmark from warning that the test did not use its fixture."""
     if benchmark := getattr(item, "funcargs", {}).get("benchmark"):
         vars(benchmark)["skipped"] = True
+
+
+class Budget:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._has_measured = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        """One cell is always measured, so that resuming with any budget comes to an end."""
+        if not is_curated(item.nodeid) or key_of(item.nodeid).id in self._run.inputs.resumed:
+            return None
+        if not self._has_measured or self._run.seconds_left() > 0:
+            self._has_measured = True
+            return None
+        item.session._setupstate.teardown_exact(nextitem)  # the last test was torn down for this one
+        return True

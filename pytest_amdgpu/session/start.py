@@ -3,14 +3,12 @@
 import pytest
 
 from pytest_amdgpu.backends.registry import PREDICTING
-from pytest_amdgpu.session.budget import Budget
 from pytest_amdgpu.session.collection import SuiteCollector
 from pytest_amdgpu.session.isolation import Isolation
-from pytest_amdgpu.session.payload_writer import PayloadWriter
 from pytest_amdgpu.session.run import Run
 from pytest_amdgpu.session.selection import Selection
-from pytest_amdgpu.session.skipped_cells import SkippedCells
-from pytest_amdgpu.session.user_tests import UserTests
+from pytest_amdgpu.session.skipped_cells import Budget, SkippedCells
+from pytest_amdgpu.session.user_tests import PayloadWriter, UserTests
 
 _RUN: pytest.StashKey[Run] = pytest.StashKey()
 

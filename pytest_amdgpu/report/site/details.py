@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_amdgpu.report.html_data import cell_data
-from pytest_amdgpu.report.html_findings import findings_data
+from pytest_amdgpu.report.html_data import cell_data, findings_data
 from pytest_amdgpu.results.document import Cell, Matrix
 from pytest_amdgpu.results.findings.finding import Finding
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pytest_amdgpu.base.version import VERSION
 from pytest_amdgpu.report import wording
-from pytest_amdgpu.report.html_suites import introduce_suites
+from pytest_amdgpu.report.html_data import introduce_suites
 from pytest_amdgpu.report.pages import render_page
 from pytest_amdgpu.report.site.columns import Column, workload_rows
 from pytest_amdgpu.report.site.details import chunk_of

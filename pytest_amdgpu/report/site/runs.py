@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from pytest_amdgpu.report import wording
-from pytest_amdgpu.report.figures import figures_of
 from pytest_amdgpu.report.finding_text import sections
 from pytest_amdgpu.report.headline import headline
-from pytest_amdgpu.report.html_data import exceptions_of, is_broken
+from pytest_amdgpu.report.html_data import exceptions_of, figures_of, is_broken
 from pytest_amdgpu.report.site.gaps import Gap, avoidable, gaps_of, workload_of
 from pytest_amdgpu.results.document import Cell, CellKey, Environment, Evidence, Matrix, RunInfo
 from pytest_amdgpu.results.findings.finding import Finding

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import Cell
 from pytest_amdgpu.results.findings import kernels
-from pytest_amdgpu.results.findings.faults import Fault, Scope
-from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Symptom
+from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Fault, Scope, Symptom
 from pytest_amdgpu.results.triggers import ORDINARY, leading_theme
 
 _LIKELY = 0.5

@@ -9,8 +9,7 @@ from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.results.document import WORST_FIRST, Cell, Culprit, Matrix, Problem, Status, worst
 from pytest_amdgpu.results.findings import kernels, remedies, shared_causes, titles
 from pytest_amdgpu.results.findings.attribution import attribute, workload_of
-from pytest_amdgpu.results.findings.faults import Fault
-from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, NATURES, WRONG, Symptom, symptoms_of
+from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, NATURES, WRONG, Fault, Symptom, symptoms_of
 from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.routing import as_far_as_shown
 from pytest_amdgpu.results.triggers import ORDINARY

@@ -2,8 +2,7 @@
 
 from pytest_amdgpu.base.advice import advice_for, explanations, table
 from pytest_amdgpu.results.causes import Cause
-from pytest_amdgpu.results.findings.faults import Fault
-from pytest_amdgpu.results.findings.symptoms import FALLBACK
+from pytest_amdgpu.results.findings.symptoms import FALLBACK, Fault
 from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.triggers import ORDINARY
 

@@ -10,8 +10,7 @@ from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import Cell, Problem
 from pytest_amdgpu.results.findings import kernels
 from pytest_amdgpu.results.findings.attribution import workload_of
-from pytest_amdgpu.results.findings.faults import Fault
-from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Symptom
+from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Fault, Symptom
 from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.triggers import ORDINARY
 

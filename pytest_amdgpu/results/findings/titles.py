@@ -9,8 +9,7 @@ from pytest_amdgpu.base.dtypes import TESTED
 from pytest_amdgpu.results import triggers
 from pytest_amdgpu.results.causes import BY_CODE, OPEN_ENDED, Cause
 from pytest_amdgpu.results.findings import kernels
-from pytest_amdgpu.results.findings.faults import Fault
-from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG
+from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Fault
 
 _LONGEST_QUOTE = 90
 _LONGEST_SITE = 60
