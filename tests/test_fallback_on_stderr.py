@@ -107,3 +107,28 @@ def test_a_programs_output_adds_only_the_fallbacks_that_are_new():
     outcome = placement.with_announced(seen, Counter({"aten::sin.out": 1, "aten::cos.out": 2}))
     assert outcome.fallback_ops == ["aten::cos.out", "aten::sin"]
     assert outcome.detail.startswith("Earlier.\nCPU fallback aten::cos.out, 2 calls")
+
+
+@pytest.mark.parametrize("capture", ["fd", "no"])
+def test_it_fails_a_users_test(pytester, run_pytest, capture):
+    pytester.makepyfile(
+        test_user="""
+        import os, torch
+
+        def test_block(amd):
+            with amd.no_cpu_fallback():
+                torch.ones(2).to(amd.device).lgamma()
+
+        def test_option(amd_device):
+            os.write(2, b"my own words\\n")
+            torch.ones(2).to(amd_device).lgamma()
+
+        def test_healthy(amd_device):
+            torch.ones(2).to(amd_device).sin()
+        """
+    )
+    options = ("--amd-backend=sim", "--amd-no-cpu-fallback", f"--capture={capture}", "-rf")
+    result = run_pytest(*options, faults="fall_back=stderr@lgamma")
+    result.assert_outcomes(passed=1, failed=2)
+    result.stdout.fnmatch_lines(["*CPU fallback aten::lgamma*, 1 call*"])
+    assert "my own words" in (result.errlines if capture == "no" else result.outlines)

@@ -80,4 +80,4 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
 
 def leaves(value: Any) -> Iterator[Any]:
     """Everything in the containers that torch's pytree knows, as in an op's arguments and results."""
-    return iter(torch_private.tree_leaves(value))
+    yield from torch_private.tree_leaves(value)
