@@ -16,6 +16,17 @@ class NoDevice(SetupError):
         self.problem, self.code = problem, code
 
 
+class ToolLimit(NotImplementedError):
+    """The user's code asked for something that this tool can't do, though the real device may.
+
+    It is never the program's error, nor the device's.
+    """
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(f"{cause} {fix}".strip())
+        self.cause, self.fix = cause, fix
+
+
 class PredictedFault(Exception):
     """The device that is imitated would end the process, hang or silently give a wrong value here.
 
