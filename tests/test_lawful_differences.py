@@ -13,7 +13,7 @@ from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import tensors_in
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.dtypes import short_name
-from pytest_amdgpu.suites.ops import second_opinion, tasks
+from pytest_amdgpu.suites.ops import cpu_bugs, tasks
 from pytest_amdgpu.suites.ops.case import Case, Operand
 from pytest_amdgpu.suites.ops.cell import OpCell
 from pytest_amdgpu.suites.ops.entries import entries
@@ -205,8 +205,8 @@ def left_out(cell, family):
 def test_a_cpu_that_scales_by_the_wrong_frequency_is_no_reference(monkeypatch, request):
     cell, sound = f"{F}embedding_bag/float32/backward", torch.nn.functional.embedding_bag
     assert left_out(cell, "arguments") == set()
-    request.addfinalizer(second_opinion._scales_by_another_count.cache_clear)
-    second_opinion._scales_by_another_count.cache_clear()
+    request.addfinalizer(cpu_bugs._scales_by_another_count.cache_clear)
+    cpu_bugs._scales_by_another_count.cache_clear()
     monkeypatch.setattr(torch.nn.functional, "embedding_bag", lambda *args, **kwargs: sound(*args, **kwargs) / 2)
     assert left_out(cell, "arguments") - {"combinations"} == {"scale_grad_by_freq"}
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.api.half import HalfSource, in_half
 from pytest_amdgpu.api.info import Info
@@ -114,8 +115,8 @@ class Amd:
             runs = ModelRun(subject.model, subject.run), ModelRun(twin.model, twin.run)
             found = check_half(*runs, subject.input_dtype or torch.float16, _each_op_aside)
         outcome = found.outcome()
-        if found.worst_output and math.isfinite(found.worst_output.error):
-            outcome.metrics["max_output_error"] = found.worst_output.error
+        if found.worst_output and math.isfinite(error := found.worst_output.difference.error):
+            outcome = outcome.with_metrics({"max_output_error": error})
         self._conclude("fp16_safe", outcome)
 
     def check_op(
@@ -133,9 +134,7 @@ class Amd:
 
         with self._on_device(), without_tf32(), self._watcher.without_profiler():
             whole, *others = check_custom_op(self._backend, function, samples, reference)
-        for outcome in others:
-            outcome.family = "check_op"
-        self._record().outcomes += others
+        self._record().outcomes += [replace(outcome, family="check_op") for outcome in others]
         self._conclude("check_op", whole)
 
     def no_cpu_fallback(self, allow: str | Iterable[str] = ()) -> AbstractContextManager[None]:
@@ -155,9 +154,7 @@ class Amd:
         __tracebackhide__ = True
         with self._on_device(), self._watcher.without_profiler():
             growth = measure_growth(self._backend, step, warmup, steps)
-        outcome = growth.outcome()
-        outcome.metrics["growth_per_step"] = growth.growth_per_step
-        self._conclude("no_leak", outcome)
+        self._conclude("no_leak", growth.outcome().with_metrics({"growth_per_step": growth.growth_per_step}))
 
     def benchmark(self, step: Callable[[], object], items: float = 1) -> Throughput | None:
         """Times `step`, which handles `items` samples. Returns None where a time would mean nothing."""

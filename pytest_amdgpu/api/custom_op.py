@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from msgspec import structs
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.dtypes import short_name
@@ -170,9 +171,12 @@ def _run(backend: Backend, seeds: Seeds, name: str, insists_on_gradients: bool) 
             failed.add((family, kind))
             trial, again = smallest_failure(Context(backend), trial, seeds.contract)
             outcome = again if again.status in FAILING else outcome
-            outcome.status = outcome.status if outcome.status in FAILING else "error"
-            outcome.kind = f"{label}, backward" if seeds.backward else label
-            outcome.label = trial.case.describe(name)
+            outcome = structs.replace(
+                outcome,
+                status=outcome.status if outcome.status in FAILING else "error",
+                kind=f"{label}, backward" if seeds.backward else label,
+                label=trial.case.describe(name),
+            )
         yield outcome
 
 
@@ -188,7 +192,5 @@ def _worded(name: str, outcomes: list[Outcome]) -> list[Outcome]:
     lines = [f"{name} fails for {first.kind}: {first.detail}", f"The smallest case: {first.label}"]
     if kinds:
         lines.append(f"It fails in {counted(len(kinds), 'more kind')} of case: {'; '.join(kinds)}.")
-    first.detail, first.label, first.notes, first.metrics, first.size = "\n".join(lines), "", notes, metrics, 0
-    for outcome in others:
-        outcome.size += 1
-    return [first, *others]
+    whole = structs.replace(first, detail="\n".join(lines), label="", notes=notes, metrics=metrics, size=0)
+    return [whole, *(structs.replace(outcome, size=outcome.size + 1) for outcome in others)]

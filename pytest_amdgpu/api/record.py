@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from pytest_amdgpu.results.outcomes import Outcome
 
 
@@ -20,7 +22,6 @@ class Record:
     def add(self, check: str, outcome: Outcome, predicted: bool) -> None:
         """Raises CheckFailed unless the check passed."""
         __tracebackhide__ = True
-        outcome.family = check
-        self.outcomes.append(outcome)
+        self.outcomes.append(replace(outcome, family=check))
         if outcome.status != "pass":
             raise CheckFailed(f"Predicted: {outcome.detail}" if predicted else outcome.detail)

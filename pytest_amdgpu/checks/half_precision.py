@@ -12,10 +12,11 @@ from pytest_amdgpu.checks.generators import generator_states
 from pytest_amdgpu.checks.model_copy import Leaves
 from pytest_amdgpu.checks.modules import scripted_wholes
 from pytest_amdgpu.checks.overflow import Extents, Overflow, first_overflow, recording_extents
-from pytest_amdgpu.checks.parity import EachOp, OpFindings, add_to_outcome, race_note
+from pytest_amdgpu.checks.parity import EachOp, OpFindings, race_note, with_op_findings
+from pytest_amdgpu.checks.sensitivity import Gap
+from pytest_amdgpu.numerics.compare import Difference, compare, in_words
 from pytest_amdgpu.numerics.custom_kernels import learn_from_device
-from pytest_amdgpu.numerics.distance import Comparison, compare_output
-from pytest_amdgpu.numerics.limits import OUTPUT_LIMITS
+from pytest_amdgpu.numerics.policies import against_float32
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome
 
@@ -30,37 +31,43 @@ class ModelRun:
 class HalfFindings:
     ops: OpFindings
     overflow: Overflow | None
-    worst_output: Comparison | None
+    worst_output: Gap | None
     """None if the model draws random numbers."""
     scripted: tuple[str, ...] = ()
     compiled: bool = False
 
     def outcome(self) -> Outcome:
-        outcome, worst = Outcome(status="pass"), self.worst_output
-        if worst is None:
-            outcome.notes.append("The model draws random numbers, so only overflow and single ops were checked.")
-        if self.compiled:
-            outcome.notes.append("Not checked: the code that torch.compile makes, since it hides the modules' outputs.")
-        for name in self.scripted:
-            outcome.notes.append(
-                f"Not checked: an overflow between the submodules of {name}, which is TorchScript, unless it reaches "
-                "that module's output. To check it, give the module that it was made from."
-            )
+        outcome, worst = Outcome(status="pass", notes=self._notes()), self.worst_output
         if self.overflow:
-            finite = f" The output is finite, but {worst}." if worst and 0 < worst.error < math.inf else ""
+            error = worst.difference.error if worst else 0.0
+            finite = (
+                f" The output is finite, but {worst.name} {in_words(error)}." if worst and 0 < error < math.inf else ""
+            )
             detail = f"Overflow in half precision: {self.overflow}.{finite} Keep this module in float32."
-            outcome.fail(Cause.WRONG_OP if self.ops.wrong_ops else Cause.OVERFLOW, detail)
-            outcome.metrics["first_wrong_module"] = self.overflow.module
-        elif worst and worst.is_wrong and self.ops.races:
-            outcome.notes.append(race_note(self.ops))
-        elif worst and worst.is_wrong and not self.ops.wrong_ops:
-            outcome.fail(
+            outcome = outcome.failed(Cause.WRONG_OP if self.ops.wrong_ops else Cause.OVERFLOW, detail)
+            outcome = outcome.with_metrics({"first_wrong_module": self.overflow.module})
+        elif worst and worst.difference.is_wrong and not self.ops.races and not self.ops.wrong_ops:
+            outcome = outcome.failed(
                 Cause.WRONG_OUTPUT,
                 f"In half precision {worst}, though no module overflows and every op is right. "
                 "Keep the model's most sensitive modules in float32.",
             )
-        add_to_outcome(self.ops, outcome)
-        return outcome
+        return with_op_findings(outcome, self.ops)
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self.worst_output is None:
+            notes.append("The model draws random numbers, so only overflow and single ops were checked.")
+        elif self.worst_output.difference.is_wrong and self.ops.races and not self.overflow:
+            notes.append(race_note(self.ops))
+        if self.compiled:
+            notes.append("Not checked: the code that torch.compile makes, since it hides the modules' outputs.")
+        for name in self.scripted:
+            notes.append(
+                f"Not checked: an overflow between the submodules of {name}, which is TorchScript, unless it reaches "
+                "that module's output. To check it, give the module that it was made from."
+            )
+        return notes
 
 
 def check_half(half: ModelRun, in_float32: ModelRun, dtype: torch.dtype, each_op: EachOp) -> HalfFindings:
@@ -71,7 +78,7 @@ def check_half(half: ModelRun, in_float32: ModelRun, dtype: torch.dtype, each_op
     before = generator_states()
     expected, reference_extents = _with_extents(in_float32)
     is_random = generator_states() != before
-    worst = None if is_random else _worst_output(actual, expected, OUTPUT_LIMITS[dtype])
+    worst = None if is_random else _worst_output(actual, expected, dtype)
     overflow = first_overflow(reference_extents, extents)
     return HalfFindings(ops, overflow, worst, tuple(scripted_wholes(half.model)), is_compiled(half.model))
 
@@ -82,7 +89,13 @@ def _with_extents(subject: ModelRun) -> tuple[Leaves, Extents]:
         return subject.run(), extents
 
 
-def _worst_output(actual: Leaves, expected: Leaves, limit: float) -> Comparison:
-    names = [name for name, wanted in expected.items() if name in actual and wanted.is_floating_point()]
-    comparisons = (compare_output(actual[name], expected[name], limit, name) for name in names)
-    return max(comparisons, key=lambda each: each.error, default=Comparison("output", 0.0, limit))
+def _worst_output(actual: Leaves, expected: Leaves, half: torch.dtype) -> Gap:
+    """A model may return any of its dtypes, so those are left to the check of each op."""
+    gaps = [
+        Gap(name, compare(actual[name], wanted, against_float32(half, actual[name].dtype)))
+        for name, wanted in expected.items()
+        if name in actual and wanted.is_floating_point()
+    ]
+    return max(
+        gaps, key=lambda gap: (gap.difference.is_wrong, gap.difference.error), default=Gap("output", Difference())
+    )

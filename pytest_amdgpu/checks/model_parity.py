@@ -14,19 +14,10 @@ from pytest_amdgpu.checks.dry_run import rehearse
 from pytest_amdgpu.checks.model_copy import CPU, GRADIENTS, HALVES, Leaves, Subject
 from pytest_amdgpu.checks.model_traces import Tracer
 from pytest_amdgpu.checks.parity import EachOp, OpFindings
-from pytest_amdgpu.checks.sensitivity import Gap, Limits, Sensitivity, is_exact, measure_sensitivity
+from pytest_amdgpu.checks.sensitivity import Gap, Sensitivity, Tolerances, is_exact, measure_sensitivity
+from pytest_amdgpu.numerics.compare import compare
 from pytest_amdgpu.numerics.custom_kernels import custom_ops_on, learn_from_device
-from pytest_amdgpu.numerics.distance import output_error
-from pytest_amdgpu.numerics.limits import OUTPUT_LIMITS
-
-
-@dataclass(frozen=True)
-class Misfit:
-    """An output of another dtype or shape than the CPU's."""
-
-    name: str
-    found: torch.Tensor
-    wanted: torch.Tensor
+from pytest_amdgpu.numerics.policies import OUTPUT_TOLERANCES
 
 
 @dataclass(frozen=True)
@@ -42,12 +33,15 @@ class Parity:
     max_output_error: float | None = None
     one_sided: str = ""
     """An output that only one of the two has."""
-    misfit: Misfit | None = None
     gap: Gap | None = None
-    """The first output beyond its limit."""
+    """The first output beyond its tolerance."""
     sensitivity: Sensitivity | None = None
     """Measured if there is a gap, and no wrong op to explain it."""
     sensitivity_failure: Exception | None = None
+
+    @property
+    def has_wrong_form(self) -> bool:
+        return self.gap is not None and self.gap.difference.kind in ("wrong_dtype", "wrong_shape")
 
 
 def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backward: bool, each_op: EachOp) -> Parity:
@@ -76,16 +70,15 @@ def _with_outputs(parity: Parity, model: nn.Module, batch: Any, device: torch.de
     if different := [name for name in expected | actual if name not in expected or name not in actual]:
         return replace(parity, one_sided=different[0])
     dtypes = twin.dtypes | {leaf.dtype for leaf in actual.values()}
-    if torch.is_autocast_enabled(device.type):
+    if autocasts := torch.is_autocast_enabled(device.type):
         dtypes.add(torch.get_autocast_dtype(device.type))
-    elif retyped := next((name for name in expected if actual[name].dtype != expected[name].dtype), None):
-        return replace(parity, misfit=Misfit(retyped, actual[retyped], expected[retyped]))
-    limits = Limits(max(OUTPUT_LIMITS.get(dtype, 0.0) for dtype in dtypes), not dtypes.isdisjoint(HALVES))
-    parity = _with_first_gap(parity, actual, expected, limits)
-    if not parity.gap or parity.ops.wrong_ops or parity.ops.races:
+    tolerances = Tolerances(max(OUTPUT_TOLERANCES.get(dtype, 0.0) for dtype in dtypes), not dtypes.isdisjoint(HALVES))
+    parity = _with_first_gap(parity, actual, expected, tolerances, autocasts)
+    if not parity.gap or parity.gap.difference.kind == "wrong_dtype" or parity.ops.wrong_ops or parity.ops.races:
         return parity
     try:
-        return replace(parity, sensitivity=measure_sensitivity(Tracer(model, batch, device, backward), actual, limits))
+        tracer = Tracer(model, batch, device, backward)
+        return replace(parity, sensitivity=measure_sensitivity(tracer, actual, tolerances))
     except Exception as error:
         return replace(parity, sensitivity_failure=error)
 
@@ -107,12 +100,16 @@ def _check_ops(model: nn.Module, batch: Any, device: torch.device, backward: boo
     return each_op(subject.model, lambda: subject.run(backward))
 
 
-def _with_first_gap(parity: Parity, actual: Leaves, expected: Leaves, limits: Limits) -> Parity:
-    errors = {name: output_error(actual[name], wanted) for name, wanted in expected.items()}
-    floats = [errors[name] for name, wanted in expected.items() if not is_exact(wanted) and name != GRADIENTS]
-    parity = replace(parity, max_output_error=max(filter(math.isfinite, floats), default=None))
+def _with_first_gap(
+    parity: Parity, actual: Leaves, expected: Leaves, tolerances: Tolerances, autocasts: bool
+) -> Parity:
+    """Under autocast the CPU's dtypes are not the device's. A wrong dtype comes first, since rounding never explains it."""
+    gaps, errors = [], []
     for name, wanted in expected.items():
-        if errors[name] > limits.of(name, wanted):
-            misfit = None if actual[name].shape == wanted.shape else Misfit(name, actual[name], wanted)
-            return replace(parity, gap=Gap(name, errors[name], is_exact(wanted)), misfit=misfit)
-    return parity
+        policy = tolerances.policy(name, wanted, (actual if autocasts else expected)[name].dtype)
+        if (difference := compare(actual[name], wanted, policy)).is_wrong:
+            gaps.append(Gap(name, difference))
+        if not is_exact(wanted) and name != GRADIENTS and math.isfinite(difference.error):
+            errors.append(difference.error)
+    first = min(gaps, key=lambda gap: gap.difference.kind != "wrong_dtype", default=None)
+    return replace(parity, max_output_error=max(errors, default=None), gap=first)

@@ -14,7 +14,7 @@ from pytest_amdgpu.checks.decisions import Call, Decision, FollowDecisions, Reco
 from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.model_copy import CPU, Leaves, Subject
 from pytest_amdgpu.checks.modules import ROOT, after_each_module
-from pytest_amdgpu.numerics.rounding_noise import RoundingNoise
+from pytest_amdgpu.numerics.rounding import RoundingNoise
 
 _SAMPLED_VALUES = 16384
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.checks.blame.matcher import known_issue_raised
+from pytest_amdgpu.checks.blame.matcher import KnownIssue, known_issue_raised
 from pytest_amdgpu.checks.model_parity import Parity
-from pytest_amdgpu.checks.parity import RaisingOp, WrongOp
+from pytest_amdgpu.checks.parity import RaisingOp, WrongOp, cause_in_words
 from pytest_amdgpu.process.steps import raised
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome, failure
@@ -31,25 +33,23 @@ def further_problems(check: str, parity: Parity, backend: Backend) -> list[Outco
         outcomes = [*(_raising(each, backend) for each in parity.ops.raising_ops), *map(wrong_op_outcome, wrong_ops)]
     else:
         outcomes = list(map(wrong_op_outcome, wrong_ops[1:]))
-    if wrong_ops and (misfit := parity.misfit) and misfit.found.dtype != misfit.wanted.dtype:
-        # No op is held to a dtype, so the wrong ones may not explain this.
-        outcomes.append(failure(Cause.WRONG_OUTPUT, f"{misfit.name} has another dtype than on the CPU."))
-    for outcome in outcomes:
-        outcome.family, outcome.size = check, 1  # the smallest case words the cell, and that is the check's own
-    return outcomes
+    is_explained = any(wrong.difference.kind == "wrong_dtype" for wrong in wrong_ops)
+    if wrong_ops and not is_explained and (gap := parity.gap) and gap.difference.kind == "wrong_dtype":
+        outcomes.append(failure(Cause.WRONG_OUTPUT, f"{gap.name} has another dtype than on the CPU."))
+    # The smallest case words the cell, and that is the check's own.
+    return [replace(outcome, family=check, size=1) for outcome in outcomes]
 
 
 def wrong_op_outcome(wrong: WrongOp) -> Outcome:
-    outcome = failure(Cause.WRONG_OP, f"{wrong}.")
-    outcome.kind = kind_of(wrong)
-    if wrong.known_fault:
-        outcome.origin, outcome.known_fault = "pytorch", wrong.known_fault.id
-    return outcome
+    outcome = failure(Cause.WRONG_OP, f"{wrong}.", words=cause_in_words(wrong))
+    return _blamed(outcome.with_metrics({"max_rel_error": wrong.error}), kind_of(wrong), wrong.known_fault)
 
 
 def _raising(raising: RaisingOp, backend: Backend) -> Outcome:
-    outcome = raised(backend, raising.error)
-    outcome.kind = kind_of(raising)
-    if fault := known_issue_raised(raising.error, backend.device):
-        outcome.origin, outcome.known_fault = "pytorch", fault.id
-    return outcome
+    issue = known_issue_raised(raising.error, backend.device)
+    return _blamed(raised(backend, raising.error), kind_of(raising), issue)
+
+
+def _blamed(outcome: Outcome, kind: str, issue: KnownIssue | None) -> Outcome:
+    outcome = replace(outcome, kind=kind)
+    return replace(outcome, origin="pytorch", known_fault=issue.id) if issue else outcome

@@ -1,12 +1,10 @@
 """Words how a model compared with the CPU."""
 
-import math
-
-import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.checks.model_parity import Parity
 from pytest_amdgpu.checks.op_problems import distinct, kind_of
-from pytest_amdgpu.checks.parity import add_to_outcome, race_note
+from pytest_amdgpu.checks.parity import race_note, with_op_findings
 from pytest_amdgpu.checks.sensitivity import Gap, Sensitivity
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome
@@ -18,25 +16,26 @@ def parity_outcome(parity: Parity) -> Outcome:
         if lines := [*map(str, parity.ops.raising_ops), *map(str, distinct(parity.ops.wrong_ops))]:
             _add_note(parity.error, "\n".join(["Checked op by op:", *lines]))
         raise parity.error
-    outcome = Outcome(status="pass")
-    add_to_outcome(parity.ops, outcome)
+    outcome = with_op_findings(Outcome(status="pass"), parity.ops)
     if wrong_ops := distinct(parity.ops.wrong_ops):
-        outcome.kind = kind_of(wrong_ops[0])
+        outcome = replace(outcome, kind=kind_of(wrong_ops[0]))
+    notes = list(outcome.notes)
     for name in parity.uncompiled:
-        outcome.notes.append(f"Not checked: the compiled code of {name}, since a copy does not keep `compile()`.")
+        notes.append(f"Not checked: the compiled code of {name}, since a copy does not keep `compile()`.")
     if parity.draws_random_numbers:
         how = "were compared in eval mode" if parity.outputs_compared else "were not compared"
-        outcome.notes.append(f"The model draws random numbers, so its outputs {how}.")
+        notes.append(f"The model draws random numbers, so its outputs {how}.")
     if parity.max_output_error is not None:
-        outcome.metrics["max_output_error"] = parity.max_output_error
-    if parity.gap and parity.ops.races and not parity.misfit:
-        outcome.notes.append(race_note(parity.ops))
+        outcome = outcome.with_metrics({"max_output_error": parity.max_output_error})
+    if parity.gap and parity.ops.races and not parity.has_wrong_form:
+        notes.append(race_note(parity.ops))
     elif parity.gap and parity.sensitivity and not parity.sensitivity.unexplained:
-        outcome.notes.append(_describe(parity.gap, parity.sensitivity))
+        notes.append(_describe(parity.gap, parity.sensitivity))
     elif difference := _difference(parity):
-        cause = Cause.WRONG_OP if parity.ops.wrong_ops else Cause.WRONG_OUTPUT
-        outcome.fail(cause, f"{outcome.detail}\n{difference} {_why_it_counts(parity)}".strip())
-    return outcome
+        cause = Cause.WRONG_OP if wrong_ops else Cause.WRONG_OUTPUT
+        detail = f"{outcome.detail}\n{difference} {_why_it_counts(parity)}".strip()
+        outcome = outcome.failed(cause, detail, words=outcome.cause)
+    return replace(outcome, notes=notes)
 
 
 def _add_note(error: Exception, note: str) -> None:
@@ -47,13 +46,7 @@ def _add_note(error: Exception, note: str) -> None:
 def _difference(parity: Parity) -> str:
     if parity.one_sided:
         return f"{parity.one_sided} exists on only one of the CPU and the device."
-    if misfit := parity.misfit:
-        return f"{misfit.name} is {_form(misfit.found)}, and on the CPU {_form(misfit.wanted)}."
     return f"Against the CPU, {parity.gap}." if parity.gap else ""
-
-
-def _form(tensor: torch.Tensor) -> str:
-    return f"{tensor.dtype}{list(tensor.shape)}"
 
 
 def _why_it_counts(parity: Parity) -> str:
@@ -66,8 +59,7 @@ def _why_it_counts(parity: Parity) -> str:
 
 
 def _describe(gap: Gap, sensitivity: Sensitivity) -> str:
-    difference = gap if math.isfinite(gap.error) else f"{gap.name} has another shape, or other non-finite values"
-    sentences = [f"The model is sensitive to rounding: against the CPU, {difference}, though no op is wrong."]
+    sentences = [f"The model is sensitive to rounding: against the CPU, {gap}, though no op is wrong."]
     if flips := sensitivity.reference.flips:
         function, number = next(iter(flips))
         sentences.append(

@@ -57,12 +57,12 @@ ATTENTION_SLACK = 2
 """Its kernels round the probabilities between the two products, and unfused ones the scores too."""
 
 
-def layer(tolerance: float, scale: Tensor | float, size: float) -> Policy:
+def for_layer(tolerance: float, scale: Tensor | float, size: float) -> Policy:
     """For a layer at a real model's size. `scale` is that of an element's terms, and `size` the norm to judge on."""
     return Policy(norm=0.0, norm_slack=tolerance * size, element=LAYER_ELEMENT_MARGIN * tolerance, scale=scale)
 
 
-def block(usual: Tensor, exact: Tensor, tolerance: float) -> Policy:
+def for_block(usual: Tensor, exact: Tensor, tolerance: float) -> Policy:
     """For a few ops together: one op's tolerance, and four times the error of `usual`, the CPU's result in that dtype.
 
     Scripts carry this function's source.
@@ -98,7 +98,7 @@ def against_float32(half: torch.dtype, dtype: torch.dtype) -> Policy:
 
 
 def plausible(dtype: torch.dtype) -> Policy:
-    """Only keeps garbage from being timed. Loose enough for TF32 and half precision, which stay as the user set them."""
+    """Only keeps garbage from being timed. Loose enough for half precision and TF32, which stays as it was set."""
     return whole_model(0.1, dtype)
 
 

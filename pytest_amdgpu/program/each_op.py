@@ -17,7 +17,7 @@ from pytest_amdgpu.checks.compiled import eagerly
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.op_problems import distinct, kind_of, wrong_op_outcome
 from pytest_amdgpu.checks.overflow import overflowing_peak
-from pytest_amdgpu.checks.parity import OpChecker, OpFindings, add_to_outcome
+from pytest_amdgpu.checks.parity import OpChecker, OpFindings, with_op_findings
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.program.replay import FailedCall, replay_on_cpu
 from pytest_amdgpu.report.text import counted
@@ -110,8 +110,7 @@ class EachOp:
         in_order = [w for window in windows for w in window.wrong_ops if wrong_ops[w.op, w.module, w.phase] is w]
         unchecked: Counter[tuple[str, str]] = sum((window.unchecked for window in windows), Counter())
         found = OpFindings(tuple(in_order), sum(window.checked for window in windows), unchecked)
-        whole = Outcome(status="pass")
-        add_to_outcome(found, whole)
+        whole = with_op_findings(Outcome(status="pass"), found)
         if not self.is_on:
             whole.notes.append(f"Not checked: the ops after the first {MOST_OPS:,}.")
         if not in_order:

@@ -10,22 +10,34 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import leaves, tensors_in
 from pytest_amdgpu.checks.blame.matcher import KnownIssue, known_issue_in
+from pytest_amdgpu.checks.compiled import eagerly
+from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
 from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
 from pytest_amdgpu.checks.parity.randomness import check_random
-from pytest_amdgpu.checks.parity.results import RETURN_A_NUMBER, Results, as_list, by_place, host_copy, written_by
+from pytest_amdgpu.checks.parity.results import (
+    RETURN_A_NUMBER,
+    Results,
+    as_list,
+    by_place,
+    changed_inputs,
+    corrected,
+    host_copy,
+    put_back,
+    run_instead,
+    written_by,
+)
 from pytest_amdgpu.checks.parity.saved import ForwardInputs
-from pytest_amdgpu.checks.parity.stand_in import corrected, run_instead
 from pytest_amdgpu.checks.streams import is_capturing, wait_for
+from pytest_amdgpu.numerics.compare import Difference
 from pytest_amdgpu.numerics.custom_kernels import GIVEN_CPU_TENSORS, NO_CPU_KERNEL, has_cpu_kernel
-from pytest_amdgpu.numerics.distance import in_words
 from pytest_amdgpu.numerics.host_call import HostCall, Unchecked, Violation
 from pytest_amdgpu.numerics.references import reference_for
 from pytest_amdgpu.numerics.references.attention import BACKWARD_OF
@@ -45,19 +57,26 @@ class WrongOp:
     module: str
     phase: str
     dtype: torch.dtype
-    error: float
+    difference: Difference
     part: str = ""
     """Which result or written argument, unless it is the first result."""
-    violation: str = ""
-    """The property that the result lacks."""
     known_fault: KnownIssue | None = None
     line: str = ""
+
+    @property
+    def error(self) -> float:
+        """Its relative size, as a number that JSON can hold."""
+        return min(self.difference.error, 1e300)
 
     def __str__(self) -> str:
         where = f" in {self.module}" if self.module else ""
         part = f", in {self.part}" if self.part else ""
         line = f", at {self.line}" if self.line else ""
-        how = self.violation or in_words(self.error)
+        how = self.difference.words
+        if self.difference.kind == "changes_input":
+            how, part = f"changes its input `{self.part}`, which {how}", ""
+        elif self.difference.kind == "wrong_dtype":
+            how = f"gives a result that {how}"
         return f"{self.op}{where} {how} ({self.phase}, {str(self.dtype).removeprefix('torch.')}){part}{line}"
 
 
@@ -84,7 +103,7 @@ class OpFindings:
     raising_ops: tuple[RaisingOp, ...] = ()
     """Those that raised on the device, and that the CPU ran in its place. The same caution applies."""
     races: tuple[str, ...] = ()
-    """The ops that wrote different values to one place. After one, a model's outputs may differ from the CPU's."""
+    """The ops that had several right answers. After one, a model's outputs may differ from the CPU's."""
 
 
 class OpChecker(PlainDispatchMode):
@@ -97,7 +116,7 @@ class OpChecker(PlainDispatchMode):
         corrects: bool = False,
         locate: Callable[[], str] = str,
     ) -> None:
-        """With `corrects`, the CPU's result replaces a wrong one: zeros or NaNs would hide the faults behind it."""
+        """With `corrects`, a wrong result or a changed input is put right, or it would hide the bugs behind it."""
         super().__init__()
         self._tracker, self._alive, self._corrects, self._locate = tracker, alive, corrects, locate
         self.stands_in = False
@@ -180,6 +199,9 @@ class OpChecker(PlainDispatchMode):
             if wrong and self._corrects and not wrong.part:
                 with suppress(Exception):  # the CPU may lack the op
                     result = corrected(result, call)
+            wrong_input = self._check_inputs(real, call)
+        if wrong := wrong or wrong_input:
+            wrong = replace(wrong, module=self._tracker.current, phase=_phase(), line=self._locate())
         if wrong and self._is_new(wrong):
             self._unblamed[len(self.wrong_ops)] = func, args, kwargs
             self.wrong_ops.append(wrong)
@@ -233,7 +255,20 @@ class OpChecker(PlainDispatchMode):
             self.checked += 1
         if gap:
             self.unchecked[op.name(), gap] += 1
-        return wrong and replace(wrong, module=self._tracker.current, phase=_phase(), line=self._locate())
+        return wrong
+
+    def _check_inputs(self, real: HostCall, before: HostCall) -> WrongOp | None:
+        try:
+            changed = changed_inputs(real, before)
+        except Exception as error:  # the model must run on
+            self.unchecked[real.op.name(), f"its inputs could not be compared afterwards: {error!r:.120}"] += 1
+            return None
+        if not changed:
+            return None
+        if self._corrects:
+            put_back(real, before, changed)
+        (name, _), difference = next(iter(changed.items()))
+        return WrongOp(real.op.name(), "", "", precision_of(before.arguments), difference, str(name))
 
     def _judge(
         self, call: HostCall, returned: list[Any], written: Results, updated: Results
@@ -248,15 +283,17 @@ class OpChecker(PlainDispatchMode):
                 check_random(call, returned)
                 return None, ""
             judgement = Judgement(call, returned, written, updated)
+            mismatch = judgement.mismatch()
         except Violation as violation:
-            return WrongOp(op.name(), "", "", returned[0].dtype, math.inf, violation=str(violation)), ""
-        if judgement.is_a_race:
+            difference = Difference("wrong_values", math.inf, words=str(violation))
+            return WrongOp(op.name(), "", "", returned[0].dtype, difference), ""
+        if judgement.chose_freely:
             self._races.add(op.name())
-        if (mismatch := judgement.mismatch()) is None:
+        if mismatch is None:
             return None, judgement.gap
         where = mismatch.place[0]
         part = where if isinstance(where, str) else f"result {where + 1}" if where else ""
-        return WrongOp(op.name(), "", "", mismatch.dtype, mismatch.error, part), judgement.gap
+        return WrongOp(op.name(), "", "", mismatch.dtype, mismatch.difference, part), judgement.gap
 
 
 def _phase() -> str:
@@ -310,3 +347,39 @@ def _obstacle(op: OpOverload, tensors: list[Tensor]) -> str:
     if any(type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__ for x in tensors):
         return "it has tensors of a subclass"
     return ""
+
+
+EachOp = Callable[[nn.Module, Callable[[], object]], OpFindings]
+"""`check_each_op`, with whatever its caller needs around it."""
+
+
+def check_each_op(model: nn.Module, work: Callable[[], object], alive: Callable[[], None] = lambda: None) -> OpFindings:
+    """What is wrong in `work`, which runs the model, and what could not be checked."""
+    tracker = ModuleTracker(model)
+    checker = OpChecker(tracker, alive, corrects=True)
+    found = _run(model, work, tracker, checker)
+    if found.stopped_by and checker.has_raised:
+        # Not from the start, or a model that catches an op's exception would never take its other path.
+        checker = OpChecker(tracker, alive, corrects=True)
+        checker.stands_in = True
+        again = _run(model, work, tracker, checker)
+        return again if again.raising_ops else found
+    return found
+
+
+def _run(model: nn.Module, work: Callable[[], object], tracker: ModuleTracker, checker: OpChecker) -> OpFindings:
+    with unwatched(), eagerly():
+        try:
+            with tracker.attached(), checker:
+                work()
+            if any(map(_fuses_without_hooks, model.modules())):
+                with checker:
+                    work()
+        except Exception as error:
+            return checker.findings(stopped_by=error)
+    return checker.findings()
+
+
+def _fuses_without_hooks(module: nn.Module) -> bool:
+    """The hooks that name the modules keep such a layer from its fused kernel."""
+    return isinstance(module, nn.TransformerEncoderLayer) and not module.training

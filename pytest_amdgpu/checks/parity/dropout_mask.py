@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.numerics.distance import relative_error
+from pytest_amdgpu.numerics.compare import distance, norm
 from pytest_amdgpu.numerics.host_call import HostCall
-from pytest_amdgpu.numerics.limits import OP_LIMITS
+from pytest_amdgpu.numerics.policies import OP_TOLERANCES
 from pytest_amdgpu.numerics.references.attention import swap_heads_in
 
 
@@ -40,7 +40,7 @@ def kept_weights(on_device: HostCall, output: Tensor, rewind: Callable[[], None]
 
     restore = rewinder(value.device)
     try:
-        if relative_error(again(value), output.cpu()) > OP_LIMITS[output.dtype] / 4:
+        if distance(again(value), first := output.cpu()) > OP_TOLERANCES[output.dtype] / 4 * norm(first):
             return None
         parts = []
         for start in range(0, keys, features):

@@ -1,4 +1,4 @@
-"""Compares one call's results with a reference in higher precision."""
+"""Judges one call of a running model: finds its reference, and works out what rounding can do to it if need be."""
 
 import contextlib
 import math
@@ -13,41 +13,64 @@ from torch import Tensor
 
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks.parity.accumulation import in_own_dtype
-from pytest_amdgpu.checks.parity.meaning import meaning_of
-from pytest_amdgpu.checks.parity.repeated_indices import settled
+from pytest_amdgpu.checks.parity.meaning import meaning_of, settled, specified
 from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, written_by
 from pytest_amdgpu.checks.parity.saved import run_on_cpu
-from pytest_amdgpu.numerics.distance import distance, norm
-from pytest_amdgpu.numerics.host_call import HostCall, Unchecked
-from pytest_amdgpu.numerics.limits import (
-    CANCELLATION_MARGIN,
-    DRIFT_MARGIN,
-    LEAST_INNER_ROUNDING,
-    OP_LIMITS,
-    UPDATE_ULPS,
+from pytest_amdgpu.numerics import policies
+from pytest_amdgpu.numerics.compare import (
+    Difference,
+    Policy,
+    as_real,
+    compare,
+    compare_form,
+    distance,
+    identical,
+    nearby,
+    norm,
 )
+from pytest_amdgpu.numerics.host_call import HostCall, Unchecked, Violation
+from pytest_amdgpu.numerics.policies import ELEMENT_MARGIN, OP_TOLERANCES
 from pytest_amdgpu.numerics.references import reference_for
 from pytest_amdgpu.numerics.references.attention import BIAS_NAMES
+from pytest_amdgpu.numerics.rounding import flushed, in_own_dtype, inside_a_kernel, jittered
 
 _REFUSALS = (RuntimeError, TypeError, ValueError, IndexError)
 _COMPLEX = {torch.float32: torch.complex64, torch.float64: torch.complex128}
-_LAWFUL_RUNS = 8
+_RUNS = 8
+_CANCELLATION_MARGIN = 2
+"""Where terms cancel, an op may be off by this many times what rounding does to it on the CPU."""
+_DRIFT_MARGIN = 3
+"""The same, for the part of its error that only rescales the result."""
 # Of the ops with a reference, the CPU can run these without trusting what the device saved.
 _ALSO_THE_CPUS = re.compile(r"^_?(native_\w+|batch)_norm|for_cpu")
+# Whether an overflow comes out of these as NaN or as infinity depends on their padding and on the order of their terms.
+_COMBINES_TERMS = re.compile(
+    r"mm$|mv$|dot|conv|norm|^var|^std|avg_pool|upsample|grid_sampler|fft|linalg|lerp|dist|fused|backward|attention"
+    r"|sum$|mean$|prod$|_add$|index_put|_reduce$"
+)
 
 
 @dataclass(frozen=True)
 class Mismatch:
     place: Place
     dtype: torch.dtype
-    error: float
+    difference: Difference
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What one run of the call gave."""
+
+    returned: Results
+    """Those results that the op specifies, as it returned them."""
+    values: Results
+    """What they mean, and the arguments that it wrote."""
 
 
 def precision_of(arguments: dict[str, Any]) -> torch.dtype:
     """The coarsest of the inputs' dtypes."""
-    dtypes = {x.dtype for x in tensors_in(arguments) if x.dtype in OP_LIMITS}
-    return max(dtypes, key=OP_LIMITS.__getitem__, default=torch.float32)
+    dtypes = {x.dtype for x in tensors_in(arguments) if x.dtype in OP_TOLERANCES}
+    return max(dtypes, key=OP_TOLERANCES.__getitem__, default=torch.float32)
 
 
 class Judgement:
@@ -55,34 +78,93 @@ class Judgement:
 
     def __init__(self, call: HostCall, returned: list[Any], written: Results, updated: Results) -> None:
         """`updated` has the earlier values of the results that were changed in place."""
-        self._call, self._updated = call, updated
+        self._call, self._returned, self._written, self._updated = call, returned, written, updated
         self._reference = reference_for(call.op)
         self._generator = torch.Generator().manual_seed(0)
-        self._actual = by_place(enumerate(meaning_of(call, returned))) | written
-        self._returned = returned
         self._width, self._wide, self._expected = self._in_highest_precision()
         self.gap = self._wide.gap
-        self.is_a_race = False
-        """Whether different values were written to one place."""
-        first = 0, 0
-        both = first in self._actual and first in self._expected
-        if both and (result := settled(call, self._actual[first], self._expected[first])) is not None:
-            self._actual[first], self.is_a_race = result, True
+        self.chose_freely = False
+        """Whether the op had several right answers, and may have given another than the CPU's."""
 
     def mismatch(self) -> Mismatch | None:
-        for place, expected in self._expected.items():
-            actual = self._actual.get(place)
-            if actual is None and isinstance(place[0], int) and expected.numel() and self._is_owed(place):
-                return Mismatch(place, self._call["precision"], math.inf)
-            if actual is not None and (error := self._error(place, actual)) is not None:
+        returned = by_place(enumerate(specified(self._call, self._returned)))
+        for place, actual in returned.items():
+            if (difference := self._form_difference(place, actual)).is_wrong:
+                return Mismatch(place, self._call["precision"], difference)
+        values = self._values(returned)
+        for place, expected in self._expected.values.items():
+            if place not in values:
+                # A gradient may be missing if it is zero, or belongs to a weight that the layer lacks.
+                if place == (0, 0) and expected.any():
+                    missing = Difference("wrong_shape", math.inf, words="gives no result")
+                    return Mismatch(place, self._call["precision"], missing)
+            elif (difference := self._value_difference(place, values[place])).is_wrong:
                 if self._reference and not self._has_finite_inputs():
                     raise Unchecked("its inputs are not finite")
-                return Mismatch(place, actual.dtype, error)
+                return Mismatch(place, values[place].dtype, difference)
         return None
 
-    def _is_owed(self, place: Place) -> bool:
-        """A gradient may be missing if it is zero, or belongs to a weight that the layer lacks."""
-        return place == (0, 0) and bool(self._expected[place].any())
+    def _values(self, returned: Results) -> Results:
+        try:
+            values = by_place(enumerate(meaning_of(self._call, self._returned))) | self._written
+        except (RuntimeError, IndexError):  # the shapes are right, and the CPU's own results were accepted
+            raise Violation("gives an index that is out of range") from None
+        first, expected = (0, 0), self._expected
+        if first in values and first in expected.values:
+            if (result := settled(self._call, values[first], expected.values[first])) is not None:
+                values[first], self.chose_freely = result, True
+            elif self._call.op._opname == "mode":
+                self.chose_freely = any(distance(x, expected.returned[place]) for place, x in returned.items())
+        return values
+
+    def _form_difference(self, place: Place, actual: Tensor) -> Difference:
+        """Compares the dtype and the shape. The CPU runs the op in its own dtypes only if the inputs leave a doubt."""
+        wide = self._expected.returned.get(place)
+        if wide is None:
+            return Difference()
+        given = {x.dtype for x in tensors_in(self._call.arguments) if x.is_floating_point() or x.is_complex()}
+        asked = self._call.first("dtype", "out_dtype")
+        if self._reference:  # libraries differ in the dtypes of parameters' gradients, and in the axes of states
+            usual = place != (0, 0) or actual.dtype in {asked, *given}
+            return compare_form(actual, actual.dtype if usual else asked or self._call["precision"], actual.shape)
+        if wide.dtype.to_real() not in OP_TOLERANCES:
+            usual = actual.dtype == wide.dtype
+        else:
+            usual = ({asked} if asked else given) == {actual.dtype} and actual.is_complex() == wide.is_complex()
+        if usual and actual.shape == wide.shape:
+            return Difference()
+        if (own := self._own.returned.get(place)) is not None:
+            return compare_form(actual, own.dtype, own.shape)
+        return compare_form(actual, actual.dtype, wide.shape)
+
+    def _value_difference(self, place: Place, actual: Tensor) -> Difference:
+        is_float8, actual = actual.is_floating_point() and actual.dtype not in OP_TOLERANCES, _plain(actual)
+        expected = self._aligned(place, self._expected.values[place], actual)
+        if (undefined := self._undefined(place)) is not None and expected.shape == actual.shape:
+            actual = actual.masked_fill(undefined & actual.isfinite(), 0)
+        policy = policies.one_op(actual, self._call["precision"] if self._reference else None)
+        if is_float8:  # the reference has rounded it too, so it has to be equal
+            policy = Policy(actual.dtype)
+        if (before := self._updated.get(place)) is not None and _plain(before).shape == expected.shape:
+            policy = policies.one_op_in_place(policy, expected, _plain(before))
+        difference = compare(actual, expected, policy)
+        if difference.kind == "wrong_non_finite" and self._may_mix_up_overflows(expected):
+            overflows = ~actual.isfinite() & ~expected.to(actual.dtype).isfinite()
+            actual = torch.where(overflows, expected.to(actual.dtype), actual)
+            difference = compare(actual, expected, policy)
+        if difference.kind in ("wrong_values", "wrong_non_finite") and self._is_rounding(
+            place, actual, expected, policy
+        ):
+            return Difference()
+        return difference
+
+    def _may_mix_up_overflows(self, expected: Tensor) -> bool:
+        """Whether NaN and infinity are equally right. They are not where a product only adds a mask of -inf."""
+        name, arguments = self._call.op._opname.removesuffix("_"), self._call.arguments
+        if not _COMBINES_TERMS.search(name) and not any(x.is_complex() for x in tensors_in(arguments)):
+            return False
+        terms = {key: value for key, value in arguments.items() if key != "self" or name not in ("addmm", "baddbmm")}
+        return bool(expected.isfinite().all()) or not all(_plain(x).isfinite().all() for x in tensors_in(terms))
 
     def _has_finite_inputs(self) -> bool:
         """What infinities become depends on the algorithm. Saved values don't count, so that garbage is caught."""
@@ -92,65 +174,38 @@ class Judgement:
         biases = tensors_in(self._call.first(*BIAS_NAMES))
         return all(x.isfinite().all() for x in tensors_in(given)) and not any(x.isnan().any() for x in biases)
 
-    def _error(self, place: Place, actual: Tensor) -> float | None:
-        """None for a result that a healthy kernel could give."""
-        dtype = actual.real.dtype if actual.is_complex() else actual.dtype
-        limit = OP_LIMITS.get(dtype, 0.0)
-        if limit and self._reference:
-            limit = max(limit, OP_LIMITS[self._call["precision"]])
-        actual = _real(actual)
-        expected = self._aligned(place, self._expected[place], actual)
-        apart, size = distance(actual, expected), norm(expected.double().masked_fill(self._undefined(place), 0))
-        allowed = limit * size
-        if limit and (before := self._updated.get(place)) is not None and _real(before).shape == expected.shape:
-            # An optimizer's step is far smaller than the weight, so the limit applies to the step.
-            step = norm(expected - _real(before))
-            allowed = min(allowed, limit * step + UPDATE_ULPS * torch.finfo(dtype).eps * size)
-        if limit:
-            allowed += _underflow(dtype) * math.sqrt(actual.numel())
-        if apart <= allowed or self._is_lawful(place, actual, expected, allowed):
-            return None
-        return apart / size if size else math.inf
-
-    def _undefined(self, place: Place) -> Tensor:
-        return next((mask for at, mask in self._wide.undefined.items() if at == place[0]), torch.tensor(False))
+    def _undefined(self, place: Place) -> Tensor | None:
+        return next((mask for at, mask in self._wide.undefined.items() if at == place[0] and mask.any()), None)
 
     def _aligned(self, place: Place, value: Tensor, actual: Tensor) -> Tensor:
-        value = _real(value)
+        value = _plain(value)
         if self._reference and value.numel() == actual.numel() and value.squeeze().shape == actual.squeeze().shape:
             value = value.reshape(actual.shape)  # the libraries add and drop axes of length one in their states
-        if value.shape != actual.shape or not self._undefined(place).any():
-            return value
-        return torch.where(self._undefined(place), actual.nan_to_num(0, 0, 0).to(value.dtype), value)
+        undefined = self._undefined(place)
+        return value if undefined is None else value.masked_fill(undefined, 0)
 
-    def _is_lawful(self, place: Place, actual: Tensor, expected: Tensor, allowed: float) -> bool:
-        """Where terms cancel, a healthy kernel is beyond the limit. Then it is held to what rounding can do."""
-        centres, radius, drift = [expected], 0.0, 0.0
-        if place in self._own:
-            centres.append(self._aligned(place, self._own[place], actual))
-            if not self._reference:
-                radius = _finite_or_zero(distance(centres[1].to(actual.dtype), expected))
-        if not actual.is_floating_point():
-            return min(distance(actual, centre) for centre in centres) == 0 or distance(actual, expected) <= radius
-        apart, centre = min(((distance(actual, centre), centre) for centre in centres), key=lambda pair: pair[0])
-        if apart <= allowed or distance(actual, expected) <= CANCELLATION_MARGIN * radius:
+    def _is_rounding(self, place: Place, actual: Tensor, expected: Tensor, policy: Policy) -> bool:
+        """Where terms cancel, a healthy kernel is beyond the tolerance. Then it is held to what rounding can do."""
+
+        def results(runs: Iterator[Results]) -> Iterator[Tensor]:
+            aligned = (self._aligned(place, run[place], actual) for run in runs if place in run)
+            return (result for result in aligned if result.shape == actual.shape)
+
+        own = next(results(iter([self._own.values])), None)
+        if own is not None and identical(actual, own):
             return True
-        for run in self._lawful_runs():
-            if place not in run:
-                continue
-            other = self._aligned(place, run[place], actual)
-            if math.isinf(apart) and distance(actual, other) <= allowed:  # both overflow inside
-                return True
-            radius = max(radius, _finite_or_zero(distance(other, expected)))
-            drift = max(drift, _along(other, expected))
-            # Rounding points every way. An error along the result itself is systematic, however small beside the noise.
-            measurable = self._reference is not None and radius < norm(expected) / 4
-            systematic = measurable and _along(actual, centre) > allowed + DRIFT_MARGIN * drift
-            if apart <= CANCELLATION_MARGIN * radius and not systematic:
-                return True
-        return False
+        if not actual.is_floating_point():
+            return own is not None and not self._reference and 0 < distance(actual, expected) <= distance(own, expected)
+        noise = _Noise(actual, expected, policy)
+        if own is not None and noise.explains_with_cpus(own, widens=not self._reference):
+            return True
+        return (
+            any(noise.explains_with(other, is_fused=bool(self._reference)) for other in results(self._noisy_runs()))
+            or any(map(noise.explains_with_flushed, results(self._flushing_runs())))
+            or (noise.explains_the_norm and any(map(noise.explains_elements_with, results(self._ulp_runs()))))
+        )
 
-    def _in_highest_precision(self) -> tuple[torch.dtype | None, HostCall, Results]:
+    def _in_highest_precision(self) -> tuple[torch.dtype | None, HostCall, _Run]:
         """Some of the CPU's kernels insist on float32 for a scale or a counter, or on their own dtypes."""
         given = torch_private.tree_leaves([self._call.arguments, self._returned])
         dtypes = {x.dtype if isinstance(x, Tensor) else x for x in given if isinstance(x, Tensor | torch.dtype)}
@@ -175,58 +230,126 @@ class Judgement:
         remembered["precision"] = self._call["precision"]
         return HostCall(self._call.op, arguments, remembered)
 
-    def _run(self, call: HostCall, on_cpus_kernel: bool = False) -> Results:
+    def _run(self, call: HostCall, on_cpus_kernel: bool = False) -> _Run:
         if self._reference and not on_cpus_kernel:
             returned = list(self._reference(call))
         else:
             returned = as_list(run_on_cpu(call), call.op)
         written = by_place((name, call.arguments.get(name)) for name in written_by(call.op))
-        results = by_place(enumerate(meaning_of(call, returned))) | written
-        return {place: result.detach() for place, result in results.items()}
+        values = by_place(enumerate(meaning_of(call, returned))) | written
+        return _Run(by_place(enumerate(specified(call, returned))), {at: x.detach() for at, x in values.items()})
 
     @cached_property
-    def _own(self) -> Results:
+    def _own(self) -> _Run:
         """What the CPU's kernel gives in the call's own dtypes."""
-        if self._reference and not _ALSO_THE_CPUS.search(self._call.op._opname):
-            return {}
+        if not self._reference or _ALSO_THE_CPUS.search(self._call.op._opname):
+            with contextlib.suppress(*_REFUSALS):
+                return self._run(self._changed(partial(_widened, None)), on_cpus_kernel=True)
+        return _Run({}, {})
+
+    def _run_on(self, change: Callable[[Tensor], Tensor], rounded: Callable[..., Tensor]) -> Results:
+        """The reference, on changed inputs. A change may take them out of the op's domain."""
+
+        def changed(value: Any) -> Any:
+            value = _widened(self._width, value)
+            is_wide = isinstance(value, Tensor) and value.dtype.to_real() in _COMPLEX
+            return change(value) if is_wide else value
+
         with contextlib.suppress(*_REFUSALS):
-            return self._run(self._changed(partial(_widened, None)), on_cpus_kernel=True)
+            return self._run(replace(self._changed(changed), rounded=rounded)).values
         return {}
 
-    def _lawful_runs(self) -> Iterator[Results]:
+    def _jittered_runs(self, size: float, count: int) -> Iterator[Results]:
+        """In pairs that move each input both ways, so that one of them crosses any step that is near, as in `floor`."""
+        rounded = partial(inside_a_kernel, self._call["precision"], self._generator)
+        for number in range(count):
+            generator = torch.Generator().manual_seed(number // 2)
+            yield self._run_on(partial(jittered, size=size * (-1) ** number, generator=generator), rounded)
+
+    def _noisy_runs(self) -> Iterator[Results]:
         """Results with the noise of float32 partial sums, and of the roundings inside a fused or accumulating op."""
         terms = max((x.numel() for x in tensors_in(self._call.arguments)), default=1)
-        amplitude = torch.finfo(torch.float32).eps * math.sqrt(min(terms, 4096))
-
-        def jittered(value: Any) -> Any:
-            value = _widened(self._width, value)
-            if isinstance(value, Tensor) and (value.dtype in _COMPLEX or value.is_complex()):
-                return value * (1 + amplitude * torch.randn(value.shape, generator=self._generator, dtype=value.dtype))
-            return value
-
-        for _ in range(_LAWFUL_RUNS if self._reference else _LAWFUL_RUNS // 2):
+        size = 1.3 * torch.finfo(torch.float32).eps * math.sqrt(min(terms, 4096))  # its RMS is an ulp for each term
+        first = self._expected.values.get((0, 0))
+        for run in self._jittered_runs(size, _RUNS):
             with contextlib.suppress(*_REFUSALS):
-                first = self._expected.get((0, 0))
                 if first is not None and (total := in_own_dtype(self._call, first, self._generator)) is not None:
                     yield {(0, 0): total}
-            with contextlib.suppress(*_REFUSALS):
-                yield self._run(replace(self._changed(jittered), rounded=self._rounded))
+            yield run
 
-    def _rounded(self, exact: Tensor, in_accumulator: bool = False) -> Tensor:
-        """Rounds a value and its gradient, a little differently each time."""
-        precision = self._call["precision"]
-        if in_accumulator:
-            precision = torch.promote_types(precision, torch.float32)
+    def _flushing_runs(self) -> Iterator[Results]:
+        """What a GPU gives that takes denormals for zero, as MI200's matrix units do: in its inputs, or inside too."""
+        flush = partial(flushed, dtype=self._call["precision"])
+        for flushes_inside in (False, True) if self._reference else (False,):
+            rounded = partial(inside_a_kernel, self._call["precision"], self._generator, flushes=flushes_inside)
+            yield self._run_on(flush, rounded)
 
-        def round_once(x: Tensor) -> Tensor:
-            amplitude = max(torch.finfo(precision).eps / 2, min(LEAST_INNER_ROUNDING, OP_LIMITS[precision]))
-            noise = torch.rand(x.shape, generator=self._generator, dtype=x.dtype) * 2 - 1
-            return (x * (1 + amplitude * noise)).to(precision).to(x.dtype)
+    def _ulp_runs(self) -> Iterator[Results]:
+        """With inputs that are off by one rounding. A kernel may round a term before it cancels in some element."""
+        return self._jittered_runs(torch.finfo(self._call["precision"]).eps / 2, _RUNS // 2)
 
-        result = exact - exact.detach() + round_once(exact.detach())
-        if result.requires_grad:
-            result.register_hook(round_once)
-        return result
+
+class _Noise:
+    """Learns from other correct results how far rounding moves one, and says when that explains the device's."""
+
+    def __init__(self, actual: Tensor, expected: Tensor, policy: Policy) -> None:
+        self._actual, self._expected, self._policy = actual, expected, policy
+        self._size = norm(expected)
+        self._tolerated = (policy.norm or 0.0) * self._size + policy.norm_slack
+        self._centre, self._apart = expected, distance(actual, expected)
+        self._radius = self._drift = 0.0
+        self._allowed = self._tolerated
+        self._spread = torch.zeros(expected.shape, dtype=torch.promote_types(expected.dtype, torch.float32))
+
+    @property
+    def explains_the_norm(self) -> bool:
+        return self._apart <= self._allowed
+
+    def explains_with_cpus(self, own: Tensor, widens: bool) -> bool:
+        """The device may be near the CPU's kernel, or if it `widens` the tolerance, up to twice as far off."""
+        radius = self._learn(own.to(self._actual.dtype)) if widens else 0.0
+        self._radius, self._allowed = radius, max(self._tolerated, _CANCELLATION_MARGIN * radius)
+        if self.explains_the_norm and self._fits(self._expected):
+            return True
+        if (apart := distance(self._actual, own)) < self._apart:
+            self._centre, self._apart = own, apart
+        return self._apart <= self._tolerated and self._fits(self._centre)
+
+    def explains_with(self, other: Tensor, is_fused: bool) -> bool:
+        if math.isinf(self._apart):  # both may overflow inside
+            return distance(self._actual, other) <= self._tolerated and self._fits(other)
+        self._radius = max(self._radius, self._learn(other))
+        self._drift = max(self._drift, _along(other, self._expected))
+        # Rounding points every way. An error along the result itself is systematic, however small beside the noise.
+        is_measurable = is_fused and self._radius < self._size / 4
+        if is_measurable and _along(self._actual, self._centre) > self._tolerated + _DRIFT_MARGIN * self._drift:
+            self._allowed = self._tolerated
+        else:
+            self._allowed = max(self._tolerated, _CANCELLATION_MARGIN * self._radius)
+        return self.explains_the_norm and self._fits(self._centre)
+
+    def explains_with_flushed(self, other: Tensor) -> bool:
+        """Flushing counts only if the device's result is much nearer to `other`, which has it, than to the reference."""
+        apart = compare(self._actual, other, self._policy).error * norm(other) if other.any() else norm(self._actual)
+        if not apart <= min(self._apart, distance(other, self._expected)) / 2:
+            return False
+        self._learn(other)
+        return self._fits(other)
+
+    def explains_elements_with(self, other: Tensor) -> bool:
+        self._learn(other)
+        return self._fits(self._centre)
+
+    def _learn(self, other: Tensor) -> float:
+        """Returns its distance from the reference."""
+        self._spread = torch.maximum(self._spread, (other - self._expected).abs().nan_to_num(0, 0, 0))
+        radius = distance(other, self._expected)
+        return radius if math.isfinite(radius) else 0.0
+
+    def _fits(self, centre: Tensor) -> bool:
+        """Judges the elements, once the norm has passed."""
+        slack = self._policy.element_slack + ELEMENT_MARGIN * nearby(self._spread)
+        return not compare(self._actual, centre, replace(self._policy, norm=math.inf, element_slack=slack)).is_wrong
 
 
 def _widened(width: torch.dtype | None, value: Any) -> Any:
@@ -235,27 +358,16 @@ def _widened(width: torch.dtype | None, value: Any) -> Any:
         return value.to(_widened(width, value.dtype), copy=True)
     if width is None or not isinstance(value, torch.dtype):
         return value
-    return _COMPLEX[width] if value.is_complex else width if value in OP_LIMITS else value
+    return _COMPLEX[width] if value.is_complex else width if value in OP_TOLERANCES else value
 
 
-def _real(tensor: Tensor) -> Tensor:
-    if tensor.is_complex():
-        return torch.view_as_real(tensor.resolve_conj())
-    return tensor.float() if tensor.is_floating_point() and tensor.dtype not in OP_LIMITS else tensor
-
-
-def _underflow(dtype: torch.dtype) -> float:
-    """Denormals may be flushed."""
-    return float(torch.finfo(dtype).tiny)
-
-
-def _finite_or_zero(value: float) -> float:
-    return value if math.isfinite(value) else 0.0
+def _plain(tensor: Tensor) -> Tensor:
+    """Real, and not in float8, which has few kernels."""
+    tensor = as_real(tensor)
+    return tensor.float() if tensor.is_floating_point() and tensor.dtype not in OP_TOLERANCES else tensor
 
 
 def _along(found: Tensor, expected: Tensor) -> float:
     """The length of the part of the error that only rescales the expected result."""
     size = norm(expected)
-    if found.shape != expected.shape or not size:
-        return 0.0
-    return abs(float(((found.double() - expected) * expected).nan_to_num(0, 0, 0).sum())) / size
+    return abs(float(((found.double() - expected) * expected).nan_to_num(0, 0, 0).sum())) / size if size else 0.0

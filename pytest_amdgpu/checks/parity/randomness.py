@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.numerics.distance import distance, in_words, norm, relative_error
+from pytest_amdgpu.numerics import policies
+from pytest_amdgpu.numerics.compare import compare
 from pytest_amdgpu.numerics.host_call import HostCall, Unchecked, Violation
-from pytest_amdgpu.numerics.limits import OP_LIMITS
 from pytest_amdgpu.numerics.references import chance
 
 # Beyond this, torch's own remainder makes small integers likelier.
@@ -20,6 +20,10 @@ def check_random(call: HostCall, returned: list[Any]) -> None:
     check = _CHECKS.get(call.op._opname.removesuffix("_")) if call.op.namespace == "aten" else None
     if check is None or returned[0].is_complex():
         raise Unchecked("it is random, and there is no test of its distribution")
+    source = call.first("self", "input")
+    dtype = call.first("dtype") or (source.dtype if isinstance(source, Tensor) and check is not _multinomial else None)
+    if dtype and returned[0].dtype != dtype:
+        raise Violation(f"gives a result that is {returned[0].dtype}, and should be {dtype}")
     if returned[0].numel():
         check(call, *returned)
 
@@ -102,9 +106,8 @@ def _dropout(call: HostCall, output: Tensor, mask: Tensor) -> None:
     keep = call["p"] if call.op._opname == "_fused_dropout" else 1.0 if call["train"] is False else 1 - call["p"]
     _coins(mask, keep)
     expected = call.first("input", "self").double() * mask / (keep or 1)
-    floor = torch.finfo(output.dtype).tiny * math.sqrt(output.numel())
-    if distance(output, expected) > OP_LIMITS[output.dtype] * norm(expected) + floor:
-        raise Violation(f"{in_words(relative_error(output, expected))}, given its own mask")
+    if (difference := compare(output, expected, policies.one_op(output))).is_wrong:
+        raise Violation(f"{difference.words}, given its own mask")
 
 
 def _permutation(call: HostCall, x: Tensor) -> None:

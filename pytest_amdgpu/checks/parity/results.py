@@ -1,12 +1,17 @@
-"""What an op returns and writes, as tensors on the CPU."""
+"""What an op returns and writes, as tensors on the CPU, and how the CPU's take the place of a device's."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.base.trees import leaves, map_leaves
+from pytest_amdgpu.checks.parity.saved import run_on_cpu
+from pytest_amdgpu.numerics.compare import Difference, compare_input, identical
+from pytest_amdgpu.numerics.host_call import HostCall
 
 Place = tuple[int | str, int]
 """A result's position or a written argument's name, and the position in that list of tensors."""
@@ -15,6 +20,8 @@ Results = dict[Place, Tensor]
 RETURN_A_NUMBER = ("_local_scalar_dense", "equal")
 # The schemas of most BatchNorm kernels don't declare these writes.
 _RUNNING_STATISTICS = ("running_mean", "running_var")
+# Kernels write to these without declaring it.
+_SCRATCH = ("reserve", "reserveSpace", "workspace", "dropout_state", "noise")
 
 
 def host_copy(value: Any) -> Any:
@@ -49,3 +56,72 @@ def by_place(named: Iterable[tuple[int | str, Any]]) -> Results:
             if isinstance(part, Tensor):
                 found[name, index] = part
     return found
+
+
+def run_instead(real: HostCall) -> Any:
+    """The op's results and writes, from the CPU."""
+    call = HostCall(real.op, {name: host_copy(value) for name, value in real.arguments.items()})
+    result = call.run()
+    originals = {}
+    for name in written_by(real.op):
+        for target, written in zip(leaves(real.arguments.get(name)), leaves(call.arguments.get(name)), strict=True):
+            if isinstance(target, Tensor):
+                originals[id(written)] = target.copy_(written)
+    devices = [x.device for x in leaves(real.arguments) if isinstance(x, Tensor) and not x.is_cpu]
+    device = real.arguments.get("device") or next(iter(devices), "cpu")
+
+    def place(value: Any) -> Any:
+        if id(value) in originals:
+            return originals[id(value)]
+        return value.to(device) if isinstance(value, Tensor) else value
+
+    return map_leaves(place, result)
+
+
+def corrected(result: Any, call: HostCall) -> Any:
+    """With the CPU's first result. The others stay, since backends differ in what they save for backward."""
+    first = next(leaves(result), None)
+    right = next(leaves(HostCall(call.op, {name: host_copy(x) for name, x in call.arguments.items()}).run()), None)
+    if not isinstance(first, Tensor) or not isinstance(right, Tensor):
+        return result
+    if (first.shape, first.dtype) == (right.shape, right.dtype):
+        first.copy_(right)
+        return result
+    return map_leaves(lambda value: right.to(first.device) if value is first else value, result)
+
+
+def changed_inputs(real: HostCall, before: HostCall) -> dict[Place, Difference]:
+    """The arguments that the op has changed though it should only read them. `before` has copies from before it ran."""
+    written = written_by(real.op)
+    targets = list(by_place((name, real.arguments.get(name)) for name in written).values())
+    inputs = by_place((name, x) for name, x in real.arguments.items() if name not in (*written, *_SCRATCH))
+    earlier = by_place(before.arguments.items())
+    on_device = any(not x.is_cpu for x in inputs.values())
+    differences = {
+        place: difference
+        for place, x in inputs.items()
+        if not (on_device and x.is_cpu)  # a queued copy may be filling it
+        and (difference := compare_input(x.cpu().resolve_conj().resolve_neg(), earlier[place])).is_wrong
+        and not any(_may_share_memory(x, target) for target in targets)
+    }
+    if differences:  # a schema may be silent about a write that the CPU's kernel makes too
+        on_cpu = HostCall(real.op, {name: host_copy(value) for name, value in before.arguments.items()})
+        with suppress(Exception):
+            run_on_cpu(on_cpu)
+        afterwards = by_place(on_cpu.arguments.items())
+        return {place: each for place, each in differences.items() if identical(afterwards[place], earlier[place])}
+    return {}
+
+
+def put_back(real: HostCall, before: HostCall, places: Iterable[Place]) -> None:
+    inputs, earlier = by_place(real.arguments.items()), by_place(before.arguments.items())
+    for place in places:
+        with suppress(RuntimeError):  # an expanded tensor can't be written
+            inputs[place].copy_(earlier[place])
+
+
+def _may_share_memory(first: Tensor, second: Tensor) -> bool:
+    try:
+        return first.untyped_storage() is second.untyped_storage()
+    except RuntimeError:  # some backends' tensors show no storage
+        return True

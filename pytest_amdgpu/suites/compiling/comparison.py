@@ -1,32 +1,14 @@
-"""Compares a run of a block with the CPU's. Scripts hold these functions' source, as they do that of `ways`."""
+"""Compares a run of a block with the CPU's. Scripts hold this function's source, as they do that of `ways`."""
 
 import inspect
 from collections.abc import Callable, Sequence
 
 import torch
 
+from pytest_amdgpu.numerics.compare import compare, compare_input
+from pytest_amdgpu.numerics.policies import for_block
 from pytest_amdgpu.suites.compiling.program import Sizes
 from pytest_amdgpu.suites.compiling.ways import Block, Run, evaluate
-
-
-def difference(found: torch.Tensor, usual: torch.Tensor, exact: torch.Tensor, limit: float, margin: float) -> str:
-    """`usual` is the CPU's result in the same dtype, and shows what rounding does. `exact` is from float64."""
-    if (found.dtype, found.shape) != (usual.dtype, usual.shape):
-        return f"is {found.dtype} of {list(found.shape)}, and should be {usual.dtype} of {list(usual.shape)}"
-    if usual.is_floating_point():
-        found, exact = found.double(), exact.double()
-        size, noise, error = (x.nan_to_num(0, 0, 0) for x in (exact, usual - exact, found - exact))
-        slack = limit * size.square().mean().sqrt() + margin * noise.abs().max()
-        wrong = ~torch.isclose(found, exact, rtol=limit, atol=float(slack), equal_nan=True)
-        if not wrong.any() and error.norm() > limit * size.norm() + margin * noise.norm():
-            return f"is {float(error.norm() / size.norm()):.2%} off as a whole"
-    else:
-        wrong = found != exact
-    if not wrong.any():
-        return ""
-    first = tuple(wrong.nonzero()[0].tolist())
-    values = f"at {list(first)} it is {found[first].item()}, and should be {exact[first].item()}"
-    return f"is wrong in {int(wrong.sum()):,} of {wrong.numel():,} elements: {values}"
 
 
 def first_difference(
@@ -35,8 +17,7 @@ def first_difference(
     make_inputs: Callable[..., list[torch.Tensor]],
     calls: Sequence[Sizes],
     backward: bool,
-    limit: float,
-    margin: float,
+    tolerance: float,
 ) -> str:
     """Each call has fresh inputs. Returns "" if all are right."""
     for number, sizes in enumerate(calls, 1):
@@ -49,8 +30,14 @@ def first_difference(
             block, {name: x.double() if x.is_floating_point() else x for name, x in inputs.items()}, upstream
         )
         found = run(inputs, upstream)
+        call = f"(call {number}; batch, tokens and width {sizes})"
         for name in usual:
-            wrong = difference(found[name], usual[name], exact[name], limit, margin) if name in found else "is missing"
-            if wrong:
-                return f"{name} {wrong} (call {number}; batch, tokens and width {sizes})"
+            if name not in found:
+                return f"{name} is missing {call}"
+            difference = compare(found[name], exact[name], for_block(usual[name], exact[name], tolerance))
+            if difference.is_wrong:
+                return f"{name} {difference.words} {call}"
+        for name, before in inputs.items():
+            if (difference := compare_input(found[f"{name} afterwards"], before)).is_wrong:
+                return f"the input {name} has changed, and {difference.words} {call}"
     return ""

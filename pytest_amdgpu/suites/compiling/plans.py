@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.process.steps import Context, Step
 from pytest_amdgpu.results.causes import Cause
@@ -72,9 +74,10 @@ def _step(context: Context, trial: Trial, needs: list[Need], family: str, kind: 
                 return _unsupported(lacking)
         outcome = trial.judge(context)
         if compiler := trial.way.arguments.get("compiler"):
-            outcome.metrics["compiler"] = compiler
+            outcome = outcome.with_metrics({"compiler": compiler})
             if compiler != "inductor":
-                outcome.notes.append(f"The compiler was {compiler}: Inductor generated no code.")
+                note = f"The compiler was {compiler}: Inductor generated no code."
+                outcome = replace(outcome, notes=[*outcome.notes, note])
         return outcome
 
     return Step(run, family, kind, lambda: trial.way.words, script=partial(trial.script, context.backend))

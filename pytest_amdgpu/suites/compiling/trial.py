@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from msgspec import structs
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.compiled import MISSING_TOOLS
-from pytest_amdgpu.numerics import scripts
-from pytest_amdgpu.numerics.limits import BLOCK_MARGIN, OP_LIMITS
+from pytest_amdgpu.numerics import compare, policies, scripts
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.process import gpu_faults
 from pytest_amdgpu.process.probes import symptom
@@ -49,8 +49,8 @@ class Trial:
 
     @property
     def _settings(self) -> dict[str, Any]:
-        limit = OP_LIMITS.get(getattr(torch, self.dtype), 0)
-        return {"calls": self.calls, "backward": self.backward, "limit": limit, "margin": BLOCK_MARGIN}
+        tolerance = policies.OP_TOLERANCES.get(getattr(torch, self.dtype), 0)
+        return {"calls": self.calls, "backward": self.backward, "tolerance": tolerance}
 
     def judge(self, context: Context) -> Outcome:
         """Eager mode goes first. If that is wrong, its kernels are to blame, whatever the compiler makes of them."""
@@ -63,11 +63,11 @@ class Trial:
         if outcome.status != "unsupported":
             if not _has_lost_the_device(context, outcome):
                 trial, outcome = trial._smallest(context, outcome)
-            outcome.script = trial.script(context.backend)
+            outcome = structs.replace(outcome, script=trial.script(context.backend))
         if trial.way is EAGER:
-            outcome.detail += f"\nThat is a fault or a gap in eager mode, so it was not tried {self.way.words}."
-        elif outcome.status == "mismatch":
-            outcome.detail += "\nIn eager mode the device gets it right."
+            return _adding(outcome, f"That is a fault or a gap in eager mode, so it was not tried {self.way.words}.")
+        if outcome.status == "mismatch":
+            return _adding(outcome, "In eager mode the device gets it right.")
         return outcome
 
     def _attempt(self, context: Context) -> Outcome:
@@ -87,7 +87,7 @@ class Trial:
         outcome = raised(backend, error)
         lacks_a_tool = any(re.search(pattern, outcome.detail) for pattern in MISSING_TOOLS)
         if outcome.status == "unsupported" and self.way is not EAGER and not lacks_a_tool:
-            outcome.fail(Cause.RAISED, outcome.detail, "error", outcome.cause)
+            return outcome.failed(Cause.RAISED, outcome.detail, "error", outcome.cause)
         return outcome
 
     def _smallest(self, context: Context, outcome: Outcome) -> tuple[Trial, Outcome]:
@@ -109,16 +109,17 @@ class Trial:
                     passes = kept
         lines = smallest.program.lines
         shown = "\n".join(lines) if len(lines) <= _MOST_LINES_SHOWN else f"{len(lines)} lines, which the script has"
-        outcome.detail += f"\nThe smallest block that shows it:\n{textwrap.indent(shown, '    ')}"
-        outcome.metrics["smallest_block"] = list(lines)
-        return smallest, outcome
+        outcome = _adding(outcome, f"The smallest block that shows it:\n{textwrap.indent(shown, '    ')}")
+        return smallest, outcome.with_metrics({"smallest_block": list(lines)})
 
     def script(self, backend: Backend) -> str:
         imports, device = backend.source()
         make = self.way.make
         module = inspect.getmodule(make)
         assert module
-        running = dict.fromkeys([ways.evaluate, ways.moved, ways.eager, make if module is ways else module])
+        running = dict.fromkeys(
+            [ways.evaluate, ways.moved, ways.on_cpu, ways.eager, make if module is ways else module]
+        )
         main = [
             f"device = {device}",
             *(("torch.cuda.set_device(device)", *scripts.WITHOUT_SHORTCUTS) if backend.device.type == "cuda" else ()),
@@ -133,12 +134,17 @@ class Trial:
             [
                 self.program.source(self.dtype),
                 *running,
-                comparison.difference,
+                compare,
+                policies.for_block,
                 comparison.first_difference,
                 # Inductor may start processes that import this file.
                 'if __name__ == "__main__":\n' + textwrap.indent("\n".join(main), "    "),
             ],
         )
+
+
+def _adding(outcome: Outcome, line: str) -> Outcome:
+    return structs.replace(outcome, detail=f"{outcome.detail}\n{line}")
 
 
 def _has_lost_the_device(context: Context, outcome: Outcome) -> bool:

@@ -64,4 +64,10 @@ def launch(kernel: str, **inputs: Any) -> torch.Tensor:
 
 def launched(block: object, device: torch.device, kernel: str) -> Any:
     """Runs a kernel in place of the block that computes the same."""
-    return lambda inputs, upstream: {"out": launch(kernel, **{name: x.to(device) for name, x in inputs.items()}).cpu()}
+
+    def run(inputs: dict[str, torch.Tensor], upstream: object) -> dict[str, torch.Tensor]:
+        inputs = {name: x.to(device, copy=True) for name, x in inputs.items()}
+        out = launch(kernel, **inputs).cpu()
+        return {"out": out, **{f"{name} afterwards": x.cpu() for name, x in inputs.items()}}
+
+    return run

@@ -9,7 +9,7 @@ import torch
 Tensors = dict[str, torch.Tensor]
 Block = Callable[..., Tensors]
 Run = Callable[[Tensors, Tensors], Tensors]
-"""From a block's inputs and its results' upstream gradients, if any, to its results. All are on the CPU."""
+"""From a block's inputs and its results' upstream gradients, if any, to its results and its inputs afterwards, on the CPU."""
 
 
 def evaluate(block: Block, inputs: Tensors, upstream: Tensors) -> Tensors:
@@ -31,8 +31,16 @@ def moved(tensors: Tensors, device: torch.device | str) -> Tensors:
     return {name: tensor.to(device, copy=True) for name, tensor in tensors.items()}
 
 
+def on_cpu(results: Tensors, inputs: Tensors) -> Tensors:
+    return moved(results | {f"{name} afterwards": tensor for name, tensor in inputs.items()}, "cpu")
+
+
 def eager(block: Block, device: torch.device) -> Run:
-    return lambda inputs, upstream: moved(evaluate(block, moved(inputs, device), moved(upstream, device)), "cpu")
+    def run(inputs: Tensors, upstream: Tensors) -> Tensors:
+        inputs = moved(inputs, device)
+        return on_cpu(evaluate(block, inputs, moved(upstream, device)), inputs)
+
+    return run
 
 
 def compiled(block: Block, device: torch.device, compiler: str, dynamic: bool, graphs: bool = False) -> Run:
@@ -63,6 +71,6 @@ def replayed(block: Block, device: torch.device, module: str) -> Run:
             for name, target in targets.items():
                 target.copy_(fresh[name])
         graph.replay()
-        return moved(results, "cpu")
+        return on_cpu(results, buffers[0])
 
     return run

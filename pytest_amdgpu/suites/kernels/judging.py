@@ -7,8 +7,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.numerics.limits import ATTENTION_SLACK, BACKWARD_SLACK, ELEMENT_MARGIN, OP_LIMITS
-from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.numerics.compare import compare, compare_form, compare_input, norm
+from pytest_amdgpu.numerics.policies import (
+    ATTENTION_SLACK,
+    BACKWARD_SLACK,
+    LAYER_ELEMENT_MARGIN,
+    OP_TOLERANCES,
+    for_layer,
+)
+from pytest_amdgpu.results.causes import BY_CODE, Cause
 from pytest_amdgpu.suites.kernels.references import Reference, rms
 from pytest_amdgpu.suites.kernels.shapes import Attention, Sizes
 from pytest_amdgpu.suites.kernels.sizing import Work
@@ -28,9 +35,9 @@ class Flaw:
     """How far that element may be off."""
 
 
-def limit_of(work: Work) -> float:
+def tolerance_of(work: Work) -> float:
     slack = (BACKWARD_SLACK if work.backward else 1) * (ATTENTION_SLACK if isinstance(work.shape, Attention) else 1)
-    return OP_LIMITS[getattr(torch, work.dtype)] * slack
+    return OP_TOLERANCES[getattr(torch, work.dtype)] * slack
 
 
 def result_forms(work: Work) -> dict[str, Sizes]:
@@ -56,6 +63,15 @@ def flaws_of(work: Work, runs: Sequence[Sequence[Tensor]], references: Sequence[
     return flaws
 
 
+def changed_inputs(work: Work, afterwards: Sequence[Tensor], before: Sequence[Tensor]) -> list[Flaw]:
+    differences = zip(work.shape.operands(), map(compare_input, afterwards, before), strict=True)
+    return [
+        Flaw(Cause.CHANGES_INPUT, 0, f"comes with a change to the input {operand.name}, which {difference.words}")
+        for operand, difference in differences
+        if difference.is_wrong
+    ]
+
+
 def _of_both(work: Work, first: Tensor, second: Tensor, early: Flaw | None, late: Flaw | None) -> Flaw | None:
     flaw = early or late
     if flaw is None or first.shape != second.shape:
@@ -64,7 +80,7 @@ def _of_both(work: Work, first: Tensor, second: Tensor, early: Flaw | None, late
         words = f"depends on what its memory held before: {_census(stale)} NaN only when that was NaN"
         return Flaw(Cause.UNWRITTEN_OUTPUT, flaw.result, words)
     one, other = first.float().nan_to_num(0, 0, 0), second.float().nan_to_num(0, 0, 0)
-    apart = (one - other).abs() > 2 * ELEMENT_MARGIN * limit_of(work) * one.abs().clamp_min(rms(one))
+    apart = (one - other).abs() > 2 * LAYER_ELEMENT_MARGIN * tolerance_of(work) * one.abs().clamp_min(rms(one))
     if apart.any():
         words = f"changes between two calls on the same input: {_census(apart)} different. In one call it {flaw.words}"
         return replace(flaw, cause=Cause.NOT_REPEATABLE, words=words)
@@ -81,27 +97,22 @@ def _position(tensor: Tensor) -> Sizes:
 
 
 def _flaw(work: Work, n: int, form: Sizes, found: Tensor, references: Sequence[Reference]) -> Flaw | None:
-    if found.shape != form:
-        return Flaw(Cause.WRONG_SHAPE, n, f"has the shape {list(found.shape)}, not {list(form)}")
-    if found.dtype != getattr(torch, work.dtype):
-        return Flaw(Cause.WRONG_DTYPE, n, f"is {found.dtype}, not {work.dtype}")
+    if (difference := compare_form(found, getattr(torch, work.dtype), form)).kind:
+        return Flaw(BY_CODE[difference.kind], n, difference.words)
     if not all(map(math.isfinite, torch.aminmax(found))):
         return Flaw(Cause.WRONG_NON_FINITE, n, f"should be finite, but {_census(~found.isfinite())} not")
-    return next(filter(None, (_against(reference, found, limit_of(work)) for reference in references)), None)
+    return next(filter(None, (_against(reference, found, tolerance_of(work)) for reference in references)), None)
 
 
-def _against(reference: Reference, whole: Tensor, limit: float) -> Flaw | None:
-    found, expected = reference.take(whole), reference.expected
-    errors, sizes = (found - expected).abs_(), expected.abs().clamp_min_(reference.scale)
-    where = f" in {reference.where}" if reference.where else ""
-    scale = reference.scale
-    size = max(rms(expected), scale) if isinstance(scale, float) else rms(expected if not where else sizes)
-    if (error := rms(errors)) > limit * size:
-        words = f"is {100 * error / size:.3g}% off{where}, where {100 * limit:.3g}% is allowed"
-        return Flaw(Cause.WRONG_VALUES, reference.result, words)
-    if float(errors.div_(sizes).max()) <= ELEMENT_MARGIN * limit:
+def _against(reference: Reference, whole: Tensor, tolerance: float) -> Flaw | None:
+    found, expected, scale = reference.take(whole), reference.expected, reference.scale
+    if isinstance(scale, float):
+        size = max(norm(expected), scale * math.sqrt(expected.numel()))
+    else:
+        size = norm(expected.abs().clamp_min_(scale) if reference.where else expected)
+    difference = compare(found, expected, replace(for_layer(tolerance, scale, size), dtype=found.dtype))
+    if difference.kind is None:
         return None
-    at = _position(errors)
-    words = f"has {float(found[at]):.5g} for {float(expected[at]):.5g} at {list(at)}{where}"
-    allowed = ELEMENT_MARGIN * limit * float(sizes[at])
-    return Flaw(Cause.WRONG_VALUES, reference.result, words, () if where else at, allowed)
+    words = f"{difference.words}, in {reference.where}" if reference.where else difference.words
+    element = () if reference.where else difference.index
+    return Flaw(BY_CODE[difference.kind], reference.result, words, element, difference.allowed)

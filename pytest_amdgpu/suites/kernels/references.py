@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from pytest_amdgpu.numerics.compare import norm
 from pytest_amdgpu.suites.kernels import attention_reference, shapes
 from pytest_amdgpu.suites.kernels.calls import evaluate, function_of
 
@@ -39,7 +40,7 @@ def references(shape: shapes.Shape, operands: Sequence[Tensor], upstream: Tensor
 
 
 def rms(tensor: Tensor) -> float:
-    return float(torch.linalg.vector_norm(tensor, dtype=torch.float64)) / math.sqrt(tensor.numel())
+    return norm(tensor) / math.sqrt(tensor.numel())
 
 
 def _generator(size: int) -> torch.Generator:

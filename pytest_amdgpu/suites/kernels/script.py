@@ -1,10 +1,10 @@
 """Writes a failing layer as a program that needs only torch and the backend."""
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.numerics.limits import ELEMENT_MARGIN
+from pytest_amdgpu.numerics.policies import LAYER_ELEMENT_MARGIN
 from pytest_amdgpu.numerics.scripts import assert_close, on_device
 from pytest_amdgpu.suites.kernels import calls
-from pytest_amdgpu.suites.kernels.judging import DIRT, Flaw, limit_of, result_forms
+from pytest_amdgpu.suites.kernels.judging import DIRT, Flaw, result_forms, tolerance_of
 from pytest_amdgpu.suites.kernels.shapes import Operand
 from pytest_amdgpu.suites.kernels.sizing import Work
 
@@ -30,7 +30,7 @@ for value in (math.nan, {dirt}) * 3:
 
 
 def for_flaw(backend: Backend, work: Work, flaw: Flaw) -> str:
-    forms, limit = result_forms(work), limit_of(work)
+    forms, limit = result_forms(work), tolerance_of(work)
     check = _COMPARING.format(
         upstream="upstream.float()" if work.backward else None,
         result=flaw.result,
@@ -38,7 +38,7 @@ def for_flaw(backend: Backend, work: Work, flaw: Flaw) -> str:
         forms=list(forms.values()),
         name=list(forms)[flaw.result],
         limit=limit,
-        element_limit=ELEMENT_MARGIN * limit,
+        element_limit=LAYER_ELEMENT_MARGIN * limit,
     )
     if flaw.element:
         at = list(flaw.element)

@@ -6,6 +6,7 @@ from functools import partial
 
 import msgspec
 import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
@@ -65,9 +66,7 @@ def plan_description(context: Context, work: Work) -> Iterator[Step]:
     def run() -> Outcome:
         cpu = Cpu()
         cpu.device = cpu.open(0)
-        outcome = _trace(Context(cpu), work)
-        outcome.script = script.for_incident(context.backend, work)
-        return outcome
+        return replace(_trace(Context(cpu), work), script=script.for_incident(context.backend, work))
 
     yield Step(run, advisory=True)
 
@@ -130,21 +129,21 @@ class _Layer:
     def verdict(self) -> Outcome:
         assert self.trial
         trial, work = self.trial, self.trial.work
-        outcome = Outcome(status="pass", notes=self.notes, metrics={"shape": str(work.shape)})
+        outcome = Outcome(status="pass", notes=list(self.notes), metrics={"shape": str(work.shape)})
         if self.flaws:
             flaw = self.flaws[0]
-            outcome.script = script.for_flaw(self.context.backend, work, flaw)
-            return outcome.fail(flaw.cause, f"The {list(result_forms(work))[flaw.result]} {flaw.words}.")
+            outcome = replace(outcome, script=script.for_flaw(self.context.backend, work, flaw))
+            return outcome.failed(flaw.cause, f"The {list(result_forms(work))[flaw.result]} {flaw.words}.")
         if speed := self.setting.speed:
             seconds = min(trial.seconds)
             if seconds < _BRIEF_SECONDS and not self.setting.on_host:  # one call would be mostly its launch
                 seconds = min(seconds, pace.best_seconds(self.context, lambda: trial.call()[0]))
             if seconds > pace.slow_beyond(work, speed):
-                self._judge_slowness(trial, outcome)
+                outcome = self._judge_slowness(trial, outcome)
                 seconds = min(trial.seconds)
             search = max(trial.seconds[0] - seconds, 0.0)
             floor = speed.floor(work)
-            outcome.metrics.update(
+            outcome = outcome.with_metrics(
                 {
                     "seconds": seconds,
                     "search_seconds": search,
@@ -153,12 +152,11 @@ class _Layer:
                 }
             )
             if search > max(_LONG_SEARCH_SECONDS, seconds):
-                outcome.notes.append(
-                    f"The first call spent {search:.3g} s more, to search for a kernel or compile one."
-                )
+                note = f"The first call spent {search:.3g} s more, to search for a kernel or compile one."
+                outcome = replace(outcome, notes=[*outcome.notes, note])
         return outcome
 
-    def _judge_slowness(self, trial: Trial, outcome: Outcome) -> None:
+    def _judge_slowness(self, trial: Trial, outcome: Outcome) -> Outcome:
         speed, work = self.setting.speed, trial.work
         assert speed
         limit, floor = pace.slow_beyond(work, speed), speed.floor(work)
@@ -166,17 +164,16 @@ class _Layer:
         excuse = excuse or self._time_in_quiet(trial, limit)
         seconds = min(trial.seconds)
         if seconds <= limit:
-            return
+            return outcome
         taken = f"A call takes {seconds:.3g} s, {seconds / floor:,.0f} times this device's floor of {floor:.2g} s."
         if excuse:
-            outcome.notes.append(f"{taken} That is no verdict, since {excuse}.")
-            return
+            return replace(outcome, notes=[*outcome.notes, f"{taken} That is no verdict, since {excuse}."])
         self.slow_seconds = seconds
         search = max(trial.seconds[0] - seconds, 0.0)
         rates = f"{max(speed.flops, speed.float32_flops) / 1e9:,.0f} GFLOP/s and {speed.bytes / 1e9:,.1f} GB/s"
         detail = f"{taken} The floor is from its own {rates}. The first call's search, {search:.2g} s, is not counted."
-        outcome.fail(Cause.TOO_SLOW, detail, "slow")
-        outcome.script = script.for_slowness(self.context.backend, work, limit)
+        outcome = outcome.failed(Cause.TOO_SLOW, detail, "slow")
+        return replace(outcome, script=script.for_slowness(self.context.backend, work, limit))
 
     def _time_in_quiet(self, trial: Trial, limit: float) -> str:
         """Times one more call, between two signs that nothing else is at work. Returns why it could not."""

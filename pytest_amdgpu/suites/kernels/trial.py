@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pytest_amdgpu.process.steps import Context
 from pytest_amdgpu.suites.kernels import calls
-from pytest_amdgpu.suites.kernels.judging import DIRT, Flaw, flaws_of, result_forms
+from pytest_amdgpu.suites.kernels.judging import DIRT, Flaw, changed_inputs, flaws_of, result_forms
 from pytest_amdgpu.suites.kernels.references import Reference, references
 from pytest_amdgpu.suites.kernels.shapes import Operand
 from pytest_amdgpu.suites.kernels.sizing import Work
@@ -60,4 +60,6 @@ class Trial:
         return references(self.work.shape, self.operands, self.upstream)
 
     def flaws(self, runs: Sequence[Sequence[Tensor]] = ()) -> list[Flaw]:
-        return flaws_of(self.work, runs or self.runs, self._references)
+        """A changed input comes first, since it spoils the later runs."""
+        changed = changed_inputs(self.work, self.on_device, self.operands)
+        return changed or flaws_of(self.work, runs or self.runs, self._references)

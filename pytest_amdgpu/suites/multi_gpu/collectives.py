@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 
+from pytest_amdgpu.numerics.compare import compare
+from pytest_amdgpu.numerics.policies import whole_model
 from pytest_amdgpu.suites.multi_gpu.transfers import inequality, whole_numbers
 
 Results = Iterator[tuple[str, torch.Tensor, torch.Tensor]]
@@ -76,7 +78,7 @@ def check_collective(name: str, device: torch.device, dtype: torch.dtype) -> str
     return next(filter(None, wrong), "")
 
 
-def check_ddp(device: torch.device, limit: float) -> str:
+def check_ddp(device: torch.device, tolerance: float) -> str:
     """Each rank takes its share of a batch, and a twin on the same GPU takes all of it."""
     rank, world = dist.get_rank(), dist.get_world_size()
 
@@ -99,10 +101,9 @@ def check_ddp(device: torch.device, limit: float) -> str:
         for (name, expected), found in zip(twin.named_parameters(), shared.parameters(), strict=True):
             for what, one, other in (("gradient", found.grad, expected.grad), ("value", found, expected)):
                 assert other is not None
-                one, other = (torch.zeros_like(other) if one is None else one).detach().cpu(), other.detach().cpu()
-                error = float((one - other).norm() / other.norm())
-                if not error <= limit:
-                    wrong.append(f"in step {step}, the {what} of {name} is {error:.2%} off that of one card alone")
+                difference = compare(torch.zeros_like(other) if one is None else one, other, whole_model(tolerance))
+                if difference.is_wrong:
+                    wrong.append(f"in step {step}, the {what} of {name} {difference.words}, against one card alone")
     return next(iter(wrong), "")
 
 

@@ -12,7 +12,7 @@ import torch
 from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
-from pytest_amdgpu.numerics.limits import DDP_LIMIT
+from pytest_amdgpu.numerics.policies import DDP_TOLERANCE
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.process.steps import Context, Step, raised
 from pytest_amdgpu.results.causes import Cause
@@ -163,7 +163,9 @@ def plan_on_rank(context: Context, check: str, dtype: str) -> Iterator[Step]:
             wrong = collectives.check_collective(check, device, getattr(torch, dtype))
             return _verdict(wrong, Cause.WRONG_COLLECTIVE, f"On rank {rank}")
         with without_tf32():
-            return _verdict(collectives.check_ddp(device, DDP_LIMIT), Cause.WRONG_DISTRIBUTED_STEP, f"On rank {rank}")
+            return _verdict(
+                collectives.check_ddp(device, DDP_TOLERANCE), Cause.WRONG_DISTRIBUTED_STEP, f"On rank {rank}"
+            )
 
     def prepare() -> str:
         if check == "ddp":  # DDP imports it, which takes long enough to look like a hang

@@ -4,11 +4,11 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.numerics import scripts
-from pytest_amdgpu.numerics.limits import DDP_LIMIT
+from pytest_amdgpu.numerics import compare, policies, scripts
+from pytest_amdgpu.numerics.policies import DDP_TOLERANCE
 from pytest_amdgpu.suites.multi_gpu import collectives, transfers
 
-_SHARED = (transfers.whole_numbers, transfers.inequality)
+_SHARED = (compare, transfers.whole_numbers, transfers.inequality)
 _RANKS = """
 def run_rank(rank, folder):
     faulthandler.dump_traceback_later({seconds:g}, exit=True)  # a rank that hangs ends, and takes the others with it
@@ -38,7 +38,10 @@ def for_ranks(check: str, dtype: str, gpus: Sequence[Backend], library: str, loo
     parts: list[object]
     settings = ""
     if check == "ddp":
-        parts, call = [collectives.check_ddp], f"check_ddp(device, {DDP_LIMIT})"
+        parts, call = (
+            [compare, f"ELEMENT_MARGIN = {policies.ELEMENT_MARGIN}", policies.whole_model, collectives.check_ddp],
+            f"check_ddp(device, {DDP_TOLERANCE})",
+        )
         settings = textwrap.indent(f"{scripts.WITHOUT_SHORTCUTS[0]}\n", "    ")
     else:
         parts = [getattr(collectives, check), collectives.check_collective]

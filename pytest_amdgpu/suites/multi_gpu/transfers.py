@@ -1,9 +1,11 @@
 """What one process asks of several GPUs. Each check returns what went wrong, or "".
 
-Scripts hold these functions' source, so they use only torch and each other.
+Scripts hold these functions' source, so they use only torch, the judge and each other.
 """
 
 import torch
+
+from pytest_amdgpu.numerics.compare import compare
 
 
 def whole_numbers(shape: tuple[int, ...], dtype: torch.dtype, seed: int, terms: int = 1) -> torch.Tensor:
@@ -14,15 +16,8 @@ def whole_numbers(shape: tuple[int, ...], dtype: torch.dtype, seed: int, terms: 
 
 
 def inequality(what: str, found: torch.Tensor, expected: torch.Tensor) -> str:
-    found = found.cpu()
-    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
-        return f"{what} is {found.dtype} of {list(found.shape)}, not {expected.dtype} of {list(expected.shape)}"
-    if torch.equal(found, expected):
-        return ""
-    wrong = (found != expected).flatten().nonzero()
-    first = int(wrong[0])
-    values = f"element {first:,} is {found.flatten()[first].item()}, and should be {expected.flatten()[first].item()}"
-    return f"{what} is wrong in {len(wrong):,} of {found.numel():,} elements: {values}"
+    difference = compare(found, expected)
+    return f"{what} {difference.words}" if difference.is_wrong else ""
 
 
 def compute(gpu: torch.device, dtype: torch.dtype) -> str:

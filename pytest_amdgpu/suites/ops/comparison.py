@@ -1,45 +1,28 @@
-"""Compares the values of one case with a reference. All of it happens on the CPU."""
+"""Finds the reference and the tolerance for each value of one case, and has the judge compare them."""
 
 import contextlib
 import itertools
-import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
 
 import torch
 
 from pytest_amdgpu.base.trees import leaves
+from pytest_amdgpu.numerics.compare import Difference, Policy, as_real, compare, within
+from pytest_amdgpu.numerics.rounding import RoundEveryOp, jittered, shortened
 from pytest_amdgpu.suites.ops import tolerance, traits
 from pytest_amdgpu.suites.ops.case import Case
+from pytest_amdgpu.suites.ops.cpu_bugs import Decomposed
 from pytest_amdgpu.suites.ops.entry import Entry
 from pytest_amdgpu.suites.ops.execution import CPU, Jitter, Observation, observe
-from pytest_amdgpu.suites.ops.rounding import RoundEveryOp, shortened
-from pytest_amdgpu.suites.ops.second_opinion import Decomposed
 
 _STRAGGLERS = 100
 """One wrong element in this many, or fewer, may be chance."""
 _LARGEST_TO_REDRAW = 2**14
 _LARGEST_TO_DECOMPOSE = 2**11
 """Some decompositions, such as cumsum's, take the square of their input in memory."""
-
-
-@dataclass(frozen=True)
-class Difference:
-    """The element that is furthest out."""
-
-    index: tuple[int, ...]
-    expected: float
-    actual: float
-    allowed: float
-    wrong: int
-    total: int
-
-
-def as_real(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 class Reference:
@@ -55,52 +38,50 @@ class Reference:
         self._input_dtype = tolerance.coarsest(x.base.dtype for x in case.operands)
 
     def dtype_for(self, name: str) -> torch.dtype | None:
-        """The dtype whose precision applies. Lawful forms are computed in float64 from coarser results."""
+        """The dtype whose precision applies. Invariants are computed in float64 from coarser results."""
         own = self.native.values[name].dtype
         if not (own.is_floating_point or own.is_complex):
             return None
         if self.case.backward:
             return tolerance.coarsest([own, *self.native.dtypes, self._input_dtype or own])
-        return tolerance.coarsest([own, *(self.native.dtypes if self.entry.lawful_form.outputs else ())])
+        return tolerance.coarsest([own, *(self.native.dtypes if self.entry.invariants.outputs else ())])
 
-    def difference(self, name: str, actual: torch.Tensor) -> Difference | None:
+    def difference(self, name: str, actual: torch.Tensor) -> Difference:
         dtype = self.dtype_for(name)
         native, actual = as_real(self.native.values[name]), as_real(actual)
-        exact = (self.entry.listing.exact and not self.case.backward) or traits.is_bit_exact(self.entry.name)
-        if dtype is None:
-            return self._integer_difference(name, native, actual, exact)
-        if not exact and self._is_surely_right(native, actual, dtype):
-            return None
-        native, actual = native.double(), actual.double()
-        allowed = (tolerance.exact_allowance if exact else tolerance.surely_allowed)(native, dtype)
+        is_exact = self.entry.listing.exact and not self.case.backward
         if traits.is_bit_exact(self.entry.name):
-            allowed = torch.zeros_like(allowed)
-        wrong = ~_within(actual, native, allowed)
-        expected = native
-        if wrong.any() and not exact:
-            expected, allowed, wrong = self._judge(name, dtype, native, actual, wrong)
-        self._note_error(expected, actual)
-        return describe_difference(expected, actual, allowed, wrong)
+            difference = compare(actual, native)
+        elif dtype is None:
+            difference = self._integer_difference(name, native, actual, is_exact)
+        elif is_exact:
+            difference = compare(actual, native, tolerance.exact_policy(dtype))
+        else:
+            difference = self._float_difference(name, dtype, native, actual)
+        self.max_abs_error = max(self.max_abs_error, difference.largest_error)
+        if difference.largest:
+            self.max_rel_error = max(self.max_rel_error, min(difference.largest_error / difference.largest, 1e300))
+        return difference
 
-    def _is_surely_right(self, native: torch.Tensor, actual: torch.Tensor, dtype: torch.dtype) -> bool:
-        """The usual case, in a few passes. What is near the bound, or not finite, is left to the full judgement."""
-        if not native.numel() or native.shape != actual.shape:
-            return False
-        working = torch.promote_types(native.dtype, torch.float32)
-        native = native.to(working)
-        error, size = (actual.to(working) - native).abs_(), native.abs()
-        largest_error, largest = float(error.amax()), float(size.amax())
-        excess = error.sub_(size, alpha=0.999 * tolerance.PRECISIONS[dtype].relative)
-        if not (math.isfinite(largest) and float(excess.amax()) <= 0):
-            return False
-        self._note_sizes(largest_error, largest)
-        return True
+    def _float_difference(
+        self, name: str, dtype: torch.dtype, native: torch.Tensor, actual: torch.Tensor
+    ) -> Difference:
+        if native.element_size() == 1:  # float8 has few kernels
+            native, actual = native.float(), actual.float()
+        denormals = tolerance.denormal_allowance(actual, dtype, self.case.backward)
+        policy = tolerance.near_cpu_policy(dtype, denormals)
+        difference = compare(actual, native, policy)
+        if not difference.wrong:
+            return difference
+        native, actual = native.double(), actual.double()
+        wrong = ~within(actual, native, policy.element * native.abs() + denormals)
+        return self._judge(name, dtype, native, actual, wrong, denormals)
 
     def is_near_cpu(self, name: str, other: torch.Tensor) -> bool:
         """Loosely, since it only tells a sound reference from garbage."""
         native, other = as_real(self.native.values[name]).double(), as_real(other).double()
         share = 0.05 if self.dtype_for(name) in (torch.float16, torch.bfloat16) else 1e-3
-        return bool(_within(other, native, share * native.abs().nan_to_num(0, 0, 0).max()).all())
+        return bool(within(other, native, share * native.abs().nan_to_num(0, 0, 0).max()).all())
 
     def is_outvoted(self, name: str, actual: torch.Tensor) -> bool:
         """Whether torch's decomposition of the op is far from the CPU's kernel, and gives what the device gave."""
@@ -108,12 +89,22 @@ class Reference:
         if other is None or other.shape != actual.shape or self.is_near_cpu(name, other):
             return False
         other, actual, dtype = as_real(other).double(), as_real(actual).double(), self.dtype_for(name)
-        allowed = tolerance.surely_allowed(other.abs().nan_to_num(0, 0, 0).max(), dtype) if dtype else 0.0
-        return bool(_within(actual, other, allowed).all())
+        allowed = 0.0
+        if dtype:
+            largest = float(other.abs().nan_to_num(0, 0, 0).max())
+            allowed = tolerance.PRECISIONS[dtype].relative * largest + torch.finfo(dtype).tiny
+        return bool(within(actual, other, allowed).all())
 
     def _judge(
-        self, name: str, dtype: torch.dtype, native: torch.Tensor, actual: torch.Tensor, wrong: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        self,
+        name: str,
+        dtype: torch.dtype,
+        native: torch.Tensor,
+        actual: torch.Tensor,
+        wrong: torch.Tensor,
+        denormals: float,
+    ) -> Difference:
+        """Widens the tolerance of the `wrong` elements by what rounding does, until they pass or it is clear."""
         reference = _matching(self._wide.get(name), native)
         largest = torch.finfo(dtype).max
         terms = self._terms(native)
@@ -130,16 +121,17 @@ class Reference:
             summation=summation,
             normwise=self._normwise,
             gradient=self.case.backward,
+            denormals=denormals,
         )
         base = base + self._hidden_steps(reference, dtype)
         # Where the CPU's own kernel overflows or loses a NaN, there is no one right answer.
         representable = torch.where(reference.abs() > largest, reference * torch.inf, reference)
-        wrong = wrong & ((native.isfinite() & representable.isfinite()) | _within(native, representable, 0))
+        wrong = wrong & ((native.isfinite() & representable.isfinite()) | within(native, representable, 0))
         allowed, moved = base, torch.zeros_like(base)
         draws = self._jittered_runs(name, native, dtype)
         for number in itertools.count():
             overflows = (actual == reference * torch.inf) & (reference.abs() + allowed > largest)
-            wrong &= ~(_within(actual, reference, allowed) | overflows)
+            wrong &= ~(within(actual, reference, allowed) | overflows)
             hopeless = number >= 6 and int(wrong.sum()) > max(8, wrong.numel() // 4)
             stragglers = int(wrong.sum()) * _STRAGGLERS <= wrong.numel() <= _LARGEST_TO_REDRAW
             enough = number >= 2 * tolerance.INPUT_DRAWS and not stragglers
@@ -151,7 +143,7 @@ class Reference:
             if number % 2:
                 wrong &= ~tolerance.has_no_digits(moved, reference)
             allowed = base + tolerance.sensitivity_allowance(moved, dtype, summation)
-        return reference, allowed, wrong
+        return compare(actual, reference, Policy(element_slack=allowed.nan_to_num(0, 0, 0), excused=~wrong))
 
     def _hidden_steps(self, reference: torch.Tensor, dtype: torch.dtype) -> float:
         if dtype == torch.float64:
@@ -162,22 +154,21 @@ class Reference:
             return tolerance.RECURRENT_SHARE * float(reference.abs().nan_to_num(0, 0, 0).max())
         return 0.0
 
-    def _integer_difference(
-        self, name: str, native: torch.Tensor, actual: torch.Tensor, exact: bool
-    ) -> Difference | None:
+    def _integer_difference(self, name: str, native: torch.Tensor, actual: torch.Tensor, exact: bool) -> Difference:
+        if native.shape != actual.shape:
+            return compare(actual, native)
         wrong = native != actual
         allowed = torch.zeros(native.shape, dtype=torch.float64)
         if traits.truncates_to_integer(self.entry.name):
             allowed = tolerance.truncation_allowance(native.double())
-            wrong &= ~_within(actual.double(), native.double(), allowed) & (native.double().abs() < 2**62)
+            wrong &= ~within(actual.double(), native.double(), allowed) & (native.double().abs() < 2**62)
         elif self._input_dtype and not exact:
             # A count or a choice that was made by comparing rounded numbers may go either way near a boundary.
             wrong &= actual.double() != _matching(self._wide.get(name), native.double())
             draws = self._jittered_runs(name, native.double(), self._input_dtype)
             for draw in itertools.islice(draws, 2 * tolerance.INPUT_DRAWS):
                 wrong &= actual.double() != draw
-        self._note_error(native.double(), actual.double())
-        return describe_difference(native, actual, allowed, wrong)
+        return compare(actual, native, Policy(element_slack=allowed, excused=~wrong))
 
     @cached_property
     def _wide(self) -> dict[str, torch.Tensor]:
@@ -185,7 +176,7 @@ class Reference:
 
     def _jittered_runs(self, name: str, like: torch.Tensor, dtype: torch.dtype) -> Iterator[torch.Tensor]:
         dtype = tolerance.coarsest([dtype, self._input_dtype or dtype]) or dtype
-        jitter = partial(tolerance.jittered, dtype=dtype, normwise=self._normwise, generator=self._generator)
+        jitter = partial(jittered, size=tolerance.jitter_size(dtype, self._normwise), generator=self._generator)
         for number in range(2 * tolerance.MOST_DRAWS):
             if number == len(self._draws) and number % 2 == 0:
                 self._draws.append(self._run_wide(jitter))
@@ -231,39 +222,7 @@ class Reference:
             return reduce(torch.maximum, sizes).expand(result.shape)
         return 1.0
 
-    def _note_error(self, expected: torch.Tensor, actual: torch.Tensor) -> None:
-        if expected.numel():
-            error = float((actual - expected).abs().nan_to_num(0, 0, 0).max())
-            self._note_sizes(error, float(expected.abs().nan_to_num(0, 0, 0).max()))
-
-    def _note_sizes(self, error: float, size: float) -> None:
-        self.max_abs_error = max(self.max_abs_error, error)
-        self.max_rel_error = max(self.max_rel_error, min(error / size, 1e300) if size else 0.0)
-
 
 def _matching(wide: torch.Tensor | None, native: torch.Tensor) -> torch.Tensor:
     """The float64 result, or the CPU's own where float64 has none of that shape."""
     return as_real(wide).double() if wide is not None and as_real(wide).shape == native.shape else native
-
-
-def _within(actual: torch.Tensor, expected: torch.Tensor, allowed: torch.Tensor | float) -> torch.Tensor:
-    error = (actual - expected).abs_()
-    close = error <= allowed
-    if not error.numel() or math.isfinite(error.amax()):  # so neither has a NaN or an infinity
-        return close | (error == 0)
-    close &= expected.isfinite()
-    return close | (actual == expected) | (actual.isnan() & expected.isnan())
-
-
-def describe_difference(
-    expected: torch.Tensor, actual: torch.Tensor, allowed: torch.Tensor, wrong: torch.Tensor
-) -> Difference | None:
-    if not wrong.any():
-        return None
-    allowed = allowed.nan_to_num(0, 0, 0).expand(expected.shape)
-    excess = ((actual.double() - expected.double()).abs() / (allowed + 1e-300)).nan_to_num(1e308, 1e308)
-    flat = int(excess.masked_fill(~wrong, -1).argmax())
-    index = tuple(int(i) for i in torch.unravel_index(torch.tensor(flat), expected.shape)) if expected.dim() else ()
-    return Difference(
-        index, expected[index].item(), actual[index].item(), float(allowed[index]), int(wrong.sum()), wrong.numel()
-    )

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from pytest_amdgpu.numerics.invariants import Invariants, of_op
 from pytest_amdgpu.results.catalogue import Listing, catalogue
-from pytest_amdgpu.suites.ops import properties
 from pytest_amdgpu.suites.ops.case import Case
 from pytest_amdgpu.suites.ops.signature import Signatures
 
@@ -48,5 +48,5 @@ class Entry:
         return Signatures(self.function, self.public_name, self.aten_name)
 
     @cached_property
-    def lawful_form(self) -> properties.LawfulForm:
-        return properties.lawful_form(self.name)
+    def invariants(self) -> Invariants:
+        return of_op(self.name)

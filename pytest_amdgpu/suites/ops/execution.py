@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import numpy
 import torch
 
 from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.base.sample_data import weights
 from pytest_amdgpu.base.trees import leaves, map_leaves
+from pytest_amdgpu.numerics.compare import identical
 from pytest_amdgpu.suites.ops import gradients, traits
 from pytest_amdgpu.suites.ops.case import DEVICE, Case, Operand
 from pytest_amdgpu.suites.ops.entry import Entry
@@ -31,8 +31,6 @@ _WIDE = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     **dict.fromkeys((torch.complex32, torch.complex64), torch.complex128),
 }
-_WORTH_VECTORISING = 2**13
-"""torch.equal goes element by element."""
 _weights = lru_cache(maxsize=4)(weights)  # each run of a case needs the same ones
 
 
@@ -56,13 +54,13 @@ class Observation:
     forms: dict[str, Form] = field(default_factory=dict)
     """The dtype and shape of each raw result. They are checked before any value is."""
     values: dict[str, torch.Tensor] = field(default_factory=dict)
-    """The results, in their lawful form, and the operands that the op is meant to change."""
+    """The results, or their invariants, and the operands that the op is meant to change."""
     untouched: dict[str, torch.Tensor] = field(default_factory=dict)
     """The other operands, and the memory around views."""
     changed: set[str] = field(default_factory=set)
     dtypes: set[torch.dtype] = field(default_factory=set)
     invalid: str = ""
-    """Why the results have no lawful form, such as an index that is out of range."""
+    """Why the results have no invariants, such as an index that is out of range."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ def gradient_name(case: Case, operand: Operand) -> str:
     return f"the gradient of {operand_name(case, operand)}"
 
 
-def lawful_arguments(entry: Entry, case: Case) -> dict[str, Any]:
+def invariant_arguments(entry: Entry, case: Case) -> dict[str, Any]:
     pool = re.search(r"pool(\d)d", entry.name)
     return {"spatial_dims": int(pool[1])} if pool else entry.signatures.arguments(case)
 
@@ -195,12 +193,12 @@ def _observe_outputs(entry: Entry, case: Case, results: list[Any], device: torch
     forms = output_forms(results, device)
     seen.forms.update(forms)
     outputs = {name: _to_host(result) for name, result in zip(forms, results, strict=True) if result is not None}
-    if entry.lawful_form.outputs is None:
+    if entry.invariants.outputs is None:
         seen.values.update(outputs)
         return
     first = case.operands[0].value if case.operands else torch.zeros(())
     try:
-        seen.values.update(entry.lawful_form.outputs(list(outputs.values()), first, lawful_arguments(entry, case)))
+        seen.values.update(entry.invariants.outputs(list(outputs.values()), first, invariant_arguments(entry, case)))
     except (RuntimeError, IndexError, ValueError) as error:
         seen.invalid = str(error)
 
@@ -213,9 +211,9 @@ def _observe_gradients(
     inputs = [operand for operand in case.operands if operand.requires_grad]
     if not outputs or not inputs:
         raise NothingToDifferentiate("no output requires a gradient")
-    form, first = entry.lawful_form, case.operands[0]
+    form, first = entry.invariants, case.operands[0]
     if form.differentiate and (quantities := form.outputs):
-        arguments = lawful_arguments(entry, case)
+        arguments = invariant_arguments(entry, case)
         values = gradients.through(lambda host: quantities(host, first.value, arguments), tensors)
     else:
         values = [_weights(output.shape, number) for number, output in enumerate(outputs)]
@@ -266,18 +264,3 @@ def _observe_operands(entry: Entry, case: Case, placed: Placed, seen: Observatio
             around = base.clone()
             operand.view_of(around).zero_()
             seen.untouched[surroundings_name(case, operand)] = around
-
-
-def _same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
-    if first.numel() < _WORTH_VECTORISING or not (first.is_contiguous() and second.is_contiguous()):
-        return torch.equal(first, second)
-    one, other = (x.detach().resolve_neg().view(-1).view(torch.uint8).numpy(force=True) for x in (first, second))
-    return numpy.array_equal(one, other)
-
-
-def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
-    if first.shape != second.shape or first.dtype != second.dtype:
-        return False
-    if first.dtype == torch.complex32:  # it has few kernels
-        first, second = torch.view_as_real(first), torch.view_as_real(second)
-    return _same_bits(first, second) or bool(((first == second) | ((first != first) & (second != second))).all())

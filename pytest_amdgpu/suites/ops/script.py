@@ -21,7 +21,7 @@ from pytest_amdgpu.suites.ops.execution import (
     CPU,
     afterwards_name,
     gradient_name,
-    lawful_arguments,
+    invariant_arguments,
     operand_name,
     place,
     surroundings_name,
@@ -74,13 +74,13 @@ def _result_lines(entry: Entry, case: Case, mismatch: Mismatch | None) -> list[s
     """Statements that return the quantity that was wrong."""
     lines = ["outputs = flatten(result)[:1]" if traits.first_output_only(entry.name) else "outputs = flatten(result)"]
     first = _view_source("data0", case.operands[0]) if case.operands else "torch.zeros(())"
-    quantities = entry.lawful_form.outputs
-    lawful = f"{quantities.__name__}(out, {first}, {literal(lawful_arguments(entry, case))})" if quantities else ""
+    quantities = entry.invariants.outputs
+    lawful = f"{quantities.__name__}(out, {first}, {literal(invariant_arguments(entry, case))})" if quantities else ""
     if case.form == "write_through":
         lines.append("outputs[0].copy_(torch.zeros(outputs[0].shape, dtype=outputs[0].dtype))")
     inputs = [f"x{n}" for n, operand in enumerate(case.operands) if operand.requires_grad]
     if case.backward:
-        lines += _backward_lines(case, inputs, lawful if entry.lawful_form.differentiate else "")
+        lines += _backward_lines(case, inputs, lawful if entry.invariants.differentiate else "")
     if mismatch is None:
         return [*lines, f"return [host(y) for y in {'grads' if case.backward else 'outputs'} if y is not None]"]
     name = mismatch.quantity
@@ -93,8 +93,8 @@ def _result_lines(entry: Entry, case: Case, mismatch: Mismatch | None) -> list[s
             return [*lines, f"around = host(base{n}).clone()", f"{around}.zero_()", "return around"]
         if name == gradient_name(case, operand):
             grad = f"host(grads[{inputs.index(f'x{n}')}])"
-            if entry.lawful_form.gradient and n == 0 and mismatch.check != "form":
-                grad = f"{entry.lawful_form.gradient.__name__}({grad}, [host(outputs[0])], {first}, host(upstream[0]))"
+            if entry.invariants.gradient and n == 0 and mismatch.check != "form":
+                grad = f"{entry.invariants.gradient.__name__}({grad}, [host(outputs[0])], {first}, host(upstream[0]))"
             return [*lines, f"return {grad}"]
     if mismatch.check == "form":
         return [*lines, "return [(form(y), getattr(y, 'device', device).type == device.type) for y in outputs]"]

@@ -8,7 +8,7 @@ For each element:
             + MARGIN * the CPU's error    what the same dtype costs torch's own kernel
             + summation                   another order of adding up n terms in float32
             + hidden steps                what attention's backward and a recurrent layer lose inside one kernel
-            + the smallest normal number  GPUs may flush denormals
+            + the smallest normal number  GPUs may flush denormals; less for a gradient that shows that this one didn't
 
 docs/verdicts.md explains each term.
 """
@@ -18,6 +18,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
+
+from pytest_amdgpu.numerics.compare import Policy, norm
+from pytest_amdgpu.numerics.policies import denormal_step
+from pytest_amdgpu.numerics.rounding import FLOAT64_JITTER
 
 MARGIN = 4
 EXACT_ULPS = 4
@@ -52,7 +56,7 @@ def _in_ulps(dtype: torch.dtype, relative: float, floor: float, jitter: float, c
 PRECISIONS = {
     # float64 has no better reference than itself, and the CPU's special functions are good to about 1e-10.
     # The bound still tells it from float32 arithmetic.
-    torch.float64: Precision(relative=1e-9, floor=1e-11, jitter=1e-13, cancelled=1e-9),
+    torch.float64: Precision(relative=1e-9, floor=1e-11, jitter=FLOAT64_JITTER, cancelled=1e-9),
     # OpenCL, the strictest GPU standard, allows 16 ulp in pow, erf and tgamma, and composites chain several.
     torch.float32: _in_ulps(torch.float32, relative=64, floor=16, jitter=2, cancelled=16384),
     torch.float16: _in_ulps(torch.float16, relative=3, floor=2, jitter=1, cancelled=32),
@@ -66,14 +70,23 @@ def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
     return max(real, key=lambda dtype: torch.finfo(dtype).eps, default=None)
 
 
-def exact_allowance(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def exact_policy(dtype: torch.dtype) -> Policy:
     limits = torch.finfo(dtype)
-    return EXACT_ULPS * limits.eps * expected.abs() + limits.tiny
+    return Policy(element=EXACT_ULPS * limits.eps, element_slack=limits.tiny)
 
 
-def surely_allowed(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def near_cpu_policy(dtype: torch.dtype, denormals: float) -> Policy:
     """So near the CPU's own result that no reference is needed."""
-    return PRECISIONS[dtype].relative * expected.abs() + torch.finfo(dtype).tiny
+    return Policy(element=PRECISIONS[dtype].relative, element_slack=denormals)
+
+
+def denormal_allowance(actual: torch.Tensor, dtype: torch.dtype, gradient: bool) -> float:
+    """A gradient that holds denormals was not flushed. If all of it is small, the usual allowance would drown it."""
+    tiny = torch.finfo(dtype).tiny
+    if not gradient or not ((actual != 0) & (actual.abs() < tiny)).any():
+        return tiny
+    typical = norm(actual) / math.sqrt(actual.numel())
+    return min(tiny, PRECISIONS[dtype].relative * typical + MARGIN * denormal_step(dtype))
 
 
 def truncation_allowance(expected: torch.Tensor) -> torch.Tensor:
@@ -89,11 +102,12 @@ def base_allowance(
     summation: float,
     normwise: bool,
     gradient: bool,
+    denormals: float,
 ) -> torch.Tensor:
     """All but the sensitivity. `scale` is that of an elementwise op's inputs; other ops use their typical result."""
     precision = PRECISIONS[dtype]
     size = reference.abs().nan_to_num(0, 0, 0)
-    allowed = (precision.relative + summation) * size + MARGIN * cpu_error + torch.finfo(dtype).tiny
+    allowed = (precision.relative + summation) * size + MARGIN * cpu_error + denormals
     if scale is not None:
         return allowed + precision.floor * scale
     largest = float(size.max())
@@ -124,13 +138,8 @@ def has_no_digits(moved: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
     return moved > size.clamp(min=_typical(size)) / MARGIN
 
 
-def jittered(tensor: torch.Tensor, dtype: torch.dtype, normwise: bool, generator: torch.Generator) -> torch.Tensor:
-    """Moves each element by between a half and a whole rounding error of `dtype`, up or down."""
-    if not (tensor.is_floating_point() or tensor.is_complex()) or tensor.layout != torch.strided:
-        return tensor
-    noise = torch.rand(tensor.shape, generator=generator, dtype=torch.float32).sub_(0.5)
-    size = PRECISIONS[dtype].jitter * (NORMWISE if normwise else 1)
-    return tensor * noise.add_(noise.sign(), alpha=0.5).double().mul_(size).add_(1)
+def jitter_size(dtype: torch.dtype, normwise: bool) -> float:
+    return PRECISIONS[dtype].jitter * (NORMWISE if normwise else 1)
 
 
 def distribution_slack(dtype: torch.dtype | None) -> float:

@@ -7,23 +7,24 @@ from itertools import tee
 from typing import Literal
 
 import torch
+from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
+from pytest_amdgpu.numerics.compare import Difference, as_real, compare_input, identical
 from pytest_amdgpu.process.steps import raised
-from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.causes import BY_CODE, Cause
 from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome, failure
-from pytest_amdgpu.suites.ops import randomness, second_opinion, tolerance, traits
+from pytest_amdgpu.suites.ops import cpu_bugs, randomness, tolerance, traits
 from pytest_amdgpu.suites.ops.case import Case
-from pytest_amdgpu.suites.ops.comparison import Difference, Reference, as_real, describe_difference
+from pytest_amdgpu.suites.ops.comparison import Reference
 from pytest_amdgpu.suites.ops.entry import Entry
 from pytest_amdgpu.suites.ops.execution import (
     CPU,
     Form,
     NothingToDifferentiate,
     Observation,
-    identical,
     observe,
     surroundings_name,
 )
@@ -54,7 +55,7 @@ class Trial:
 
     def prepare(self) -> bool:
         """Runs the case on the CPU. What the CPU refuses, an invalid index for one, never reaches the device."""
-        if cpu_fault := second_opinion.known_cpu_fault(self.entry, self.case):
+        if cpu_fault := cpu_bugs.known_cpu_fault(self.entry, self.case):
             self.rejection = cpu_fault
             self.left_out = _left_out(cpu_fault)
             return False
@@ -98,12 +99,12 @@ class Trial:
             errors: Metrics = {"max_abs_error": reference.max_abs_error, "max_rel_error": reference.max_rel_error}
             outcome = Outcome(status="pass", placement="device", metrics=errors)
             if self.mismatch:
-                outcome.fail(self.mismatch.cause, self.mismatch.detail)
+                outcome = outcome.failed(self.mismatch.cause, self.mismatch.detail)
         outcome = fallbacks.added_to(outcome)
         # An empty input is the smallest of all, but says the least about a fault that other inputs show too.
-        outcome.size = self.case.size if self.result_size or not self.case.operands else 1 << 40
-        outcome.length = max((size for operand in self.case.operands for size in operand.value.shape), default=0)
-        return outcome
+        size = self.case.size if self.result_size or not self.case.operands else 1 << 40
+        length = max((axis for operand in self.case.operands for axis in operand.value.shape), default=0)
+        return replace(outcome, size=size, length=length)
 
     def _was_an_unlucky_draw(self, device: torch.device, reference: Reference) -> bool:
         """A random projection can be badly conditioned by chance. A fault shows with the next ones too."""
@@ -119,7 +120,7 @@ class Trial:
         """Why the fault may be the CPU's own."""
         name = mismatch.quantity
         if mismatch.check == "form" and not self.case.backward:
-            ruled = second_opinion.forms_by_the_rules(self.entry, self.case)
+            ruled = cpu_bugs.forms_by_the_rules(self.entry, self.case)
             if name in ruled and ruled.items() <= actual.forms.items():
                 return "the CPU's result has another dtype or shape than torch's own rules and the device give"
         if mismatch.check != "value" or self.case.form == "write_through":
@@ -174,17 +175,17 @@ def compare(actual: Observation, reference: Reference, is_random: bool = False) 
     if actual.invalid:
         return Mismatch("value", next(iter(expected.values)), Cause.WRONG_VALUES, f"Invalid result: {actual.invalid}")
     for name, value in expected.values.items():
-        # What `out=` or an in-place form receives is the output, which has been judged in its lawful form.
-        is_judged_already = reference.entry.lawful_form.outputs and name in expected.changed
+        # What `out=` or an in-place form receives is the output, which has been judged by its invariants.
+        is_judged_already = reference.entry.invariants.outputs and name in expected.changed
         if is_random or is_judged_already or identical(value, actual.values[name]):
             continue
-        if difference := reference.difference(name, actual.values[name]):
-            return Mismatch("value", name, _value_cause(difference), _words(name, difference), difference)
+        if (difference := reference.difference(name, actual.values[name])).kind:
+            return _mismatch("value", name, BY_CODE[difference.kind], difference)
     for name, value in expected.untouched.items():
-        if not identical(value, found_value := actual.untouched.get(name, value)):
+        if (difference := compare_input(actual.untouched.get(name, value), value)).is_wrong:
             surroundings = (surroundings_name(reference.case, operand) for operand in reference.case.operands)
             cause = Cause.WRITES_OUTSIDE_VIEW if name in surroundings else Cause.CHANGES_INPUT
-            return _touched(name, cause, value, found_value)
+            return _mismatch("untouched", name, cause, difference)
     return None
 
 
@@ -200,9 +201,10 @@ def _form_cause(wanted: Form | None, found: Form | None) -> Cause:
     return Cause.WRONG_DEVICE if wanted.shape == found.shape else Cause.WRONG_SHAPE
 
 
-def _value_cause(difference: Difference) -> Cause:
-    values = torch.tensor([difference.expected, difference.actual], dtype=torch.float64)
-    return Cause.WRONG_VALUES if values.isfinite().all() else Cause.WRONG_NON_FINITE
+def _mismatch(check: Literal["value", "untouched"], name: str, cause: Cause, difference: Difference) -> Mismatch:
+    if not difference.wrong:  # so there is no element for the script to look at
+        return Mismatch(check, name, cause, f"{name} {difference.words}")
+    return Mismatch(check, name, cause, _words(name, difference), difference)
 
 
 def _words(name: str, difference: Difference) -> str:
@@ -215,13 +217,3 @@ def _words(name: str, difference: Difference) -> str:
         f"{name}{where}: expected {number(difference.expected)}, got {number(difference.actual)}{allowed}; "
         f"{difference.wrong} of {difference.total} wrong"
     )
-
-
-def _touched(name: str, cause: Cause, expected: torch.Tensor, actual: torch.Tensor) -> Mismatch:
-    if expected.shape != actual.shape or expected.dtype != actual.dtype:
-        return Mismatch("untouched", name, cause, f"{name}: its dtype or shape has changed")
-    expected, actual = as_real(expected), as_real(actual)
-    wrong = (expected != actual) & ~(expected.isnan() & actual.isnan())
-    difference = describe_difference(expected, actual, torch.zeros(()), wrong)
-    assert difference
-    return Mismatch("untouched", name, cause, _words(name, difference), difference)

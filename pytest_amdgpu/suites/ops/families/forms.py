@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
+from pytest_amdgpu.numerics.compare import identical
 from pytest_amdgpu.suites.ops import traits
 from pytest_amdgpu.suites.ops.case import Case, Operand
-from pytest_amdgpu.suites.ops.execution import CPU, call, identical, place
+from pytest_amdgpu.suites.ops.execution import CPU, call, place
 from pytest_amdgpu.suites.ops.families import layout
 from pytest_amdgpu.suites.ops.families.seeds import Cases, Seeds
 
@@ -21,7 +22,7 @@ def cases(seeds: Seeds) -> Cases:
         yield from _in_place(seeds)
     if seeds.entry.supports_out:
         yield from _with_out(seeds)
-    if seeds.category == "movement" and not seeds.entry.lawful_form.outputs:
+    if seeds.category == "movement" and not seeds.entry.invariants.outputs:
         for seed in seeds.take(2, lambda case: _has_distinct_elements(seeds, case)):
             yield "aliasing", replace(seed, form="write_through")
     if seeds.category in ("elementwise", "matmul"):

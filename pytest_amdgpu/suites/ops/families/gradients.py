@@ -15,6 +15,6 @@ def cases(seeds: Seeds) -> Cases:
         inputs = [operand for operand in seed.operands if operand.requires_grad]
         for wanted in inputs[:_MOST_INPUTS] if len(inputs) > 1 else ():
             yield "one input", seed.swap({x: replace(x, requires_grad=False) for x in inputs if x is not wanted})
-        if not seeds.entry.lawful_form.differentiate:
+        if not seeds.entry.invariants.differentiate:
             yield "transposed upstream", replace(seed, upstream="transposed")
             yield "expanded upstream", replace(seed, upstream="expanded")

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.fallback import Fallbacks, Span, generic_fallbacks, kernel_name, watch_fallbacks
 from pytest_amdgpu.checks.modules import RANGE_PREFIX, ModuleTracker
-from pytest_amdgpu.numerics.distance import in_words, relative_error
-from pytest_amdgpu.numerics.limits import MUON_LIMIT, OPTIMIZER_LIMIT
+from pytest_amdgpu.numerics.compare import compare
+from pytest_amdgpu.numerics.policies import MUON, OPTIMIZER
 from pytest_amdgpu.process.steps import Context, Step, raised
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import Status
@@ -150,13 +150,13 @@ def plan_optimizer(context: Context, name: str, path: str) -> Iterator[Step]:
             # The CPU has no fused kernel in every version, and the plain loop is the definition anyway.
             expected = _updates(kind, {k: v for k, v in options.items() if k not in _PATHS[path]}, None)
             try:
-                error = relative_error(_updates(kind, options, watch), expected)
+                difference = compare(_updates(kind, options, watch), expected, MUON if name == "Muon" else OPTIMIZER)
             except RuntimeError as refusal:
                 if _NOT_FUSED_HERE not in str(refusal):
                     raise
                 return Outcome(status="not_applicable", detail="This torch has no fused form of it for this device.")
-            if error > (MUON_LIMIT if name == "Muon" else OPTIMIZER_LIMIT):
-                return failure(Cause.WRONG_OPTIMIZER_STEP, f"The update {in_words(error)}.")
+            if difference.is_wrong:
+                return failure(Cause.WRONG_OPTIMIZER_STEP, f"The update {difference.words}.")
             return None
 
         return watch.outcome(steps, detailed=True)

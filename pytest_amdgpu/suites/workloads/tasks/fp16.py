@@ -8,9 +8,9 @@ from functools import partial
 import torch
 
 from pytest_amdgpu.checks.half_precision import ModelRun, check_half
-from pytest_amdgpu.checks.parity import add_to_outcome, check_each_op
-from pytest_amdgpu.numerics.distance import in_words, relative_error
-from pytest_amdgpu.numerics.limits import OP_LIMITS
+from pytest_amdgpu.checks.parity import check_each_op, with_op_findings
+from pytest_amdgpu.numerics.compare import compare
+from pytest_amdgpu.numerics.policies import one_op
 from pytest_amdgpu.process.steps import Context, Step
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome, failure
@@ -34,21 +34,21 @@ def _probe(name: str, device: torch.device, dtype: torch.dtype) -> Outcome:
     probe = PROBES[name]
     inputs = probe.data(dtype)
     expected = probe.function(*(x.double() for x in inputs))
-    expected = torch.where(expected.to(dtype).isinf(), expected * math.inf, expected)
     actual = probe.function(*(x.to(device) for x in inputs)).cpu()
-    error = relative_error(actual, expected) if actual.dtype == dtype else math.inf
-    outcome = Outcome(status="pass", metrics={"error": error})
-    if error > OP_LIMITS[dtype]:
-        flat = " It is constant." if actual.numel() > 1 and actual.min() == actual.max() else ""
-        in_float32 = probe.function(*(x.float().to(device) for x in inputs)).cpu().to(dtype)
-        half_only = relative_error(in_float32, expected) <= OP_LIMITS[dtype] or name == "overflow.to_infinity"
-        cause = probe.cause if half_only else Cause.WRONG_IN_FLOAT32_TOO
-        outcome.fail(
-            cause,
-            f"{cause.value}: the {actual.dtype} result of {name} {in_words(error)}. "
-            f"Its first value is {actual.flatten()[0]:.6g}, and should be {expected.flatten()[0]:.6g}.{flat}",
-        )
-    return outcome
+    policy = one_op(expected.to(dtype))
+    difference = compare(actual, expected, policy)
+    outcome = Outcome(status="pass", metrics={"error": difference.error})
+    if not difference.is_wrong:
+        return outcome
+    flat = " It is constant." if actual.numel() > 1 and actual.min() == actual.max() else ""
+    in_float32 = probe.function(*(x.float().to(device) for x in inputs)).cpu().to(dtype)
+    half_only = not compare(in_float32, expected, policy).is_wrong or name == "overflow.to_infinity"
+    cause = probe.cause if half_only else Cause.WRONG_IN_FLOAT32_TOO
+    return outcome.failed(
+        cause,
+        f"{cause.value}: the {actual.dtype} result of {name} {difference.words}. "
+        f"Its first value is {actual.flatten()[0]:.6g}, and should be {expected.flatten()[0]:.6g}.{flat}",
+    )
 
 
 def _denormals(device: torch.device, dtype: torch.dtype) -> Outcome:
@@ -97,10 +97,8 @@ def plan_inference(context: Context, workload: Workload, dtype: str, autocast: b
         on_device = ModelRun(runner.model, lambda: {"output": runner.infer(runner.place(batch))})
         on_cpu = ModelRun(twin.model, lambda: {"output": twin.infer(batch)})
         found = check_half(on_device, on_cpu, half, partial(check_each_op, alive=context.alive))
-        outcome = found.outcome()
-        if found.worst_output:
-            outcome.metrics["output_error"] = found.worst_output.error
-        return outcome
+        outcome, worst = found.outcome(), found.worst_output
+        return outcome.with_metrics({"output_error": worst.difference.error}) if worst else outcome
 
     yield watched(context, run)
 
@@ -111,22 +109,24 @@ def plan_training(context: Context, workload: Workload, dtype: str, small: bool)
     def run() -> Outcome:
         make = partial(Runner, workload, context.backend.device, precision, autocast=precision != torch.float32)
         twins = Twins(make(), Runner(workload, CPU), precision)
-        outcome = Outcome(status="pass", metrics={"loss": twins.losses, "cpu_loss": twins.cpu_losses})
+        outcome = Outcome(status="pass")
         try:
             for number in range(8 if small else 16):
                 context.alive()
                 twins.step(workload.batch(number % _BATCHES))
-            outcome.metrics["output_error"] = twins.compare_evaluation(workload.batch(_BATCHES))
+            outcome = outcome.with_metrics({"output_error": twins.compare_evaluation(workload.batch(_BATCHES))})
             _check_learning(twins)
         except Divergence as divergence:
-            outcome.fail(divergence.cause, str(divergence))
+            outcome = outcome.failed(divergence.cause, str(divergence))
             if divergence.module:
-                outcome.metrics["first_wrong_module"] = divergence.module
-        outcome.metrics["max_gradient_error"] = twins.max_gradient_error
+                outcome = outcome.with_metrics({"first_wrong_module": divergence.module})
+        outcome = outcome.with_metrics(
+            {"loss": twins.losses, "cpu_loss": twins.cpu_losses, "max_gradient_error": twins.max_gradient_error}
+        )
         fresh = make()
         batch = fresh.place(workload.batch(size=min(workload.batch_size, 8)))
-        add_to_outcome(check_each_op(fresh.model, lambda: fresh.backward(fresh.forward(batch)), context.alive), outcome)
-        return outcome
+        found = check_each_op(fresh.model, lambda: fresh.backward(fresh.forward(batch)), context.alive)
+        return with_op_findings(outcome, found)
 
     yield watched(context, run)
 

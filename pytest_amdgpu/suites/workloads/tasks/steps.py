@@ -7,8 +7,8 @@ import torch
 from msgspec.structs import replace
 
 from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
-from pytest_amdgpu.numerics.distance import compare_output
-from pytest_amdgpu.numerics.limits import OUTPUT_LIMITS
+from pytest_amdgpu.numerics.compare import compare
+from pytest_amdgpu.numerics.policies import OUTPUT_TOLERANCES, whole_model
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.process.steps import Context, Step, raised
 from pytest_amdgpu.results.causes import Cause
@@ -16,9 +16,9 @@ from pytest_amdgpu.results.outcomes import Outcome
 
 
 def compared(actual: torch.Tensor, expected: torch.Tensor) -> Outcome:
-    comparison = compare_output(actual, expected, OUTPUT_LIMITS[torch.float32])
-    outcome = Outcome(status="pass", metrics={"output_error": comparison.error})
-    return outcome.failed(Cause.WRONG_OUTPUT, f"The {comparison}.") if comparison.is_wrong else outcome
+    difference = compare(actual, expected, whole_model(OUTPUT_TOLERANCES[torch.float32]))
+    outcome = Outcome(status="pass", metrics={"output_error": difference.error})
+    return outcome.failed(Cause.WRONG_OUTPUT, f"The output {difference.words}.") if difference.is_wrong else outcome
 
 
 def watched(context: Context, run: Callable[[], Outcome], kind: str = "") -> Step:

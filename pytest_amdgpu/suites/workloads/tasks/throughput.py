@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks.timing import Timing, time_steps
-from pytest_amdgpu.numerics.distance import compare_output
-from pytest_amdgpu.numerics.limits import PLAUSIBLE_ERROR
+from pytest_amdgpu.numerics.compare import compare
+from pytest_amdgpu.numerics.policies import plausible
 from pytest_amdgpu.process.steps import Context, Step, raised
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.metrics import Metrics
@@ -58,9 +58,10 @@ def plan_workload(context: Context, workload: Workload, dtype: str, training: bo
         fresh = Runner(workload, context.backend.device, getattr(torch, dtype))
         batch = workload.batch(size=2)
         expected = Runner(workload, cpu.device).infer(batch)
-        comparison = compare_output(fresh.infer(fresh.place(batch)), expected, PLAUSIBLE_ERROR)
-        if comparison.is_wrong:
-            return outcome.failed(Cause.WRONG_OUTPUT, f"The model's {comparison}, so its speed means nothing.")
+        found = fresh.infer(fresh.place(batch))
+        if (difference := compare(found, expected, plausible(found.dtype))).is_wrong:
+            detail = f"The model's output {difference.words}, so its speed means nothing."
+            return outcome.failed(Cause.WRONG_OUTPUT, detail)
         if timing.unfinished_share:
             return outcome.failed(Cause.SYNCHRONIZE_RETURNS_EARLY, timing.early_return)
         return outcome

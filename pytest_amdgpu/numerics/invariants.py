@@ -1,16 +1,15 @@
-"""Where correct results may differ, the quantities that may not.
+"""Where correct results may differ, the quantities that may not. The ops suite and the check of each op share them.
 
 Each function runs on the CPU, on the results `out` of one device, the first input `x` and the named arguments.
 Scripts carry their source, so they need nothing but torch.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-
-from pytest_amdgpu.suites.ops.traits import named
 
 Tensors = list[torch.Tensor]
 Quantities = dict[str, torch.Tensor]
@@ -139,7 +138,7 @@ def gradient_scaling(grad: torch.Tensor, out: Tensors, x: torch.Tensor, upstream
 
 
 @dataclass(frozen=True)
-class LawfulForm:
+class Invariants:
     outputs: Callable[[Tensors, torch.Tensor, Arguments], Quantities] | None = None
     gradient: Callable[[torch.Tensor, Tensors, torch.Tensor, torch.Tensor], torch.Tensor] | None = None
     """Applies to the first input's gradient."""
@@ -148,24 +147,26 @@ class LawfulForm:
 
 
 _FORMS = {
-    r"(new_)?empty\w*": LawfulForm(no_values),
-    r"resize_\w*": LawfulForm(kept_values),
-    r"linalg\.svd": LawfulForm(linalg_svd, differentiate=True),
-    r"svd|(svd|pca)_lowrank": LawfulForm(svd, differentiate=True),
-    r"linalg\.eigh": LawfulForm(eigh, differentiate=True),
-    r"linalg\.eig(vals)?": LawfulForm(eig, differentiate=True),
-    r"(linalg\.)?qr": LawfulForm(qr, differentiate=True),
-    r"geqrf": LawfulForm(geqrf),
-    r"linalg\.lu": LawfulForm(lu, differentiate=True),
-    r"lu|linalg\.lu_factor\w*": LawfulForm(lu_factor, differentiate=True),
-    r"(arg)?sort|topk": LawfulForm(ordering, gradient_by_value),
-    r"kthvalue|(nan)?median|cum(max|min)": LawfulForm(selection, gradient_by_value),
-    r"msort|(nan)?quantile|masked\.median": LawfulForm(gradient=gradient_by_value),
-    r"mode": LawfulForm(mode, gradient_total),
-    r"(adaptive_|fractional_)?max_pool\dd": LawfulForm(pooled_maximum, gradient_by_value),
-    r"dropout(\dd)?|native_dropout|rrelu": LawfulForm(scaling, gradient_scaling),
+    r"(new_)?empty\w*": Invariants(no_values),
+    r"resize_\w*": Invariants(kept_values),
+    r"linalg\.svd": Invariants(linalg_svd, differentiate=True),
+    r"svd|(svd|pca)_lowrank": Invariants(svd, differentiate=True),
+    r"linalg\.eigh": Invariants(eigh, differentiate=True),
+    r"linalg\.eig(vals)?": Invariants(eig, differentiate=True),
+    r"(linalg\.)?qr": Invariants(qr, differentiate=True),
+    r"geqrf": Invariants(geqrf),
+    r"linalg\.lu": Invariants(lu, differentiate=True),
+    r"lu|linalg\.lu_factor\w*": Invariants(lu_factor, differentiate=True),
+    r"(arg)?sort|topk": Invariants(ordering, gradient_by_value),
+    r"kthvalue|(nan)?median|cum(max|min)": Invariants(selection, gradient_by_value),
+    r"msort|(nan)?quantile|masked\.median": Invariants(gradient=gradient_by_value),
+    r"mode": Invariants(mode, gradient_total),
+    r"(adaptive_|fractional_)?max_pool\dd": Invariants(pooled_maximum, gradient_by_value),
+    r"dropout(\dd)?|native_dropout|rrelu": Invariants(scaling, gradient_scaling),
 }
 
 
-def lawful_form(name: str) -> LawfulForm:
-    return next((form for pattern, form in _FORMS.items() if named(pattern)(name)), LawfulForm())
+def of_op(name: str) -> Invariants:
+    """For an op of the ops suite, whatever its variant."""
+    forms = (form for op, form in _FORMS.items() if re.fullmatch(rf"(nn\.functional\.)?({op})(\.[\w-]+)?", name))
+    return next(forms, Invariants())
