@@ -3,6 +3,7 @@
 Each is looked up on first use, so one that a new torch has moved breaks only what needs it, and says so.
 """
 
+import functools
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
@@ -83,3 +84,39 @@ def __getattr__(name: str) -> Any:
             "Upgrade pytest-amdgpu, or use torch 2.4 to 2.16."
         ) from None
     return found
+
+
+def call_op(op: "OpOverload", args: Any, kwargs: Any) -> Any:
+    """Runs an op from inside a dispatch mode, without losing what it writes.
+
+    Some in-place and `out=` kernels of torch-directml 0.2.5, such as `masked_fill_`, hand back a new tensor in place of
+    their argument. Under a mode the caller keeps the old one, so the values are copied into it.
+    """
+    result = op(*args, **kwargs)
+    if not (writes := _returned_writes(op)):
+        return result
+    is_single = len(op._schema.returns) == 1
+    results = [result] if is_single else list(result)
+    for number, position, argument in writes:
+        target = args[position] if position < len(args) else kwargs[argument.name]
+        if results[number] is not target:
+            if argument.is_out:
+                target.resize_(results[number].shape)
+            results[number] = target.copy_(results[number])
+    return results[0] if is_single else tuple(results)
+
+
+@functools.cache
+def _returned_writes(op: "OpOverload") -> list[tuple[int, int, Any]]:
+    """Each result that should be a written argument: its number, the argument's position, and the argument."""
+    import torch
+
+    if torch.Tag.inplace_view in op.tags:  # they change the shape or the storage, and write no values
+        return []
+    return [
+        (number, position, argument)
+        for number, result in enumerate(op._schema.returns)
+        if result.alias_info and result.alias_info.is_write and str(result.type) == "Tensor"
+        for position, argument in enumerate(op._schema.arguments)
+        if argument.alias_info and argument.alias_info.before_set == result.alias_info.before_set
+    ]

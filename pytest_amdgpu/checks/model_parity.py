@@ -103,7 +103,7 @@ def _check_ops(model: nn.Module, batch: Any, device: torch.device, backward: boo
 def _with_first_gap(
     parity: Parity, actual: Leaves, expected: Leaves, tolerances: Tolerances, autocasts: bool
 ) -> Parity:
-    """Under autocast the CPU's dtypes are not the device's. A wrong dtype comes first, since rounding never explains it."""
+    """Under autocast the CPU's dtypes are not the device's. A wrong dtype comes first: rounding never explains it."""
     gaps, errors = [], []
     for name, wanted in expected.items():
         policy = tolerances.policy(name, wanted, (actual if autocasts else expected)[name].dtype)

@@ -17,7 +17,7 @@ import torch
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.numerics.call import Call, Operand, in_force, lay_out, random_memory
-from pytest_amdgpu.numerics.limits import OP_LIMITS
+from pytest_amdgpu.numerics.policies import OP_TOLERANCES
 from pytest_amdgpu.report.folder import SCRIPT_MARK
 
 WITHOUT_SHORTCUTS = (
@@ -274,7 +274,7 @@ def _has_fixed_values(call: Call, made_up: list[Operand]) -> bool:
 
 
 def _value_check(call: Call) -> str:
-    limits = {dtype: _TOLERANCE_MARGIN * limit for dtype, limit in OP_LIMITS.items()}
+    limits = {dtype: _TOLERANCE_MARGIN * limit for dtype, limit in OP_TOLERANCES.items()}
     least = max((limits.get(getattr(torch, x.spec.dtype), 0) for x in call.operands), default=0)
     return (
         f"    limit = max({least}, {limits}.get(wanted.dtype, {limits[torch.float32]}))\n"

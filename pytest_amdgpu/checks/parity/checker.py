@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pytest_amdgpu.base import torch_private
-from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.base.torch_private import OpOverload, call_op
 from pytest_amdgpu.base.trees import leaves, tensors_in
 from pytest_amdgpu.checks.blame.matcher import KnownIssue, known_issue_in
 from pytest_amdgpu.checks.compiled import eagerly
@@ -170,11 +170,11 @@ class OpChecker(PlainDispatchMode):
         if key := _composite_key(func, tensors):
             return self._split(func, key, args, kwargs)
         if _computes_nothing(func, tensors):
-            return func(*args, **kwargs)
+            return call_op(func, args, kwargs)
         devices = _devices_in(args, kwargs)
         if obstacle := _reason_not_to_repeat(func, devices) or _obstacle(func, tensors):
             self.unchecked[func.name(), obstacle] += 1
-            return func(*args, **kwargs)
+            return call_op(func, args, kwargs)
         names = (argument.name for argument in func._schema.arguments)
         real = HostCall(func, dict(zip(names, args, strict=False)) | kwargs)
         # A copy is ordered with the device's other work, but our reading of the host's memory is not.
@@ -186,7 +186,7 @@ class OpChecker(PlainDispatchMode):
             drops = func._opname in BACKWARD_OF and real["dropout_p"]
             rewind = rewinder(tensors[0].device) if drops else None
         try:
-            result = func(*args, **kwargs)
+            result = call_op(func, args, kwargs)
         except Exception as error:
             return self._stand_in(real, error)
         self._alive()

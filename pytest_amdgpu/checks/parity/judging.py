@@ -329,7 +329,7 @@ class _Noise:
         return self.explains_the_norm and self._fits(self._centre)
 
     def explains_with_flushed(self, other: Tensor) -> bool:
-        """Flushing counts only if the device's result is much nearer to `other`, which has it, than to the reference."""
+        """Flushing counts only if the device's result is much nearer to `other`, which has it, than to the truth."""
         apart = compare(self._actual, other, self._policy).error * norm(other) if other.any() else norm(self._actual)
         if not apart <= min(self._apart, distance(other, self._expected)) / 2:
             return False

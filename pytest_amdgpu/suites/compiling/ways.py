@@ -9,7 +9,7 @@ import torch
 Tensors = dict[str, torch.Tensor]
 Block = Callable[..., Tensors]
 Run = Callable[[Tensors, Tensors], Tensors]
-"""From a block's inputs and its results' upstream gradients, if any, to its results and its inputs afterwards, on the CPU."""
+"""Takes a block's inputs and any upstream gradients. Gives its results and its inputs afterwards, on the CPU."""
 
 
 def evaluate(block: Block, inputs: Tensors, upstream: Tensors) -> Tensors:

@@ -50,7 +50,7 @@ def write(entry: Entry, case: Case, mismatch: Mismatch | None, backend: Backend)
         *(flatten, host, form, element),
         *(sample_data.uniform, sample_data.lone, sample_data.cycled, sample_data.weights),
         *(gradients.through, gradients.upstream_for, randomness.seeding_problem, randomness.distribution_problem),
-        *(entry.function, entry.on_device, entry.lawful_form.outputs, entry.lawful_form.gradient),
+        *(entry.function, entry.on_device, entry.invariants.outputs, entry.invariants.gradient),
     ]
     return on_device(about, backend, parts, _check_lines(mismatch), helpers)
 
