@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from pytest_amdgpu.backends.sim import Simulated
 from pytest_amdgpu.process.steps import Context
 from pytest_amdgpu.results.outcomes import Outcome
@@ -16,9 +18,7 @@ CONTEXT = Context(_backend)
 def outcomes(cell: OpCell) -> Iterator[Outcome]:
     for index, step in enumerate(tasks.plan_cell(CONTEXT, cell)):
         if not step.advisory and step.prepare() is not None:
-            outcome = step.run()
-            outcome.index, outcome.family, outcome.kind = index, step.family, step.kind
-            yield outcome
+            yield replace(step.run(), index=index, family=step.family, kind=step.kind)
 
 
 def reached(cell: OpCell) -> list[Outcome]:

@@ -3,6 +3,7 @@
 import runpy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -53,7 +54,7 @@ LINEAR = Subject(
     "nn.functional.linear",
     functional.linear,
     lambda: [torch.randn(256, 16), torch.randn(1024, 16) / 4, torch.randn(1024)],
-    "out = F.linear(x.flatten(0, 1), gate, gate[:, 0].clone())",
+    "out = F.linear(x.flatten(0, 1), gate, gate[:, 0])",
     shapes.Linear(256, 32, 1024, bias=True),
 )
 MASKED = Subject(
@@ -100,10 +101,12 @@ FAULTS = {
 class Model(nn.Module):
     def __init__(self, subject):
         super().__init__()
-        self.function, self.operands = subject.function, nn.ParameterList(subject.tensors())
+        self.subject, self.operands = subject, nn.ParameterList(subject.tensors())
 
     def forward(self, _batch):
-        return self.function(*self.operands)
+        result = self.subject.function(*self.operands)
+        # The model checks divide their upstream gradient by as much, so every way in meets gradients of one size.
+        return result * result.numel() ** 0.5 if self.subject.backward else result
 
 
 def failures(outcomes):
@@ -127,7 +130,8 @@ def raised_by(check, *arguments):
 def ops_suite(backend, subject):
     tensors = [x.requires_grad_(subject.backward) for x in subject.tensors()]
     entry = entries()[subject.op]
-    if subject is not MODE:
+    # The suite's upstream gradients are always near one, and its allowance for attention's backward relies on that.
+    if subject not in (MODE, ATTENTION):
         entry = replace(entry, function=subject.function)
     trial = Trial(entry, replace(from_tensors(tuple(tensors), {}, False), backward=subject.backward))
     assert trial.prepare(), trial.rejection
@@ -246,20 +250,54 @@ def test_a_tie_in_mode_may_fall_either_way(backend, way_in, is_valid):
     assert bool(way_in(backend, MODE)) != is_valid
 
 
+class MaskedClassifier(nn.Linear):
+    def forward(self, x):
+        logits = super().forward(x)
+        return logits.masked_fill(torch.arange(8, device=x.device) >= 6, -torch.inf).log_softmax(-1)
+
+
+def encoder():
+    return nn.TransformerEncoderLayer(64, 4, 128, dropout=0, batch_first=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "dtype", "fault", "op"),
+    [
+        (partial(MaskedClassifier, 8, 8), (4, 8), torch.float32, "for_minus_infinity=nan", "_log_softmax"),
+        (partial(MaskedClassifier, 8, 8), (4, 8), torch.float32, "for_minus_infinity=inf", "_log_softmax"),
+        (partial(nn.Linear, 64, 4096), (512, 64), torch.float16, "spoil_tile=1", "addmm"),
+        (partial(nn.Linear, 64, 4096), (512, 64), torch.float16, "spoil_tile=16", "addmm"),
+        (partial(nn.Linear, 64, 4096), (512, 64), torch.bfloat16, "spoil_tile=256", "addmm"),
+        (encoder, (16, 64, 64), torch.float16, "scale=1.03", "native_layer_norm_backward"),
+        (encoder, (16, 64, 64), torch.float16, "scale=1.03", "_scaled_dot_product_flash_attention_backward"),
+    ],
+)
+def test_a_small_fault_in_an_ordinary_layer_is_named(backend, make, shape, dtype, fault, op):
+    torch.manual_seed(0)
+    amd, model, batch = Amd(backend, None), make(), torch.randn(shape)
+    open_device(f"{fault}@{op}", paths="rocm")
+    if dtype == torch.float16 and op == "addmm":
+        with pytest.raises(CheckFailed, match="aten::addmm"):
+            amd.assert_fp16_safe(model, batch)
+    with pytest.raises(CheckFailed, match=f"The first wrong op: aten::{op} "):
+        amd.assert_matches_cpu(model.to(dtype), batch.to(dtype), backward="backward" in op)
+
+
 PROGRAM = """
 import torch
-from torch.nn import functional
 
 torch.manual_seed(0)
 x = torch.randn(512, 64).cuda()
-functional.linear(x.bfloat16(), torch.randn(1024, 64).div(8).bfloat16().cuda(), torch.zeros(1024).bfloat16().cuda())
+torch.nn.Linear(64, 1024).bfloat16().cuda()(x.bfloat16())
+x.half() @ torch.randn(64, 1024).div(14).half().cuda()
 x.sin(), x.erf(), x.cos(), x.tanh(), torch.full((4,), -torch.inf).cuda().neg()
 """
 
 
 def test_the_check_command_names_every_fault_in_one_run(check):
-    faults = "spoil_tile=4@addmm; scale=1.01@sin; clobber_input@erf; wrong_dtype@cos; wrong_shape@tanh; scale=-1@neg"
+    faults = "spoil_tile=16@addmm; spoil_last@mm; scale=1.01@sin; scale=-1@neg"
+    faults += "; clobber_input@erf; wrong_dtype@cos; wrong_shape@tanh"
     result = check("train.py", source=PROGRAM, faults=faults)
     assert result.ret == 1
-    for op in ("addmm", "sin", "erf", "cos", "tanh", "neg"):
+    for op in ("addmm", "mm", "sin", "erf", "cos", "tanh", "neg"):
         result.stdout.fnmatch_lines([f"*aten::{op} *"])

@@ -2,7 +2,10 @@
 
 import gc
 import runpy
+import subprocess
+import sys
 import weakref
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,8 +14,10 @@ from torch import nn
 from torch.nn import functional
 
 from pytest_amdgpu.backends.sim import kernels, open_device
+from pytest_amdgpu.base.torch_private import call_op
 from pytest_amdgpu.checks.modules import ModuleTracker
-from pytest_amdgpu.checks.parity import OpChecker, add_to_outcome, check_each_op
+from pytest_amdgpu.checks.parity import OpChecker, check_each_op, with_op_findings
+from pytest_amdgpu.numerics.tracing import PlainDispatchMode
 from pytest_amdgpu.results.outcomes import Outcome
 
 
@@ -33,9 +38,7 @@ def check(work, faults="", dtype=torch.float32, shape=(64, 64)):
 
 
 def outcome_of(checker):
-    outcome = Outcome(status="pass")
-    add_to_outcome(checker.findings(), outcome)
-    return outcome
+    return with_op_findings(Outcome(status="pass"), checker.findings())
 
 
 def names(checker):
@@ -120,7 +123,7 @@ def test_an_optimizers_small_step_must_be_right(work, fault, op):
         (lambda x: x.max(1), "max"),
         (lambda x: x.topk(4), "topk"),
         (lambda x: x.sort(), "sort"),
-        (lambda x: functional.max_pool2d(x[None], 2), "max_pool2d_with_indices"),
+        (lambda x: functional.max_pool2d(x[None], 2, return_indices=True)[1].cpu(), "max_pool2d_with_indices"),
     ],
 )
 def test_indices_must_point_at_the_values(work, op):
@@ -133,6 +136,113 @@ def test_a_tie_may_fall_either_way_but_a_sort_repeats_no_index():
     change_result("max", 1, lambda indices: indices + 1)
     change_result("sort", 1, torch.zeros_like)
     assert names(check(lambda x: (torch.ones_like(x).max(1), torch.ones_like(x).sort()))) == ["sort"]
+
+
+def number_pooling_indices_across_planes():
+    """As a backend may whose backward expects that. This one also gives a tie to the last of the equal inputs."""
+
+    def hook(op, args, kwargs, run):
+        if "max_pool2d" not in op._opname:
+            return run(args, kwargs)
+        x = args["backward" in op._opname]
+        size = x[0, 0].numel()
+        starts = torch.arange(0, x.numel(), size).reshape(*x.shape[:2], 1, 1)
+        if "backward" in op._opname:
+            return run([*args[:-1], args[-1] - starts], kwargs)
+        values, indices = run([x.flip(2, 3), *args[1:]], kwargs)
+        return values.flip(2, 3), size - 1 - indices.flip(2, 3) + starts
+
+    kernels.hooks.append(hook)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("pool", "op"),
+    [
+        (partial(functional.max_pool2d, kernel_size=3, stride=2, padding=1), "max_pool2d_with_indices"),
+        (partial(functional.adaptive_max_pool2d, output_size=5), "adaptive_max_pool2d"),
+    ],
+)
+def test_pooling_indices_count_only_if_the_program_uses_them(pool, op, dtype):
+    number_pooling_indices_across_planes()
+    run = partial(check, dtype=dtype, shape=(2, 3, 15, 15))
+    training = backward_of(lambda x: pool((x - 1).relu()) + 1)
+    sound = run(training)
+    assert (sound.wrong_ops, sound.unchecked) == ([], {})
+    assert names(run(training, f"scale=1.03@{op}")) == [op]
+    assert names(run(training, f"scale=1.03@{op}_backward")) == [f"{op}_backward"]
+    assert names(run(training, f"zeros@{op}_backward")) == [f"{op}_backward"]
+    seen = run(lambda x: pool(x, return_indices=True)[1].flatten().cpu())
+    assert names(seen) == [op]
+    assert str(seen.wrong).endswith("in the indices")
+
+
+class ReturningNewTensors(PlainDispatchMode):
+    """Beneath the checker, it stands for kernels that leave their argument as it was, as some of DirectML's do."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func._opname == "masked_fill_":
+            return args[0].masked_fill(*args[1:])
+        return func(*args, **(kwargs or {}))
+
+
+def test_a_write_is_kept_when_the_kernel_returns_a_new_tensor():
+    x, hidden = torch.zeros(3, 3), torch.ones(3, 3, dtype=torch.bool).triu(1)
+    with ReturningNewTensors():
+        x.masked_fill_(hidden, -torch.inf)
+    assert not x.any()
+    with ReturningNewTensors(), OpChecker(ModuleTracker(None)) as checker:
+        x.masked_fill_(hidden, -torch.inf)
+    assert torch.equal(x.isneginf(), hidden)
+    assert (checker.wrong_ops, checker.checked) == ([], 1)
+
+
+def test_an_op_that_returns_its_arguments_is_left_alone():
+    x, values, indices = torch.randn(3, 4), torch.empty(0), torch.empty(0, dtype=torch.long)
+    assert call_op(torch.ops.aten.add_.Tensor, (x, 1), {}) is x
+    found = call_op(torch.ops.aten.max.dim_max, (x, 1), {"max": values, "max_values": indices})
+    assert list(map(id, found)) == [id(values), id(indices)]
+    assert call_op(torch.ops.aten._foreach_add_.Scalar, ([x], 1), {}) is None
+
+
+IN_ODD_PLACES = """
+import atexit, os, sys, threading, torch
+from pytest_amdgpu.backends.sim import open_device
+from pytest_amdgpu.checks.modules import ModuleTracker
+from pytest_amdgpu.checks.parity import OpChecker
+
+x = torch.randn(8, 16).to(open_device("scale=1.03@sin,native_layer_norm_backward"))
+_, mean, rstd = torch.native_layer_norm(x, [16], None, None, 1e-5)
+
+def work(checker):
+    with checker:
+        x.sin(), torch.native_layer_norm(x, [16], None, None, 1e-5)
+        torch.ops.aten.native_layer_norm_backward(x.cos(), x, [16], mean, rstd, None, None, [True, False, False])
+    return checker
+
+def report(place, checker=None):
+    found = (checker or work(OpChecker(ModuleTracker(None)))).findings()
+    print(place, len({wrong.op for wrong in found.wrong_ops}), found.checked, dict(found.unchecked), flush=True)
+
+with OpChecker(ModuleTracker(None)):
+    x.cos()  # no backward, after which torch refuses another in a forked child
+if hasattr(os, "fork") and not os.fork():
+    report("child"), os._exit(0)
+os.wait() if hasattr(os, "fork") else report("child")
+shared = OpChecker(ModuleTracker(None))
+threads = [threading.Thread(target=lambda: [work(shared) for _ in range(5)]) for _ in range(4)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+report("threads", shared)
+threading.Thread(target=lambda: (threading.main_thread().join(), report("late"))).start()
+atexit.register(lambda: (setattr(sys, "is_finalizing", lambda: True), report("last")))
+atexit.register(report, "exit")
+"""
+
+
+def test_it_works_in_several_threads_in_a_forked_child_and_while_python_exits():
+    done = subprocess.run([sys.executable, "-c", IN_ODD_PLACES], capture_output=True, text=True, timeout=120)
+    expected = ["child 2 4 {}", "threads 2 80 {}", "late 2 4 {}", "exit 2 4 {}", "last 2 4 {}"]
+    assert (done.stdout.splitlines(), done.returncode) == (expected, 0), done.stderr
 
 
 def backward_of(function):
@@ -170,9 +280,9 @@ def test_garbage_that_forward_saves_is_caught_in_the_backward_that_uses_it(work,
 def test_the_fused_encoder_layer_is_checked_though_hooks_turn_it_off(kernel, dtype):
     device = open_device(f"scale=1.03@{kernel}" if kernel else "")
     layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).to(device, dtype).eval()
-    x, outcome = torch.randn(2, 8, 32).to(device, dtype), Outcome(status="pass")
+    x = torch.randn(2, 8, 32).to(device, dtype)
     with torch.no_grad():
-        add_to_outcome(check_each_op(layer, lambda: layer(x)), outcome)
+        outcome = with_op_findings(Outcome(status="pass"), check_each_op(layer, lambda: layer(x)))
     assert (outcome.metrics.get("first_wrong_op"), outcome.notes) == (kernel and f"aten::{kernel}", [])
 
 

@@ -50,9 +50,10 @@ def test_a_wrong_op_hides_none_behind_it_and_blames_no_other(first):
     assert {(each.status, each.family, each.code) for each in further} == {("mismatch", "matches_cpu", "wrong_op")}
 
 
-def test_a_wrong_op_does_not_cover_for_an_output_of_another_dtype():
+def test_a_wrong_op_does_not_cover_for_one_that_gives_another_dtype():
     parity, further = compare("scale=1.1@sin; wrong_dtype@erf", backward=False)
-    assert [each.code for each in (parity_outcome(parity), *further)] == ["wrong_op", "wrong_output"]
+    assert [each.kind for each in (parity_outcome(parity), *further)] == ["aten::sin (forward)", "aten::erf (forward)"]
+    assert "is torch.float64, and should be torch.float32" in further[0].detail
 
 
 def test_the_message_names_them_all():

@@ -1,6 +1,7 @@
 """The grids family asks of a GPU only what its libraries can do in good time."""
 
 import pytest
+from msgspec import structs
 
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import failure
@@ -31,6 +32,5 @@ def test_ops_that_loop_on_the_host_get_no_huge_batch_even_at_full_depth(op, most
     ],
 )
 def test_only_a_launch_limit_of_pytorchs_own_is_a_refusal(op, family, text, is_by_design):
-    case = failure(Cause.RAISED, f"RuntimeError: {text}", "error")
-    case.family = family
+    case = structs.replace(failure(Cause.RAISED, f"RuntimeError: {text}", "error"), family=family)
     assert _is_beyond_a_launch_limit(op, case) is is_by_design

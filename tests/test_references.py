@@ -141,7 +141,7 @@ def test_a_row_that_hides_every_key_with_a_large_bias_has_only_to_be_finite(valu
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("library", ["miopen", "cudnn", "native"])
 def test_batch_norm_is_judged_whatever_it_saves(library, dtype):
-    x, weight, bias = (torch.randn(4, 3, 5) + 2).to(dtype), torch.randn(3), torch.randn(3)
+    x, weight, bias = (torch.randn(4, 16, 5) + 2).to(dtype), torch.randn(16), torch.randn(16)
     out, upstream, grads = with_gradients(
         lambda x, *affine: functional.batch_norm(x, None, None, *affine, True, 0.1, 0.5), [x, weight, bias], dtype
     )

@@ -22,4 +22,4 @@ def test_no_other_module_reaches_into_torch():
         if reaching.search(path.read_text("utf-8"))
     }
     # The doctor has to work with any torch, so it guards its own two uses.
-    assert found == {"base/torch_private.py", "ops/opinfo.py", "doctor/child.py"}
+    assert found == {"base/torch_private.py", "suites/ops/opinfo.py", "doctor/child.py"}

@@ -12,6 +12,7 @@ from msgspec import structs
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.base.trees import tensors_in
+from pytest_amdgpu.numerics.compare import Policy, compare
 from pytest_amdgpu.numerics.custom_kernels import OnlyCpuKernels
 from pytest_amdgpu.process.steps import Context
 from pytest_amdgpu.report.text import counted
@@ -34,6 +35,8 @@ _FAMILIES = (_SAMPLES, "layout", "values", "shapes", "gradients", "grids")
 _ENDS_SOME_BACKENDS = "rank above 8"
 """These cases run in the user's own process."""
 _REFUSALS = ("AssertionError", "ValueError")
+_ALIKE = Policy(element=1e-2, scale="nearby")
+"""For two runs on the CPU, whose vectorised and scalar loops may round differently."""
 
 
 def check_custom_op(backend: Backend, function: Any, samples: Any, reference: Function | None) -> list[Outcome]:
@@ -145,10 +148,7 @@ def _is_elementwise(seeds: Seeds, case: Case) -> bool:
 
     return all(
         (again := seeds.results(case.swap({x: x.holding(change(x.value)) for x in case.operands})))
-        and all(
-            y.shape == change(x).shape and y.allclose(change(x), 1e-2, 1e-4, True)
-            for x, y in zip(results, again, strict=False)
-        )
+        and not any(compare(y, change(x), _ALIKE).is_wrong for x, y in zip(results, again, strict=False))
         for change in (shuffled, halved)
     )
 

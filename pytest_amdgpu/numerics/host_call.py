@@ -12,6 +12,9 @@ from torch import Tensor
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.numerics.custom_kernels import NO_CPU_KERNEL, has_cpu_kernel
 
+_LONG = 4
+"""A schema gives a default dtype as a number. This is the only one in use, by `randint` and its kin."""
+
 
 class Unchecked(Exception):
     """The call can't be judged, for the reason given."""
@@ -44,7 +47,8 @@ class HostCall:
         for known in (self.remembered, self.arguments):
             if name in known:
                 return known[name]
-        return {argument.name: argument.default_value for argument in self.op._schema.arguments}[name]
+        default = {argument.name: argument.default_value for argument in self.op._schema.arguments}[name]
+        return torch.int64 if (name, default) == ("dtype", _LONG) else default
 
     def first(self, *names: str, default: Any = None) -> Any:
         """An argument that kindred ops name differently, or lack."""

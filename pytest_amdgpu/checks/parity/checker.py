@@ -4,9 +4,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +21,9 @@ from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
 from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
+from pytest_amdgpu.checks.parity.pooling import UnseenIndices, pools_with_indices, replace_foreign_indices
 from pytest_amdgpu.checks.parity.randomness import check_random
+from pytest_amdgpu.checks.parity.reference_thread import in_reference_thread
 from pytest_amdgpu.checks.parity.results import (
     RETURN_A_NUMBER,
     Results,
@@ -48,6 +50,7 @@ _COMPUTES_NOTHING = re.compile(
     r"|_cudnn_init_dropout_state|_cudnn_rnn_flatten_weight|record_stream|_?pin_memory"
 )
 _COPIES = ("_to_copy", "copy_", "copy", "_copy_from", "_foreach_copy_", "_foreach_copy")
+_INDICES = "the indices"
 _CHOOSE_A_KERNEL = ("scaled_dot_product_attention", "batch_norm", "lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
@@ -107,7 +110,10 @@ class OpFindings:
 
 
 class OpChecker(PlainDispatchMode):
-    """PyTorch's known faults are marked when the `with` block ends."""
+    """Checks each op that runs under it, in any number of threads.
+
+    PyTorch's known issues are marked when the outermost `with` block ends.
+    """
 
     def __init__(
         self,
@@ -130,7 +136,8 @@ class OpChecker(PlainDispatchMode):
         """The calls, by op and reason."""
         self._races: set[str] = set()
         self._forward_inputs = ForwardInputs()
-        self._unblamed: dict[int, tuple[OpOverload, Any, Any]] = {}
+        self._unblamed: list[tuple[WrongOp, OpOverload, Any, Any]] = []
+        self._unseen: UnseenIndices[WrongOp] = UnseenIndices()
         self._depth = 0
 
     @property
@@ -142,9 +149,6 @@ class OpChecker(PlainDispatchMode):
         return OpFindings(tuple(self.wrong_ops), self.checked, self.unchecked.copy(), stopped_by, raising_ops, races)
 
     def __enter__(self) -> Any:
-        if not self._depth:
-            # Inside an op autograd is off, and the user's modes and hooks are on. A fresh thread has neither.
-            self._thread = ThreadPoolExecutor(1, "reference")
         self._depth += 1
         return super().__enter__()
 
@@ -152,17 +156,16 @@ class OpChecker(PlainDispatchMode):
         super().__exit__(*exception)
         self._depth -= 1
         if not self._depth:
-            self._thread.shutdown()
             self._forward_inputs.clear()
             self._blame()
 
     def _blame(self) -> None:
-        """A witness may need autograd on the device, which can't run inside an op."""
-        calls, self._unblamed = self._unblamed, {}
-        for position, (op, args, kwargs) in calls.items():
+        """A signature may need autograd on the device, which can't run inside an op."""
+        calls, self._unblamed = self._unblamed, []
+        for wrong, op, args, kwargs in calls:
             devices = [x.device for x in tensors_in([args, kwargs])]
             if devices and not is_capturing(devices[0]) and (fault := known_issue_in(op, args, kwargs, devices[0])):
-                self.wrong_ops[position] = replace(self.wrong_ops[position], known_fault=fault)
+                self.wrong_ops[self.wrong_ops.index(wrong)] = replace(wrong, known_fault=fault)
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -170,7 +173,8 @@ class OpChecker(PlainDispatchMode):
         if key := _composite_key(func, tensors):
             return self._split(func, key, args, kwargs)
         if _computes_nothing(func, tensors):
-            return call_op(func, args, kwargs)
+            return self._pass_on(func, args, kwargs, tensors)
+        self.wrong_ops += filter(self._is_new, self._unseen.read_by(func, tensors)[:1])
         devices = _devices_in(args, kwargs)
         if obstacle := _reason_not_to_repeat(func, devices) or _obstacle(func, tensors):
             self.unchecked[func.name(), obstacle] += 1
@@ -200,12 +204,23 @@ class OpChecker(PlainDispatchMode):
                 with suppress(Exception):  # the CPU may lack the op
                     result = corrected(result, call)
             wrong_input = self._check_inputs(real, call)
-        if wrong := wrong or wrong_input:
-            wrong = replace(wrong, module=self._tracker.current, phase=_phase(), line=self._locate())
-        if wrong and self._is_new(wrong):
-            self._unblamed[len(self.wrong_ops)] = func, args, kwargs
+        if wrong and wrong.part == _INDICES:
+            self._unseen.keep(result[1], self._located(wrong))
+            wrong = None
+        if (wrong := wrong or wrong_input) and self._is_new(wrong := self._located(wrong)):
             self.wrong_ops.append(wrong)
+            self._unblamed.append((wrong, func, args, kwargs))
         return result
+
+    def _pass_on(self, op: OpOverload, args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
+        result = call_op(op, args, kwargs)
+        for wrong in self._unseen.of(tensors) if op.is_view else ():
+            for view in tensors_in(result):
+                self._unseen.keep(view, wrong)
+        return result
+
+    def _located(self, wrong: WrongOp) -> WrongOp:
+        return replace(wrong, module=self._tracker.current, phase=_phase(), line=self._locate())
 
     def _is_new(self, wrong: WrongOp) -> bool:
         """A run without hooks knows no modules."""
@@ -246,7 +261,7 @@ class OpChecker(PlainDispatchMode):
         updated = {places[id(x)]: before[place] for place, x in written.items() if place in before}
         written = {place: host_copy(x) for place, x in written.items() if places[id(x)] == place}
         try:
-            wrong, gap = self._thread.submit(self._judge, call, host_copy(returned), written, updated).result()
+            wrong, gap = in_reference_thread(partial(self._judge, call, host_copy(returned), written, updated))
         except Unchecked as reason:
             wrong, gap = None, str(reason)
         except Exception as error:  # ours, or the CPU's: the model must run on
@@ -274,10 +289,20 @@ class OpChecker(PlainDispatchMode):
         self, call: HostCall, returned: list[Any], written: Results, updated: Results
     ) -> tuple[WrongOp | None, str]:
         """What is wrong, and why a part was not checked."""
-        op = call.op
         call.remembered["precision"] = precision_of(call.arguments)
         self._forward_inputs.keep(call, returned)
         self._forward_inputs.recall(call)
+        replace_foreign_indices(call)
+        wrong, gap = self._judge_results(call, returned, written, updated)
+        if wrong and pools_with_indices(call.op):
+            call.remembered["values_only"] = True
+            wrong = self._judge_results(call, returned, written, updated)[0] or replace(wrong, part=_INDICES)
+        return wrong, gap
+
+    def _judge_results(
+        self, call: HostCall, returned: list[Any], written: Results, updated: Results
+    ) -> tuple[WrongOp | None, str]:
+        op = call.op
         try:
             if torch.Tag.nondeterministic_seeded in op.tags and not reference_for(op):
                 check_random(call, returned)

@@ -14,6 +14,7 @@ from torch import Tensor
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.parity.meaning import meaning_of, settled, specified
+from pytest_amdgpu.checks.parity.pooling import with_cpus_ties
 from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, written_by
 from pytest_amdgpu.checks.parity.saved import run_on_cpu
 from pytest_amdgpu.numerics import policies
@@ -111,6 +112,7 @@ class Judgement:
             raise Violation("gives an index that is out of range") from None
         first, expected = (0, 0), self._expected
         if first in values and first in expected.values:
+            values[first] = with_cpus_ties(self._call, values[first], expected.values[first])
             if (result := settled(self._call, values[first], expected.values[first])) is not None:
                 values[first], self.chose_freely = result, True
             elif self._call.op._opname == "mode":
@@ -125,6 +127,8 @@ class Judgement:
         given = {x.dtype for x in tensors_in(self._call.arguments) if x.is_floating_point() or x.is_complex()}
         asked = self._call.first("dtype", "out_dtype")
         if self._reference:  # libraries differ in the dtypes of parameters' gradients, and in the axes of states
+            if self._call.op._opname == "mkldnn_rnn_layer_backward":  # PyTorch's own, which autograd converts
+                given.add(torch.float32)
             usual = place != (0, 0) or actual.dtype in {asked, *given}
             return compare_form(actual, actual.dtype if usual else asked or self._call["precision"], actual.shape)
         if wide.dtype.to_real() not in OP_TOLERANCES:

@@ -29,6 +29,8 @@ _UNIQUES = ("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_d
 def specified(call: HostCall, results: list[Any]) -> list[Any]:
     """The results that every backend has to give. One that was not asked for may be anything."""
     wanted = call.first("output_mask", "grad_input_mask")
+    if call.first("values_only"):
+        return results[:1]
     if _name(call) in _UNIQUES:
         wanted = True, call["return_inverse"], call.first("return_counts")
     elif _name(call) in ("_linalg_svd", "_linalg_eigh") and not call.first("compute_uv", "compute_v"):
@@ -41,7 +43,7 @@ def specified(call: HostCall, results: list[Any]) -> list[Any]:
 def meaning_of(call: HostCall, results: list[Any]) -> list[Any]:
     """Raises RuntimeError for an index that is out of range."""
     meaning = _MEANINGS.get(_name(call))
-    return meaning(call, *results) if meaning else specified(call, results)
+    return meaning(call, *results) if meaning and not call.first("values_only") else specified(call, results)
 
 
 def _name(call: HostCall) -> str:

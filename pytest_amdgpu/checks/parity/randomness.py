@@ -20,7 +20,7 @@ def check_random(call: HostCall, returned: list[Any]) -> None:
     check = _CHECKS.get(call.op._opname.removesuffix("_")) if call.op.namespace == "aten" else None
     if check is None or returned[0].is_complex():
         raise Unchecked("it is random, and there is no test of its distribution")
-    source = call.first("self", "input")
+    source = call.first("out", "self", "input")
     dtype = call.first("dtype") or (source.dtype if isinstance(source, Tensor) and check is not _multinomial else None)
     if dtype and returned[0].dtype != dtype:
         raise Violation(f"gives a result that is {returned[0].dtype}, and should be {dtype}")

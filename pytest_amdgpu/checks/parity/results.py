@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import leaves, map_leaves
+from pytest_amdgpu.checks.parity.pooling import replace_foreign_indices
 from pytest_amdgpu.checks.parity.saved import run_on_cpu
 from pytest_amdgpu.numerics.compare import Difference, compare_input, identical
 from pytest_amdgpu.numerics.host_call import HostCall
@@ -61,7 +62,8 @@ def by_place(named: Iterable[tuple[int | str, Any]]) -> Results:
 def run_instead(real: HostCall) -> Any:
     """The op's results and writes, from the CPU."""
     call = HostCall(real.op, {name: host_copy(value) for name, value in real.arguments.items()})
-    result = call.run()
+    replace_foreign_indices(call)
+    result = run_on_cpu(call)
     originals = {}
     for name in written_by(real.op):
         for target, written in zip(leaves(real.arguments.get(name)), leaves(call.arguments.get(name)), strict=True):
@@ -80,8 +82,8 @@ def run_instead(real: HostCall) -> Any:
 
 def corrected(result: Any, call: HostCall) -> Any:
     """With the CPU's first result. The others stay, since backends differ in what they save for backward."""
-    first = next(leaves(result), None)
-    right = next(leaves(HostCall(call.op, {name: host_copy(x) for name, x in call.arguments.items()}).run()), None)
+    again = HostCall(call.op, {name: host_copy(x) for name, x in call.arguments.items()}, call.remembered)
+    first, right = next(leaves(result), None), next(leaves(run_on_cpu(again)), None)
     if not isinstance(first, Tensor) or not isinstance(right, Tensor):
         return result
     if (first.shape, first.dtype) == (right.shape, right.dtype):

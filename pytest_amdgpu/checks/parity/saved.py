@@ -60,10 +60,14 @@ class ForwardInputs:
             return
         key = _fingerprint(link, [*(call[name] for name in link.inputs), *(returned[i] for i in link.results.values())])
         entry = {name: call[name] for name in link.lacking}
-        self._bytes += _size(entry) - (_size(self._entries.pop(key)) if key in self._entries else 0)
+        # Other threads may be here too. A lock could be copied, held, into a forked child.
+        earlier = self._entries.pop(key, None)
+        growth = _size(entry) - (_size(earlier) if earlier else 0)
         self._entries[key] = entry
+        self._bytes += growth
         while self._bytes > _MOST_BYTES and len(self._entries) > 1:
-            self._bytes -= _size(self._entries.popitem(last=False)[1])
+            freed = _size(self._entries.popitem(last=False)[1])
+            self._bytes -= freed
 
     def recall(self, call: HostCall) -> None:
         link = _LINKS_BY_BACKWARD.get(call.op._opname)
@@ -116,6 +120,7 @@ def run_on_cpu(call: HostCall) -> Any:
         places, indices = math.prod(call["self"].shape[-int(pooling[1]) :]), call["indices"]
         if ((indices < 0) | (indices >= places)).any():  # the CPU would write out of bounds
             raise Unchecked("its indices are out of range")
+        return call.run(indices=indices)
     if call.op.namespace != "aten" or call.op._opname not in _SAVED_BY:
         return call.run()
     name, saved = _SAVED_BY[call.op._opname]

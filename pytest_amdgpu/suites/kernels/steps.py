@@ -101,11 +101,8 @@ class _Layer:
             if larger is None or self._would_take_long(trial, larger):
                 break
         self.trial = trial
-        outcome = Outcome(status=None, placement="device")
-        outcome = self.fallbacks.added_to(outcome)
-        if larger:
-            outcome.notes.append(sizing.shrinking_note(self.rungs[-1], work, "since this kernel takes long here"))
-        return outcome
+        notes = [sizing.shrinking_note(self.rungs[-1], work, "since this kernel takes long here")] if larger else []
+        return self.fallbacks.added_to(Outcome(status=None, placement="device", notes=notes))
 
     def _would_take_long(self, trial: Trial, larger: Work) -> bool:
         speed, work = self.setting.speed, trial.work

@@ -60,6 +60,8 @@ class Trial:
         return references(self.work.shape, self.operands, self.upstream)
 
     def flaws(self, runs: Sequence[Sequence[Tensor]] = ()) -> list[Flaw]:
-        """A changed input comes first, since it spoils the later runs."""
+        """Judges its own runs, or those given. A changed input comes first, since it spoils the later runs."""
+        if runs:  # made under a workaround, which may have converted the operands
+            return flaws_of(self.work, runs, self._references)
         changed = changed_inputs(self.work, self.on_device, self.operands)
-        return changed or flaws_of(self.work, runs or self.runs, self._references)
+        return changed or flaws_of(self.work, self.runs, self._references)

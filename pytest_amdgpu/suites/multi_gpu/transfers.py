@@ -5,7 +5,7 @@ Scripts hold these functions' source, so they use only torch, the judge and each
 
 import torch
 
-from pytest_amdgpu.numerics.compare import compare
+from pytest_amdgpu.numerics.compare import Policy, compare
 
 
 def whole_numbers(shape: tuple[int, ...], dtype: torch.dtype, seed: int, terms: int = 1) -> torch.Tensor:
@@ -15,8 +15,8 @@ def whole_numbers(shape: tuple[int, ...], dtype: torch.dtype, seed: int, terms: 
     return torch.randint(-bound, bound + 1, shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
 
 
-def inequality(what: str, found: torch.Tensor, expected: torch.Tensor) -> str:
-    difference = compare(found, expected)
+def inequality(what: str, found: torch.Tensor, expected: torch.Tensor, tolerance: float = 0.0) -> str:
+    difference = compare(found, expected, Policy(element=tolerance, element_slack=tolerance and max(tolerance, 1e-4)))
     return f"{what} {difference.words}" if difference.is_wrong else ""
 
 
@@ -34,11 +34,9 @@ def compute(gpu: torch.device, dtype: torch.dtype) -> str:
     for what, function in computations.items():
         found = function(x.to(dtype).to(gpu), y.to(dtype).to(gpu))
         expected = function(x, y).to(dtype)
-        if what in ("a matrix product", "a convolution") and (found.dtype, found.shape) == (dtype, expected.shape):
-            # gfx11's matrix instructions miss even whole numbers by a last bit. One wrong term would be off by 1.
-            eps, found = torch.finfo(dtype).eps, found.cpu()
-            found = torch.where(torch.isclose(found, expected, rtol=eps, atol=max(eps, 1e-4)), expected, found)
-        if wrong := inequality(what, found, expected):
+        # gfx11's matrix instructions miss even whole numbers by a last bit. One wrong term would be off by 1.
+        tolerance = torch.finfo(dtype).eps if what in ("a matrix product", "a convolution") else 0.0
+        if wrong := inequality(what, found, expected, tolerance):
             return wrong
     return ""
 
