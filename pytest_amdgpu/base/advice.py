@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,13 @@ Severity = Literal["error", "warning", "info"]
 _COLOURS = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
 _FILES = ("advice.json", "common_causes.json")
 _LAST_RESORT = "directml-kernel-limit"
+_TAKES_INDICES = "gather|scatter|embedding|nll_loss|cross_entropy"
+_SIGNS = {
+    "override": r"HSA_OVERRIDE_GFX_VERSION",
+    "attention": r"scaled_dot_product|(?:flash|efficient)_attention|[Aa][Oo][Tt]riton",
+    "indexing": rf"aten::(?:index|{_TAKES_INDICES})|\.(?:index_|{_TAKES_INDICES})\w*\(",
+}
+"""What in a text is evidence for each of these traits."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +81,32 @@ def workaround_in(symptom: str, is_blocker: bool = False) -> str:
     return next(fitting, table()[_LAST_RESORT]).fix
 
 
-def hint(text: str) -> str:
+def hint(text: str, context: str = "") -> str:
     """The cause and the fix of a known error, or "" if the text is unknown or already ends in that advice."""
-    found = explanations(text)
-    return f"{found[0].cause} {found[0].fix}" if found and not any(known.fix in text for known in found) else ""
+    rows = [table()[found.id] for found in explanations(text)]
+    is_advised = any(fix in text for row in rows for fix in (row.fix, *(variant["fix"] for variant in row.variants)))
+    found = None if is_advised else likeliest(text, context)
+    return f"{found.cause} {found.fix}" if found else ""
+
+
+def likeliest(text: str, context: str = "") -> Explanation | None:
+    """Explains an error by a particular cause only if there is evidence for that cause.
+
+    `context` holds the names of the ops that ran and of the variables that were set.
+    """
+    if not (found := explanations(text)):
+        return None
+    # Nearly every program indexes somewhere, so that counts only in the failing call.
+    traits = signs_in(text) | (signs_in(context) - {"indexing"})
+    for variant in table()[found[0].id].variants:
+        if variant["if"] and traits.issuperset(variant["if"]):
+            return replace(found[0], cause=variant["cause"], fix=variant["fix"])
+    return found[0]
+
+
+def signs_in(text: str) -> set[str]:
+    """The traits of a program that a text gives evidence for."""
+    return {name for name, pattern in _SIGNS.items() if re.search(pattern, text)}
 
 
 @cache

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from pytest_amdgpu.base.advice import Explanation, explanations, table
+from pytest_amdgpu.base.advice import Explanation, explanations, signs_in, table
 from pytest_amdgpu.doctor.facts import Facts
 from pytest_amdgpu.doctor.findings import Finding
 from pytest_amdgpu.doctor.hip_model import OVERRIDE
@@ -17,7 +17,7 @@ _SYSTEMS = {
     "Linux": r"/home/|/usr/|/opt/",
 }
 _NIGHTLY = r"\.dev20\d{6}\+rocm|\+rocm[\d.]+a20\d{6}"
-_SIGNS = {"override": OVERRIDE, "nightly": _NIGHTLY, "ZLUDA": r"ZLUDA|[Zz]luda"}
+_SIGNS = {"nightly": _NIGHTLY, "ZLUDA": r"ZLUDA|[Zz]luda"}
 _MOST_LISTED_TARGETS = 3
 _IN_WORDS = {
     "container": "a container",
@@ -26,6 +26,8 @@ _IN_WORDS = {
     "two-kinds": "an integrated GPU beside a discrete one",
     "several": "several cards",
     "nightly": "a nightly build",
+    "attention": "fused attention in the program",
+    "indexing": "an op that takes indices",
 }
 
 
@@ -52,6 +54,7 @@ def traits_in(log: str) -> set[str]:
     system = [name for name, pattern in _SYSTEMS.items() if re.search(pattern, log)][:1]
     return {
         *system,
+        *signs_in(log),
         *(targets if len(targets) <= _MOST_LISTED_TARGETS else ()),
         *(name for name, pattern in _SIGNS.items() if re.search(pattern, log)),
     }

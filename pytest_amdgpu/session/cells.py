@@ -1,5 +1,6 @@
 """Cells as pytest sees them: parameters, and the way in which a result ends a test."""
 
+import os
 from functools import partial
 
 import msgspec
@@ -42,7 +43,7 @@ def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
 
 def with_hint(cell: Cell) -> Cell:
     is_unexplained = cell.status in ("unsupported", "error", "crash") and not only_pytorch_fails(cell)
-    known = hint(cell.detail) if is_unexplained else ""
+    known = hint(cell.detail, " ".join([*cell.aten_ops, *os.environ])) if is_unexplained else ""
     return msgspec.structs.replace(cell, hint=known) if known else cell
 
 

@@ -66,3 +66,21 @@ def test_other_texts_get_no_hint(text):
 def test_a_hint_loads_no_third_party_package():
     code = "from pytest_amdgpu.base.advice import hint; assert hint('torch.dml')"
     subprocess.run([sys.executable, "-S", "-c", code], cwd=Path(advice.__file__).parents[2], check=True)
+
+
+@pytest.mark.parametrize(
+    ("error", "cause", "evidence"),
+    [
+        ("HIP error: invalid argument", "attention", "aten::_scaled_dot_product_flash_attention"),
+        ("Memory access fault by GPU node-1", "HSA_OVERRIDE", "HSA_OVERRIDE_GFX_VERSION"),
+        ("HW Exception by GPU node-1", "HSA_OVERRIDE", "HSA_OVERRIDE_GFX_VERSION"),
+        ("Memory access fault by GPU node-1", "index", "aten::gather"),
+        ("HIP error: an illegal memory access was encountered", "index", "return torch.embedding(weight, input)"),
+        ("HIP error: unspecified launch failure", "index", "aten::nll_loss_forward"),
+    ],
+)
+def test_a_particular_cause_is_given_only_with_evidence(error, cause, evidence):
+    assert hint(error)
+    assert cause not in hint(f"aten::convolution: {error}", context="aten::relu PATH")
+    assert cause in hint(f"{evidence}: {error}")
+    assert (cause in hint(error, context=evidence)) == (cause != "index")

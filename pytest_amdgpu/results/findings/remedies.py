@@ -1,12 +1,13 @@
 """What a user can do about a fault."""
 
-from pytest_amdgpu.base.advice import advice_for, explanations, table
+from pytest_amdgpu.base.advice import advice_for, likeliest, table
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.findings.symptoms import FALLBACK, Fault
 from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.triggers import ORDINARY
 
-_CPU = "Run this op on the CPU: move its inputs with .cpu(), and its result back."
+ON_THE_CPU = "Run this op on the CPU: move its inputs with .cpu(), and its result back."
+IN_FLOAT32 = "Compute it in float32, and cast the result."
 _NO_OUT = "Leave out= out, and use the result that the op returns."
 _BY_THEME = {
     "layout": "Call .contiguous() on the op's inputs.",
@@ -55,8 +56,9 @@ def _particular(fault: Fault) -> str:
         row = advice_for(f"aten::{fault.site}")
         return row.fix if row else ""
     for symptom in fault.symptoms[:20]:
-        if any(problem.decides for problem in symptom.problems) and (found := explanations(symptom.cell.detail)):
-            return found[0].fix
+        decides, cell = any(problem.decides for problem in symptom.problems), symptom.cell
+        if decides and (found := likeliest(cell.detail, " ".join(cell.aten_ops))):
+            return found.fix
     return ""
 
 
@@ -68,7 +70,7 @@ def _general(fault: Fault, working_dtypes: list[str]) -> str:
     if fault.theme != ORDINARY and fault.theme in _BY_THEME:
         return _BY_THEME[fault.theme]
     if "float32" in working_dtypes:
-        return "Compute it in float32, and cast the result."
+        return IN_FLOAT32
     if all(not symptom.cell.traits.is_catalogue for symptom in fault.symptoms) and not fault.kernels:
         return "" if fault.symptoms[0].cell.traits.is_users else "The ops suite may name the op behind this."
-    return _CPU
+    return ON_THE_CPU
