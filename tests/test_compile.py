@@ -12,6 +12,8 @@ import torch
 
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.backends.sim import Simulated, open_device
+from pytest_amdgpu.numerics.compare import compare
+from pytest_amdgpu.numerics.policies import for_block
 from pytest_amdgpu.prediction.imitation import Imitation
 from pytest_amdgpu.process import messages as m
 from pytest_amdgpu.process.jobs import run_job
@@ -21,7 +23,6 @@ from pytest_amdgpu.results.document import CellKey, Environment, Matrix
 from pytest_amdgpu.results.findings.finding import findings
 from pytest_amdgpu.results.outcomes import to_cell
 from pytest_amdgpu.suites.compiling import blocks, chains, plans, toolchain, trial, ways
-from pytest_amdgpu.suites.compiling.comparison import difference
 from pytest_amdgpu.suites.compiling.program import Program
 from pytest_amdgpu.suites.protocol import Choices, recipes_of
 
@@ -212,10 +213,11 @@ def test_one_wrong_element_or_a_small_drift_is_a_difference():
     usual = exact.float()
     spoilt = usual.clone()
     spoilt[-1] += 0.01
-    assert not difference(usual * (1 + 1e-6), usual, exact, 1e-4, 4)
-    assert "1 of 100,000 elements: at [99999]" in difference(spoilt, usual, exact, 1e-4, 4)
-    assert "as a whole" in difference(usual * (1 + 1.3e-4), usual, exact, 1e-4, 4)
-    assert "should be torch.float32" in difference(exact, usual, exact, 1e-4, 4)
+    policy = for_block(usual, exact, 1e-4)
+    assert not compare(usual * (1 + 1e-6), exact, policy).is_wrong
+    assert "1 of 100,000 elements: at [99999]" in compare(spoilt, exact, policy).words
+    assert compare(usual * (1 + 1.3e-4), exact, policy).words == "is 0.013% off"
+    assert "should be torch.float32" in compare(exact, exact, policy).words
 
 
 def test_every_line_of_every_block_is_a_block_too():

@@ -241,7 +241,7 @@ def test_a_repeated_index_may_keep_any_of_its_values_and_no_other(device, name, 
     assert not torch.equal(WRITES[name](x, rows).cpu(), WRITES[name](X, ROWS))
     checker = checked(lambda: WRITES[name](x, rows))
     assert not checker.unchecked
-    assert [wrong.violation[:10] for wrong in checker.wrong_ops] == ([] if is_right else ["keeps none"])
+    assert [wrong.difference.words[:10] for wrong in checker.wrong_ops] == ([] if is_right else ["keeps none"])
 
 
 def test_a_race_does_not_fail_a_models_outputs_or_hide_a_wrong_op(device):

@@ -95,7 +95,7 @@ def sockets_of(process):
         ("collective.reduce_scatter", "reduce_scatter_tensor", "wrong collective", "On rank 1, reduce_scatter"),
         ("collective.all_to_all", "all_to_all_single", "wrong collective", "On rank 1, all_to_all"),
         ("collective.send_recv", "batch_isend_irecv", "wrong collective", "On rank 1, what rank 0 sent is wrong"),
-        ("ddp", "ddp", "wrong DDP step", "in step 2, the gradient of 0.weight is 1.00% off"),
+        ("ddp", "ddp", "wrong DDP step", "in step 2, the gradient of 0.weight is 1% off"),
     ],
 )
 def test_each_check_finds_its_fault(measure, name, spoilt, title, detail):

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.numerics import compare, policies, scripts
-from pytest_amdgpu.numerics.policies import DDP_TOLERANCE
 from pytest_amdgpu.suites.multi_gpu import collectives, transfers
 
-_SHARED = (compare, transfers.whole_numbers, transfers.inequality)
+_EXACT_CHECKS = (compare, transfers.whole_numbers, transfers.inequality)
 _RANKS = """
 def run_rank(rank, folder):
     faulthandler.dump_traceback_later({seconds:g}, exit=True)  # a rank that hangs ends, and takes the others with it
@@ -31,20 +30,18 @@ if __name__ == "__main__":
 def for_one_process(about: str, check: Callable[..., str], gpus: Sequence[Backend], *arguments: object) -> str:
     given = ", ".join([*(gpu.source()[1] for gpu in gpus), *map(str, arguments)])
     main = [f"wrong = {check.__name__}({given})", "assert not wrong, wrong", scripts.ALL_WELL]
-    return scripts.standalone(about, gpus[0].source()[0], [check, "\n".join(main)], _SHARED)
+    return scripts.standalone(about, gpus[0].source()[0], [*_EXACT_CHECKS, check, "\n".join(main)])
 
 
 def for_ranks(check: str, dtype: str, gpus: Sequence[Backend], library: str, loopback: str, seconds: float) -> str:
     parts: list[object]
     settings = ""
     if check == "ddp":
-        parts, call = (
-            [compare, f"ELEMENT_MARGIN = {policies.ELEMENT_MARGIN}", policies.whole_model, collectives.check_ddp],
-            f"check_ddp(device, {DDP_TOLERANCE})",
-        )
+        parts = [compare, f"ELEMENT_MARGIN = {policies.ELEMENT_MARGIN}", policies.whole_model, collectives.check_ddp]
+        call = f"check_ddp(device, {policies.DDP_TOLERANCE})"
         settings = textwrap.indent(f"{scripts.WITHOUT_SHORTCUTS[0]}\n", "    ")
     else:
-        parts = [getattr(collectives, check), collectives.check_collective]
+        parts = [*_EXACT_CHECKS, getattr(collectives, check), collectives.check_collective]
         call = f"check_collective({check!r}, device, torch.{dtype})"
     main = _RANKS.format(
         seconds=seconds,
@@ -57,4 +54,4 @@ def for_ranks(check: str, dtype: str, gpus: Sequence[Backend], library: str, loo
         all_well=scripts.ALL_WELL,
     )
     about = f"{check} over {library}, with a process for each of {len(gpus)} cards."
-    return scripts.standalone(about, gpus[0].source()[0], [*parts, collectives.join, main], _SHARED)
+    return scripts.standalone(about, gpus[0].source()[0], [*parts, collectives.join, main])
