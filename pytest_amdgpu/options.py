@@ -35,7 +35,7 @@ _VALUES = {
     "profile": ("MATRIX", "a measured matrix.json for the simulated device to imitate"),
 }
 _REPEATED = {
-    "model": ("NAME", "hf:ID, timm:NAME, torchvision:NAME or MODULE:FUNCTION, in place of the curated workloads"),
+    "model": ("NAME", "a hub id, a folder, a safetensors file, a torchvision or timm name, or MODULE:FUNCTION"),
     "variant": (
         "NAME=VALUE",
         "time each workload again with this environment variable, cudnn.benchmark or matmul_precision; may be repeated",

@@ -29,7 +29,7 @@ SUITE = ("--amd-backend=sim", "--amd-suite=ops")
         ([*SUITE, "--amd-variant=matmul_precision=hihg"], "Did you mean 'high'"),
         ([*SUITE, "--amd-data=taken"], "is not a folder"),
         (["-o", "amd_backend=vulcan"], "ini key amd_backend: unknown backend 'vulcan'"),
-        (["--amd-model=nonsense"], "does not say where the model is from"),
+        (["--amd-model=hf:"], "names no model"),
         (["--amd-variant=nonsense"], "is not NAME=VALUE"),
         (["--amd-backend=sim", "--amd-ops=add"], "--amd-ops would do nothing in this run. Add --amd-suite"),
         (["--amd-layers=2"], "Add --amd-model=NAME"),

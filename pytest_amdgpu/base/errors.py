@@ -40,7 +40,7 @@ class PredictedFault(Exception):
         self.status, self.cause = status, cause
 
 
-def unknown_name(what: str, given: str, known: Iterable[str]) -> SetupError:
+def unknown_name(what: str, given: str, known: Iterable[str], lists_all: bool = True) -> SetupError:
     import difflib  # an idle plugin, and each process of a checked program, imports this module
 
     names = list(known)
@@ -50,6 +50,6 @@ def unknown_name(what: str, given: str, known: Iterable[str]) -> SetupError:
     message = f"unknown {what} {given!r}."
     if nearest:
         message += f" Did you mean {' or '.join(map(repr, nearest))}?"
-    if len(names) <= 20:
+    if lists_all and len(names) <= 20:
         message += f" Choose from: {', '.join(names)}."
     return SetupError(message)

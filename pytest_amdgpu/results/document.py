@@ -97,6 +97,11 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         """The properties of its suite."""
         return suite_named(self.suite)
 
+    @property
+    def is_of_a_named_model(self) -> bool:
+        """Whether it measures a model that the user named. No curated workload has a colon in its name."""
+        return self.traits.takes_named_models and ":" in self.name
+
 
 class Environment(msgspec.Struct, frozen=True, kw_only=True):
     """What was measured. It holds no user names, host names or paths."""

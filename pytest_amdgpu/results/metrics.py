@@ -12,6 +12,14 @@ class WrongOp(TypedDict):
     phase: str
 
 
+class RaisingOp(WrongOp):
+    """An op of a model that raised an error on the device."""
+
+    status: str
+    cause: str
+    error: str
+
+
 class Metrics(TypedDict, total=False):
     """What one case measured. A saved cell may hold other names too, from an older or a newer release."""
 
@@ -28,12 +36,15 @@ class Metrics(TypedDict, total=False):
     first_wrong_module: str
     first_wrong_op: str
     wrong_ops: list[WrongOp]
+    raising_ops: list[RaisingOp]
     smallest_block: list[str]
     # Coverage
     cases: int
     steps: int
     ops_checked: int
     ops_unchecked: dict[str, int]
+    about_the_model: list[str]
+    not_checked: list[str]
     mapped_calls: Mapping[str, Any]
     # Placement
     fallbacks: Sequence[Mapping[str, Any]]

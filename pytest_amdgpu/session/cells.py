@@ -79,6 +79,15 @@ def to_repeat(cell: Cell, run: Run) -> str:
     return f"To repeat it: {repeat_command(cell.id, run.settings, run.config)}"
 
 
+def _stops_a_named_model(cell: Cell, run: Run) -> bool:
+    """A refusal is only a gap in the suites, but the user who names a model asks whether that one runs.
+
+    It does if it runs in float32, unless the user chose other dtypes.
+    """
+    is_needed = cell.dtype == "float32" or "float32" not in run.settings.dtypes
+    return cell.is_of_a_named_model and cell.status == "unsupported" and is_needed
+
+
 def conclude(run: Run, item: pytest.Item, cell: Cell) -> None:
     """Records a cell, and ends the test as its status and the baseline demand."""
     cell = with_hint(cell_without_secrets(cell))
@@ -86,9 +95,10 @@ def conclude(run: Run, item: pytest.Item, cell: Cell) -> None:
     attach(item, Payload(cell, ran=cell.status not in ("not_applicable", "not_run"), regression=regression))
     if not regression and run.inputs.gate.excuses(cell):
         pytest.xfail(f"{cell.status}. {' '.join(explanations(cell))}")
-    if not regression and cell.status in FAILING and run.inputs.gate.tolerates(cell):
+    fails = cell.status in FAILING or _stops_a_named_model(cell, run)
+    if not regression and fails and run.inputs.gate.tolerates(cell):
         pytest.xfail(tolerance_note(cell, run))
-    if regression or cell.status in FAILING:
+    if regression or fails:
         lines = [
             f"Regression: {regression}." if regression else "",
             f"{cell.status}: {cell.detail}" if cell.status != "pass" or lacks(cell) else "",

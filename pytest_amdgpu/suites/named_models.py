@@ -21,26 +21,26 @@ class Load(WorkloadTask, frozen=True):
 
 
 class MatchCpu(WorkloadTask, frozen=True):
-    """As `amd.assert_matches_cpu`. Training in step with a twin needs a model with no dropout, and data to learn."""
+    """Compares a model with the CPU, at several batch sizes.
 
-    backward: bool
+    Training in step with a twin, as for the curated workloads, would need a model with no dropout, and data to learn.
+    """
+
+    dtype: str
+    backward: bool = False
 
     @property
     def trains(self) -> bool:
         return self.backward
 
+    @property
+    def weights_dtype(self) -> str:
+        return self.dtype
+
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
-        from pytest_amdgpu.checks.model_parity import compare_with_cpu
-        from pytest_amdgpu.checks.parity import check_each_op
-        from pytest_amdgpu.checks.parity_wording import parity_outcome
-        from pytest_amdgpu.suites.workloads.tasks.steps import watched
+        from pytest_amdgpu.suites.workloads.tasks import named
 
-        def run() -> Outcome:
-            model, each_op = workload.model().train(self.backward), partial(check_each_op, alive=context.alive)
-            device = context.backend.device
-            return parity_outcome(compare_with_cpu(model, workload.batch()[0], device, self.backward, each_op))
-
-        yield watched(context, run)
+        return named.plan_comparison(context, workload, self.dtype, self.backward)
 
 
 def require_models(device: Device, choices: Choices) -> None:

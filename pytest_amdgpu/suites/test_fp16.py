@@ -58,10 +58,10 @@ def recipes(choices: Choices) -> Iterator[Recipe]:
 def _of_named_models(choices: Choices) -> Iterator[Recipe]:
     for name in choices.workloads:
         choice = choices.workload(name)
-        yield Recipe(name, "float32", "inference", MatchCpu(choice, backward=False))
-        yield Recipe(name, "float32", "training", MatchCpu(choice, backward=True))
+        yield Recipe(name, "float32", "inference", MatchCpu(choice, "float32"))
+        yield Recipe(name, "float32", "training", MatchCpu(choice, "float32", backward=True))
         for dtype in _HALVES:
-            yield Recipe(name, dtype, "inference", Infer(choice, dtype, autocast=False))
+            yield Recipe(name, dtype, "inference", MatchCpu(choice, dtype))
 
 
 def _curated(choices: Choices) -> Iterator[Recipe]:

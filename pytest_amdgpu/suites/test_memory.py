@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pytest_amdgpu.process.steps import Context, Step
@@ -14,9 +15,16 @@ if TYPE_CHECKING:
 
 
 class Growth(WorkloadTask, frozen=True):
+    training: bool
+
+    @property
+    def trains(self) -> bool:
+        return self.training
+
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
         from pytest_amdgpu.suites.workloads.tasks import memory
 
+        workload = workload if self.training else replace(workload, optimizer=None)
         # A named model may be large, and growth is given more steps as soon as it shows.
         return memory.plan_growth(context, workload, self.choice.small or bool(self.choice.named))
 
@@ -33,7 +41,9 @@ def recipes(choices: Choices) -> Iterator[Recipe]:
         name: "training" if trained else "inference" for name, trained in choices.workloads.items()
     }
     for name, phase in phases.items():
-        yield Recipe(name, "float32", phase, Growth(choices.workload(name)))
+        yield Recipe(name, "float32", phase, Growth(choices.workload(name), phase == "training"))
+        if choices.models:
+            yield Recipe(name, "float32", "inference", Growth(choices.workload(name), training=False))
     for name, phase in phases.items() if choices.max_batch and not choices.models else ():
         yield Recipe(f"{name}.max_batch", "float32", phase, LargestBatch(choices.workload(name)), spoils_worker=True)
 

@@ -25,6 +25,10 @@ class TimeWorkload(WorkloadTask, frozen=True):
     def trains(self) -> bool:
         return self.training
 
+    @property
+    def weights_dtype(self) -> str:
+        return "float32" if self.training else self.dtype
+
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
         from pytest_amdgpu.suites.workloads.tasks import throughput
 

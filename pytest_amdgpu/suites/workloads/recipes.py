@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from pytest_amdgpu.process.steps import Context, Step, Task
+from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.suites.workloads.named.names import NamedModel
 
@@ -36,17 +37,28 @@ class WorkloadTask(Task, frozen=True):
         except Unavailable as error:
             yield Step(partial(Outcome, status="not_applicable", detail=str(error)))
             return
-        yield Step(partial(Outcome, status=None, notes=chosen.notes), advisory=True)
+        about: Metrics = {"about_the_model": chosen.notes} if self.choice.named else {}
+        yield Step(partial(Outcome, status=None, notes=chosen.notes, metrics=about), advisory=True)
         if self.trains and not chosen.optimizer:
             yield Step(
                 partial(Outcome, status="not_applicable", detail="This model can't be trained from its inputs alone.")
             )
+        elif self.choice.named and self.weights_dtype != "float32":
+            from pytest_amdgpu.suites.workloads.tasks.named import unless_the_cpu_fails_too
+
+            for step in self.plan_on(context, chosen):
+                yield unless_the_cpu_fails_too(context, chosen, self.weights_dtype, step)
         else:
             yield from self.plan_on(context, chosen)
 
     @property
     def trains(self) -> bool:
         return False
+
+    @property
+    def weights_dtype(self) -> str:
+        """The dtype that the model is converted to. Under autocast it stays in float32."""
+        return "float32"
 
     def plan_on(self, context: Context, workload: "Workload") -> Iterator[Step]:
         raise NotImplementedError

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pytest_amdgpu.base.trees import named_leaves
 from pytest_amdgpu.suites.workloads.batches import Batch
 from pytest_amdgpu.suites.workloads.workload import Workload
 
@@ -63,9 +64,17 @@ class Runner:
         return last.detach()
 
     def infer(self, batch: Batch, mode: Callable[[], AbstractContextManager[Any]] = torch.no_grad) -> Tensor:
+        """Runs inference, and returns the first output, of floating point if there is one."""
+        return max(self.outputs(batch, mode).values(), key=Tensor.is_floating_point)
+
+    def outputs(
+        self, batch: Batch, mode: Callable[[], AbstractContextManager[Any]] = torch.no_grad
+    ) -> dict[str, Tensor]:
+        """Runs inference, and returns every output under the expression that reaches it."""
         self.model.eval()
         with mode(), self.precision():
-            return self.workload.infer(self.model, batch[0])
+            output = self.workload.infer(self.model, batch[0])
+        return {name: leaf for name, leaf in named_leaves(output) if isinstance(leaf, Tensor)}
 
 
 def strict_autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ Optimizer = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
 
 class Unavailable(Exception):
-    """A workload needs a package that is not there."""
+    """A workload can't be made as it was asked for, as when a package is missing. No device is to blame."""
 
 
 def _classification_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -31,12 +32,14 @@ class Workload:
     data: Data
     batch_size: int
     optimizer: Optimizer | None = None
-    loss: Callable[[Tensor, Tensor], Tensor] = _classification_loss
-    infer: Callable[[nn.Module, Tensor], Tensor] = lambda model, inputs: model(inputs)
+    loss: Callable[[Any, Tensor], Tensor] = _classification_loss
+    infer: Callable[[nn.Module, Tensor], Any] = lambda model, inputs: model(inputs)
     notes: list[str] = field(default_factory=list)
     converted: Callable[[nn.Module, torch.dtype], nn.Module] = lambda model, dtype: model.to(dtype)
     has_fixed_shapes: bool = False
     """It has one batch, whatever size is asked for."""
+    resized: "Callable[[int, bool], Workload] | None" = None
+    """For such a one, makes a twin with another batch size, for training or not. It may raise Unavailable."""
 
     def model(self) -> nn.Module:
         with torch.random.fork_rng(devices=[]):

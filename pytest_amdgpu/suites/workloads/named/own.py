@@ -21,7 +21,11 @@ _SIDES = (32, 28, 64, 224)
 
 def from_function(named: NamedModel) -> Example:
     sys.path.insert(0, os.getcwd())  # as `python -m` would
-    module = ".".join(Path(named.source.removesuffix(".py")).parts)
+    path = Path(named.source.removesuffix(".py"))
+    if path.is_absolute() or ".." in path.parts:
+        sys.path.insert(0, str(path.parent))
+        path = Path(path.name)
+    module = ".".join(path.parts)
     try:
         build = pkgutil.resolve_name(f"{module}:{named.name}")
     except (ImportError, AttributeError, ValueError) as error:

@@ -11,6 +11,7 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.suites.workloads.named.capacity import require_memory
 from pytest_amdgpu.suites.workloads.named.example import Example, Underivable, noise, pictures, tokens
 from pytest_amdgpu.suites.workloads.named.names import NamedModel
+from pytest_amdgpu.suites.workloads.named.repository import Weights, find_weights
 
 _LAYER_COUNTS = (
     *("num_hidden_layers", "num_layers", "n_layer", "n_layers", "depth"),
@@ -31,24 +32,49 @@ def load(named: NamedModel, raw_config: dict[str, Any]) -> Example:
         if "auto_map" in raw_config:
             raise SetupError("it needs code from its own repository. If you trust that, add --trust-remote-code.")
         raise SetupError(f"this transformers has no model type {raw_config.get('model_type')!r}. Upgrade it.")
-    config = transformers.AutoConfig.from_pretrained(named.name, trust_remote_code=trust)
+    config = transformers.AutoConfig.from_pretrained(named.repository, trust_remote_code=trust)
     _adjust(config, named.layers)
-    kind = getattr(transformers, next(iter(config.architectures or ()), ""), None)
+    kind: Any = getattr(transformers, next(iter(config.architectures or ()), ""), None)
+    if not hasattr(kind, "config_class"):  # the configuration could name anything in the package
+        kind = None
     automatic = getattr(transformers, next((n for n in raw_config.get("auto_map", ()) if "Model" in n), "AutoModel"))
 
     def from_config() -> Any:
         return kind(config) if kind else automatic.from_config(config, trust_remote_code=trust)
 
     require_memory(from_config)
-    if named.layers:
-        model = from_config().float()
+    if (weights := find_weights(named, "model")).are_random:
+        model, notes = from_config().float(), list[str]()
     else:
-        model = (kind or automatic).from_pretrained(named.name, config=config, trust_remote_code=trust).float()
+        model, notes = _trained(kind or automatic, named, config, weights)
     kept = [
         *(getattr(model, "_keep_in_fp32_modules", None) or ()),
         *(getattr(model, "_keep_in_fp32_modules_strict", None) or ()),
     ]
-    return Example(model, (), _inputs(model, named), is_untrained=bool(named.layers), stays_in_float32=kept)
+    return Example(model, (), _inputs(model, named), notes, weights.are_random, kept)
+
+
+def _trained(kind: Any, named: NamedModel, config: Any, weights: Weights) -> tuple[Any, list[str]]:
+    """The model with its weights, and a note if some are missing, which transformers would fill in silently."""
+    import transformers
+    from safetensors.torch import load_file
+
+    options = {"config": config, "trust_remote_code": named.trusts_remote_code, "output_loading_info": True}
+    if hasattr(transformers.PreTrainedModel, "use_kernels"):
+        # The hub's kernels are downloaded code, and with them `train()` refuses device types that they don't know.
+        options["use_kernels"] = False
+    if weights.file:
+        if not issubclass(kind, torch.nn.Module):  # an Auto class needs a repository
+            with torch.device("meta"):
+                kind = type(kind.from_config(config, trust_remote_code=named.trusts_remote_code))
+        model, loading = kind.from_pretrained(None, state_dict=load_file(weights.file), **options)
+    else:
+        model, loading = kind.from_pretrained(named.repository, **options)
+    missing, total = sorted(loading["missing_keys"]), len(model.state_dict())
+    lack = f"{len(missing)} of the model's {total} tensors, such as {missing[0]}" if missing else ""
+    if 2 * len(missing) > total:
+        raise SetupError(f"its weights don't fit its config.json: they lack {lack}. Give the pair that go together.")
+    return model.float(), [f"The weights lack {lack}, so those are random."] if missing else []
 
 
 def _adjust(config: Any, layers: int | None) -> None:
@@ -104,7 +130,8 @@ def _text(named: NamedModel, vocabulary: int) -> Tensor:
     import transformers
 
     with contextlib.suppress(Exception):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(named.name, trust_remote_code=named.trusts_remote_code)
+        trust = named.trusts_remote_code
+        tokenizer = transformers.AutoTokenizer.from_pretrained(named.repository, trust_remote_code=trust)
         rows = tokenizer(_TEXT, truncation=True, max_length=16)["input_ids"]
         if (found := torch.tensor(rows)).max() < vocabulary and len(found.unique()) > 8:
             return found

@@ -119,17 +119,14 @@ def plan_workload(context: Context, workload: Workload, phase: str) -> Iterator[
 
 def _training_step(watch: Watch, runner: Runner, batch: Any) -> None:
     loss = watch.run("forward", partial(runner.forward, batch))
+    phase = "backward"
     try:
-        watch.run("backward", partial(runner.backward, loss))
-        watch.run("optimizer", runner.update)
+        watch.run(phase, partial(runner.backward, loss))
+        watch.run(phase := "optimizer", runner.update)
     except Exception:
         # A later phase runs only to give the step's time. Its own cell reports its failure.
-        if watch.phase == "optimizer" or (watch.phase == "backward" and not _has_gradients(runner)):
+        if watch.phase in (phase, "optimizer"):
             raise
-
-
-def _has_gradients(runner: Runner) -> bool:
-    return all(parameter.grad is not None for parameter in runner.model.parameters())
 
 
 def plan_optimizer(context: Context, name: str, path: str) -> Iterator[Step]:

@@ -89,18 +89,18 @@ def _grad_scaler(device: torch.device, dtype: torch.dtype) -> Outcome:
 
 
 def plan_inference(context: Context, workload: Workload, dtype: str, autocast: bool) -> Iterator[Step]:
-    half = getattr(torch, dtype)
+    yield watched(context, partial(check_inference, context, workload, getattr(torch, dtype), autocast))
 
-    def run() -> Outcome:
-        runner, twin = Runner(workload, context.backend.device, half, autocast), Runner(workload, CPU)
-        batch = workload.batch(size=min(workload.batch_size, 4) if workload.batch_size < 100 else None)
-        on_device = ModelRun(runner.model, lambda: {"output": runner.infer(runner.place(batch))})
-        on_cpu = ModelRun(twin.model, lambda: {"output": twin.infer(batch)})
-        found = check_half(on_device, on_cpu, half, partial(check_each_op, alive=context.alive))
-        outcome, worst = found.outcome(), found.worst_output
-        return outcome.with_metrics({"output_error": worst.difference.error}) if worst else outcome
 
-    yield watched(context, run)
+def check_inference(context: Context, workload: Workload, half: torch.dtype, autocast: bool = False) -> Outcome:
+    """Compares every output in half precision on the device with float32 on the CPU."""
+    runner, twin = Runner(workload, context.backend.device, half, autocast), Runner(workload, CPU)
+    batch = workload.batch(size=min(workload.batch_size, 4) if workload.batch_size < 100 else None)
+    on_device = ModelRun(runner.model, lambda: runner.outputs(runner.place(batch)))
+    on_cpu = ModelRun(twin.model, lambda: twin.outputs(batch))
+    found = check_half(on_device, on_cpu, half, partial(check_each_op, alive=context.alive))
+    outcome, worst = found.outcome(), found.worst_output
+    return outcome.with_metrics({"output_error": worst.difference.error}) if worst else outcome
 
 
 def plan_training(context: Context, workload: Workload, dtype: str, small: bool) -> Iterator[Step]:

@@ -59,7 +59,7 @@ def plan_workload(context: Context, workload: Workload, dtype: str, training: bo
         batch = workload.batch(size=2)
         expected = Runner(workload, cpu.device).infer(batch)
         found = fresh.infer(fresh.place(batch))
-        if (difference := compare(found, expected, plausible(found.dtype))).is_wrong:
+        if found.is_floating_point() and (difference := compare(found, expected, plausible(found.dtype))).is_wrong:
             detail = f"The model's output {difference.words}, so its speed means nothing."
             return outcome.failed(Cause.WRONG_OUTPUT, detail)
         if timing.unfinished_share:
