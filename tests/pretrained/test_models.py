@@ -4,6 +4,12 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
+from pytest_amdgpu.suites.workloads.named.defining import named_workload
+from pytest_amdgpu.suites.workloads.named.names import NamedModel
+from pytest_amdgpu.suites.workloads.workload import Unavailable
+
 MODEL = (sys.executable, "-m", "pytest_amdgpu", "model", "--amd-backend=sim")
 IMPORTS = """
 import pytest, timm, torch, transformers as hf
@@ -130,3 +136,64 @@ def test_remote_code_is_not_run_unasked(pytester):
     result = pytester.run(*MODEL, "hf:own")
     assert (result.ret, "--trust-remote-code" in result.stderr.str()) == (4, True)
     assert not (pytester.path / "ran").exists()
+
+
+def test_folders_and_files_need_no_prefix_and_a_loaded_transformer_trains(pytester):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(vocab_size=32, hidden_size=16, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2)
+    LlamaForCausalLM(config).save_pretrained("llama")
+    Path("llama/step9.safetensors").write_bytes(Path("llama/model.safetensors").read_bytes())
+    save_denoiser("FluxTransformer2DModel", "flux/transformer")
+    Path("flux/model_index.json").write_text('{"transformer": ["diffusers", "FluxTransformer2DModel"]}')
+    names = ("flux", "llama", "llama/step9.safetensors")
+    result = pytester.run(*MODEL, *names, "--amd-suite=fallback,fp16")
+    lines = [f"hf:{name}: runs in float32, float16 and bfloat16; trains" for name in names]
+    assert (result.ret, result.outlines[-3:]) == (0, lines)
+
+
+def loaded(name):
+    return named_workload(NamedModel.parse(name, None, False), lambda: None)
+
+
+def test_weights_of_another_model_are_refused(pytester):
+    import torch
+    from safetensors.torch import save_file
+    from transformers import GPT2Config
+
+    GPT2Config(vocab_size=32, n_embd=8, n_layer=1, n_head=2).save_pretrained("mixed")
+    assert "The weights are random" in loaded("mixed").notes[-1]
+    save_file({"lora": torch.ones(2)}, "mixed/adapter.safetensors")
+    with pytest.raises(Unavailable, match="don't fit its config"):
+        loaded("mixed/adapter.safetensors")
+
+
+def test_a_bare_name_is_looked_for_in_timm_and_then_on_the_hub():
+    assert loaded("test_resnet").notes[0] == "It is timm:test_resnet."
+    assert loaded("distilgpt2").optimizer
+
+
+JOINT = {"joint_attention_dim": 8, "pooled_projection_dim": 8}
+DENOISERS = {
+    "DiTTransformer2DModel": {"sample_size": 8},
+    "PixArtTransformer2DModel": {"attention_head_dim": 12, "cross_attention_dim": 24, "caption_channels": 8},
+    "SD3Transformer2DModel": {"sample_size": 8, "caption_projection_dim": 16, **JOINT},
+    "FluxTransformer2DModel": {"num_single_layers": 1, "axes_dims_rope": [2, 2, 4], "guidance_embeds": True, **JOINT},
+    "WanTransformer3DModel": {"attention_head_dim": 12, "text_dim": 8, "ffn_dim": 16},
+    "CogVideoXTransformer3DModel": {"time_embed_dim": 8, "text_embed_dim": 8, "max_text_seq_length": 8},
+}
+
+
+def save_denoiser(kind, folder):
+    import diffusers
+
+    sizes = {"num_attention_heads": 2, "attention_head_dim": 8, "num_layers": 1, "in_channels": 4}
+    getattr(diffusers, kind)(**sizes | DENOISERS[kind]).save_pretrained(folder)
+
+
+@pytest.mark.parametrize("kind", DENOISERS)
+def test_a_diffusion_transformers_inputs_are_derived(tmp_path, kind):
+    save_denoiser(kind, tmp_path)
+    workload = loaded(str(tmp_path))
+    assert workload.optimizer
+    assert len(workload.resized(7, True).batch()[0]) == 7

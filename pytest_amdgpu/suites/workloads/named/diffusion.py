@@ -55,8 +55,10 @@ def _working_inputs(model: Any) -> dict[str, Any]:
     """A configuration does not say how the latents are laid out, so each usual layout is tried on the CPU."""
     takes = inspect.signature(model.forward).parameters
     errors = []
+    needs = [name for name, parameter in takes.items() if parameter.default is parameter.empty]
     for latents in _latents(model.config, is_unet="sample" in takes):
         offered = _conditions(model, latents, is_rescaled="img_ids" in takes or "img_shapes" in takes)
+        offered |= {name: value for name, value in _fillers(model.config).items() if name in needs}
         inputs = {next(iter(takes)): latents} | {name: offered[name] for name in takes if name in offered}
         try:
             with torch.no_grad():
@@ -92,9 +94,6 @@ def _conditions(model: Any, latents: Tensor, is_rescaled: bool) -> dict[str, Any
     if width := next(filter(None, map(config.get, _PROMPT_WIDTHS)), None):
         prompt = noise(tokens, width if isinstance(width, int) else width[0])
         offered |= dict.fromkeys(("encoder_hidden_states", "cap_feats"), prompt)
-    if width and "UNet" not in type(model).__name__:  # their pipelines give no mask
-        mask = torch.ones(BATCH_SIZE, tokens, dtype=torch.bool)
-        offered |= dict.fromkeys(("encoder_attention_mask", "encoder_hidden_states_mask"), mask)
     if pooled := config.get("pooled_projection_dim"):
         offered["pooled_projections"] = noise(pooled)
     if config.get("num_class_embeds") or (config.get("num_embeds_ada_norm") and not width):
@@ -110,6 +109,13 @@ def _conditions(model: Any, latents: Tensor, is_rescaled: bool) -> dict[str, Any
     if latents.dim() == 3:
         offered |= _positions(len(config.get("axes_dims_rope") or ()), tokens)
     return offered
+
+
+def _fillers(config: Any) -> dict[str, Tensor]:
+    """Inputs that change nothing, for the models that insist on them."""
+    mask = torch.ones(BATCH_SIZE, config.get("max_text_seq_length") or _PROMPT_TOKENS, dtype=torch.bool)
+    sizes = dict.fromkeys(("original_size", "target_size"), torch.full((BATCH_SIZE, 2), 1024.0))
+    return {"encoder_attention_mask": mask, "crop_coords": torch.zeros(BATCH_SIZE, 2), **sizes}
 
 
 def _positions(axes: int, tokens: int) -> dict[str, Any]:

@@ -35,7 +35,8 @@ def from_bare_name(named: NamedModel) -> Example:
             return from_hub(named)
     except NotOnTheHub:
         pass
-    near = unknown_name("model", named.name.lower(), dict.fromkeys(known), lists_all=False)
+    known += [config.parent.name for config in Path().glob("*/config.json")]
+    near = unknown_name("model", named.name, dict.fromkeys(known), lists_all=False)
     missing = " ".join(library for library in (*_VISION, "transformers") if library not in installed)
     more = f" For more models, run `pip install {missing}`." if missing else ""
     raise SetupError(f"{near} For a model on the Hugging Face hub, give OWNER/MODEL.{more}")
