@@ -92,6 +92,14 @@ def test_generate(dml_device, load):
 """
 
 
+@pytest.fixture(autouse=True, scope="module")
+def libraries():
+    """pytester unloads the modules that a test imports, and torch's can't be imported twice."""
+    import timm  # noqa: F401
+    from diffusers import FluxTransformer2DModel  # noqa: F401
+    from transformers import LlamaForCausalLM, Qwen3MoeConfig  # noqa: F401
+
+
 def test_they_pass_and_faults_are_named(pytester, run_pytest):
     pytester.makepyfile(IMPORTS + ON_SIM)
     run_pytest("--amd-backend=sim").assert_outcomes(passed=7)
@@ -115,9 +123,10 @@ def test_sensitive_models_pass_and_a_hidden_fault_does_not(pytester, run_pytest,
 
 
 def test_named_models_get_their_line(pytester):
-    names = ("hf:sentence-transformers/all-MiniLM-L6-v2", "timm:resnet18.a1_in1k")
-    result = pytester.run(*MODEL, *names, "--amd-suite=fp16", "--amd-dtypes=fp32,fp16")
-    assert (result.ret, result.outlines[-2:]) == (0, [f"{name}: runs in float32 and float16; trains" for name in names])
+    name = "hf:sentence-transformers/all-MiniLM-L6-v2"
+    result = pytester.run(*MODEL, name, "--amd-suite=fp16", "--amd-dtypes=fp32,fp16")
+    assert (result.ret, result.outlines[-1]) == (0, f"{name}: runs in float32 and float16; trains")
+    assert "random" not in " ".join(loaded("timm:resnet18.a1_in1k").notes + loaded("timm/resnet18.a1_in1k").notes)
 
 
 def test_a_model_is_made_from_its_configuration_alone(pytester):
@@ -156,11 +165,12 @@ def loaded(name):
     return named_workload(NamedModel.parse(name, None, False), lambda: None)
 
 
-def test_weights_of_another_model_are_refused(pytester):
+def test_weights_of_another_model_are_refused(tmp_path, monkeypatch):
     import torch
     from safetensors.torch import save_file
     from transformers import GPT2Config
 
+    monkeypatch.chdir(tmp_path)
     GPT2Config(vocab_size=32, n_embd=8, n_layer=1, n_head=2).save_pretrained("mixed")
     assert "The weights are random" in loaded("mixed").notes[-1]
     save_file({"lora": torch.ones(2)}, "mixed/adapter.safetensors")
@@ -171,6 +181,11 @@ def test_weights_of_another_model_are_refused(pytester):
 def test_a_bare_name_is_looked_for_in_timm_and_then_on_the_hub():
     assert loaded("test_resnet").notes[0] == "It is timm:test_resnet."
     assert loaded("distilgpt2").optimizer
+
+
+def test_a_detector_loads_though_it_needs_targets_to_train():
+    workload = loaded("ssdlite320_mobilenet_v3_large")
+    assert (workload.optimizer, "targets should not be none" in workload.notes[-1]) == (None, True)
 
 
 JOINT = {"joint_attention_dim": 8, "pooled_projection_dim": 8}

@@ -81,7 +81,7 @@ def _defined(named: NamedModel) -> Workload:
     example = _SOURCES.get(named.source, own.from_function)(named)
     if not tensors_in((example.args, example.kwargs)):
         raise Underivable("its batch has no tensor in it.")
-    model, first = WithItsInputs(example).cpu(), _first_input(example)
+    model, first = WithItsInputs(example).cpu().eval(), _first_input(example)
     if failure := _failure_on_the_cpu(example, training=False):
         raise Underivable(f"on the CPU it fails with the inputs that it was given ({failure}).")
     notes = [*example.notes, f"Its first input has the shape {list(first.shape)}."]
