@@ -123,7 +123,7 @@ def _compare_floats(actual: Tensor, expected: Tensor, policy: Policy) -> Differe
     least_scale = size / math.sqrt(wanted.numel()) if scale == "nearby" else scale
     if largest_error <= policy.element * _least(least_scale) + _least(policy.element_slack):
         return measured
-    sizes = nearby(wanted) if isinstance(scale, str) else wanted.abs().clamp_(min=scale)  # type: ignore[arg-type]
+    sizes = nearby(wanted) if isinstance(scale, str) else wanted.abs().clamp_(min=scale)
     allowed = sizes.mul_(policy.element).add_(policy.element_slack)
     wrong = errors.abs_() > allowed
     if policy.excused is not None:

@@ -34,7 +34,7 @@ class UnseenIndices(Generic[T]):
     """Keeps what is wrong with a pooling's indices until an op other than its backward reads them."""
 
     def __init__(self) -> None:
-        self._findings: WeakIdKeyDictionary = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._findings: WeakIdKeyDictionary = WeakIdKeyDictionary()
 
     def keep(self, indices: Tensor, finding: T) -> None:
         self._findings[indices] = finding
