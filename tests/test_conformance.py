@@ -188,8 +188,10 @@ def check_command(backend, subject):
 
 
 def model_command(backend, subject):
-    workload = SimpleNamespace(model=lambda: Model(subject), batch=lambda: [torch.zeros(1)])
-    return run_steps(MatchCpu.plan_on(SimpleNamespace(backward=subject.backward), Context(backend), workload))
+    workload = SimpleNamespace(model=lambda: Model(subject), batch=lambda: [torch.zeros(1)], batch_size=1)
+    task = SimpleNamespace(dtype="float32", backward=subject.backward)  # which leaves the model's dtypes as they are
+    with_own_batch = next(MatchCpu.plan_on(task, Context(backend), workload))
+    return failures([with_own_batch.run()])
 
 
 WAYS_IN = pytest.mark.parametrize(
