@@ -106,7 +106,8 @@ def _failures(cells: Sequence[Cell]) -> Iterator[_Sighting]:
             yield raising[cause]._replace(cell=cell)
         else:
             line = cell.detail.strip().partition("\n")[0][:_LONGEST_QUOTE]
-            words = f"the model {_WORDS.get(cell.status, cell.status)}. {line}".strip()
+            verb = "can't run" if cell.status == "unsupported" else _WORDS.get(cell.status, cell.status)
+            words = f"the model {verb}. {line}".strip()
             advice = cell.metrics.get("workaround") or cell.hint or workaround_in(line)
             yield _Sighting((cell.status, cause), words, advice, cell)
 
