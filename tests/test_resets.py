@@ -1,6 +1,7 @@
 """After one reset of the GPU, however it arrives, no work of that kind reaches the GPU again unasked."""
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_amdgpu.process.shared_answers import SharedAnswers
 from pytest_amdgpu.results.causes import Cause
@@ -157,7 +158,6 @@ RESNET, GPT = "throughput/resnet50/float32/inference", "memory/gpt/float32/train
     ],
 )
 def test_a_reset_stops_work_of_its_kind_and_size_in_every_suite(culprit, family, left_out, kept):
-    hang = failure(Cause.GPU_HANG, "", "error")
-    hang.family = family
+    hang = replace(failure(Cause.GPU_HANG, "", "error"), family=family)
     resets = ResetLog(SharedAnswers(None), lambda: [to_cell(CellKey.parse(culprit), [hang])])
     assert [cell for cell in (*left_out, kept) if resets.left_out(CellKey.parse(cell), Gate())] == left_out

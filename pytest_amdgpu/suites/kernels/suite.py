@@ -62,11 +62,13 @@ def measure(key: CellKey, device: Device, depth: str, is_alone: bool = False) ->
     if deciding is None:
         detail = " ".join(["The host could not check it.", *(note for o in result.outcomes for note in o.notes)])
         return to_cell(key, [Outcome(status="not_run", code=Cause.NOT_MEASURED.code, detail=detail)])
+    described = deciding
     if deciding.status in FAILING | {"unsupported"} and deciding.family and not deciding.script:
         for found in device.supervisor.run(DescribeLayer(work), confirm=False).outcomes:
-            deciding.script = found.script if deciding.status in FAILING else ""
-            deciding.aten_ops = found.aten_ops
-    cell = to_cell(key, [Outcome(status=None, notes=notes), *result.outcomes], flaky=result.flaky)
+            script = found.script if deciding.status in FAILING else ""
+            described = replace(deciding, script=script, aten_ops=found.aten_ops)
+    outcomes = [described if outcome is deciding else outcome for outcome in result.outcomes]
+    cell = to_cell(key, [Outcome(status=None, notes=notes), *outcomes], flaky=result.flaky)
     return replace(cell, hint=cell.metrics.get("workaround", ""))
 
 
