@@ -4,32 +4,45 @@ Functions are replaced, and no torch function mode is used: a mode holds for one
 torch's fused layers off.
 """
 
+import ast
+import inspect
+import linecache
+import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from types import FrameType
 from typing import Any
 from unittest import mock
 
 import torch
 
+from pytest_amdgpu.as_cuda.insiders import Insiders, package_of
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
 from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.errors import ToolLimit
 from pytest_amdgpu.checks.callers import is_installed, user_place
+from pytest_amdgpu.report.mapped_calls import IN_LIBRARY
 
 Function = Callable[..., Any]
 DISGUISE = torch.device("cuda", 0)
 """What the user's code is told that its tensors are on."""
+ACCELERATOR = torch.device("cuda")
+"""What it gets when it asks for the current accelerator."""
+BY_NAME = '"cuda" as a device'
+
+_DEVICE_PARAMETERS = ("device", "device_index", "peer_device")
+_PASSING_CALLS_ON = ("contextlib", "threading", "typing_extensions", "warnings", "_py_warnings", "functools")
 
 
 class NoEquivalent(NotImplementedError):
     """The code needs CUDA itself."""
 
-    def __init__(self, what: str, way_round: str) -> None:
+    def __init__(self, what: str, workaround: str = "") -> None:
         super().__init__(f"{what} has no equivalent on this backend.")
-        self.way_round = way_round
+        self.what, self.workaround = what, workaround
 
 
 @dataclass(frozen=True)
@@ -49,49 +62,70 @@ class Mapping(ExitStack):
         self.on_use: Callable[[], None] = lambda: None
         self.device_type = ""
         """Empty until the device is open."""
-        self.insiders = {"torch", "pytest_amdgpu"}
-        """The packages that get the truth, since they choose kernels by it."""
-        self._calls: dict[tuple[object, ...], tuple[str, str]] = {}
+        self.disguised: set[torch.device] = set()
+        """The real devices that are shown as `cuda`. The CPU never is, since its tensors can't be told apart."""
+        self._insiders = Insiders()
+        self.is_insider = self._insiders.include
+        self._calls: dict[tuple[str, int, int], tuple[str, str]] = {}
 
     @cached_property
     def card(self) -> Card:
         """Opened on first need: importing a test only asks whether there is a GPU."""
         card = self._open_card()
-        self.device_type = card.backend.device.type
-        self.insiders.update(module.partition(".")[0] for module in card.backend.modules)
+        device = card.backend.device
+        self.device_type = device.type
+        self._insiders.admit(card.backend)
+        if device.type != "cpu":
+            self.disguised.update({device, torch.device(device.type), torch.device(device.type, device.index or 0)})
         return card
 
     @property
     def device(self) -> torch.device:
         return self.card.backend.device
 
-    def is_insider(self, frame: FrameType) -> bool:
-        return _package(frame) in self.insiders
-
-    def translate(self, device: Any, call: str = '"cuda" as a device') -> Any:
-        """Anything that does not name a CUDA device comes back as it is."""
-        if device is DISGUISE:  # taken from a tensor, so the code would work without us
+    def translate(self, device: Any, call: str = BY_NAME) -> Any:
+        """The real device in place of a CUDA device. Anything else comes back as it is."""
+        if device is DISGUISE and call is BY_NAME:  # as good as always taken from a tensor
+            self.on_use()
             return self.device
         if not names_cuda(device):
             return device
-        if index := device if isinstance(device, int) else torch.device(device).index:
-            raise NoEquivalent(f"A second card, cuda:{index},", "Run it on one card. --amd-device chooses which.")
-        self.note(call)
+        self.require_first(device)
+        if call is not BY_NAME or not (device is ACCELERATOR or isinstance(device, int)):
+            self.note(call)
         self.on_use()
         return self.device
 
+    def require_first(self, device: Any) -> None:
+        """Checks an argument that selects a GPU. As in `torch.cuda`, None and a negative index select none."""
+        if isinstance(device, str | torch.device):
+            device = torch.device(device)
+            if device.type != "cuda":
+                if device.type != self.device.type:
+                    raise ValueError(f"Expected a cuda device, but got: {device}")
+                return
+            device = device.index
+        if isinstance(device, int) and device > 0:
+            require_one_rank(int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+            self.block(NoEquivalent(f"A second card, cuda:{device},", "Run it on one card. --amd-device chooses which."))
+
+    def block(self, error: NoEquivalent) -> None:
+        """Raises the error, unless this is a prediction that notes it and carries on."""
+        self.card.backend.block(error, error.what.rstrip(","), error.workaround)
+
     def note(self, call: str) -> None:
         frame: FrameType | None = sys._getframe(1)
-        while frame and (self.is_insider(frame) or _package(frame) in ("contextlib", "threading")):
+        while frame and (self.is_insider(frame) or package_of(frame) in _PASSING_CALLS_ON):
             frame = frame.f_back
-        if frame and (place := (call, frame.f_code, frame.f_lasti)) not in self._calls:
-            self._calls[place] = call, _where(frame)
+        if frame and (place := (call, id(frame.f_code), frame.f_lasti)) not in self._calls:
+            self._calls[place] = call, _where(frame, call)
 
     def calls(self) -> dict[str, list[str]]:
         """Each with its places."""
         found: dict[str, dict[str, None]] = {}
         for call, where in list(self._calls.values()):
-            found.setdefault(call, {})[where] = None
+            if where:
+                found.setdefault(call, {})[where] = None
         return {call: list(places) for call, places in found.items()}
 
     def forget_calls(self) -> None:
@@ -112,16 +146,31 @@ class Mapping(ExitStack):
         self.set(owner, name, wrapper)
 
     def answer(self, owner: Any, name: str, replacement: Function, insiders_too: bool = False) -> None:
-        """Replaces a function of a module, for the user's code and its libraries."""
-        call = f"{owner.__name__}.{name}()"
+        """Replaces a function of a module, for the user's code and its libraries.
+
+        Calls are bound to the real function's signature, and a device among the arguments is checked. `replacement`
+        gets the first of the other arguments, as many as it takes.
+        """
 
         def make(original: Function) -> Function:
+            call = f"{owner.__name__}.{name}()" if owner.__name__.startswith("torch.cuda") or "gpu" in name else ""
+            signature, wanted = _signature(original), len(_signature(replacement).parameters)
+            needs_arguments = any(part.default is part.empty for part in signature.parameters.values())
+
             def answer(*args: Any, **kwargs: Any) -> Any:
                 if not torch.compiler.is_dynamo_compiling():
                     if not insiders_too and self.is_insider(sys._getframe(1)):
                         return original(*args, **kwargs)
-                    self.note(call)
-                return replacement(*args, **kwargs)
+                    if call:
+                        self.note(call)
+                elif not wanted:
+                    return replacement()
+                if not (args or kwargs or wanted or needs_arguments):
+                    return replacement()
+                (bound := signature.bind(*args, **kwargs)).apply_defaults()
+                for parameter in _DEVICE_PARAMETERS:
+                    self.require_first(bound.arguments.pop(parameter, None))
+                return replacement(*list(bound.arguments.values())[:wanted])
 
             return answer
 
@@ -134,10 +183,33 @@ def names_cuda(device: Any) -> bool:
     return device.type == "cuda" if isinstance(device, torch.device) else type(device) is int
 
 
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+def require_one_rank(ranks: int) -> None:
+    if ranks > 1:
+        raise ToolLimit(
+            f"The program runs {ranks} ranks, but `cuda` is mapped to one device, and each rank needs its own.",
+            "Start one rank, as with `torchrun --nproc_per_node=1`.",
+        )
 
 
-def _where(caller: FrameType) -> str:
-    """A library's own calls are not the user's to change, so they go by its name."""
-    return f"inside {_package(caller)}" if is_installed(caller.f_code.co_filename) else user_place()
+def _signature(function: Function) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # the few that are written in C++ take no arguments
+        return inspect.Signature()
+
+
+def _where(caller: FrameType, call: str) -> str:
+    """A library's own calls are not the user's to change, so they go by its name. Empty if it is not worth listing."""
+    if is_installed(file := caller.f_code.co_filename):
+        return f"{IN_LIBRARY}{package_of(caller)}"
+    # Portable code gets the name from us, as in `autocast(x.device.type)`.
+    return user_place() if '"cuda"' not in call or _spells_cuda(file) else ""
+
+
+@cache
+def _spells_cuda(file: str) -> bool:
+    with suppress(SyntaxError):
+        if source := "".join(linecache.getlines(file)):
+            constants = (node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant))
+            return any(isinstance(value, str) and value.startswith("cuda") for value in constants)
+    return True

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,7 @@ from pytest_amdgpu.base.trees import map_tensors
 _BOUND_BY_HAND = ("tensor", "as_tensor", "asarray", "new_tensor", "new", "range", "sparse_coo_tensor")
 """They take a device, and no aten schema says so."""
 _TYPED_TENSORS = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+_NAMING_DEVICES = (torch.device, str, int)
 _BEFORE_CUDAS_OWN = 11  # a priority among torch.load's ways of restoring a storage
 
 
@@ -47,7 +48,7 @@ def _factory(mapping: Mapping, original: Function) -> Function:
             kwargs["device"] = mapping.translate(kwargs["device"])
         if kwargs.get("pin_memory"):
             mapping.note("pinned memory")
-            kwargs["pin_memory"] = False
+            return accelerator.mark_pinned(original(*args, **kwargs | {"pin_memory": False}))
         return original(*args, **kwargs)
 
     return factory
@@ -55,7 +56,7 @@ def _factory(mapping: Mapping, original: Function) -> Function:
 
 def _with_device_first(mapping: Mapping, original: Function) -> Function:
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if args and names_cuda(args[0]):
+        if args and isinstance(args[0], _NAMING_DEVICES):
             args = (mapping.translate(args[0]), *args[1:])
         elif "device" in kwargs:
             kwargs["device"] = mapping.translate(kwargs["device"])
@@ -68,13 +69,19 @@ def _moving(mapping: Mapping) -> None:
     to = Tensor.to
 
     def cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Tensor:
-        return to(tensor, mapping.translate(device or "cuda", ".cuda()"), non_blocking=non_blocking, **options)
+        if device is not None and not names_cuda(device) and torch.device(device).type != mapping.device.type:
+            raise RuntimeError("Invalid device, must be cuda device")
+        target = mapping.translate(device if names_cuda(device) else "cuda", ".cuda()")
+        return to(tensor, target, non_blocking=non_blocking, **options)
 
     def pin_memory(tensor: Tensor, device: Any = None) -> Tensor:
+        if not tensor.is_cpu:
+            raise RuntimeError(f"cannot pin '{tensor.type()}' only dense CPU tensors can be pinned")
         mapping.note("pinned memory")
         return accelerator.pin_memory(tensor)
 
     mapping.wrap(Tensor, "to", partial(_with_device_first, mapping))
+    mapping.wrap(nn.Module, "to", partial(_with_device_first, mapping))
     mapping.set(Tensor, "cuda", cuda)
     mapping.set(Tensor, "pin_memory", pin_memory)
     mapping.set(Tensor, "is_pinned", accelerator.is_pinned)
@@ -83,27 +90,28 @@ def _moving(mapping: Mapping) -> None:
 
 def _asking(mapping: Mapping) -> None:
     """Code that tests for CUDA takes the path that it would take there. The CPU's tensors can't be told apart."""
-    real_device: Any = Tensor.device
-    real_is_cuda: Any = Tensor.is_cuda
-
-    def is_disguised(device: torch.device) -> bool:
-        return device.type == mapping.device_type != "cpu" and not mapping.is_insider(sys._getframe(2))
+    real_device, real_is_cuda = (cast(Any, attribute).__get__ for attribute in (Tensor.device, Tensor.is_cuda))
+    disguised, is_insider = mapping.disguised, mapping.is_insider
 
     def device(tensor: Tensor) -> torch.device:
-        found: torch.device = real_device.__get__(tensor)
-        return DISGUISE if is_disguised(found) else found
+        found: torch.device = real_device(tensor)
+        return DISGUISE if found in disguised and not is_insider(sys._getframe(1)) else found
 
     def is_cuda(tensor: Tensor) -> bool:
-        if not is_disguised(real_device.__get__(tensor)):
-            return bool(real_is_cuda.__get__(tensor))
+        if real_device(tensor) not in disguised or is_insider(sys._getframe(1)):
+            return bool(real_is_cuda(tensor))
         mapping.note(".is_cuda")
         return True
 
+    def index(original: Function) -> Function:
+        return lambda tensor: 0 if tensor.device in disguised and not is_insider(sys._getframe(1)) else original(tensor)
+
     def default_device(original: Function) -> Function:
-        return lambda: DISGUISE if is_disguised(found := original()) else found
+        return lambda: DISGUISE if (found := original()) in disguised and not is_insider(sys._getframe(1)) else found
 
     mapping.set(Tensor, "device", property(device))
     mapping.set(Tensor, "is_cuda", property(is_cuda))
+    mapping.wrap(Tensor, "get_device", index)
     mapping.wrap(torch, "get_default_device", default_device)
 
 
@@ -115,7 +123,8 @@ class _TypedTensor(type):
     mapping: Mapping
 
     def __call__(cls, *args: Any, device: Any = None) -> Tensor:
-        return cls.place(cls.on_host(*args))
+        cls.mapping.require_first(device)
+        return cls.place(args[0] if len(args) == 1 and isinstance(args[0], cls) else cls.on_host(*args))
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, Tensor) and (value.dtype, value.device.type) == (cls.dtype, cls.mapping.device_type)
@@ -128,20 +137,26 @@ def _typed_tensors(mapping: Mapping) -> None:
     kinds: dict[Any, _TypedTensor] = {}
     for name in (f"{prefix}Tensor" for prefix in _TYPED_TENSORS):
         on_host = getattr(torch, name)
-        kind = _TypedTensor(name, (), {"on_host": on_host, "dtype": on_host.dtype, "mapping": mapping})
+        public = {"__module__": "torch.cuda", "dtype": on_host.dtype, "layout": torch.strided, "is_cuda": True}
+        kind = _TypedTensor(name, (), {**public, "is_sparse": False, "on_host": on_host, "mapping": mapping})
         kinds[kind] = kinds[f"torch.cuda.{name}"] = kind
         mapping.set(torch.cuda, name, kind)
 
     def retype(original: Function) -> Function:
         def method(tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
-            return kinds[dtype].place(tensor) if dtype in kinds else original(tensor, dtype, *args, **kwargs)
+            if dtype in kinds:
+                return kinds[dtype].place(tensor)
+            found = original(tensor, dtype, *args, **kwargs)
+            if dtype is None and tensor.device in mapping.disguised and not mapping.is_insider(sys._getframe(1)):
+                return f"torch.cuda.{found.rpartition('.')[2]}"
+            return found
 
         return method
 
     def by_default(original: Function) -> Function:
-        def set_default(kind: Any) -> None:
-            torch.set_default_device("cuda" if kind in kinds else None)
-            original(kinds[kind].on_host if kind in kinds else kind)
+        def set_default(t: Any) -> None:
+            torch.set_default_device(mapping.translate("cuda", f"torch.cuda.{kinds[t].__name__}") if t in kinds else None)
+            original(kinds[t].on_host if t in kinds else t)
 
         return set_default
 
@@ -156,7 +171,15 @@ def _loading(mapping: Mapping) -> None:
         # A file that was saved on any card goes onto this one.
         return torch.serialization.default_restore_location(storage, str(mapping.translate("cuda", "torch.load")))
 
-    way = (_BEFORE_CUDAS_OWN, lambda storage: None, restore)
+    def tag(storage: Any) -> str | None:
+        """A checkpoint names `cuda`, as the program's own `map_location` and any later reader expect."""
+        return str(DISGUISE) if storage.device in mapping.disguised else None
+
+    def load_script(original: Function) -> Function:
+        return lambda f, map_location=None, *args, **kwargs: original(f, mapping.translate(map_location), *args, **kwargs)
+
+    mapping.wrap(torch.jit, "load", load_script)
+    way = (_BEFORE_CUDAS_OWN, tag, restore)
     torch.serialization.register_package(*way)
     mapping.callback(torch_private.storage_restorers.remove, way)
     mapping.set(torch.UntypedStorage, "cuda", lambda storage, *_, **__: restore(storage, "cuda"))
@@ -165,13 +188,23 @@ def _loading(mapping: Mapping) -> None:
 def _data_parallel(mapping: Mapping) -> None:
     """With one card it only moves the module and its inputs, but through CUDA's own scatter."""
 
-    def construct(wrapper: Any, module: nn.Module, device_ids: Any = None, *_: Any, **__: Any) -> None:
+    def construct(
+        wrapper: Any, module: nn.Module, device_ids: Any = None, output_device: Any = None, dim: int = 0
+    ) -> None:
+        for device in (*(device_ids or ()), output_device):
+            mapping.require_first(device)
         nn.Module.__init__(wrapper)
-        wrapper.module, wrapper.device_ids = module.to(mapping.translate("cuda", "nn.DataParallel")), [0]
+        wrapper.module = module.to(mapping.translate("cuda", "nn.DataParallel"))
+        wrapper.device_ids, wrapper.output_device, wrapper.src_device_obj, wrapper.dim = [0], 0, DISGUISE, dim
 
-    def forward(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+    def forward(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = map_tensors(lambda tensor: tensor.to(mapping.device), (args, kwargs))
         return wrapper.module(*args, **kwargs)
 
+    def call_once(module: Any, inputs: Any, device_ids: Any, output_device: Any, dim: int, module_kwargs: Any) -> Any:
+        wrapper = nn.DataParallel(module, device_ids, output_device, dim)
+        return wrapper(*(inputs if isinstance(inputs, tuple) else [inputs]), **module_kwargs or {})
+
+    mapping.answer(nn.parallel, "data_parallel", call_once)
     mapping.set(nn.DataParallel, "__init__", construct)
     mapping.set(nn.DataParallel, "forward", forward)

@@ -24,17 +24,23 @@ def install(mapping: Mapping) -> None:
     def scaler(original: Function) -> Function:
         def construct(self: Any, device: Any = "cuda", *args: Any, **kwargs: Any) -> None:
             if names_cuda(device):
-                mapping.note('GradScaler("cuda")')
+                mapping.note("GradScaler")
                 device = mapping.device.type
             original(self, device, *args, **kwargs)
 
         return construct
+
+    def cast_inputs(original: Function) -> Function:
+        """For `custom_fwd`, which casts only the tensors whose device has the type that it was given."""
+        return lambda value, kind, dtype: original(value, mapping.device.type if kind == "cuda" else kind, dtype)
 
     mapping.wrap(torch.autocast, "__init__", autocast)
     mapping.wrap(torch.GradScaler, "__init__", scaler)
     for name in ("is_autocast_enabled", "get_autocast_dtype", "set_autocast_enabled", "set_autocast_dtype"):
         mapping.wrap(torch, name, partial(_autocast_state, mapping))
     mapping.answer(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("cuda"))
+    mapping.wrap(torch, "set_autocast_gpu_dtype", lambda original: lambda dtype: torch.set_autocast_dtype("cuda", dtype))
+    mapping.wrap(torch.amp.autocast_mode, "_cast", cast_inputs)
 
 
 def _autocast_state(mapping: Mapping, original: Function) -> Function:

@@ -1,34 +1,102 @@
 """What needs CUDA itself: it is refused where it is called, and recognised where it fails."""
 
 import contextlib
+import importlib
+import inspect
 import logging
+import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
 from typing import Any, NoReturn
 
 import torch
 
 from pytest_amdgpu.as_cuda.mapping import Function, Mapping, NoEquivalent
+from pytest_amdgpu.backends.sim.accelerator import class_made_by
+from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.advice import explanations, table
+from pytest_amdgpu.base.errors import ToolLimit
 
 _ON_ROCM = "ROCm has it; elsewhere,"
+_LEAVE_OUT = f"{_ON_ROCM} leave it out, or use the CPU."
+_GRAPH = partial(NoEquivalent, "A CUDA graph", f"{_ON_ROCM} run the step directly.")
+_REFUSED: dict[Callable[[], Exception], dict[str, str]] = {
+    _GRAPH: {
+        "cuda cuda.graphs": "CUDAGraph graph graph_pool_handle make_graphed_callables export_dot export_graph_data",
+        "accelerator accelerator.graphs": "Graph",
+    },
+    partial(NoEquivalent, "Control of CUDA's allocator", _LEAVE_OUT): {
+        "cuda cuda.memory": "MemPool MemPoolContext use_mem_pool CUDAPluggableAllocator change_current_allocator "
+        "caching_allocator_alloc caching_allocator_delete",
+    },
+    partial(NoEquivalent, "A handle of CUDA's own libraries", _LEAVE_OUT): {
+        "cuda cuda.streams cuda.green_contexts": "cudart current_blas_handle current_solver_handle ExternalStream "
+        "get_stream_from_external GreenContext",
+    },
+    partial(NoEquivalent, "GPUDirect Storage", "Read the file on the CPU."): {"cuda.gds": "*"},
+    partial(NoEquivalent, "TunableOp", _LEAVE_OUT): {"cuda.tunable": "*"},
+    partial(NoEquivalent, "Calling NCCL directly", "Use torch.distributed."): {"cuda.nccl": "*"},
+    partial(ToolLimit, "The mapping of `cuda` has one device, and no torch.cuda.comm.", "Use Tensor.to."): {
+        "cuda.comm": "*"
+    },
+    partial(ToolLimit, "The mapping of `cuda` has no torch.cuda.sparse.", "Use torch.sparse_coo_tensor."): {
+        "cuda.sparse": "*"
+    },
+}
+"""For each error, the modules of torch and their names that raise it. A star stands for all of a module's."""
+_SWITCHED_OFF = ("is_available", "is_enabled", "tuning_is_enabled", "record_untuned_is_enabled")
+"""In a module that is refused as a whole, these answer False."""
 
 
 def install(mapping: Mapping) -> None:
-    def refusal(what: str, way_round: str) -> Function:
-        def refuse(*_: Any, **__: Any) -> NoReturn:
-            raise NoEquivalent(what, way_round)
-
-        return refuse
-
-    # Whatever else reaches CUDA comes through here.
-    mapping.set(torch.cuda, "_lazy_init", refusal("This call into CUDA", f"{_ON_ROCM} leave it out, or use the CPU."))
-    no_graph = refusal("A CUDA graph", f"{_ON_ROCM} run the step directly.")
-    mapping.set(torch.cuda.CUDAGraph, "__new__", no_graph)
-    for name in ("make_graphed_callables", "graph_pool_handle"):
-        mapping.answer(torch.cuda, name, no_graph)
+    for error, places in _REFUSED.items():
+        for modules, names in places.items():
+            for module in modules.split():
+                with contextlib.suppress(ImportError):  # this torch is older
+                    _refuse(mapping, importlib.import_module(f"torch.{module}"), names, error)
+    mapping.set(torch.cuda, "_lazy_init", _start_cuda)
+    if not torch.backends.cuda.is_built():  # then the dispatcher is reached without starting CUDA
+        kernels = mapping.enter_context(torch_private.scoped_library("aten", "IMPL"))
+        for op in ("empty.memory_format", "empty_strided"):
+            kernels.impl(op, _not_followed, "CUDA")
     _extensions(mapping)
     _compiler(mapping)
+
+
+def _refuse(mapping: Mapping, module: Any, names: str, error: Callable[[], Exception]) -> None:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise error()
+
+    own = [name for name in vars(module) if name.endswith("Tensor") and "sparse" in module.__name__]
+    own += getattr(module, "__all__", ())
+    own += [name for name, value in vars(module).items() if _is_public_function_of(module, name, value)]
+    for name in dict.fromkeys(own) if names == "*" else names.split():
+        value = getattr(module, name, None)
+        if name in _SWITCHED_OFF:
+            mapping.answer(module, name, lambda: False)
+        elif not isinstance(value, type):
+            mapping.answer(module, name, lambda: refuse())
+        else:  # the legacy tensor types can't be subclassed
+            mapping.set(module, name, refuse if name.endswith("Tensor") else class_made_by(value, refuse))
+
+
+def _is_public_function_of(module: Any, name: str, value: Any) -> bool:
+    return inspect.isfunction(value) and value.__module__ == module.__name__ and not name.startswith("_")
+
+
+def _start_cuda() -> NoReturn:
+    """Whatever else reaches CUDA comes through here."""
+    if str(sys._getframe(1).f_globals.get("__name__")).startswith("torch.cuda"):
+        raise NoEquivalent("This call into CUDA", _LEAVE_OUT)
+    _not_followed()
+
+
+def _not_followed(*_: Any, **__: Any) -> NoReturn:
+    raise ToolLimit(
+        "The mapping can't follow `cuda` into this call, as with TorchScript, torch.ops or a storage.",
+        "Make the tensor on the CPU, and move it with Tensor.to.",
+    )
 
 
 def _extensions(mapping: Mapping) -> None:
@@ -56,17 +124,32 @@ def _unless_for_cuda(original: Function) -> Function:
 
 
 def _compiler(mapping: Mapping) -> None:
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise NoEquivalent("torch.compile", "Leave it out, and run the model in eager mode.")
+    # Libraries compile functions that are never called, so the refusal waits for the first call.
+    def refuse(*_: Any, **__: Any) -> None:
+        mapping.block(NoEquivalent("torch.compile", "Leave it out, and run the model in eager mode."))
+
+    def uncompiled(model: Any) -> Any:
+        """A prediction notes the blocker, and runs the model as it is to find those behind it."""
+        if isinstance(model, torch.nn.Module):
+            (wrapper := torch.compiler.disable(model)).register_forward_pre_hook(refuse)
+            return wrapper
+
+        @wraps(model)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            refuse()
+            return model(*args, **kwargs)
+
+        return function
 
     def make(original: Function) -> Function:
-        def compile_for_card(*args: Any, **kwargs: Any) -> Any:
-            if kwargs.get("backend") in (None, "inductor"):
-                compiler = mapping.card.backend.compiler()
+        def compile_for_card(model: Any = None, **kwargs: Any) -> Any:
+            if kwargs.get("backend") in (None, "inductor") and not kwargs.get("disable"):
+                backend = mapping.card.backend
+                if not (compiler := backend.compiler()) and backend.predicts:
+                    return uncompiled if model is None else uncompiled(model)
                 if compiler != "inductor":
-                    # Libraries compile functions that are never called, so the refusal waits for the first call.
                     kwargs |= {"backend": compiler or refuse, "mode": None, "options": None}
-            return original(*args, **kwargs)
+            return original(model, **kwargs)
 
         return compile_for_card
 
@@ -74,10 +157,10 @@ def _compiler(mapping: Mapping) -> None:
 
 
 def need_for_cuda(error: BaseException) -> tuple[str, str] | None:
-    """If that is why it was raised: what was needed, and the way round."""
+    """If that is why it was raised: what was needed, and the workaround."""
     for link in _chain(error):
         if isinstance(link, NoEquivalent):
-            return str(link), link.way_round
+            return str(link), link.workaround
         frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
         packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames}
         text = " ".join([str(link), *(f"(raised in {package})" for package in packages)])

@@ -1,103 +1,138 @@
-"""What `torch.cuda` and `torch.accelerator` say about the card and its memory."""
+"""What `torch.cuda` and `torch.accelerator` say about the runtime and its memory."""
 
+import contextlib
+import sys
 from collections import defaultdict
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from pytest_amdgpu.as_cuda.mapping import Function, Mapping
+from pytest_amdgpu.as_cuda.identity import total_memory
+from pytest_amdgpu.as_cuda.mapping import ACCELERATOR, Function, Mapping
+from pytest_amdgpu.base import torch_private
 
-_DO_NOTHING = (
-    *("init", "ipc_collect", "set_per_process_memory_fraction", "set_sync_debug_mode"),
-    *("reset_accumulated_memory_stats", "reset_max_memory_cached"),
-)
-_UNKNOWN_MEMORY = 8 << 30
+_DO_NOTHING = """
+    init ipc_collect set_device set_device_index set_device_idx set_per_process_memory_fraction set_sync_debug_mode
+    reset_accumulated_memory_stats reset_accumulated_host_memory_stats reset_peak_host_memory_stats empty_host_cache
+    caching_allocator_enable
+"""
+_READ_AS_ZERO = """
+    current_device current_device_index current_device_idx get_sync_debug_mode
+    utilization memory_usage temperature power_draw clock_rate
+"""
+
+
+def modules(*submodules: str) -> list[Any]:
+    """`torch.cuda` and `torch.accelerator`, with those of the named submodules that this torch has."""
+    packages = [torch.cuda, getattr(torch, "accelerator", None)]
+    return list(filter(None, [*packages, *(getattr(package, n, None) for package in packages for n in submodules)]))
 
 
 def install(mapping: Mapping) -> None:
-    answers = _about_the_card(mapping) | _about_memory(mapping) | dict.fromkeys(_DO_NOTHING, _nothing)
-    for module in filter(None, [torch.cuda, torch.cuda.memory, getattr(torch, "accelerator", None)]):
-        for name, answer in answers.items():
-            mapping.answer(module, name, answer)
-    for name in ("range_push", "range_pop", "mark"):
-        mapping.answer(torch.cuda.nvtx, name, _nothing)
-    _selecting(mapping)
-
-
-def _nothing(*_: Any, **__: Any) -> None:
-    pass
-
-
-def _about_the_card(mapping: Mapping) -> dict[str, Function]:
-    def capability(device: Any = None) -> tuple[int, int]:
-        """Code asks for it to learn whether there is bfloat16, which came with 8.0."""
-        return (8, 0) if mapping.card.has_bfloat16() else (7, 5)
-
-    def properties(device: Any = None) -> SimpleNamespace:
-        (major, minor), info = capability(), mapping.card.info
-        memory = info.memory_bytes or _UNKNOWN_MEMORY
-        return SimpleNamespace(name=info.name, major=major, minor=minor, total_memory=memory, multi_processor_count=1)
-
-    def select(device: Any) -> None:
-        mapping.translate(device, "torch.cuda.set_device()")
-
-    return {
+    answers: dict[str, Function] = {
+        **dict.fromkeys(_DO_NOTHING.split(), _nothing),
+        **dict.fromkeys(_READ_AS_ZERO.split(), lambda: 0),
+        **_about_memory(mapping),
         "is_available": lambda: True,
         "is_initialized": lambda: True,
         "device_count": lambda: 1,
-        "current_accelerator": lambda check_available=False: torch.device("cuda"),
-        **dict.fromkeys(("current_device", "current_device_index", "current_device_idx"), lambda: 0),
-        **dict.fromkeys(("set_device", "set_device_index", "set_device_idx"), select),
-        "synchronize": lambda device=None: mapping.card.backend.synchronize(),
-        "get_device_name": lambda device=None: mapping.card.info.name,
-        "get_device_capability": capability,
-        "get_device_properties": properties,
-        "is_bf16_supported": lambda including_emulation=True: mapping.card.has_bfloat16(),
-        "is_tf32_supported": lambda: False,
+        "can_device_access_peer": lambda: False,
+        "current_accelerator": lambda: ACCELERATOR,
+        "synchronize": lambda: mapping.card.backend.synchronize(),
     }
+    for module in modules("memory"):
+        for name, answer in answers.items():
+            mapping.answer(module, name, answer)
+    mapping.answer(torch_private.bindings, "_get_accelerator", lambda: ACCELERATOR)
+    _device_module(mapping)
+    _selecting(mapping)
+    _profiling(mapping)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _about_memory(mapping: Mapping) -> dict[str, Function]:
     """What the backend does not count reads as zero."""
 
-    def allocated(device: Any = None) -> int:
+    def allocated() -> int:
         return mapping.card.backend.memory_allocated() or 0
 
-    def reserved(device: Any = None) -> int:
+    def reserved() -> int:
         return mapping.card.backend.memory_reserved() or allocated()
 
-    def peak(device: Any = None) -> int:
+    def peak() -> int:
         return mapping.card.backend.peak_memory() or allocated()
 
-    def statistics(device: Any = None) -> dict[str, int]:
-        now = {"allocated_bytes": allocated(), "active_bytes": allocated(), "reserved_bytes": reserved()}
-        current = {f"{name}.all.current": size for name, size in now.items()}
-        return defaultdict(int, current | {f"{name}.all.peak": max(size, peak()) for name, size in now.items()})
+    def nested() -> dict[str, dict[str, dict[str, int]]]:
+        now = {f"{name}_bytes": allocated() for name in ("allocated", "active", "requested")}
+        now["reserved_bytes"] = reserved()
+        return {name: {"all": {"current": size, "peak": max(size, peak())}} for name, size in now.items()}
 
-    def free_and_total(device: Any = None) -> tuple[int, int]:
-        total = mapping.card.info.memory_bytes or _UNKNOWN_MEMORY
+    def statistics() -> dict[str, int]:
+        sizes = {f"{name}.all.{when}": size for name, pools in nested().items() for when, size in pools["all"].items()}
+        return defaultdict(int, sizes)
+
+    def free_and_total() -> tuple[int, int]:
+        total = total_memory(mapping.card)
         return max(total - reserved(), 0), total
 
-    def reset_peak(device: Any = None) -> None:
-        mapping.card.backend.reset_peak_memory()
+    def summary() -> str:
+        return f"{allocated():,} bytes allocated"
 
+    resets = ("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached")
     return {
         "memory_allocated": allocated,
         "max_memory_allocated": peak,
-        **dict.fromkeys(("memory_reserved", "memory_cached"), reserved),
-        **dict.fromkeys(("max_memory_reserved", "max_memory_cached"), lambda device=None: max(peak(), reserved())),
-        **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated"), reset_peak),
+        **dict.fromkeys(("memory_reserved", "memory_cached", "device_memory_used"), reserved),
+        **dict.fromkeys(("max_memory_reserved", "max_memory_cached"), lambda: max(peak(), reserved())),
+        **dict.fromkeys(resets, lambda: mapping.card.backend.reset_peak_memory()),
         **dict.fromkeys(("mem_get_info", "get_memory_info"), free_and_total),
+        **dict.fromkeys(("memory_summary", "list_gpu_processes"), summary),
+        **dict.fromkeys(("host_memory_stats", "host_memory_stats_as_nested_dict"), lambda: defaultdict(int)),
         "memory_stats": statistics,
-        "memory_summary": lambda device=None, abbreviated=False: f"{allocated():,} bytes allocated",
+        "memory_stats_as_nested_dict": nested,
+        "memory_snapshot": lambda: [],
+        "_record_memory_history": _nothing,
+        "_set_allocator_settings": _nothing,
+        "get_allocator_backend": lambda: "native",
+        "get_per_process_memory_fraction": lambda: 1.0,
+        "caching_allocator_disabled": lambda: contextlib.nullcontext(),
         "empty_cache": lambda: mapping.card.backend.empty_cache(),
     }
 
 
+def _device_module(mapping: Mapping) -> None:
+    def make(original: Function) -> Function:
+        def get_device_module(device: Any = None) -> Any:
+            is_shown_cuda = torch.compiler.is_dynamo_compiling() or not mapping.is_insider(sys._getframe(1))
+            return torch.cuda if device is None and is_shown_cuda else original(device)
+
+        return get_device_module
+
+    mapping.wrap(torch, "get_device_module", make)
+
+
 def _selecting(mapping: Mapping) -> None:
-    """`with torch.cuda.device(…)`. There is one card, so nothing changes."""
+    """`with torch.cuda.device(…)`. There is one GPU, so nothing changes."""
+
+    def select(selector: Any, device: Any) -> None:
+        mapping.require_first(device)
+        selector.idx, selector.prev_idx = 0, -1
+
     by_index = getattr(getattr(torch, "accelerator", None), "device_index", None)
-    for selector in filter(None, [torch.cuda.device, torch.cuda.device_of, by_index]):
-        for name in ("__init__", "__enter__", "__exit__"):
-            mapping.set(selector, name, _nothing)
+    for selector in filter(None, [torch.cuda.device, by_index]):
+        mapping.set(selector, "__init__", select)
+        mapping.set(selector, "__enter__", lambda selector: None)
+        mapping.set(selector, "__exit__", lambda selector, *error: None)
+    mapping.set(torch.cuda.device_of, "__init__", lambda selector, obj: select(selector, None))
+
+
+def _profiling(mapping: Mapping) -> None:
+    """Marks and switches for CUDA's own tools change no result. torch's context managers call them for the user."""
+    for name in ("range_push", "range_pop", "range_start"):
+        mapping.answer(torch.cuda.nvtx, name, lambda: 0, insiders_too=True)
+    for module, names in ((torch.cuda.nvtx, ("range_end", "mark")), (torch.cuda.profiler, ("start", "stop", "init"))):
+        for name in names:
+            mapping.answer(module, name, _nothing, insiders_too=True)

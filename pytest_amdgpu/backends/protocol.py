@@ -128,6 +128,10 @@ class Backend(ABC):
         has_generator = self.device.type in ("cpu", "cuda", "xpu", "mps") or self._module_function("Scheduling")
         return "inductor" if has_generator else ""
 
+    def block(self, error: Exception, what: str, workaround: str) -> None:
+        """The user's code has asked for `what`, which the device lacks. A prediction may note that and carry on."""
+        raise error
+
     def distributed_libraries(self) -> tuple[str, ...]:
         """The backends of torch.distributed that take this device's tensors, the best first."""
         return ("gloo",) if self.device.type == "cpu" else ()

@@ -25,6 +25,8 @@ PLACES = {
     # Mapping CUDA
     "DeviceContext": "torch.utils._device:DeviceContext",
     "device_constructors": "torch.utils._device:_device_constructors",
+    "bindings": "torch:_C",
+    "work_from_future": "torch._C._distributed_c10d:_create_work_from_future",
     "when_cuda_starts": "torch.cuda:_lazy_call",
     "storage_restorers": "torch.serialization:_package_registry",
     "find_script_builtin": "torch.jit._builtins:_find_builtin",

@@ -12,34 +12,46 @@ _pinned = WeakIdKeyDictionary()
 
 
 def pin_memory(tensor: Tensor, device: Any = None) -> Tensor:
-    _pinned[copy := tensor if tensor in _pinned else tensor.clone()] = True
-    return copy
+    return tensor if is_pinned(tensor) else mark_pinned(tensor.clone())
+
+
+def mark_pinned(tensor: Tensor) -> Tensor:
+    if tensor.layout == torch.strided:
+        _pinned[tensor.untyped_storage()] = True
+    return tensor
 
 
 def is_pinned(tensor: Tensor, device: Any = None) -> bool:
-    return tensor in _pinned
+    return tensor.is_cpu and tensor.layout == torch.strided and tensor.untyped_storage() in _pinned
 
 
-def generator_class(make: Callable[[Any], torch.Generator]) -> type:
-    """In place of `torch.Generator`, which libraries also use in annotations and with `isinstance`."""
-    real = type(torch.default_generator)
+def class_made_by(real: type, make: Callable[..., Any], *others: type) -> type:
+    """In place of a class of torch's, which libraries also use in annotations and with `isinstance`.
 
-    class Maker(type(real)):  # type: ignore[misc]
-        def __call__(cls, device: Any = "cpu") -> torch.Generator:
-            return make(device)
+    Calling it calls `make`, which returns an instance of the real class or of one of the `others`.
+    """
+    usual: Any = type(real)
+
+    class Maker(usual):  # type: ignore[misc]
+        def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            return make(*args, **kwargs) if cls is made else super().__call__(*args, **kwargs)
 
         def __instancecheck__(cls, value: object) -> bool:
-            return isinstance(value, real)
+            return isinstance(value, (real, *others)) if cls is made else bool(super().__instancecheck__(value))
 
-    made: type = Maker("Generator", (real,), {"__module__": "torch"})
+        def __subclasscheck__(cls, kind: type) -> bool:
+            return issubclass(kind, (real, *others)) if cls is made else bool(super().__subclasscheck__(kind))
+
+    made: type = Maker(real.__name__, (real,), {"__module__": real.__module__.removesuffix("._C")})
     return made
 
 
 def install(module: Any) -> None:
     """`module` is the device's own, such as `torch.sim`. Its kernels draw from the CPU's generators."""
     usual = torch.Generator
-    vars(torch)["Generator"] = generator_class(
-        lambda device: usual("cpu" if str(device).partition(":")[0] == module.__name__ else device)
+    vars(torch)["Generator"] = class_made_by(
+        type(torch.default_generator),
+        lambda device="cpu": usual("cpu" if str(device).partition(":")[0] == module.__name__ else device),
     )
     vars(torch.accelerator).update(
         {name: function for name, function in _memory_functions(module).items() if hasattr(torch.accelerator, name)}

@@ -1,0 +1,82 @@
+"""Which GPU the user's code is told that it has. Every such answer is here, and comes from the `Card`."""
+
+import uuid
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+import torch.cuda.nccl
+
+from pytest_amdgpu.as_cuda.mapping import Card, Function, Mapping
+
+_UNKNOWN_MEMORY = 8 << 30
+_NCCL_VERSION = (2, 21, 5)  # code compares it with 2.10, which brought bfloat16
+
+
+@dataclass(frozen=True)
+class Properties:
+    """In place of what `get_device_properties` returns. What no backend tells has CUDA's usual value."""
+
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    gcnArchName: str  # noqa: N815 (torch's name)
+    is_integrated: int
+    is_multi_gpu_board: int = 0
+    multi_processor_count: int = 1
+    max_threads_per_block: int = 1024
+    max_threads_per_multi_processor: int = 2048
+    regs_per_multiprocessor: int = 65536
+    shared_memory_per_block: int = 48 << 10
+    shared_memory_per_block_optin: int = 48 << 10
+    shared_memory_per_multiprocessor: int = 64 << 10
+    warp_size: int = 32
+    L2_cache_size: int = 4 << 20
+    clock_rate: int = 0
+    memory_clock_rate: int = 0
+    memory_bus_width: int = 0
+    pci_bus_id: int = 0
+    pci_device_id: int = 0
+    pci_domain_id: int = 0
+    uuid: object = uuid.NAMESPACE_OID
+
+
+def total_memory(card: Card) -> int:
+    return card.info.memory_bytes or _UNKNOWN_MEMORY
+
+
+def _properties(card: Card) -> Properties:
+    # Code asks for the capability to learn whether there is bfloat16, which came with 8.0.
+    major, minor = (8, 0) if card.has_bfloat16() else (7, 5)
+    info = card.info
+    return Properties(info.name, major, minor, total_memory(card), info.arch or info.name, int(info.integrated))
+
+
+def install(mapping: Mapping) -> None:
+    properties = cache(lambda: _properties(mapping.card))
+
+    def architecture() -> str:
+        return f"{properties().major}{properties().minor}"
+
+    def has_bfloat16() -> bool:
+        return properties().major >= 8
+
+    def dtypes() -> dict[str, set[torch.dtype]]:
+        usual = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.half, torch.float}
+        return {"supported_dtypes": usual | ({torch.bfloat16} if has_bfloat16() else set())}
+
+    answers: dict[str, Function] = {
+        "get_device_name": lambda: mapping.card.info.name,
+        "get_device_properties": lambda: properties(),
+        "get_device_capability": lambda: (properties().major, properties().minor),
+        "get_arch_list": lambda: [f"sm_{architecture()}"],
+        "get_gencode_flags": lambda: f"-gencode compute=compute_{architecture()},code=sm_{architecture()}",
+        "is_bf16_supported": has_bfloat16,
+        "is_tf32_supported": lambda: False,
+    }
+    for name, answer in answers.items():
+        mapping.answer(torch.cuda, name, answer)
+    mapping.answer(getattr(torch, "accelerator", None), "get_device_capability", dtypes)
+    mapping.answer(torch.backends.cuda, "is_built", lambda: True)
+    mapping.answer(torch.cuda.nccl, "version", lambda: _NCCL_VERSION)
