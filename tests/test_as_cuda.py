@@ -88,6 +88,9 @@ def test_torchscript_pickle_and_the_compiler():
 def test_on_the_cpu_alone():
     assert torch.ones(2).sum() == 2
 
+def test_beyond_the_mapping():
+    torch.ops.aten.ones([1], device=SHARED.device)
+
 def test_a_graph():
     torch.cuda.CUDAGraph()
 
@@ -101,11 +104,13 @@ def test_cuda_tests_run_and_become_cells(pytester, run_pytest, read_matrix):
     pytester.makeconftest(CONFTEST)
     pytester.makepyfile(test_mine=TESTS)
     result = run_pytest("--amd-backend=sim", "--amd-as-cuda")
-    result.assert_outcomes(passed=23, failed=2)
+    result.assert_outcomes(passed=23, failed=3)
     result.stdout.fnmatch_lines(["*torch.cuda.is_available()*: conftest.py:2 and test_mine.py:4"])
     cells = {cell["name"].partition("::")[2]: cell for cell in read_matrix()["cells"]}
-    assert len(cells) == 24
+    assert len(cells) == 25
     assert "test_on_the_cpu_alone" not in cells
+    limit = cells["test_beyond_the_mapping"]
+    assert (limit["status"], limit["detail"].partition(":")[0]) == ("not_run", "A limit of this tool")
     for name in ("test_a_graph", "test_an_extension"):
         assert [problem["code"] for problem in cells[name]["problems"]] == ["needs_cuda"]
 
@@ -125,6 +130,12 @@ def test_a_fault_fails_them_in_other_processes_too(pytester, run_pytest, more):
 
 
 def test_tests_that_never_use_cuda_are_no_pass(pytester, run_pytest):
-    pytester.makepyfile("import torch\ndef test_it(): assert torch.cuda.is_available()")
+    pytester.makepyfile(
+        """
+        import subprocess, sys, torch
+        def test_asks(): assert torch.cuda.is_available()
+        def test_starts_a_program(): subprocess.run([sys.executable, "-c", "sum(range(10**7))"], check=True)
+        """
+    )
     result = run_pytest("--amd-backend=sim", "--amd-as-cuda")
     assert (result.ret, "no test put a tensor on `cuda`" in result.stdout.str()) == (4, True)

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from pytest_amdgpu.prediction.handlers import would_be_caught
+from pytest_amdgpu.prediction.ledger import Finding, Ledger
 from pytest_amdgpu.prediction.profile import Rule
 from tools.measure_profile.induction import induce
 
@@ -112,7 +113,7 @@ def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_ma
     result.stdout.fnmatch_lines_random(
         [
             "*'aten::lerp.Scalar_out' is not currently supported on the DML backend and will fall back*",
-            "*a bfloat16 tensor would end the process*from test_mine.py:25*Workaround: Use float16*",
+            "*a bfloat16 tensor would end the process* in * tests, from *test_mine.py:25*Workaround: Use float16*",
         ]
     )
     assert " works" not in result.stdout.str()
@@ -238,6 +239,21 @@ def test_a_measured_matrix_is_a_profile_for_tests_and_scripts(pytester, run_pyte
     for file, message in (("cut.json", "is incomplete"), ("amd-report", "is itself a prediction")):
         result = run_pytest("--amd-backend=sim", f"--amd-profile={file}")
         assert (result.ret, message in result.stderr.str()) == (4, True)
+
+
+def test_reasons_are_listed_by_cause():
+    ledger = Ledger()
+    for number in range(300):
+        ledger.note(Finding("fallback", f"op{number}", f"op{number}", "would run on the CPU"))
+    for op in ("first", "second", "second"):
+        ledger.note(Finding("crash", op, op, "would end the process: no {op}", "Avoid it."))
+    ledger.note(Finding("crash", "third", "third", "would end the process: bad {op}"))
+    reasons = ledger.outcome(stopped=False, finished=True).metrics["reasons"]
+    assert [reason.partition(", from")[0] for reason in reasons] == [
+        "first and second would end the process: no ... (3 calls",
+        "third would end the process: bad third (1 call",
+        "op0, op1, op2, op3 and 296 more would run on the CPU (300 calls",
+    ]
 
 
 @pytest.mark.parametrize("limit", ["b", "c"])

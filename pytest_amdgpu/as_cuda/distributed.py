@@ -57,14 +57,14 @@ class _OneRank(dist.ProcessGroup):
     def barrier(self, *options: Any, **named: Any) -> Any:
         return _done([])
 
-    def getBackendName(self) -> str:  # noqa: N802 (torch's name)
+    def getBackendName(self) -> str:
         return _BACKEND
 
     # torch keeps a group's name in its backends, and this has none.
     def _set_group_name(self, name: str) -> None:
         self._name = name
 
-    def getGroupName(self) -> str:  # noqa: N802
+    def getGroupName(self) -> str:
         return self._name
 
     group_name = property(getGroupName)

@@ -21,7 +21,7 @@ class Properties:
     major: int
     minor: int
     total_memory: int
-    gcnArchName: str  # noqa: N815 (torch's name)
+    gcnArchName: str
     is_integrated: int
     is_multi_gpu_board: int = 0
     multi_processor_count: int = 1

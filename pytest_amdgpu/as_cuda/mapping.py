@@ -107,7 +107,9 @@ class Mapping(ExitStack):
             device = device.index
         if isinstance(device, int) and device > 0:
             require_one_rank(int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
-            self.block(NoEquivalent(f"A second card, cuda:{device},", "Run it on one card. --amd-device chooses which."))
+            self.block(
+                NoEquivalent(f"A second card, cuda:{device},", "Run it on one card. --amd-device chooses which.")
+            )
 
     def block(self, error: NoEquivalent) -> None:
         """Raises the error, unless this is a prediction that notes it and carries on."""

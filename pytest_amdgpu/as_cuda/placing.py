@@ -155,7 +155,9 @@ def _typed_tensors(mapping: Mapping) -> None:
 
     def by_default(original: Function) -> Function:
         def set_default(t: Any) -> None:
-            torch.set_default_device(mapping.translate("cuda", f"torch.cuda.{kinds[t].__name__}") if t in kinds else None)
+            torch.set_default_device(
+                mapping.translate("cuda", f"torch.cuda.{kinds[t].__name__}") if t in kinds else None
+            )
             original(kinds[t].on_host if t in kinds else t)
 
         return set_default
@@ -176,7 +178,9 @@ def _loading(mapping: Mapping) -> None:
         return str(DISGUISE) if storage.device in mapping.disguised else None
 
     def load_script(original: Function) -> Function:
-        return lambda f, map_location=None, *args, **kwargs: original(f, mapping.translate(map_location), *args, **kwargs)
+        return lambda f, map_location=None, *args, **kwargs: original(
+            f, mapping.translate(map_location), *args, **kwargs
+        )
 
     mapping.wrap(torch.jit, "load", load_script)
     way = (_BEFORE_CUDAS_OWN, tag, restore)

@@ -39,7 +39,9 @@ def install(mapping: Mapping) -> None:
     for name in ("is_autocast_enabled", "get_autocast_dtype", "set_autocast_enabled", "set_autocast_dtype"):
         mapping.wrap(torch, name, partial(_autocast_state, mapping))
     mapping.answer(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("cuda"))
-    mapping.wrap(torch, "set_autocast_gpu_dtype", lambda original: lambda dtype: torch.set_autocast_dtype("cuda", dtype))
+    mapping.wrap(
+        torch, "set_autocast_gpu_dtype", lambda original: lambda dtype: torch.set_autocast_dtype("cuda", dtype)
+    )
     mapping.wrap(torch.amp.autocast_mode, "_cast", cast_inputs)
 
 

@@ -93,7 +93,7 @@ def _about_memory(mapping: Mapping) -> dict[str, Function]:
         **dict.fromkeys(("host_memory_stats", "host_memory_stats_as_nested_dict"), lambda: defaultdict(int)),
         "memory_stats": statistics,
         "memory_stats_as_nested_dict": nested,
-        "memory_snapshot": lambda: [],
+        "memory_snapshot": list,
         "_record_memory_history": _nothing,
         "_set_allocator_settings": _nothing,
         "get_allocator_backend": lambda: "native",

@@ -46,10 +46,11 @@ class _FirstUse(TorchFunctionMode):
 
 
 @contextmanager
-def noticing_use(device_type: str, on_use: Callable[[], None]) -> Iterator[None]:
+def noticing_use(device_type: str, on_use: Callable[[], None], trusts_children: bool = True) -> Iterator[None]:
+    """What a program that the code starts has done can't be seen. With `trusts_children`, it counts as use."""
     children = os.times().children_user
     with ExitStack() as mode:
         mode.enter_context(_FirstUse(device_type, on_use, mode.close))
         yield
-    if os.times().children_user != children:  # what a program that it started has done can't be seen
+    if trusts_children and os.times().children_user != children:
         on_use()

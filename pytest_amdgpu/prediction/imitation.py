@@ -43,6 +43,16 @@ class Imitation(Simulated):
         name = "privateuseone" if profile.backend == "directml" else "sim"
         return device.install(name, make_kernels=Registration(profile, name))
 
+    def block(self, error: Exception, what: str, workaround: str) -> None:
+        from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
+
+        if not open_ledgers:
+            raise error
+        ledger, finding = open_ledgers[-1], Finding("raises", what, what, "has no equivalent there", workaround)
+        ledger.used_device = True
+        ledger.note(finding)
+        ledger.meet(finding, error)
+
     def source(self) -> tuple[list[str], str]:
         if self._text:
             return super().source()

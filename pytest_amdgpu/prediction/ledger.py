@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from types import TracebackType
 from typing import NamedTuple
 
+import msgspec
+
+from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.prediction.handlers import callers, would_be_caught
 from pytest_amdgpu.prediction.profile import Effect
-from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN
-from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN, Reason, by_cause
 from pytest_amdgpu.results.document import Status
 from pytest_amdgpu.results.outcomes import Outcome
 
@@ -28,8 +30,15 @@ class Finding(NamedTuple):
     effect: Effect
     op: str
     """The overload; or the dtype or mode, where it hits every op."""
-    text: str
+    subject: str
+    """The op with the condition under which it is hit, in words."""
+    cause: str
+    """The rest of the sentence. Findings that share it are listed together, so `{op}` stands in for the op."""
     workaround: str = ""
+
+    @property
+    def text(self) -> str:
+        return f"{self.subject} {self.cause.replace('{op}', self.op)}"
 
 
 @dataclass(eq=False)
@@ -54,6 +63,11 @@ class Ledger:
     passed_over: set[Finding] = field(default_factory=set)
     first_error: Exception | None = None
     """The exception of the first blocker that was passed over."""
+
+    def note(self, finding: Finding) -> None:
+        self.counts[finding] += 1
+        if finding not in self.lines:
+            self.lines[finding] = user_line()
 
     def meet(self, finding: Finding, error: Exception) -> None:
         """Raises the device's `error`, or carries on."""
@@ -96,7 +110,8 @@ class Ledger:
         blockers = self.blockers(stopped)
         unknown = [found for found in self.counts if found.effect == "unknown"]
         fallbacks = [found for found in self.counts if found.effect == "fallback"]
-        reasons = [self.describe(found) for found in (*blockers, *unknown, *fallbacks)]
+        causes = by_cause(map(self._reason, (*blockers, *unknown, *fallbacks)))
+        reasons = list(map(str, causes))
         if stopped:
             reasons.append("It stopped at a blocker, so the rest of it is unknown.")
         elif not finished:
@@ -106,12 +121,21 @@ class Ledger:
             status=None,
             placement="fallback" if fallbacks else "unknown" if verdict == UNKNOWN else "device",
             fallback_ops=sorted({found.op for found in fallbacks}),
-            metrics={"prediction": verdict, "blockers": sorted({found.op for found in blockers}), "reasons": reasons},
+            metrics={
+                "prediction": verdict,
+                "blockers": sorted({found.op for found in blockers}),
+                "reasons": reasons,
+                "causes": msgspec.json.decode(msgspec.json.encode(causes)),
+            },
         )
 
     def describe(self, finding: Finding) -> str:
-        workaround = f" Workaround: {finding.workaround}" if finding.workaround else ""
-        return f"{finding.text} ({counted(self.counts[finding], 'call')}, from {self.lines[finding]}).{workaround}"
+        return str(self._reason(finding))
+
+    def _reason(self, found: Finding) -> Reason:
+        verdict = {"unknown": UNKNOWN, "fallback": FALLS_BACK}.get(found.effect, BLOCKED)
+        cause, subjects = found.cause.replace("{op}", "..."), {found.subject: found.text}
+        return Reason(verdict, cause, found.workaround, subjects, self.counts[found], (self.lines[found],))
 
 
 open_ledgers: list[Ledger] = []

@@ -125,11 +125,11 @@ class Router:
 
     def fall_back(self, ops: Iterable[str]) -> None:
         for op in ops:
-            self._note(Finding("fallback", op, f"{op} would run on the CPU", workaround_in(op)))
+            self._note(Finding("fallback", op, op, "would run on the CPU", workaround_in(op)))
             self._warn(op)
 
     def is_unknown(self, op: str, why: str) -> None:
-        self._note(Finding("unknown", op, f"{op} {why}"))
+        self._note(Finding("unknown", op, op, why))
 
     def block(self, rule: Rule, way: str) -> None:
         """For a call that is no op, which `rule.op` names."""
@@ -144,9 +144,7 @@ class Router:
 
     def _note(self, finding: Finding) -> None:
         for ledger in open_ledgers[-1:]:
-            ledger.counts[finding] += 1
-            if finding not in ledger.lines:
-                ledger.lines[finding] = user_line()
+            ledger.note(finding)
 
     def _apply(self, rule: Rule, op: str, culprit: str, subject: str, way: str = "") -> None:
         if rule.effect == "fallback":
@@ -158,12 +156,12 @@ class Router:
         message = rule.message.replace("{op}", op)
         way = way or workaround_in(f"{culprit} {message}", is_blocker=True)
         would = _WOULD.get(rule.effect, f"would raise {rule.error}")
-        text = f"{subject} {would}: {rule.message.replace('{op}', op if op == culprit else '...').rstrip('.')}"
-        self._note(finding := Finding(rule.effect, culprit, text, way))
+        cause = f"{would}: {(rule.message if op == culprit else rule.message.replace('{op}', '...')).rstrip('.')}"
+        self._note(finding := Finding(rule.effect, culprit, subject, cause, way))
         ending = f"Predicted from {self.profile.name}, at {user_line()}. Workaround: {way}"
         error: Exception
         if rule.effect in ("crash", "timeout", "mismatch"):
-            error = PredictedFault(f"{text}.\n{ending}", rule.effect, f"Predicted: {rule.message}")
+            error = PredictedFault(f"{finding.text}.\n{ending}", rule.effect, f"Predicted: {rule.message}")
         else:
             error = _exception_class(rule.error)(f"{message}\n{ending}")
         if not open_ledgers:

@@ -56,8 +56,7 @@ def summary(
         return [without_commands(line) for line in lines]
     found = findings(matrix)
     lines.append(headline(matrix, found))
-    if predicted := predictions.verdicts(matrix):
-        lines += predictions.lines(predicted, matrix.environment.profile)
+    lines += predictions.summary(matrix)
     lines += finding_text.briefly(predictions.unexplained(found, matrix))
     lines += totals(matrix)
     if flaky := [cell.id for cell in matrix.cells if cell.flaky]:

@@ -83,6 +83,7 @@ class Metrics(TypedDict, total=False):
     prediction: str
     blockers: list[str]
     reasons: list[str]
+    causes: list[dict[str, Any]]
     # The device and its software
     versions: dict[str, str]
     compiler: str

@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_amdgpu.api.record import CheckFailed
-from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError, ToolLimit
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.process.steps import raised
 from pytest_amdgpu.results.causes import Cause
@@ -62,7 +62,7 @@ class UserTests:
                 from pytest_amdgpu.checks.device_use import noticing_use
 
                 device_type = self._run.device().detection.opened.device.partition(":")[0]
-                watch.enter_context(noticing_use(device_type, self._note_use))
+                watch.enter_context(noticing_use(device_type, self._note_use, trusts_children=wants_device(item)))
             yield
         if backend and allowed is not None and sightings and sightings.calls:
             from pytest_amdgpu.checks import placement
@@ -130,6 +130,8 @@ class UserTests:
             return Outcome(status=None if self._test.record.outcomes else "mismatch")
         if isinstance(error, pytest.xfail.Exception) or (report.skipped and not hasattr(report, "wasxfail")):
             return Outcome(status="not_applicable", detail=encodable(str(error)))
+        if isinstance(error, ToolLimit):
+            return Outcome(status="not_run", detail=f"A limit of this tool: {error}")
         outcome = raised(self._run.adapter_in_use(), error)
         if any(known.kind and known.detail == outcome.detail for known in self._test.record.outcomes):
             return Outcome(status=None)  # a check has listed it under its op
