@@ -105,7 +105,7 @@ def test_cuda_tests_run_and_become_cells(pytester, run_pytest, read_matrix):
     pytester.makepyfile(test_mine=TESTS)
     result = run_pytest("--amd-backend=sim", "--amd-as-cuda")
     result.assert_outcomes(passed=23, failed=3)
-    result.stdout.fnmatch_lines(["*torch.cuda.is_available()*: conftest.py:2 and test_mine.py:4"])
+    result.stdout.fnmatch_lines(["*torch.cuda.is_available()*conftest.py:2, test_mine.py:4*"])
     cells = {cell["name"].partition("::")[2]: cell for cell in read_matrix()["cells"]}
     assert len(cells) == 25
     assert "test_on_the_cpu_alone" not in cells

@@ -1,5 +1,6 @@
 """The calls that put a tensor on a device, and those that ask where it is."""
 
+import contextlib
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -26,6 +27,7 @@ def install(mapping: Mapping) -> None:
         mapping.wrap(owner, name, partial(_factory, mapping))
     mapping.wrap(torch_private.DeviceContext, "__init__", partial(_with_device_first, mapping))
     _moving(mapping)
+    _keeping_parameters(mapping)
     _asking(mapping)
     _typed_tensors(mapping)
     _loading(mapping)
@@ -86,6 +88,48 @@ def _moving(mapping: Mapping) -> None:
     mapping.set(Tensor, "pin_memory", pin_memory)
     mapping.set(Tensor, "is_pinned", accelerator.is_pinned)
     mapping.set(Tensor, "record_stream", lambda tensor, stream: None)
+
+
+def _keeping_parameters(mapping: Mapping) -> None:
+    """A module that moves to CUDA keeps its parameters, so tied weights stay tied and an earlier optimizer still works.
+
+    For any other backend torch makes new ones, whose contents are then swapped into the old.
+    """
+    real_data: Any = Tensor.data
+
+    def crosses(old: Any, new: Any) -> bool:
+        is_plain = all(type(tensor) in (Tensor, nn.Parameter) and not tensor.is_meta for tensor in (old, new))
+        return is_plain and old.is_cpu != new.is_cpu and not mapping.disguised.isdisjoint({old.device, new.device})
+
+    def make(original: Function) -> Function:
+        def apply(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            before = dict(module._parameters)
+            result = original(module, *args, **kwargs)
+            for name, old in before.items():
+                new = module._parameters.get(name)
+                if old is not None and new is not None and crosses(old, new):
+                    with contextlib.suppress(RuntimeError):  # a graph still holds it
+                        _swap(old, new)
+                        module._parameters[name] = old
+            return result
+
+        return apply
+
+    def set_data(tensor: Tensor, data: Tensor) -> None:
+        if crosses(tensor, data) and tensor.is_leaf:
+            _swap(tensor, data.detach().requires_grad_(tensor.requires_grad))
+        else:
+            real_data.__set__(tensor, data)
+
+    mapping.wrap(nn.Module, "_apply", make)
+    mapping.set(Tensor, "data", property(real_data.__get__, set_data))
+
+
+def _swap(old: Tensor, new: Tensor) -> None:
+    torch_private.swap_contents(old, new)
+    for name in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+        if hooks := getattr(old, name):  # setting them attaches them to the new contents
+            setattr(old, name, hooks)
 
 
 def _asking(mapping: Mapping) -> None:

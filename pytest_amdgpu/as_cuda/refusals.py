@@ -4,8 +4,10 @@ import contextlib
 import importlib
 import inspect
 import logging
+import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from typing import Any, NoReturn
@@ -18,6 +20,7 @@ from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.advice import explanations, table
 from pytest_amdgpu.base.errors import ToolLimit
 
+_NO_HUB_KERNELS = "DISABLE_KERNEL_MAPPING"
 _ON_ROCM = "ROCm has it; elsewhere,"
 _LEAVE_OUT = f"{_ON_ROCM} leave it out, or use the CPU."
 _GRAPH = partial(NoEquivalent, "A CUDA graph", f"{_ON_ROCM} run the step directly.")
@@ -56,8 +59,9 @@ def install(mapping: Mapping) -> None:
                 with contextlib.suppress(ImportError):  # this torch is older
                     _refuse(mapping, importlib.import_module(f"torch.{module}"), names, error)
     mapping.set(torch.cuda, "_lazy_init", _start_cuda)
-    if not torch.backends.cuda.is_built():  # then the dispatcher is reached without starting CUDA
-        kernels = mapping.enter_context(torch_private.scoped_library("aten", "IMPL"))
+    kernels = mapping.enter_context(torch_private.scoped_library("aten", "IMPL"))  # for calls that skip `_lazy_init`
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a build for CUDA says that its kernels are overridden
         for op in ("empty.memory_format", "empty_strided"):
             kernels.impl(op, _not_followed, "CUDA")
     _extensions(mapping)
@@ -100,6 +104,10 @@ def _not_followed(*_: Any, **__: Any) -> NoReturn:
 
 
 def _extensions(mapping: Mapping) -> None:
+    # On `cuda`, transformers swaps its layers for binaries from the Hub unasked. This keeps the layers that torch runs.
+    if _NO_HUB_KERNELS not in os.environ:
+        os.environ[_NO_HUB_KERNELS] = "1"
+        mapping.callback(os.environ.pop, _NO_HUB_KERNELS, None)
     logger = logging.getLogger("torch.utils.cpp_extension")
     with contextlib.suppress(ImportError), contextlib.ExitStack() as quiet:  # it needs setuptools
         quiet.callback(logger.setLevel, logger.level)

@@ -78,6 +78,9 @@ def _about_memory(mapping: Mapping) -> dict[str, Function]:
         total = total_memory(mapping.card)
         return max(total - reserved(), 0), total
 
+    def no_segments() -> list[object]:
+        return []
+
     def summary() -> str:
         return f"{allocated():,} bytes allocated"
 
@@ -93,7 +96,7 @@ def _about_memory(mapping: Mapping) -> dict[str, Function]:
         **dict.fromkeys(("host_memory_stats", "host_memory_stats_as_nested_dict"), lambda: defaultdict(int)),
         "memory_stats": statistics,
         "memory_stats_as_nested_dict": nested,
-        "memory_snapshot": list,
+        "memory_snapshot": no_segments,
         "_record_memory_history": _nothing,
         "_set_allocator_settings": _nothing,
         "get_allocator_backend": lambda: "native",

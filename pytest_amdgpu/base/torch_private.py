@@ -27,6 +27,7 @@ PLACES = {
     "device_constructors": "torch.utils._device:_device_constructors",
     "bindings": "torch:_C",
     "work_from_future": "torch._C._distributed_c10d:_create_work_from_future",
+    "swap_contents": "torch._C:_swap_tensor_impl",
     "when_cuda_starts": "torch.cuda:_lazy_call",
     "storage_restorers": "torch.serialization:_package_registry",
     "find_script_builtin": "torch.jit._builtins:_find_builtin",

@@ -59,8 +59,15 @@ def _catches(guard: Guard, error: type[BaseException] | None, names: Names) -> b
     """`error` is None once a handler has replaced it with another."""
     if isinstance(guard, ast.withitem):
         return _swallows(guard.context_expr, error, names)
-    leaves = any(isinstance(node, ast.Return | ast.Continue | ast.Break) for node in ast.walk(guard))
-    return _matches(guard, error, names) and (leaves or not isinstance(guard.body[-1], ast.Raise))
+    return _matches(guard, error, names) and (_jumps_out(guard) or not isinstance(guard.body[-1], ast.Raise))
+
+
+def _jumps_out(node: ast.AST, in_own_loop: bool = False) -> bool:
+    """A `continue` in a loop of the handler's own stays inside it, as in `nn.Module`'s handler that runs hooks."""
+    if isinstance(node, ast.Return | ast.Continue | ast.Break):
+        return isinstance(node, ast.Return) or not in_own_loop
+    in_own_loop |= isinstance(node, ast.For | ast.AsyncFor | ast.While)
+    return any(_jumps_out(child, in_own_loop) for child in ast.iter_child_nodes(node))
 
 
 def _raises_another(handler: ast.ExceptHandler) -> bool:

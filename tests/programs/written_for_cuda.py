@@ -151,6 +151,21 @@ def test_ways_to_ask_for_the_device():
     assert torch.load(saved(torch.ones(2).cuda()), map_location={"cuda:0": "cpu"}).is_cpu
 
 
+def test_a_module_keeps_its_parameters_when_it_moves():
+    model, seen = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), []
+    model[1].weight = weight = model[0].weight
+    weight.register_hook(seen.append)
+    optimizer, before = torch.optim.SGD(model.parameters(), 0.1), weight.tolist()
+    model.cuda()(torch.ones(2).cuda()).sum().backward()
+    optimizer.step()
+    assert model[0].weight is model[1].weight is weight
+    assert (weight.is_cuda, len(seen), weight.tolist() != before) == (True, 1, True)
+    assert model.cpu()[0].weight is weight
+    assert (weight.is_cpu, weight.grad.is_cpu) == (True, True)
+    weight.data = weight.data.cuda()
+    assert (weight.is_cuda, weight.requires_grad) == (True, True)
+
+
 def test_pinned_memory():
     assert torch.ones(4, pin_memory=True)[1:].is_pinned()
     assert not torch.ones(4).is_pinned()
