@@ -62,6 +62,9 @@ PLACES = {
     "HashStore": "torch._C._distributed_c10d:HashStore",
     # The simulated device
     "set_up_python_backend": "torch.utils.backend_registration:_setup_privateuseone_for_python_backend",
+    "DeviceGuard": "torch._C:_acc.DeviceGuard",
+    "DeviceType": "torch._C._autograd:DeviceType",
+    "run_backward": "torch.autograd:_engine_run_backward",
     "empty_device_tensor": "torch._C:_acc.create_empty_tensor",
     "storage_at": "torch._C:_construct_storage_from_data_pointer",
     "takes_numbers_as_tensors": "torch._C:_should_allow_numbers_as_tensors",

@@ -166,6 +166,16 @@ def test_a_module_keeps_its_parameters_when_it_moves():
     assert (weight.is_cuda, weight.requires_grad) == (True, True)
 
 
+def test_a_hook_that_raises_in_backward():
+    def refuse(gradient):
+        raise KeyError("from the hook")
+
+    y = torch.ones(2, device="cuda", requires_grad=True) * 2
+    y.register_hook(refuse)
+    with pytest.raises(KeyError, match="from the hook"):
+        y.sum().backward()
+
+
 def test_pinned_memory():
     assert torch.ones(4, pin_memory=True)[1:].is_pinned()
     assert not torch.ones(4).is_pinned()

@@ -1,21 +1,18 @@
 """Registers the simulated device with torch, as its PrivateUse1 backend."""
 
-import atexit
 import contextlib
-import time
 import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from pytest_amdgpu.backends.sim import accelerator, autocast, kernels, storages, widening
+from pytest_amdgpu.backends.sim import accelerator, autocast, backward, kernels, storages, widening
 from pytest_amdgpu.backends.sim.memory import Allocation
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload
 
-_PAUSE_SECONDS, _IDLE_SECONDS, _MOST_PAUSES = 0.03, 2e-5, 10
 _libraries: list[torch.library.Library] = []  # torch drops a library's kernels when it is collected
 
 
@@ -30,7 +27,9 @@ def _all_kernels() -> Kernels:
 def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Kernels] = _all_kernels) -> torch.device:
     """Registers the device, once in a process. `module` becomes `torch.<name>`."""
     if not _libraries:
-        torch_private.set_up_python_backend(name, backend_module=module or _device_module(name))
+        torch_private.set_up_python_backend(
+            name, backend_module=module or _device_module(name), device_guard=backward.device_guard()
+        )
         aten, every_op = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
         table, for_other_libraries = make_kernels()
         for op, kernel in table.items():
@@ -42,21 +41,7 @@ def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Ke
         storages.install(torch.device(name, 0))
         accelerator.install(_device_module(name))
         _libraries.extend([aten, every_op])
-        atexit.register(_let_autograd_finish)
     return torch.device(name, 0)
-
-
-def _let_autograd_finish() -> None:
-    """After an exception in backward, autograd's thread still has Python objects to free, and waits for the GIL.
-
-    If Python begins to shut down first, it ends that thread inside a C++ destructor, which aborts the process. torch
-    can't be asked about the thread, so the GIL is left free until the other threads have stopped using the CPU.
-    """
-    for _ in range(_MOST_PAUSES):
-        before = time.process_time() - time.thread_time()
-        time.sleep(_PAUSE_SECONDS)
-        if time.process_time() - time.thread_time() - before < _IDLE_SECONDS:
-            return
 
 
 def _reset_peak(device: object = None) -> None:
