@@ -21,9 +21,9 @@ _set_aside: list[BaseException] = []
 def device_guard() -> object:
     """In place of torch's own guard.
 
-    When a hook or a dispatch mode raises, autograd asks the guard for its type from a C++ destructor, with the exception
-    still pending. That fails any call into Python, which is fatal there. So the exception is set aside, and raised when
-    the engine returns without one.
+    When a hook or a dispatch mode raises, autograd asks the guard for its type from a C++ destructor, with the
+    exception still pending. That fails any call into Python, which is fatal there. So the exception is set aside, and
+    raised when the engine returns without one.
     """
     kind, base = torch_private.DeviceType.PrivateUse1, torch_private.DeviceGuard
 
