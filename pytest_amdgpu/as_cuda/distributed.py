@@ -50,7 +50,7 @@ def _copy(group: object, outputs: Any, inputs: Any, *options: Any, **named: Any)
 
 class _OneRank(dist.ProcessGroup):
     def __init__(self, store: object, rank: int, size: int, timeout: object) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+        super().__init__(rank, size)  # type: ignore[call-arg]
         self.asked_for = "nccl"
         self._name = ""
 

@@ -44,6 +44,8 @@ def install(mapping: Mapping) -> None:
         for name, answer in answers.items():
             mapping.answer(module, name, answer)
     mapping.answer(torch_private.bindings, "_get_accelerator", lambda: ACCELERATOR)
+    # torch's recipe for profiling memory saves this.
+    mapping.answer(torch.cuda.memory, "_snapshot", lambda: {"segments": [], "device_traces": [[]]}, insiders_too=True)
     _device_module(mapping)
     _selecting(mapping)
     _profiling(mapping)

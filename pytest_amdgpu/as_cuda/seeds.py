@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import types
 from typing import Any
 
 import torch
@@ -57,7 +58,7 @@ def _generators(mapping: Mapping) -> None:
         found: torch.device = vars(real)["device"].__get__(generator)
         return DISGUISE if mapping.disguised and not mapping.is_insider(sys._getframe(1)) else found
 
-    disguised = type(real)("Generator", (real,), {"device": property(device_of)})
+    disguised = types.new_class("Generator", (real,), exec_body=lambda body: body.update(device=property(device_of)))
 
     def generator(device: Any = "cpu") -> Any:
         if not names_cuda(device):
