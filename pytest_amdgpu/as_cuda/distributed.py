@@ -8,6 +8,7 @@ import inspect
 import os
 from functools import partial
 from typing import Any
+from unittest import mock
 from urllib.parse import parse_qs, urlparse
 
 import torch
@@ -22,6 +23,7 @@ from pytest_amdgpu.base.trees import leaves
 
 _BACKEND = "one_rank"
 _RENDEZVOUS_VARIABLES = ("MASTER_ADDR", "MASTER_PORT")
+_COMPARING_RANKS = ("_verify_param_shape_across_processes", "_sync_module_states")
 # The names of a group's methods in torch 2.4 and later. Each of the second kind takes its outputs, then its inputs.
 _IN_PLACE = "allreduce allreduce_coalesced broadcast reduce"
 _COPYING = """
@@ -103,11 +105,20 @@ def _initializing(mapping: Mapping, original: Function) -> Function:
         from_variables = (given.get("init_method") or "env://").startswith("env://")
         is_complete = not from_variables or all(map(os.environ.get, _RENDEZVOUS_VARIABLES))
         if (rank, ranks) == (0, 1) and is_complete and not given.get("store"):  # else torch says what is missing
-            given |= {"store": torch_private.HashStore(), "init_method": None, "rank": 0, "world_size": 1}
+            given |= {"store": _store(), "init_method": None, "rank": 0, "world_size": 1}
         original(**given | {"backend": _BACKEND, "pg_options": None})
         _world().asked_for = backend
 
     return init_process_group
+
+
+def _store() -> object:
+    """Windows has no store in memory, but one rank never reads it."""
+    return dist.HashStore() if hasattr(dist, "HashStore") else _UnusedStore()
+
+
+class _UnusedStore(dist.Store):
+    pass
 
 
 def _number(given: dict[str, Any], name: str) -> int:
@@ -157,12 +168,17 @@ def _data_parallel(mapping: Mapping, original: Function) -> Function:
             require_one_rank(dist.get_world_size())
         # For these, torch's reducer pins memory, which few backends can. With one rank it changes no gradient.
         allows_unused = any([given.pop("find_unused_parameters", False), given.pop("static_graph", False)])
-        original(**given, device_ids=[mapping.device.index or 0] if indices else None)
+        with mock.patch.multiple(inspect.getmodule(original), **dict.fromkeys(_COMPARING_RANKS, _agree)):
+            original(**given, device_ids=[mapping.device.index or 0] if indices else None)
         wrapper.device, wrapper.use_side_stream_for_tensor_copies = DISGUISE, False
         if allows_unused:
             wrapper._post_forward = _without_reducing
 
     return construct
+
+
+def _agree(*args: Any, **kwargs: Any) -> None:
+    """One rank agrees with itself, and DirectML can't run the copies by which torch would find that out."""
 
 
 def _without_reducing(output: Any) -> Any:

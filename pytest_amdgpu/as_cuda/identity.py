@@ -79,4 +79,4 @@ def install(mapping: Mapping) -> None:
         mapping.answer(torch.cuda, name, answer)
     mapping.answer(getattr(torch, "accelerator", None), "get_device_capability", dtypes)
     mapping.answer(torch.backends.cuda, "is_built", lambda: True)
-    mapping.answer(torch.cuda.nccl, "version", lambda: _NCCL_VERSION)
+    mapping.answer(torch.cuda.nccl, "version", lambda: _NCCL_VERSION, insiders_too=True)  # torch 2.4 logs it

@@ -58,6 +58,9 @@ def install(mapping: Mapping) -> None:
             for module in modules.split():
                 with contextlib.suppress(ImportError):  # this torch is older
                     _refuse(mapping, importlib.import_module(f"torch.{module}"), names, error)
+    for name, value in list(vars(torch.cuda).items()):
+        if name.endswith("Storage") and name[0] != "_":
+            mapping.set(value, "__new__", _not_followed)
     mapping.set(torch.cuda, "_lazy_init", _start_cuda)
     kernels = mapping.enter_context(torch_private.scoped_library("aten", "IMPL"))  # for calls that skip `_lazy_init`
     with warnings.catch_warnings():

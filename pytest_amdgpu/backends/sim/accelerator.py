@@ -37,10 +37,11 @@ def class_made_by(real: type, make: Callable[..., Any], *others: type) -> type:
             return make(*args, **kwargs) if cls is made else super().__call__(*args, **kwargs)
 
         def __instancecheck__(cls, value: object) -> bool:
-            return isinstance(value, (real, *others)) if cls is made else bool(super().__instancecheck__(value))
+            return cls.__subclasscheck__(type(value))
 
         def __subclasscheck__(cls, kind: type) -> bool:
-            return issubclass(kind, (real, *others)) if cls is made else bool(super().__subclasscheck__(kind))
+            # Not `issubclass`: where the real class is abstract, as in torch 2.4, that asks each subclass, and so this.
+            return not {*kind.__mro__}.isdisjoint((real, *others) if cls is made else (cls,))
 
     made: type = Maker(real.__name__, (real,), {"__module__": real.__module__.removesuffix("._C")})
     return made
