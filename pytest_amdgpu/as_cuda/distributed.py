@@ -166,13 +166,12 @@ def _data_parallel(mapping: Mapping, original: Function) -> Function:
             return
         if dist.is_initialized():
             require_one_rank(dist.get_world_size())
-        # For these, torch's reducer pins memory, which few backends can. With one rank it changes no gradient.
-        allows_unused = any([given.pop("find_unused_parameters", False), given.pop("static_graph", False)])
+        # torch's reducer needs pinned memory and storages, which backends lack. With one rank it changes no gradient.
+        given |= {"find_unused_parameters": False, "static_graph": False}
         with mock.patch.multiple(inspect.getmodule(original), **dict.fromkeys(_COMPARING_RANKS, _agree)):
             original(**given, device_ids=[mapping.device.index or 0] if indices else None)
         wrapper.device, wrapper.use_side_stream_for_tensor_copies = DISGUISE, False
-        if allows_unused:
-            wrapper._post_forward = _without_reducing
+        wrapper._post_forward = _without_reducing
 
     return construct
 
