@@ -168,7 +168,8 @@ def _data_parallel(mapping: Mapping, original: Function) -> Function:
             require_one_rank(dist.get_world_size())
         # torch's reducer needs pinned memory and storages, which backends lack. With one rank it changes no gradient.
         given |= {"find_unused_parameters": False, "static_graph": False}
-        with mock.patch.multiple(inspect.getmodule(original), **dict.fromkeys(_COMPARING_RANKS, _agree)):
+        skipped: dict[str, Any] = dict.fromkeys(_COMPARING_RANKS, _agree)
+        with mock.patch.multiple(DistributedDataParallel.__module__, **skipped):
             original(**given, device_ids=[mapping.device.index or 0] if indices else None)
         wrapper.device, wrapper.use_side_stream_for_tensor_copies = DISGUISE, False
         wrapper._post_forward = _without_reducing
