@@ -117,7 +117,7 @@ def _store() -> object:
     return dist.HashStore() if hasattr(dist, "HashStore") else _UnusedStore()
 
 
-class _UnusedStore(dist.Store):
+class _UnusedStore(dist.Store):  # type: ignore[name-defined, misc]
     pass
 
 
