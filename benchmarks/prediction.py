@@ -42,7 +42,8 @@ def _run_models(backend_name: str) -> dict[str, Any]:
 
     from benchmarks.unseen_models import SUBJECTS
     from pytest_amdgpu.backends import registry
-    from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
+    from pytest_amdgpu.checks.fallback import watch_fallbacks
+    from pytest_amdgpu.checks.placement import Fallbacks
     from pytest_amdgpu.results.outcomes import general_cause
 
     torch.set_num_threads(1)

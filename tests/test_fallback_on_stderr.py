@@ -16,7 +16,8 @@ import torch
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks import placement
-from pytest_amdgpu.checks.fallback import Fallbacks, Watcher
+from pytest_amdgpu.checks.fallback import Watcher
+from pytest_amdgpu.checks.placement import Fallbacks
 from pytest_amdgpu.results.outcomes import Outcome
 
 MESSAGE = "The operator 'aten::sin.out' is not supported here and will fall back to run on the CPU."

@@ -17,7 +17,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.checks import placement
 from pytest_amdgpu.checks.batches import replayable
 from pytest_amdgpu.checks.current_device import as_current_device
-from pytest_amdgpu.checks.fallback import Fallbacks, Watcher, watcher_for
+from pytest_amdgpu.checks.fallback import Watcher, watcher_for
 from pytest_amdgpu.checks.generators import keeping_generators
 from pytest_amdgpu.checks.half_precision import ModelRun, check_half
 from pytest_amdgpu.checks.leaks import measure_growth
@@ -26,6 +26,7 @@ from pytest_amdgpu.checks.model_parity import compare_with_cpu
 from pytest_amdgpu.checks.op_problems import further_problems
 from pytest_amdgpu.checks.parity import OpFindings, check_each_op
 from pytest_amdgpu.checks.parity_wording import parity_outcome
+from pytest_amdgpu.checks.placement import Fallbacks
 from pytest_amdgpu.checks.timing import repeat_plainly, time_steps
 from pytest_amdgpu.numerics.custom_kernels import custom_ops_on
 from pytest_amdgpu.numerics.precision import without_tf32

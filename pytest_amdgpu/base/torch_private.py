@@ -22,6 +22,12 @@ PLACES = {
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "innermost_function_mode": "torch.overrides:_get_current_function_mode",
     "innermost_dispatch_mode": "torch.utils._python_dispatch:_get_current_dispatch_mode",
+    "push_dispatch_mode": "torch.utils._python_dispatch:_push_mode",
+    "pop_dispatch_mode": "torch.utils._python_dispatch:_pop_mode",
+    "count_dispatch_modes": "torch._C:_len_torch_dispatch_stack",
+    "dispatch_module": "torch.utils:_python_dispatch",
+    "InductorCompiler": "torch:_TorchCompileInductorWrapper",
+    "OtherCompiler": "torch:_TorchCompileWrapper",
     # Mapping CUDA
     "DeviceContext": "torch.utils._device:DeviceContext",
     "device_constructors": "torch.utils._device:_device_constructors",

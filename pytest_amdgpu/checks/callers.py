@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import sysconfig
 import threading
@@ -13,29 +14,35 @@ from types import FrameType
 
 from pytest_amdgpu.results.privacy import without_paths
 
+UNKNOWN_PLACE = "an unknown place"
+_FIRST_FOLDER = Path.cwd()
 _OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen", "<string>", "<eval_with_key>")
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
 
 
 def user_line() -> str:
     """Such as `AdamW.step (train.py:41)`: what the user's code called, and where."""
-    return _innermost_line(user_path)
+    return _innermost_line(user_path) or _innermost_line(_library_path) or UNKNOWN_PLACE
 
 
 def user_place() -> str:
     """Only where: `train.py:41`."""
-    return _innermost_line(user_path, with_method=False)
+    return _innermost_line(user_path, False) or _innermost_line(_library_path, False) or UNKNOWN_PLACE
 
 
 def place_of(stack: StackSummary) -> tuple[str, str]:
     """The user's innermost line in a traceback, and its statement."""
-    own = [frame for frame in stack if user_path(frame.filename)]
-    return (f"{user_path(own[-1].filename)}:{own[-1].lineno}", own[-1].line or "") if own else ("", "")
+    for path_of in (user_path, _library_path):
+        if own := [frame for frame in stack if path_of(frame.filename)]:
+            return f"{path_of(own[-1].filename)}:{own[-1].lineno}", own[-1].line or ""
+    return "", ""
 
 
 def line_within(folder: Path) -> str:
     """The same for code of our own, such as a workload's."""
-    return _innermost_line(lambda file: Path(file).name if file.startswith(f"{folder}{os.sep}") else "")
+    return (
+        _innermost_line(lambda file: Path(file).name if file.startswith(f"{folder}{os.sep}") else "") or UNKNOWN_PLACE
+    )
 
 
 def _innermost_line(path_of: Callable[[str], str], with_method: bool = True) -> str:
@@ -47,7 +54,7 @@ def _innermost_line(path_of: Callable[[str], str], with_method: bool = True) -> 
                 place = f"{path}:{frame.f_lineno}"
                 return f"{called} ({place})" if called else place
             called = (with_method and _method(frame)) or called
-    return "an unknown place"
+    return ""
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -76,6 +83,14 @@ def user_path(file: str) -> str:
     """Empty for a file that is not the user's."""
     if is_installed(file):
         return ""
-    with contextlib.suppress(ValueError, OSError):
-        return Path(file).absolute().relative_to(Path.cwd()).as_posix()
+    for folder in (Path.cwd, lambda: _FIRST_FOLDER):  # Hydra moves to a new one
+        with contextlib.suppress(ValueError, OSError):
+            return Path(file).absolute().relative_to(folder()).as_posix()
     return without_paths(file)
+
+
+@cache
+def _library_path(file: str) -> str:
+    """For a command such as `yolo`, whose code is all installed. Empty for torch's files, pytest's and ours."""
+    *folders, inside = re.split(r"(?:site|dist)-packages/", Path(file).as_posix())
+    return inside if folders and not inside.startswith(("torch/", "_pytest/", "pluggy/", "pytest")) else ""

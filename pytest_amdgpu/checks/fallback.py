@@ -7,72 +7,24 @@ fallback makes. `placement.py` judges what it finds.
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 from unittest import mock
 
 import numpy
 import torch
-from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import FALLBACK_TEXT, Backend
 from pytest_amdgpu.base import torch_private
-from pytest_amdgpu.checks.callers import user_line
+from pytest_amdgpu.checks.callers import UNKNOWN_PLACE, user_line
 from pytest_amdgpu.checks.fallback_warnings import listening_to_warnings
+from pytest_amdgpu.checks.placement import Fallbacks, Span, kernel_name
 from pytest_amdgpu.process import stderr
-from pytest_amdgpu.results.outcomes import Outcome
 
 GENERIC_FALLBACK = "aten::_to_cpu"
-UNKNOWN_PLACE = "an unknown place"
 _LINE_PREFIX = "line::"
 _TRANSFERS = ("aten::_copy_from", "aten::_copy_from_and_resize")
-
-
-class Span:
-    """One op in the tree that the profiler records."""
-
-    __slots__ = ("end", "name", "parent", "start")
-
-    def __init__(self, name: str, parent: "Span | None", start: Any) -> None:
-        self.name, self.parent, self.start, self.end = name, parent, start, start
-
-    @property
-    def seconds(self) -> float:
-        return float(self.start.cpu_elapsed_us(self.end)) / 1e6
-
-    def ancestors(self) -> Iterator["Span"]:
-        span = self.parent
-        while span:
-            yield span
-            span = span.parent
-
-
-@dataclass(eq=False)
-class Fallbacks:
-    """What the watcher found in one block."""
-
-    wants_names: bool = True
-    """Naming a fallback that gives no warning takes the profiler, whose records pile up in a long test."""
-    calls: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By op and line. The op is "" if nothing names it, and ends in `.*` if only the profiler does."""
-    unnamed: set[str] = field(default_factory=set)
-    """The announcements that name no op."""
-    used_device: bool = False
-    spans: list[Span] = field(default_factory=list)
-    """In a worker, all that the profiler recorded."""
-
-    @property
-    def ops(self) -> list[str]:
-        return sorted({op.removesuffix(".*") for op, _ in self.calls if op})
-
-    def added_to(self, outcome: Outcome) -> Outcome:
-        """A copy of a suite's outcome with these fallbacks. Its cell completes the names that end in `.*`."""
-        if not self.calls:
-            return outcome
-        ops = sorted({*outcome.fallback_ops, *(op for op, _ in self.calls if op)})
-        return replace(outcome, placement="fallback", fallback_ops=ops, notes=[*outcome.notes, *sorted(self.unnamed)])
 
 
 class Watcher:
@@ -94,7 +46,7 @@ class Watcher:
         self._read_stderr: stderr.Read | None = None
         self._profiler = ExitStack()
         self._profiling = False
-        self._pauses = 0
+        self._pauses = self._naming_blocks = 0
 
     @contextmanager
     def watching(self, found: Fallbacks, in_worker: bool = False, may_relay: bool = True) -> Iterator[Fallbacks]:
@@ -153,6 +105,32 @@ class Watcher:
         finally:
             self._flush()
             self._pauses -= 1
+            self._resume()
+
+    @contextmanager
+    def naming(self) -> Iterator[list[Span]]:
+        """Profiles one short block in any thread, for a program that runs too long to be profiled throughout.
+
+        Afterwards the list has the ops that fell back.
+        """
+        spans: list[Span] = []
+        silent: list[Span] = []
+        wanted = has_generic_fallback(self._backend) and not torch_private.is_profiling()
+        self._naming_blocks += wanted
+        try:
+            with profiled(spans) if wanted else nullcontext():
+                yield silent
+        finally:
+            self._naming_blocks -= wanted
+            if found := generic_fallbacks(spans):
+                silent += found
+                self._spans += spans
+            self.hand_out()
+
+    def hand_out(self) -> None:
+        """Brings the open blocks' findings up to date."""
+        if self._announced or self._copied_back or self._spans:
+            self._flush()
             self._resume()
 
     @contextmanager
@@ -264,7 +242,7 @@ class Watcher:
         """A fallback that gives no warning still copies its arguments, and that is the moment to note the line."""
 
         def to_cpu(arguments: list[Any]) -> list[torch.Tensor]:
-            if not self._profiling:
+            if not ((self._profiling or self._naming_blocks) and torch_private.is_profiling()):
                 self._copied_back[user_line()] += 1
                 return _on_host(arguments)
             with torch.profiler.record_function(_LINE_PREFIX + user_line()):
@@ -311,11 +289,6 @@ def unwatched() -> Iterator[None]:
         for watcher in _watchers.values():
             watchers.enter_context(watcher.looking_away())
         yield
-
-
-def kernel_name(op: str) -> str:
-    # `add_` reaches the backend as `add.out`, and the profiler shows only the former.
-    return op.partition(".")[0].removesuffix("_")
 
 
 def has_generic_fallback(backend: Backend) -> bool:

@@ -39,7 +39,7 @@ _THRESHOLDS = {
     "host": 65536,
 }
 """In bytes a step."""
-_ON_HOST = {"host heap", "host"}
+ON_HOST = {"host heap", "host"}
 _SCALAR_BYTES = 1024
 """What a kept loss without its graph may cost: a GPU's smallest block, and the tensor's objects."""
 _MOST_TOKEN_BYTES, _MOST_HISTORY_BYTES = 4096, 8
@@ -93,7 +93,7 @@ def take_reading(backend: Backend, step: int) -> Reading:
 def leak_rates(readings: Sequence[Reading]) -> dict[str, float]:
     """The counters that leak, with their bytes a step: they grow throughout, and no slower at the end."""
     rates = steady_rates(readings)
-    return {} if readings[-1].step < LEAST_HOST_STEPS and rates.keys() <= _ON_HOST else rates
+    return {} if readings[-1].step < LEAST_HOST_STEPS and rates.keys() <= ON_HOST else rates
 
 
 def steady_rates(readings: Sequence[Reading]) -> dict[str, float]:

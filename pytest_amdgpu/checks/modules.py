@@ -49,24 +49,21 @@ class ModuleTracker:
         # Autograd numbers its nodes in order, so the number at each change of module tells whose a node is.
         self._numbers: list[int] = [-1]
         self._owners: list[str] = [""]
+        self._older = 1
 
     @contextmanager
     def attached(self, ranges: bool = False) -> Iterator[None]:
         """With `ranges`, each module's forward also shows in the profiler."""
         with ExitStack() as hooks:
             for name, module in _hookable(self._model) if self._model is not None else ():
-                hooks.enter_context(nn.Module.register_forward_pre_hook(module, partial(self._enter, name, ranges)))
-                hooks.enter_context(nn.Module.register_forward_hook(module, self._leave, always_call=True))
+                hooks.enter_context(nn.Module.register_forward_pre_hook(module, partial(self.enter, name, ranges)))
+                hooks.enter_context(nn.Module.register_forward_hook(module, self.leave, always_call=True))
             yield
 
-    @contextmanager
-    def inside(self, name: str) -> Iterator[None]:
-        """For a caller that sees modules' calls itself."""
-        self._enter(name, False)
-        try:
-            yield
-        finally:
-            self._leave()
+    def forget_older_nodes(self) -> None:
+        """Keeps the owners of the nodes that were made since the last call, so that a long run does not grow."""
+        del self._numbers[1 : self._older], self._owners[1 : self._older]
+        self._older = len(self._numbers)
 
     @property
     def current(self) -> str:
@@ -80,11 +77,11 @@ class ModuleTracker:
     def _innermost(self) -> str:
         return self._stack[-1][0] if self._stack else ""
 
-    def _enter(self, name: str, ranges: bool, *_: object) -> None:
+    def enter(self, name: str, ranges: bool = False, *_: object) -> None:
         self._stack.append((name, torch.profiler.record_function(RANGE_PREFIX + name).__enter__() if ranges else None))
         self._note_change()
 
-    def _leave(self, *_: object) -> None:
+    def leave(self, *_: object) -> None:
         if self._stack and (profiled := self._stack.pop()[1]):
             profiled.__exit__(None, None, None)
         self._note_change()

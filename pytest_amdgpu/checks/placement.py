@@ -1,18 +1,69 @@
-"""Judges and words the fallbacks that were seen."""
+"""Holds, judges and words the fallbacks that were seen. It needs no torch."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import Any
 
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.advice import workaround_in
-from pytest_amdgpu.checks.fallback import UNKNOWN_PLACE, Fallbacks, kernel_name
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome
 
 _MOST_SITES = 12
+
+
+class Span:
+    """One op in the tree that the profiler records."""
+
+    __slots__ = ("end", "name", "parent", "start")
+
+    def __init__(self, name: str, parent: "Span | None", start: Any) -> None:
+        self.name, self.parent, self.start, self.end = name, parent, start, start
+
+    @property
+    def seconds(self) -> float:
+        return float(self.start.cpu_elapsed_us(self.end)) / 1e6
+
+    def ancestors(self) -> Iterator["Span"]:
+        span = self.parent
+        while span:
+            yield span
+            span = span.parent
+
+
+@dataclass(eq=False)
+class Fallbacks:
+    """What the watcher found in one block."""
+
+    wants_names: bool = True
+    """Naming a fallback that gives no warning takes the profiler, whose records pile up in a long test."""
+    calls: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By op and line. The op is "" if nothing names it, and ends in `.*` if only the profiler does."""
+    unnamed: set[str] = field(default_factory=set)
+    """The announcements that name no op."""
+    used_device: bool = False
+    spans: list[Span] = field(default_factory=list)
+    """In a worker, all that the profiler recorded."""
+
+    @property
+    def ops(self) -> list[str]:
+        return sorted({op.removesuffix(".*") for op, _ in self.calls if op})
+
+    def added_to(self, outcome: Outcome) -> Outcome:
+        """A copy of a suite's outcome with these fallbacks. Its cell completes the names that end in `.*`."""
+        if not self.calls:
+            return outcome
+        ops = sorted({*outcome.fallback_ops, *(op for op, _ in self.calls if op)})
+        return replace(outcome, placement="fallback", fallback_ops=ops, notes=[*outcome.notes, *sorted(self.unnamed)])
+
+
+def kernel_name(op: str) -> str:
+    # `add_` reaches the backend as `add.out`, and the profiler shows only the former.
+    return op.partition(".")[0].removesuffix("_")
 
 
 def patterns(allow: str | Iterable[str]) -> list[str]:
@@ -59,15 +110,3 @@ def judge(found: Fallbacks, allowed: list[str]) -> Outcome:
     workarounds = {advice for op in found.ops if not is_allowed(op, allowed) and (advice := workaround_in(op))}
     lines = [*sites, *(f"Workaround: {advice}" for advice in sorted(workarounds))]
     return outcome.failed(Cause.CPU_FALLBACK, "\n".join(lines), "error")
-
-
-def with_announced(outcome: Outcome, announced: Counter[str]) -> Outcome:
-    """Adds the fallbacks in a program's output to those that were seen from within it."""
-    known = {kernel_name(op) for op in outcome.fallback_ops}
-    calls = Counter({(op, UNKNOWN_PLACE): count for op, count in announced.items() if kernel_name(op) not in known})
-    if not calls:
-        return outcome
-    more = judge(Fallbacks(calls=calls), [])
-    detail = f"{outcome.detail}\n{more.detail}" if outcome.placement == "fallback" else more.detail
-    ops = sorted([*outcome.fallback_ops, *more.fallback_ops])
-    return replace(outcome, placement="fallback", fallback_ops=ops, detail=detail)

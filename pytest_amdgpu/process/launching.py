@@ -88,6 +88,10 @@ class Program:
         threading.Thread(target=self._read, args=[longest_line], name="amdgpu-reader", daemon=True).start()
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def alive(self) -> bool:
         return self._process.poll() is None
 

@@ -9,6 +9,7 @@ import contextlib
 import importlib
 import os
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -23,6 +24,9 @@ STOP = "stop"
 """Asks the guardian to stop the program."""
 ENDED = "ended"
 """The program has come to its own end, whatever its exit status turns out to be."""
+NOT_ATTACHED = "not-attached"
+"""Says why a process that has imported torch could not be checked."""
+_ENDING_SECONDS = 60
 
 _FOLDER, _MODULES, _IMITATES, _IS_STARTED = (
     f"PYTEST_AMDGPU_PROGRAM_{name}" for name in ("FOLDER", "MODULES", "IMITATES", "IS_STARTED")
@@ -50,17 +54,17 @@ def enter() -> None:
 
 class _Process:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._id, self._path_at_start = folder, os.getpid(), list(sys.path)
-        self._is_first = not os.environ.get(_IS_STARTED)
+        self._folder, self._path_at_start = folder, list(sys.path)
+        self._first_id = None if os.environ.get(_IS_STARTED) else os.getpid()
         os.environ[_IS_STARTED] = "1"
-        self._has_attached = False
+        self._finished_id = 0
+        self._has_tried = False
         self._attached: Any = None
         self._modules = ["torch", *os.environ.get(_MODULES, "").split()]
-        if self._is_first:
-            atexit.register(self._finish)  # the first to be registered runs last
-            os._exit = self._finish_and_exit
-            if os.environ.get(_IMITATES) == "directml":
-                offer_torch_directml(self._device)
+        atexit.register(self._finish)  # the first to be registered runs last
+        os._exit = self._finish_and_exit
+        if os.environ.get(_IMITATES) == "directml":
+            offer_torch_directml(self._device)
         for name in self._modules:
             after_import(name, self._attach)
 
@@ -69,18 +73,21 @@ class _Process:
         others = (sys.modules[name] for name in self._modules if sys.modules.get(name, imported) is not imported)
         if any(getattr(module.__spec__, "_initializing", False) for module in others) or "torch" not in sys.modules:
             return
-        if self._has_attached or not self._folder.is_dir():  # the program may have ended, and left this running
+        if self._has_tried or not self._folder.is_dir():  # the program may have ended, and left this running
             return
-        self._has_attached = True
+        self._has_tried = True
+        is_first = self._first_id == os.getpid()
         # The program's own statistics.py must not stand in for a module that we import.
         programs_path, sys.path = sys.path, [*self._path_at_start, *sys.path]
         try:
-            from pytest_amdgpu.program import child
+            from pytest_amdgpu.program.child import Attached
 
-            self._attached = child.attach(self._folder, self._is_first, self._stop)
-        except ModuleNotFoundError:
-            if self._is_first:  # any other may be in an environment that lacks what we need
-                raise
+            self._attached = Attached(self._folder, is_first, self._stop)
+            if is_first:  # others, such as a DataLoader's workers, open the device only if they come to need it
+                self._attached.backend  # noqa: B018
+        except ModuleNotFoundError as error:
+            with contextlib.suppress(OSError):
+                (self._folder / NOT_ATTACHED).write_bytes(os.fsencode(f"{sys.executable} has no {error.name}"))
         finally:
             sys.path = programs_path
 
@@ -89,8 +96,11 @@ class _Process:
         return self._attached.backend.device
 
     def _finish(self) -> None:
-        if os.getpid() == self._id and not (self._folder / ENDED).exists():
-            (self._folder / ENDED).touch()
+        if self._finished_id != os.getpid():
+            self._finished_id = os.getpid()
+            if self._first_id == os.getpid():
+                with contextlib.suppress(OSError):
+                    (self._folder / ENDED).touch()
             if self._attached:
                 self._attached.finish()
 
@@ -101,6 +111,9 @@ class _Process:
             _exit_at_once(status)
 
     def _stop(self) -> NoReturn:
+        """A process that others wait for has to stay until they are all ended, or they would carry on."""
         with contextlib.suppress(OSError):
             (self._folder / STOP).touch()
+            if self._first_id != os.getpid():
+                time.sleep(_ENDING_SECONDS)
         _exit_at_once(0)

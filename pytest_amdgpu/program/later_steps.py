@@ -1,4 +1,4 @@
-"""Memory and speed over the steps that run with no op checked, however many those turn out to be."""
+"""Memory and speed over the steps after a program's first ones, however many those turn out to be."""
 
 import gc
 import statistics
@@ -13,6 +13,7 @@ from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.leaks import (
     LEAST_HOST_STEPS,
+    ON_HOST,
     WINDOWS,
     Origin,
     Reading,
@@ -27,6 +28,8 @@ from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.metrics import Metrics
 from pytest_amdgpu.results.outcomes import Outcome
 
+FIRST_STEPS = 3
+"""They make an optimizer's state and warm caches up, so memory and speed are measured after them."""
 _LEAST_READINGS, _MOST_READINGS = 2 * WINDOWS, 4 * WINDOWS
 
 
@@ -40,7 +43,7 @@ class _Reading:
 class LaterSteps:
     """It keeps a fixed number of readings, and so takes them ever further apart."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, freezes: bool = True) -> None:
         self._backend = backend
         self._readings: list[_Reading] = []
         self._census: Counter[str] = Counter()
@@ -48,20 +51,20 @@ class LaterSteps:
         self._steps, self._stride = 0, 1
         self._clock: float | None = None
         self._input_bytes = 0
-        self.peak_bytes = 0
-        gc.collect()
-        gc.freeze()  # each reading walks every object that is not
+        self._peak_bytes = self._last_check = 0
+        if freezes:
+            gc.collect()
+            gc.freeze()  # each reading walks every object that is not
 
     def note_inputs(self, inputs: object) -> None:
         if (self._steps + 1) % self._stride == 0:
             self._input_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(inputs))
 
-    def spoil_timing(self) -> None:
-        self._clock = None
-
-    def step(self) -> bool:
-        """Returns whether it took a reading."""
+    def step(self, has_checked: bool = False) -> bool:
+        """`has_checked` says that calls were compared with the CPU in this step. Returns whether it took a reading."""
         self._steps += 1
+        if has_checked:
+            self._clock, self._last_check = None, self._steps
         if self._steps % self._stride:
             return False
         self._backend.synchronize()
@@ -70,7 +73,7 @@ class LaterSteps:
         self._census = tensor_census()
         self._first_census = self._first_census if self._readings else self._census
         self._readings.append(_Reading(memory, self._input_bytes, seconds))
-        self.peak_bytes = max(self.peak_bytes, self._backend.peak_memory() or memory.counters["device"] or 0)
+        self._peak_bytes = max(self._peak_bytes, self._backend.peak_memory() or memory.counters["device"] or 0)
         if len(self._readings) == _MOST_READINGS:
             self._readings, self._stride = self._readings[1::2], 2 * self._stride
         self._clock = time.perf_counter()
@@ -80,12 +83,17 @@ class LaterSteps:
         """From the later half, since a program compiles and warms its caches up at first."""
         timed = [reading.step_seconds for reading in self._readings if reading.step_seconds]
         if not (rounds := timed[len(timed) // 2 :]):
-            return Outcome(status=None, detail="Not measured: too few steps.")
+            return Outcome(status=None, detail="Not measured: too few steps without a new call.")
         seconds = statistics.median(rounds)
         metrics: Metrics = {"steps_per_second": 1 / seconds, "step_seconds": seconds, "round_seconds": rounds}
-        return Outcome(
-            status=None, detail=f"{1 / seconds:,.{0 if seconds < 0.01 else 2}f} {unit}s a second.", metrics=metrics
-        )
+        rate = f"{1 / seconds:,.{0 if seconds < 0.01 else 2}f}"
+        return Outcome(status=None, detail=f"{rate} {unit}s a second, with every call watched.", metrics=metrics)
+
+    def memory(self) -> Outcome:
+        if not (peak := max(self._peak_bytes, self._backend.peak_memory() or 0)):
+            return Outcome(status=None, detail="Not measured: the backend has no counter.")
+        size = f"{peak / 2**20:,.1f} MiB" if peak >= 2**20 else f"{peak / 2**10:,.0f} KiB"
+        return Outcome(status=None, detail=f"A peak of {size}.", metrics={"peak_bytes": peak})
 
     @property
     def is_growing(self) -> bool:
@@ -95,13 +103,15 @@ class LaterSteps:
         """`survivors` has the kind and the line of each tensor that one early step made and that is still there."""
         if len(self._readings) < _LEAST_READINGS:
             more = "the program has to run longer" if has_ended else "raise --steps"
-            detail = (
-                f"Not checked: that takes {_LEAST_READINGS} steps after those that are checked op by op, so {more}."
+            return Outcome(
+                status=None, detail=f"Not checked: that takes {_LEAST_READINGS + FIRST_STEPS} steps, so {more}."
             )
-            return Outcome(status=None, detail=detail)
         if self._grows and self._inputs_grow():
             return Outcome(status=None, detail="Not checked: the model's inputs grow too, as a key-value cache does.")
         rates = leak_rates(self._memory)
+        if rates and rates.keys() <= ON_HOST and self._last_check > self._steps / 2:
+            detail = "None on the device. Host memory was not checked, since checking its new calls makes that grow."
+            return Outcome(status="pass", detail=detail)
         too_early = f"Host memory grew, but it takes {LEAST_HOST_STEPS} steps to tell a leak from a cache."
         piles = self._census - self._first_census
         origins = [Origin(line, [kind], 1) for kind, line in dict.fromkeys(survivors) if piles[kind] > 1]

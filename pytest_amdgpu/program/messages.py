@@ -1,36 +1,35 @@
-"""What goes to the child that runs a program, and what comes back."""
+"""What goes to the processes of a program, and what comes back."""
 
-import sys
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
-from pytest_amdgpu.program.files.undo_log import FileChanges
 from pytest_amdgpu.results.outcomes import Outcome
 
-WRONG_OPS, OVERFLOW, FALLBACKS, LEAKS, MEMORY, SPEED, ENDING = SECTIONS = (
-    *("wrong ops", "overflow", "fallbacks", "leaks", "memory", "speed", "ending"),
+WRONG_OPS, COMPILED, ERRORS, OVERFLOW, LOSS, FALLBACKS, LEAKS, MEMORY, SPEED, ENDING = SECTIONS = (
+    *("wrong ops", "compiled", "errors", "overflow", "loss", "fallbacks", "leaks", "memory", "speed", "ending"),
 )
 """The families of a program's outcomes. Baselines hold them, so they never change."""
-USUAL_STEPS = 100
-REQUEST, SEEN = "request.json", "seen.json"
+CALL, BACKWARD, UPDATE = UNITS = ("model call", "gradient step", "optimizer step")
+"""What steps are counted in. The later ones outrank the earlier."""
+TRAINING, EVALUATION = PHASES = ("training", "evaluation")
+REQUEST = "request.json"
 
 How = Literal["finished", "stopped", "interrupted", "refused", "needs cuda", "predicted", "raised", "died"]
 """`refused` is a stop before a change to a file whose original could not be kept."""
-Culprit = Literal["device", "program"]
+Culprit = Literal["device", "program", "tool"]
 
 
 class Program(msgspec.Struct, frozen=True):
-    target: str
-    is_module: bool = False
-    arguments: tuple[str, ...] = ()
+    name: str
+    """Its name in reports and baselines."""
+    command: tuple[str, ...]
+    script: str = ""
+    """The file of the user's that it starts with, if there is one."""
     steps: int | None = None
-    """By default the usual number, and more while memory is growing."""
-
-    @property
-    def command(self) -> list[str]:
-        return [sys.executable, *(["-m"] if self.is_module else []), self.target, *self.arguments]
+    """By default, it runs until it ends or has made no new call for a while."""
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -38,9 +37,20 @@ class Request(msgspec.Struct, frozen=True):
     backend: str
     profile: str
     info: DeviceInfo
-    maps_cuda: bool
+    device: str
     has_bfloat16: bool
-    checks_ops: bool = True
+
+    @property
+    def maps_cuda(self) -> bool:
+        return not self.device.startswith("cuda")
+
+    @property
+    def is_prediction(self) -> bool:
+        return self.info.evidence == "predicted"
+
+    @property
+    def checks_values(self) -> bool:
+        return not self.is_prediction and not self.info.computes_nothing
 
 
 class Ending(msgspec.Struct, frozen=True):
@@ -50,20 +60,62 @@ class Ending(msgspec.Struct, frozen=True):
     """None without evidence."""
 
 
-class Seen(msgspec.Struct):
-    """All that is known so far. The child rewrites it as it goes, so that a death loses little."""
+class Coverage(msgspec.Struct, frozen=True):
+    """How much work was seen, and how much of it was checked. Those of several processes are added, field by field."""
 
+    calls: int = 0
+    """On the device, with repeats."""
+    host_calls: int = 0
+    distinct: int = 0
+    checked: int = 0
+    """The distinct calls that were compared with the CPU. Views compute nothing, so they are not among them."""
+    similar: int = 0
+    """The distinct calls that stand for others of similar sizes."""
+    unchecked: list[tuple[str, str, int]] = []
+    """Each op, with the reason and the number of distinct calls."""
+    compiled_calls: int = 0
+    compared_graphs: int = 0
+    passes: int = 0
+    """Models' calls, backward passes and optimizers' steps, wherever they ran."""
+    news: int = 0
+    """It rises with each new call, model or finding."""
+    phases: list[str] = []
+    models: list[str] = []
+    host_models: list[str] = []
+    """Those that ran on the CPU."""
+    host_backwards: int = 0
+
+    def __add__(self, other: "Coverage") -> "Coverage":
+        return Coverage(*(a + b for a, b in zip(*map(msgspec.structs.astuple, (self, other)), strict=True)))
+
+
+class Seen(msgspec.Struct, frozen=True):
+    """All that one process knows so far. It rewrites this as it goes, so that a death loses little."""
+
+    pid: int
+    is_first: bool
+    """Whether no other Python process of the program has started it."""
     used_device: bool = False
     steps: int = 0
-    unit: str = "step"
+    unit: str = CALL
+    coverage: Coverage = Coverage()
     outcomes: list[Outcome] = []
+    fallbacks: list[tuple[str, str, int]] = []
+    """Each op, with its line and its number of calls."""
     mapped_calls: dict[str, list[str]] = {}
     ending: Ending | None = None
-    was_stopped: bool = False
-    """By us, since it had run far enough."""
-    ran_to_its_end: bool = False
-    """A prediction does, past its blockers."""
+    """A prediction has one from its first blocker on, though it carries on."""
+    has_ended: bool = False
+    memory_is_growing: bool = False
+    is_distributed: bool = False
     device: DeviceInfo | None = None
     """On ROCm and CUDA, what the program's own runtime says."""
-    files: FileChanges = msgspec.field(default_factory=FileChanges)
-    left_running: int = 0
+
+
+def seen_file(folder: Path, pid: int | str) -> Path:
+    return folder / f"seen-{pid}.json"
+
+
+def stack_file(folder: Path, pid: int) -> Path:
+    """Where a process leaves its stack as it crashes."""
+    return folder / f"stack-{pid}.txt"

@@ -1,210 +1,308 @@
-"""Follows a running program: checks its first steps op by op, measures the later ones, and stops it."""
+"""Follows one process of a running program: hands its calls and passes to the checks, and gathers what they find."""
 
-import contextlib
-import os
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
-from typing import NoReturn
+import itertools
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NoReturn, Protocol
 
-from torch import nn
+import torch
+from msgspec.structs import replace
+from torch import Tensor, nn
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks import placement
-from pytest_amdgpu.checks.fallback import Fallbacks, watcher_for
+from pytest_amdgpu.base.torch_private import OpOverload
+from pytest_amdgpu.base.trees import leaves, tensors_in
+from pytest_amdgpu.checks.callers import user_place
+from pytest_amdgpu.checks.fallback import watcher_for
 from pytest_amdgpu.checks.leaks import tensor_kind
+from pytest_amdgpu.checks.placement import Fallbacks
+from pytest_amdgpu.checks.streams import is_capturing
 from pytest_amdgpu.program import messages as m
-from pytest_amdgpu.program.each_op import EachOp
-from pytest_amdgpu.program.later_steps import LaterSteps
-from pytest_amdgpu.program.pacing import BACKWARD, CALL, UPDATE, Pacing
-from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.program.call_log import CallLog
+from pytest_amdgpu.program.compiled_graphs import CompiledGraphs
+from pytest_amdgpu.program.device_errors import DeviceErrors, FailedCall
+from pytest_amdgpu.program.each_call import EachCall, Thread
+from pytest_amdgpu.program.interception import paused
+from pytest_amdgpu.program.later_steps import FIRST_STEPS, LaterSteps
+from pytest_amdgpu.program.non_finite import NonFinite
+from pytest_amdgpu.program.steps import StepCount, Work
 from pytest_amdgpu.results.outcomes import Outcome
 
-_LONGER_WHILE_GROWING = 4
-_MOST_CALLS_FOR_A_STEP = 5000
-_HEARTBEAT_SECONDS = 0.5
+_INSPECTED_CALLS, _MOST_HUNTS = 20_000, 3
+"""Overflow depends on the values, so repeats are inspected for it too: in a model's first calls, and after a NaN."""
+
+
+class Process(Protocol):
+    """What the observer needs of the process around it."""
+
+    @property
+    def backend(self) -> Backend: ...
+    def open_log(self) -> CallLog: ...
+    def note_use(self) -> None: ...
+    def save(self) -> None: ...
+    def stop(self) -> NoReturn: ...
+
+
+class _Here(threading.local):
+    thread: Thread | None = None
+
+
+HERE = _Here()
+"""Its `thread` is None in a prediction, which needs no dispatch mode, and in autograd's own threads."""
 
 
 class Observer:
-    def __init__(
-        self, request: m.Request, backend: Backend, save: Callable[[], None], stop: Callable[[], NoReturn]
-    ) -> None:
-        self._request, self._backend, self._save, self._stop = request, backend, save, stop
-        self._pacing = Pacing()
-        self.ops = EachOp(backend.device.type, self._after_op)
-        self.ops.is_on = request.checks_ops
+    def __init__(self, request: m.Request, process: Process) -> None:
+        self._request, self._process, self.open_log = request, process, process.open_log
+        self.calls = EachCall(self, request.device == "cpu", request.checks_values)
+        self.errors = DeviceErrors(self.calls)
+        self.graphs = CompiledGraphs(process.save)
+        self.count = StepCount()
+        self.fallbacks = Fallbacks(wants_names=False)
+        self._non_finite = NonFinite()
         self._later: LaterSteps | None = None
-        self._watcher, self._sightings, self._watch = watcher_for(backend), Fallbacks(), ExitStack()
+        self._measurements: dict[str, list[Outcome]] = {}
+        self._pass_numbers, self._passes = itertools.count(1), 0
+        self._uses: Counter[tuple[object, ...]] = Counter()
         self._names: dict[int, str] = {}
+        self._phases: dict[str, None] = {}
+        self._models: dict[str, None] = {}
+        self._host_models: dict[str, None] = {}
+        self._host_backwards = self._hunts = 0
+        self.is_inspecting, self._inspections = True, _INSPECTED_CALLS
         self._births: list[tuple[Callable[[], object], str]] = []
-        self._overflow_shows = self._has_watched_backward = self._is_forked = False
-        self._saved_at = 0.0
-        self.is_naming_modules = False
-        self.has_run_a_model = False
+        self._is_noting_births = False
+        self._checks_at_step = self._checks_at_backward = 0
+        self._last_backward: Counter[tuple[str, str]] | None = None
+        """The fallbacks of the last backward pass, until one has run without our mode."""
+        self._has_run_a_plain_backward = False
+        self._spurious_fallbacks: set[tuple[str, str]] = set()
 
-    def start(self) -> None:
-        if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._leave_to_the_parent)
-        self._watch.enter_context(self._watcher.watching(self._sightings, may_relay=False))
-        self._check(True)
-        self._save()
+    @property
+    def backend(self) -> Backend:
+        return self._process.backend
 
-    def _leave_to_the_parent(self) -> None:
-        """A DataLoader's worker."""
-        self._is_forked, self.ops.is_on = True, False
+    # The program's calls
 
-    # What the program does
+    def inspect(self, op: OpOverload, args: Any, kwargs: Any, result: Any, thread: Thread) -> None:
+        if self.is_inspecting:
+            self._inspect_next(self._inspections - 1)
+        results = [result] if isinstance(result, Tensor) else tensors_in(result if result is not None else args[:1])
+        has_half = self._request.checks_values and any(x.dtype == torch.float16 for x in results)
+        given = list(leaves((args, kwargs))) if has_half or self._is_noting_births else []
+        if has_half:
+            self._non_finite.after_call(op, given, results, thread.modules.current)
+        if self._is_noting_births and (made := [x for x in results if not any(x is y for y in given)]):
+            place = user_place()
+            self._births += [(weakref.ref(x), place) for x in made]
 
-    def inside(self, module: nn.Module) -> AbstractContextManager[None]:
-        return self.ops.tracker.inside(self._names.get(id(module)) or type(module).__name__)
+    def _inspect_next(self, calls: int) -> None:
+        self._inspections = calls
+        self._is_noting_births &= calls > 0
+        self.is_inspecting = calls > 0
 
-    def before_call(self, model: nn.Module) -> None:
-        self.has_run_a_model = True
-        if self._pacing.is_new_call(model):
-            self._check(True)
-            for name, module in model.named_modules(prefix=type(model).__name__):
-                self._names.setdefault(id(module), name)
-        elif not self._pacing.is_within_a_first_step:
-            self._check(False)
-        if self._pacing.calls_since_step > _MOST_CALLS_FOR_A_STEP:
-            self._stop()
+    def _hunt(self) -> None:
+        self._hunts += 1
+        if self._hunts <= _MOST_HUNTS:
+            self._inspect_next(_INSPECTED_CALLS)
+            self.calls.check_all_again()
 
-    def after_call(self, inputs: object, output: object) -> None:
-        if self.ops.overflow and self.ops.is_open:
-            with self._unchecked():
-                values = (x.detach().cpu() for x in tensors_in(output) if x.is_floating_point())
-                self._overflow_shows |= any(bool((x.isnan() | x.isposinf()).any()) for x in values)
+    def after_check(self, is_wrong: bool) -> None:
+        if is_wrong or self.calls.checks.bit_count() == 1:  # a pool's worker may be ended at any time
+            self._process.save()
+
+    def after_error(self, op: OpOverload, args: Any, kwargs: Any, error: Exception, thread: Thread) -> None:
+        if self.errors.note_call(op, args, kwargs, error, thread):
+            self._process.save()
+
+    # The program's passes
+
+    def layer(self, module: nn.Module, work: Work) -> Any:
+        if not (thread := HERE.thread):
+            return work()
+        thread.modules.enter(self._names.get(id(module)) or type(module).__name__)
+        try:
+            return work()
+        finally:
+            thread.modules.leave()
+
+    def model(self, model: nn.Module, inputs: object, on_device: bool, work: Work) -> Any:
+        name = type(model).__name__
+        if not on_device:
+            self._host_models[name] = None
+            self._passes += 1
+            return work()
+        self._process.note_use()
+        self._note_model(model, name)
+        output = self._run_pass(lambda: self.layer(model, work))
+        self._phases.update({} if model.training and torch.is_grad_enabled() else {m.EVALUATION: None})
+        if self._non_finite.has_float16:
+            with paused():
+                if self._non_finite.after_model(name, inputs, output):
+                    self._hunt()
         if self._later:
             self._later.note_inputs(inputs)
-        if self._pacing.unit == CALL:
+        if self.count.unit == m.CALL:
             self._step()
+        return output
 
-    @contextlib.contextmanager
-    def backward(self) -> Iterator[None]:
-        self._count_in(BACKWARD)
-        self._check(self._pacing.is_new_backward())
-        self._has_watched_backward |= not self.ops.is_open
-        # Under a dispatch mode, other backward formulas run than the program's own would.
-        with self._watcher.looking_away() if self.ops.is_open else contextlib.nullcontext():
-            yield
-        if self._pacing.unit == BACKWARD:
+    def _note_model(self, model: nn.Module, name: str) -> None:
+        self._models[name] = None
+        if id(model) not in self._names:
+            for path, module in nn.Module.named_modules(model, prefix=name):
+                self._names.setdefault(id(module), path)
+        use = type(model), len(model._modules), model.training, torch.is_grad_enabled()
+        self._uses[use] += 1
+        if self._uses[use] == 1:
+            self.calls.distinct.renew_allowances()
+        if self._uses[use] < FIRST_STEPS:
+            self._inspect_next(_INSPECTED_CALLS)
+        elif not self._is_noting_births and not self._hunts:
+            self._inspect_next(0)
+
+    def backward(self, roots: object, on_device: bool, work: Work) -> Any:
+        if not on_device and not self._models:
+            self._host_backwards += 1
+            self._passes += 1
+            return work()
+        self._count_in(m.BACKWARD)
+        # Under a dispatch mode torch takes other formulas for some gradients, so one pass runs with the program's own.
+        is_plain = self._last_backward is not None and self.calls.checks == self._checks_at_backward
+        watcher, before = watcher_for(self.backend), self._fallbacks_so_far()
+        with ExitStack() as around:
+            if is_plain:
+                around.enter_context(paused())
+                around.enter_context(watcher.naming())
+            self._run_pass(work)
+        self._note_fallbacks_of_backward(self._fallbacks_so_far() - before, is_plain)
+        self._phases[m.TRAINING] = None
+        with paused():
+            if self._request.checks_values and self._non_finite.after_backward(roots):
+                self._hunt()
+                self._process.save()
+        self._checks_at_backward = self.calls.checks
+        if self.count.unit == m.BACKWARD:
             self._step()
+        return None
+
+    def _note_fallbacks_of_backward(self, found: Counter[tuple[str, str]], is_plain: bool) -> None:
+        if is_plain:
+            self._spurious_fallbacks = (self._last_backward or Counter()).keys() - found.keys()
+            self._has_run_a_plain_backward = True
+        self._last_backward = None if self._has_run_a_plain_backward or not HERE.thread else found
+
+    def _fallbacks_so_far(self) -> Counter[tuple[str, str]]:
+        watcher_for(self.backend).hand_out()
+        return self.fallbacks.calls.copy()
+
+    def _run_pass(self, work: Work) -> Any:
+        self._passes += 1
+        self._mark_pass(next(self._pass_numbers))
+        try:
+            return work()
+        except Exception as error:
+            self.errors.note_broken_pass(error, self.backend)
+            raise
+        finally:
+            self._mark_pass(0)
+
+    def _mark_pass(self, number: int) -> None:
+        if HERE.thread:
+            HERE.thread.current_pass = number
 
     def optimizer_made(self) -> None:
-        self._count_in(UPDATE)
+        self._count_in(m.UPDATE)
 
-    def before_update(self, optimizer: object) -> None:
-        self._check(self._pacing.is_new_update(optimizer))
+    def before_update(self) -> None:
+        self._passes += 1
+        self._mark_pass(next(self._pass_numbers))
 
     def after_update(self, optimizer: object) -> None:
-        if self._pacing.leads(optimizer):
+        self._mark_pass(0)
+        self._non_finite.after_step()
+        if self.count.leads(optimizer):
             self._step()
-        if self._pacing.has_checked(optimizer):
-            self._check(False)
+        self._checks_at_backward = self.calls.checks
 
-    # What is done about it
+    def after_scaler_update(self) -> None:
+        self._non_finite.after_scaler_update()
 
-    def _check(self, wanted: bool) -> None:
-        if wanted == self.ops.is_open or self._is_forked:
-            return
-        (self.ops.open if wanted else self.ops.close)()
-        self.is_naming_modules = self.ops.is_open
-        if self._later and self.ops.is_open:
-            self._later.spoil_timing()
-        if self._request.checks_ops:
-            self._save()
-
-    @contextlib.contextmanager
-    def _unchecked(self) -> Iterator[None]:
-        was_on, self.ops.is_on = self.ops.is_on, False
-        try:
-            yield
-        finally:
-            self.ops.is_on = was_on
+    # Its steps
 
     def _count_in(self, unit: str) -> None:
-        if self._pacing.count_in(unit):
+        if self.count.count_in(unit):
             self._later = None
 
-    def _after_op(self, is_wrong: bool) -> None:
-        if not self.ops.is_on and not self.has_run_a_model and not self._pacing.steps:
-            self._stop()  # it has no steps to count
-        self._beat(is_wrong)
-
-    def _beat(self, has_news: bool) -> None:
-        if has_news or time.monotonic() > self._saved_at + _HEARTBEAT_SECONDS:
-            self._save()
-            self._saved_at = time.monotonic()
-
     def _step(self) -> None:
-        if self._is_forked:
-            return
-        self._pacing.step()
+        self.count.steps += 1
+        self.calls.step += 1
+        self.errors.note_step()
+        if HERE.thread:
+            HERE.thread.modules.forget_older_nodes()
         # What the second step makes and keeps is what piles up. The first also makes an optimizer's state.
-        self._births = list(self.ops.births or self._births)
-        self.ops.births = [] if self._pacing.steps == 1 else None
-        if not self.ops.is_open:
+        if self.count.steps == 1:
+            self._births = []
+            self._inspect_next(_INSPECTED_CALLS)
+        self._is_noting_births = self.count.steps == 1
+        if (self._models or self.calls.calls) and not is_capturing(self.backend.device):
             self._measure()
-        self._beat(False)
-        limit = self._request.program.steps or m.USUAL_STEPS
-        may_go_on = not self._request.program.steps and self._pacing.steps < _LONGER_WHILE_GROWING * limit
-        if self._pacing.steps >= limit and not (may_go_on and self._later and self._later.is_growing):
-            self._stop()
+        if self.count.steps == self._request.program.steps:
+            self._process.stop()
 
     def _measure(self) -> None:
-        if self._later:
-            self._later.step()
-            return
-        # The profiler has named this step's silent fallbacks. From here on its records would look like a leak.
-        self._watch.enter_context(self._watcher.without_profiler())
-        self._later = LaterSteps(self._backend)
+        watcher_for(self.backend).hand_out()
+        has_checked, self._checks_at_step = self.calls.checks != self._checks_at_step, self.calls.checks
+        if has_checked and (self.count.unit != m.CALL or not torch.is_grad_enabled() or self._later):
+            self.calls.settle()
+        with paused():
+            if self._later and self._later.step(has_checked):
+                self.conclude_measurements(has_ended=False)
+            elif not self._later and self.count.steps >= FIRST_STEPS:
+                self._later = LaterSteps(self.backend)
 
     # What came of it
 
-    def finish(self) -> None:
-        self.ops.close()
-        self._sightings.wants_names = False
-        self._watch.close()
-
-    def seen(self, ending: m.Ending | None, was_stopped: bool) -> m.Seen:
-        pacing = self._pacing
-        sections = {
-            m.WRONG_OPS: self.ops.outcomes() if self._request.checks_ops else [],
-            m.OVERFLOW: [self._overflow()] if self._request.checks_ops else [],
-            m.FALLBACKS: [self._fallbacks(is_cut_short=bool(ending and ending.failure))],
-            **(self._measurements(was_stopped) if ending else {}),
-        }
-        for family, outcomes in sections.items():
-            for outcome in outcomes:
-                outcome.family = family
-        used = self.has_run_a_model or self.ops.ops_seen > 0 or self._sightings.used_device
-        outcomes = [outcome for section in sections.values() for outcome in section]
-        return m.Seen(used, pacing.steps, pacing.unit, outcomes, ending=ending, was_stopped=was_stopped)
-
-    def _overflow(self) -> Outcome:
-        if not self.ops.overflow:
-            return Outcome(status="pass", detail="None.")
-        outcome = Outcome(status="pass", detail=f"{self.ops.overflow}. The model's output does not show it.")
-        if self._overflow_shows:
-            outcome.fail(Cause.OVERFLOW, f"{self.ops.overflow}, and so does the output. Keep that part in float32.")
-        return outcome
-
-    def _fallbacks(self, is_cut_short: bool) -> Outcome:
-        outcome, none = placement.placement_of(self._sightings), "None before it failed." if is_cut_short else "None."
-        outcome.detail, outcome.notes = placement.judge(self._sightings, []).detail or none, []
-        if self._pacing.unit != CALL and self._pacing.steps and not self._has_watched_backward:
-            outcome.notes.append("Not checked: fallbacks in backward, which takes a third step.")
-        return outcome
-
-    def _measurements(self, was_stopped: bool) -> dict[str, list[Outcome]]:
-        later = self._later or LaterSteps(self._backend)
+    def conclude_measurements(self, has_ended: bool) -> None:
+        """Only in one of the program's own threads, since it asks the backend."""
+        later = self._later or LaterSteps(self.backend, freezes=False)
         alive = [(tensor_kind(x), line) for born, line in self._births for x in tensors_in(born())]
-        peak = later.peak_bytes or self._backend.peak_memory()
-        memory = Outcome(status=None, detail="Not measured: the backend has no counter.")
-        if peak:
-            size = f"{peak / 2**20:,.1f} MiB" if peak >= 2**20 else f"{peak / 2**10:,.0f} KiB"
-            memory = Outcome(status=None, detail=f"A peak of {size}.", metrics={"peak_bytes": peak})
-        speed = later.speed(self._pacing.unit)
-        return {m.LEAKS: [later.leaks(alive, not was_stopped)], m.MEMORY: [memory], m.SPEED: [speed]}
+        self._measurements = {m.LEAKS: [later.leaks(alive, has_ended)], m.MEMORY: [later.memory()]}
+        if self._request.checks_values:
+            self._measurements[m.SPEED] = [later.speed(self.count.unit)]
+
+    @property
+    def memory_is_growing(self) -> bool:
+        return bool(self._later and self._later.is_growing)
+
+    def coverage(self) -> m.Coverage:
+        calls, graphs = self.calls.coverage(), self.graphs
+        return replace(
+            calls,
+            unchecked=[*calls.unchecked, *(("torch.compile", *gap) for gap in graphs.unchecked.items())],
+            compiled_calls=graphs.calls,
+            compared_graphs=graphs.compared,
+            passes=self._passes,
+            news=calls.distinct + len(self._uses) + graphs.compared,
+            phases=list(self._phases),
+            models=list(self._models),
+            host_models=[name for name in self._host_models if name not in self._models],
+            host_backwards=self._host_backwards,
+        )
+
+    def seen_fallbacks(self) -> list[tuple[str, str, int]]:
+        calls = self.fallbacks.calls.items()
+        return [(*site, count) for site, count in calls if site not in self._spurious_fallbacks]
+
+    def outcomes(self, fatal: list[FailedCall | None]) -> list[Outcome]:
+        """`fatal` has the calls whose errors are reported as endings."""
+        sections = {
+            m.WRONG_OPS: self.calls.wrong_ops(),
+            m.COMPILED: list(self.graphs.wrong.values()),
+            m.ERRORS: self.errors.caught(fatal),
+            **(self._non_finite.outcomes() if self._request.checks_values else {}),
+            **self._measurements,
+        }
+        return [replace(outcome, family=family) for family, outcomes in sections.items() for outcome in outcomes]

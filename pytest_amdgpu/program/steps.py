@@ -1,8 +1,9 @@
-"""Notices a program's steps: its models' calls, its backward passes and its optimizers' steps."""
+"""Notices a program's passes, which are its models' calls, backward passes and optimizers' steps, and counts its steps."""
 
 import threading
-from contextlib import AbstractContextManager
-from functools import wraps
+from collections import Counter
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any, Protocol
 
 import torch
@@ -11,73 +12,110 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, 
 
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.trees import leaves
+from pytest_amdgpu.program.messages import CALL, UNITS
+
+Work = Callable[[], Any]
 
 
 class Listener(Protocol):
-    is_naming_modules: bool
+    """The first three run the work that they are given, and return its result."""
 
-    def inside(self, module: nn.Module) -> AbstractContextManager[None]: ...
-    def before_call(self, model: nn.Module) -> None: ...
-    def after_call(self, inputs: object, output: object) -> None: ...
-    def backward(self) -> AbstractContextManager[None]: ...
+    def model(self, model: nn.Module, inputs: object, on_device: bool, work: Work) -> Any: ...
+    def layer(self, module: nn.Module, work: Work) -> Any: ...
+    def backward(self, roots: object, on_device: bool, work: Work) -> Any: ...
     def optimizer_made(self) -> None: ...
-    def before_update(self, optimizer: Optimizer) -> None: ...
+    def before_update(self) -> None: ...
     def after_update(self, optimizer: Optimizer) -> None: ...
+    def after_scaler_update(self) -> None: ...
 
 
 class _Thread(threading.local):
     is_in_a_model = False
 
 
-def listen(listener: Listener, device_type: str) -> None:
+def listen(listener: Callable[[], Listener], cpu_is_device: bool) -> None:
     """For the rest of the process. No module gets a hook, which would keep it from its fused kernel."""
     thread = _Thread()
     call_module, run_backward, make_optimizer = nn.Module.__call__, torch.autograd.backward, Optimizer.__init__
+    update_scale = torch.amp.GradScaler.update
 
-    def named(module: nn.Module, args: Any, kwargs: Any) -> Any:
-        if not listener.is_naming_modules:
-            return call_module(module, *args, **kwargs)
-        with listener.inside(module):
-            return call_module(module, *args, **kwargs)
+    def is_on_device(*values: object) -> bool:
+        return cpu_is_device or any(isinstance(x, torch.Tensor) and not (x.is_cpu or x.is_meta) for x in leaves(values))
 
     def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or (thread.is_in_a_model and not listener.is_naming_modules):
+        if torch.compiler.is_compiling():
             return call_module(module, *args, **kwargs)
-        if thread.is_in_a_model or not _is_a_model_at_work(module, (args, kwargs), device_type):
-            return named(module, args, kwargs)
-        listener.before_call(module)
+        work = partial(call_module, module, *args, **kwargs)
+        # Losses, metrics and transforms are modules too, but have no weights. Checkpointing calls layers in backward.
+        if thread.is_in_a_model or (weight := _a_weight(module)) is None or torch_private.current_autograd_node():
+            return listener().layer(module, work)
         thread.is_in_a_model = True
         try:
-            output = named(module, args, kwargs)
+            return listener().model(module, (args, kwargs), is_on_device(weight, args, kwargs), work)
         finally:
             thread.is_in_a_model = False
-        listener.after_call((args, kwargs), output)
-        return output
 
     @wraps(run_backward)
-    def backward(*args: Any, **kwargs: Any) -> None:
-        if thread.is_in_a_model or torch_private.current_autograd_node():
-            return run_backward(*args, **kwargs)
-        with listener.backward():
-            return run_backward(*args, **kwargs)
+    def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or thread.is_in_a_model or torch_private.current_autograd_node():
+            return run_backward(tensors, *args, **kwargs)
+        return listener().backward(tensors, is_on_device(tensors), partial(run_backward, tensors, *args, **kwargs))
 
+    @wraps(make_optimizer)
     def construct(optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> None:
-        listener.optimizer_made()
+        listener().optimizer_made()
         make_optimizer(optimizer, *args, **kwargs)
+
+    @wraps(update_scale)
+    def update(scaler: torch.amp.GradScaler, /, *args: Any, **kwargs: Any) -> None:
+        if scaler.is_enabled():
+            listener().after_scaler_update()
+        update_scale(scaler, *args, **kwargs)
 
     for owner, name, function in (
         (nn.Module, "__call__", call),
         (torch.autograd, "backward", backward),
         (Optimizer, "__init__", construct),
+        (torch.amp.GradScaler, "update", update),
     ):
         setattr(owner, name, function)
-    register_optimizer_step_pre_hook(lambda optimizer, *_: listener.before_update(optimizer))
-    register_optimizer_step_post_hook(lambda optimizer, *_: listener.after_update(optimizer))
+
+    def before_step(*_: Any) -> None:
+        if not torch.compiler.is_compiling():
+            listener().before_update()
+
+    def after_step(optimizer: Optimizer, *_: Any) -> None:
+        if not torch.compiler.is_compiling():
+            listener().after_update(optimizer)
+
+    register_optimizer_step_pre_hook(before_step)
+    register_optimizer_step_post_hook(after_step)
 
 
-def _is_a_model_at_work(module: nn.Module, inputs: object, device_type: str) -> bool:
-    """Losses, metrics and transforms are modules too, but have no weights. Checkpointing calls layers in backward."""
-    weight = next(module.parameters(), None)
-    if weight is None or torch_private.current_autograd_node():
-        return False
-    return any(isinstance(x, torch.Tensor) and x.device.type == device_type for x in leaves((weight, inputs)))
+def _a_weight(module: nn.Module) -> torch.Tensor | None:
+    # Not `module.parameters()`: some classes give that name another meaning.
+    return next(nn.Module.parameters(module), None)
+
+
+class StepCount:
+    """A step is an optimizer's step. Without an optimizer it is a backward pass, and without that a model's call."""
+
+    def __init__(self) -> None:
+        self.unit = CALL
+        self.steps = 0
+        self._leader = 0
+        self._overtaking: Counter[int] = Counter()
+
+    def count_in(self, unit: str) -> bool:
+        """Training outranks inference. Returns whether the count starts again."""
+        if is_higher := UNITS.index(unit) > UNITS.index(self.unit):
+            self.unit, self.steps = unit, 0
+        return is_higher
+
+    def leads(self, optimizer: object) -> bool:
+        """Of several optimizers, as in a GAN, the one that steps most often gives the steps."""
+        self._overtaking[id(optimizer)] += 1
+        if self._leader in (0, id(optimizer)) or self._overtaking[id(optimizer)] > 1:
+            self._leader = id(optimizer)
+            self._overtaking.clear()
+        return self._leader == id(optimizer)

@@ -1,129 +1,152 @@
-"""A program's cell, and its report for the terminal."""
+"""Joins what a program's processes have found into one verdict and one cell."""
 
-import textwrap
+from collections import Counter
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from pytest_amdgpu.checks import placement
+from pytest_amdgpu.checks.callers import UNKNOWN_PLACE
 from pytest_amdgpu.program import messages as m
+from pytest_amdgpu.program.running import Result
 from pytest_amdgpu.report import mapped_calls
-from pytest_amdgpu.report.predictions import BLOCKED, UNKNOWN
+from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, Cell, CellKey
-from pytest_amdgpu.results.metrics import Metrics
+from pytest_amdgpu.results.findings.titles import listed
 from pytest_amdgpu.results.outcomes import Outcome, to_cell
-from pytest_amdgpu.results.privacy import without_paths
 
-_LABEL_WIDTH, _MOST_FILES = 13, 10
+_WORST_PREDICTION_FIRST = (BLOCKED, UNKNOWN, FALLS_BACK, CLEAR)
 
 
-def outcomes_of(seen: m.Seen, allowed_fallbacks: list[str] | None) -> list[Outcome]:
+@dataclass(frozen=True)
+class Verdict:
+    result: Result
+    lead: m.Seen
+    """The process that has made the most steps, whose memory and speed are reported."""
+    coverage: m.Coverage
+    outcomes: list[Outcome]
+    nothing_checked: str
+    """Why there is no verdict, as it follows "the program". Empty if there is one."""
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.status in FAILING and outcome.status != "not_run"]
+
+    def cell(self, key: CellKey, notes: list[str]) -> Cell:
+        if self.nothing_checked:
+            failure = self.result.ending.failure and self.outcomes[-1]
+            detail = failure.detail if failure else f"The program {self.nothing_checked}"
+            return key.cell("not_applicable", detail=detail, notes=notes)
+        said = [f"{x.family.capitalize()}: {x.detail}" for x in self.outcomes if x.detail and x.family != m.ENDING]
+        return to_cell(key, [Outcome(status=None, notes=said + notes), *self.outcomes])
+
+
+def judge(result: Result, allowed_fallbacks: list[str] | None) -> Verdict:
     """With a list of the allowed fallbacks, any other fails."""
-    outcomes = [*seen.outcomes, *_ending(seen)]
-    for outcome in outcomes:
-        if outcome.family == m.FALLBACKS and outcome.placement == "fallback" and allowed_fallbacks is not None:
-            ops = outcome.fallback_ops or [""]
-            if not all(placement.is_allowed(op, placement.patterns(allowed_fallbacks)) for op in ops):
-                outcome.fail(Cause.CPU_FALLBACK, outcome.detail, "error")
-    return outcomes
-
-
-def _ending(seen: m.Seen) -> list[Outcome]:
-    assert seen.ending
-    outcome = seen.ending.failure or Outcome(status="pass")
-    outcome.family, outcome.metrics = m.ENDING, {"steps": seen.steps, "mapped_calls": seen.mapped_calls}
-    if seen.ending.culprit == "program":
-        own = f"{Cause.PROGRAMS_OWN.value}, not the device's"
-        outcome.fail(Cause.PROGRAMS_OWN, f"{own}: {outcome.detail}", "error")
-    if not seen.ran_to_its_end:
-        outcome.notes.append("Not checked: the rest of the program.")
-    predicted = next((found.metrics for found in seen.outcomes if "prediction" in found.metrics), Metrics())
-    if predicted.get("prediction") == BLOCKED and outcome.status == "pass":
-        outcome.fail(Cause.PREDICTED, "It caught an exception that stood for a crash or a wrong result.", "error")
-    return [outcome]
-
-
-def cell_of(key: CellKey, seen: m.Seen, outcomes: list[Outcome]) -> Cell:
-    assert seen.ending
-    notes = [f"Files: {without_paths(note)}" for note in _file_notes(seen)]
-    if not seen.used_device and seen.ending.how not in ("needs cuda", "refused"):
-        detail = seen.ending.failure.detail if seen.ending.failure else ""
-        return key.cell("not_applicable", detail=detail or "It never used the device.", notes=notes)
-    said = [
-        f"{each.family.capitalize()}: {each.detail}" for each in outcomes if each.detail and each.family != m.ENDING
+    users = [seen for seen in result.processes if seen.used_device]
+    lead = max(
+        users or result.processes or [m.Seen(0, True)], key=lambda x: (x.steps > 0, m.UNITS.index(x.unit), x.steps)
+    )
+    coverage = sum((seen.coverage for seen in result.processes), m.Coverage())
+    found = [outcome for family in m.SECTIONS for outcome in _of_family(family, [lead, *users], result, coverage)]
+    predictions = [x for seen in (lead, *users) for x in seen.outcomes if "prediction" in x.metrics]
+    prediction = sorted(predictions, key=lambda x: _WORST_PREDICTION_FIRST.index(x.metrics["prediction"]))[:1]
+    outcomes = [
+        *sorted([*found, _fallbacks(result, allowed_fallbacks)], key=lambda x: m.SECTIONS.index(x.family)),
+        *prediction,
+        _coverage(result, coverage),
+        _ending(result, lead, is_blocked=any(x.metrics["prediction"] == BLOCKED for x in prediction)),
     ]
-    return to_cell(key, [Outcome(status=None, notes=said + notes), *outcomes])
+    has_found_any = any(outcome.status in FAILING for outcome in outcomes[:-1])
+    is_evident = result.ending.culprit in ("device", "tool") or result.ending.how == "refused"
+    reason = "" if has_found_any or is_evident else _why_nothing_was_checked(result, coverage, bool(users))
+    return Verdict(result, lead, coverage, outcomes, reason)
 
 
-def lines(cell: Cell, seen: m.Seen, outcomes: list[Outcome]) -> list[str]:
-    assert seen.ending
-    if cell.status == "not_applicable":
-        return [f"{cell.name}: nothing was checked. {cell.detail}", *file_rows(seen)]
-    failing = dict.fromkeys(_in_short(outcome, seen.ending) for outcome in outcomes if outcome.status in FAILING)
-    rows = {"Ran": [_how_far(seen)]}
-    if seen.ending.failure:
-        rows["Blocker" if seen.ending.culprit == "device" or seen.ending.how == "died" else "Error"] = [
-            seen.ending.failure.detail,
-            cell.hint,
-        ]
-    if cell.metrics.get("prediction") in (BLOCKED, UNKNOWN):
-        rows["Predicted"] = cell.metrics["reasons"]
-    for outcome in outcomes:
-        if outcome.family and outcome.family != m.ENDING:
-            rows.setdefault(outcome.family.capitalize(), []).append(outcome.detail)
-    rows["Mapped"] = mapped_calls.lines(seen.mapped_calls)
-    rows["Notes"] = [note for outcome in outcomes for note in outcome.notes]
-    verdict = f"FAILED: {', '.join(failing)}" if failing else "PASSED"
-    if seen.ending.how in ("refused", "interrupted"):
-        verdict = verdict if len(failing) > bool(seen.ending.failure) else "NOT FINISHED"
-    body = [line for label, texts in rows.items() for line in _row(label, texts)]
-    return [f"{cell.name}: {verdict}", *body, *file_rows(seen)]
+def _of_family(family: str, processes: list[m.Seen], result: Result, coverage: m.Coverage) -> list[Outcome]:
+    """Each kind of failure once, from whichever process has it. With none, what the first process says."""
+    every = [outcome for seen in processes for outcome in seen.outcomes if outcome.family == family]
+    failures = {(x.kind, x.code, x.cause): x for x in reversed(every) if x.status in FAILING}
+    remarks = [x for x in every if x.notes and x.status is None and not x.detail]
+    if failures or not result.request.checks_values or family not in (m.WRONG_OPS, m.COMPILED):
+        return [*(reversed(failures.values()) if failures else [x for x in every if x.detail][:1]), *remarks]
+    if family == m.WRONG_OPS:
+        return [Outcome(status="pass", detail=f"None, in {counted(coverage.checked, 'distinct call')}.", family=family)]
+    detail = f"The same as in eager mode, in {counted(coverage.compared_graphs, 'comparison')}."
+    return [Outcome(status="pass", detail=detail, family=family)] if coverage.compared_graphs else []
 
 
-def file_rows(seen: m.Seen) -> list[str]:
-    return _row("Files", _file_notes(seen))
+def _fallbacks(result: Result, allowed: list[str] | None) -> Outcome:
+    calls: Counter[tuple[str, str]] = Counter()
+    for seen in result.processes:
+        calls.update({(op, line): count for op, line, count in seen.fallbacks})
+    known = {placement.kernel_name(op) for op, _ in calls}
+    printed = result.announced_fallbacks.items()
+    calls.update({(op, UNKNOWN_PLACE): count for op, count in printed if placement.kernel_name(op) not in known})
+    found = placement.Fallbacks(calls=calls)
+    none = "None before it failed." if result.ending.failure and not result.ran_to_its_end else "None."
+    detail = placement.judge(found, []).detail or none
+    outcome = replace(placement.placement_of(found), detail=detail, notes=[], family=m.FALLBACKS)
+    if allowed is not None and not all(
+        placement.is_allowed(op, placement.patterns(allowed)) for op in found.ops or [""]
+    ):
+        return outcome.failed(Cause.CPU_FALLBACK, detail, "error") if calls else outcome
+    return outcome
 
 
-def _file_notes(seen: m.Seen) -> list[str]:
-    files, originals = seen.files, f"{seen.files.folder}/originals"
-    lists = {
-        f"It replaced or deleted these, and the originals are in {originals}": files.kept,
-        "It moved": files.moved,
-        "It was cut short, so these are as they were before": files.restored,
-        f"Its own versions are in {files.folder}/written": files.set_aside,
-        f"These could NOT be put back, and the originals are in {originals}": files.not_restored,
-        "New": files.new,
-    }
-    notes = [f"{text}: {_listed(paths)}." for text, paths in lists.items() if paths]
-    if files.folder and any(len(paths) > _MOST_FILES for paths in lists.values()):
-        notes.append(f"All are listed in {files.folder}/log.txt.")
-    if seen.left_running:
-        notes.append(f"As under python, it left processes running ({seen.left_running}). Their writes are not listed.")
-    return notes
+def _coverage(result: Result, coverage: m.Coverage) -> Outcome:
+    by_reason: dict[str, dict[str, None]] = {}
+    by_op: Counter[str] = Counter()
+    for op, reason, count in coverage.unchecked:
+        by_reason.setdefault(reason, {})[op] = None
+        by_op[op] += count
+    notes = [f"Not checked: {listed(list(ops), 6)} ({reason})." for reason, ops in by_reason.items()]
+    if not result.request.checks_values:
+        why = "a prediction computes on the CPU" if result.request.is_prediction else "this adapter computes nothing"
+        notes.append(f"Not checked: values, overflow and speed, since {why}.")
+    elif coverage.compiled_calls:
+        notes.append("Not checked: the ops that run between the graphs of a compiled function.")
+    if coverage.similar:
+        notes.append("Its shapes kept changing, so in the end one call was checked for each class of sizes.")
+    if coverage.host_models:
+        notes.append(f"Not checked: {listed(list(dict.fromkeys(coverage.host_models)), 4)}, which ran on the CPU.")
+    outcome = Outcome(status=None, notes=notes)
+    counts = outcome.with_metrics({"ops_checked": coverage.checked, "ops_unchecked": dict(by_op)})
+    return counts if result.request.checks_values else outcome
 
 
-def _listed(paths: list[str]) -> str:
-    more = len(paths) - _MOST_FILES
-    return ", ".join(paths[:_MOST_FILES]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def _in_short(outcome: Outcome, ending: m.Ending) -> str:
-    if outcome.family != m.ENDING:
-        return outcome.family
+def _ending(result: Result, lead: m.Seen, is_blocked: bool) -> Outcome:
+    ending = result.ending
+    outcome = ending.failure or Outcome(status="pass")
     if ending.culprit == "program":
-        return "its own error"
-    return "an error" if ending.how == "raised" and not ending.culprit else "a blocker"
+        own = f"{Cause.PROGRAMS_OWN.value}, not the device's"
+        outcome = outcome.failed(Cause.PROGRAMS_OWN, f"{own}: {outcome.detail}", "error")
+    elif ending.culprit == "tool":
+        ours = f"{Cause.TOOL_LIMIT.value}, and no fault of the device or the program"
+        outcome = outcome.failed(Cause.TOOL_LIMIT, f"{ours}: {outcome.detail}", "not_run")
+    elif is_blocked and not ending.failure:
+        outcome = outcome.failed(
+            Cause.PREDICTED, "It caught an exception that stood for a crash or a wrong result.", "error"
+        )
+    mapped = mapped_calls.joined(seen.mapped_calls for seen in result.processes)
+    notes = [] if result.ran_to_its_end else ["Not checked: the rest of the program."]
+    return replace(outcome, family=m.ENDING, notes=notes).with_metrics({"steps": lead.steps, "mapped_calls": mapped})
 
 
-def _how_far(seen: m.Seen) -> str:
-    assert seen.ending
-    steps = counted(seen.steps, seen.unit)
-    if seen.ending.how in ("interrupted", "refused"):
-        return f"Until it was stopped: {steps}."
-    if seen.was_stopped:
-        return f"Stopped after {steps}, which is enough; --steps changes that."
-    return f"{'To its end' if seen.ran_to_its_end else 'Until it failed'}: {steps}."
-
-
-def _row(label: str, texts: list[str]) -> list[str]:
-    body = textwrap.indent("\n".join(filter(None, texts)), " " * _LABEL_WIDTH)
-    return (f"  {label}".ljust(_LABEL_WIDTH) + body[_LABEL_WIDTH:]).splitlines() if body else []
+def _why_nothing_was_checked(result: Result, coverage: m.Coverage, used_device: bool) -> str:
+    if not used_device:
+        return "did not use the device. It has to put a tensor on `cuda`, in any of its Python processes."
+    if result.ending.failure:
+        return ""
+    # A program may warm the device up, and then decide against it.
+    works_on_the_cpu = coverage.host_models or coverage.host_backwards
+    if works_on_the_cpu and not coverage.models and not coverage.phases and coverage.calls <= coverage.host_calls:
+        models = listed(list(dict.fromkeys(coverage.host_models)), 4) or "its training"
+        return f"ran {models} on the CPU, and no model on the device. See how it chooses its device."
+    if result.port and not coverage.models and not coverage.compiled_calls:
+        return f"got no request that ran a model. Send it one on port {result.port} while it is being checked."
+    if result.request.checks_values and not coverage.checked and not coverage.compared_graphs:
+        return "made no call on the device that could be compared with the CPU."
+    return ""

@@ -1,6 +1,5 @@
 """`pytest-amdgpu check`: one program as the run's only test, so that reports and baselines work as ever."""
 
-import contextlib
 import os
 from collections.abc import Generator
 from pathlib import Path
@@ -8,9 +7,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from pytest_amdgpu.program import runtime_variables, verdict
+from pytest_amdgpu.program import runtime_variables, wording
 from pytest_amdgpu.program.messages import Program
 from pytest_amdgpu.program.running import ProgramRun
+from pytest_amdgpu.program.verdict import judge
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.results.document import Matrix
 from pytest_amdgpu.results.privacy import without_paths
@@ -21,24 +21,20 @@ from pytest_amdgpu.session.start import run_of
 
 _QUIET_SECONDS = 600
 _KEPT_FILES = "files"
-_NOTHING_RAN = (
-    "the program did not use the device. It has to put a tensor on `cuda` in its own process; what it starts, as "
-    "torchrun does, is not checked."
-)
 
 
 class ProgramCheck:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.lines: list[str] = []
+        self.exit_status: pytest.ExitCode | None = None
+        """For a run that is neither a pass nor a failure."""
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         config.args = []
-        if not self.program.is_module:
-            os.environ.update(runtime_variables.set_by(Path(self.program.target)))
-        run = run_of(config)
-        run.own_summary, run.nothing_ran = self._summary, _NOTHING_RAN
+        os.environ.update(runtime_variables.set_by(Path(self.program.script)))
+        run_of(config).own_summary = self._summary
 
     def _summary(self, matrix: Matrix) -> list[str]:
         return self.lines
@@ -48,7 +44,7 @@ class ProgramCheck:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
-        name = f"-m {self.program.target}" if self.program.is_module else _relative(self.program.target)
+        name = self.program.name
         report.result = [_ProgramItem.from_parent(collector, name=name, nodeid=name, check=self)]
         return report
 
@@ -57,11 +53,9 @@ class ProgramCheck:
         category, _, _ = yield
         return category, "", ""
 
-
-def _relative(script: str) -> str:
-    with contextlib.suppress(ValueError):
-        return Path(script).resolve().relative_to(Path.cwd().resolve()).as_posix()
-    return without_paths(Path(script).name)
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        session.exitstatus = self.exit_status or session.exitstatus
 
 
 class _ProgramItem(pytest.Item):
@@ -74,25 +68,25 @@ class _ProgramItem(pytest.Item):
 
     def runtest(self) -> None:
         run, key = run_of(self.config), key_of(self.nodeid)
-        settings = run.settings
-        device = run.device()
+        settings, device = run.settings, run.device()
         running = ProgramRun(device, settings.timeout or _QUIET_SECONDS, settings.report / _KEPT_FILES, _show)
-        seen = running.check(self._check.program)
-        if seen.device:
-            opened = replace(device.detection.opened, info=seen.device)
-            device.detection = replace(device.detection, opened=opened)
-            run.device_used = Sighted(device.detection.environment(), seen.device.evidence)
+        result = running.check(self._check.program)
+        if info := next((seen.device for seen in result.processes if seen.device), None):
+            device.detection = replace(device.detection, opened=replace(device.detection.opened, info=info))
+            run.device_used = Sighted(device.detection.environment(), info.evidence)
         allowed = [*settings.allowed_fallbacks, *run.inputs.gate.allowed_fallbacks(key.id)]
-        outcomes = verdict.outcomes_of(seen, allowed if settings.no_cpu_fallback else None)
-        cell = with_hint(verdict.cell_of(key, seen, outcomes))
-        self._check.lines = for_terminal("\n".join(verdict.lines(cell, seen, outcomes))).splitlines()
-        if running.was_interrupted:
-            print("\n".join(self._check.lines))
-            raise KeyboardInterrupt
+        verdict = judge(result, allowed if settings.no_cpu_fallback else None)
+        cell = with_hint(verdict.cell(key, [f"Files: {without_paths(note)}" for note in wording.file_notes(result)]))
+        self._check.lines = for_terminal("\n".join(wording.lines(verdict, cell, settings.report))).splitlines()
+        run.nothing_ran = f"the program {verdict.nothing_checked or 'could not be checked to its end.'}"
+        if not verdict.failures and result.ending.how == "interrupted":
+            self._check.exit_status = pytest.ExitCode.INTERRUPTED
+        elif not verdict.failures and result.ending.culprit == "tool":
+            self._check.exit_status = pytest.ExitCode.USAGE_ERROR
         conclude(run, self, cell)
 
     def reportinfo(self) -> tuple[str, int, str]:
-        return self._check.program.target, 0, self.name
+        return self._check.program.script or self.name, 0, self.name
 
 
 def _show(line: str) -> None:

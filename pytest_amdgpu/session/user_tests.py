@@ -28,7 +28,7 @@ from pytest_amdgpu.session.run import Run
 
 if TYPE_CHECKING:
     from pytest_amdgpu.backends.protocol import Backend
-    from pytest_amdgpu.checks.fallback import Fallbacks
+    from pytest_amdgpu.checks.placement import Fallbacks
     from pytest_amdgpu.session.predictions import Predictions
 
 _LONGEST_STATEMENT = 100
@@ -76,7 +76,8 @@ class UserTests:
     @contextlib.contextmanager
     def _watching(self, backend: Backend, wants_names: bool) -> Iterator[Fallbacks]:
         from pytest_amdgpu.checks import placement
-        from pytest_amdgpu.checks.fallback import Fallbacks, watcher_for
+        from pytest_amdgpu.checks.fallback import watcher_for
+        from pytest_amdgpu.checks.placement import Fallbacks
 
         sightings = Fallbacks(wants_names)
         try:

@@ -124,14 +124,14 @@ class OpChecker(PlainDispatchMode):
     ) -> None:
         """With `corrects`, a wrong result or a changed input is put right, or it would hide the bugs behind it."""
         super().__init__()
-        self._tracker, self._alive, self._corrects, self._locate = tracker, alive, corrects, locate
+        self.tracker, self._alive, self._corrects, self._locate = tracker, alive, corrects, locate
         self.stands_in = False
         """Whether the CPU runs an op that raises on the device."""
         self.has_raised = False
         self.raising_ops: dict[tuple[str, str], RaisingOp] = {}
         self.wrong_ops: list[WrongOp] = []
         """In order, one for each op, module and phase."""
-        self.checked = 0
+        self.checked = self.wrong_calls = 0
         self.unchecked: Counter[tuple[str, str]] = Counter()
         """The calls, by op and reason."""
         self._races: set[str] = set()
@@ -156,11 +156,14 @@ class OpChecker(PlainDispatchMode):
         super().__exit__(*exception)
         self._depth -= 1
         if not self._depth:
-            self._forward_inputs.clear()
-            self._blame()
+            self.settle()
 
-    def _blame(self) -> None:
-        """A signature may need autograd on the device, which can't run inside an op."""
+    def settle(self) -> None:
+        """Marks PyTorch's known issues, and frees what was kept for backward ops.
+
+        Not for use inside an op: a signature may need autograd on the device.
+        """
+        self._forward_inputs.clear()
         calls, self._unblamed = self._unblamed, []
         for wrong, op, args, kwargs in calls:
             devices = [x.device for x in tensors_in([args, kwargs])]
@@ -207,7 +210,8 @@ class OpChecker(PlainDispatchMode):
         if wrong and wrong.part == _INDICES:
             self._unseen.keep(result[1], self._located(wrong))
             wrong = None
-        if (wrong := wrong or wrong_input) and self._is_new(wrong := self._located(wrong)):
+        self.wrong_calls += bool(wrong := wrong or wrong_input)
+        if wrong and self._is_new(wrong := self._located(wrong)):
             self.wrong_ops.append(wrong)
             self._unblamed.append((wrong, func, args, kwargs))
         return result
@@ -220,7 +224,7 @@ class OpChecker(PlainDispatchMode):
         return result
 
     def _located(self, wrong: WrongOp) -> WrongOp:
-        return replace(wrong, module=self._tracker.current, phase=_phase(), line=self._locate())
+        return replace(wrong, module=self.tracker.current, phase=_phase(), line=self._locate())
 
     def _is_new(self, wrong: WrongOp) -> bool:
         """A run without hooks knows no modules."""
@@ -232,7 +236,7 @@ class OpChecker(PlainDispatchMode):
         if self.stands_in:
             with suppress(Exception), torch_private.without_autocast():
                 result = run_instead(real)
-                raising = RaisingOp(real.op.name(), self._tracker.current, _phase(), error)
+                raising = RaisingOp(real.op.name(), self.tracker.current, _phase(), error)
                 self.raising_ops.setdefault((raising.op, raising.phase), raising)
                 self.unchecked[real.op.name(), "it raised, so the CPU ran it"] += 1
                 return result
@@ -240,8 +244,11 @@ class OpChecker(PlainDispatchMode):
 
     def _split(self, op: OpOverload, key: str, args: Any, kwargs: Any) -> Any:
         seen = self.checked + self.unchecked.total()
-        with self:
+        PlainDispatchMode.__enter__(self)  # not as a `with` block, whose end would settle
+        try:
             result = op._op_dk(torch_private.parse_key(key), *args, **kwargs)
+        finally:
+            PlainDispatchMode.__exit__(self, None, None, None)
         if op._opname in _CHOOSE_A_KERNEL and seen == self.checked + self.unchecked.total():
             self.unchecked[op.name(), "the backend runs it without any op that can be seen"] += 1
         return result

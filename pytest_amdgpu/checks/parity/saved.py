@@ -15,6 +15,7 @@ from pytest_amdgpu.numerics.host_call import HostCall, Unchecked
 from pytest_amdgpu.numerics.references.attention import BACKWARD_OF
 
 aten = torch.ops.aten
+NO_FORWARD = "its forward was not checked, or too long before"
 _MOST_BYTES = 1 << 29
 _BYTES_PER_ENTRY = 512
 
@@ -75,7 +76,7 @@ class ForwardInputs:
             return
         entry = self._entries.get(_fingerprint(link, [call[name] for name in (*link.inputs, *link.results)]))
         if entry is None:
-            raise Unchecked("its forward was not checked, or too long before")
+            raise Unchecked(NO_FORWARD)
         call.remembered.update(entry)
 
     def clear(self) -> None:

@@ -9,7 +9,8 @@ import torch
 from msgspec.structs import replace
 
 from pytest_amdgpu.backends.cpu import Cpu
-from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
+from pytest_amdgpu.checks.fallback import watch_fallbacks
+from pytest_amdgpu.checks.placement import Fallbacks
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.numerics.tracing import OpRecorder
 from pytest_amdgpu.process.steps import Context, Step

@@ -10,7 +10,8 @@ import torch
 from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
+from pytest_amdgpu.checks.fallback import watch_fallbacks
+from pytest_amdgpu.checks.placement import Fallbacks
 from pytest_amdgpu.numerics.compare import Difference, as_real, compare_input, identical
 from pytest_amdgpu.process.steps import raised
 from pytest_amdgpu.results.causes import BY_CODE, Cause

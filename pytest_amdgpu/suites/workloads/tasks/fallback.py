@@ -12,8 +12,9 @@ import torch
 from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.checks.fallback import Fallbacks, Span, generic_fallbacks, kernel_name, watch_fallbacks
+from pytest_amdgpu.checks.fallback import generic_fallbacks, watch_fallbacks
 from pytest_amdgpu.checks.modules import RANGE_PREFIX, ModuleTracker
+from pytest_amdgpu.checks.placement import Fallbacks, Span, kernel_name
 from pytest_amdgpu.numerics.compare import compare
 from pytest_amdgpu.numerics.policies import MUON, OPTIMIZER
 from pytest_amdgpu.process.steps import Context, Step, raised

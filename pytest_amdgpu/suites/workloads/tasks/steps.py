@@ -6,7 +6,8 @@ from contextlib import ExitStack
 import torch
 from msgspec.structs import replace
 
-from pytest_amdgpu.checks.fallback import Fallbacks, watch_fallbacks
+from pytest_amdgpu.checks.fallback import watch_fallbacks
+from pytest_amdgpu.checks.placement import Fallbacks
 from pytest_amdgpu.numerics.compare import compare
 from pytest_amdgpu.numerics.policies import OUTPUT_TOLERANCES, whole_model
 from pytest_amdgpu.numerics.precision import without_tf32
