@@ -1,4 +1,4 @@
-"""Tells a program's new calls from its repeats, in a few microseconds, and bounds the work for shapes that keep changing.
+"""Tells a program's new calls from its repeats in microseconds, and bounds the work for shapes that keep changing.
 
 A `Call` says the same as the signatures here, but takes too long to make for every op of a program.
 """

@@ -1,4 +1,4 @@
-"""Notices a program's passes, which are its models' calls, backward passes and optimizers' steps, and counts its steps."""
+"""Notices a program's passes (its models' calls, backward passes and optimizers' steps), and counts its steps."""
 
 import threading
 from collections import Counter

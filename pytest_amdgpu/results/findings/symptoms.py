@@ -71,7 +71,7 @@ def symptoms_of(cell: Cell) -> list[Symptom]:
     problems = [problem for problem in cell.problems if problem.status in NATURES]
     if not problems and (cell.status in FAILING or cell.status == "unsupported"):
         problems = [Problem("", "", cell.status, cell.detail.strip().partition("\n")[0], 1, decides=True)]
-    of_the_device = [problem for problem in problems if problem.code != Cause.PROGRAMS_OWN.code]
+    of_the_device = [x for x in problems if x.code not in (Cause.PROGRAMS_OWN.code, Cause.TOOL_LIMIT.code)]
     return [Symptom(cell, tuple(group), theme) for theme, group in _by_theme(of_the_device)]
 
 
