@@ -22,8 +22,8 @@ else:  # msgspec would silently drop a TypedDict's unknown keys, and refuse the 
     Metrics = dict[str, Any]
 
 
-class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """What came of one case."""
+class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What came of one case. To change one, make a copy with `failed`, `with_metrics` or msgspec's `replace`."""
 
     status: Status | None
     """None for a step that only gathers facts."""
@@ -61,12 +61,6 @@ class Outcome(msgspec.Struct, kw_only=True, omit_defaults=True):
     def with_metrics(self, metrics: Metrics) -> "Outcome":
         """A copy that has these metrics too."""
         return replace(self, metrics=self.metrics | metrics)
-
-    def fail(self, cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> "Outcome":
-        """`words` say more than the cause's own, still without sizes or values."""
-        self.status, self.code, self.cause = status, cause.code, words or cause.value
-        self.detail = masked(detail)  # here, since only the process that failed knows the variables that it has set
-        return self
 
 
 def failure(cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> Outcome:
