@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -16,7 +17,9 @@ from pytest_amdgpu.api.amd import Amd
 from pytest_amdgpu.api.record import CheckFailed
 from pytest_amdgpu.backends.sim import Simulated, effects, kernels, open_device
 from pytest_amdgpu.process.steps import Context
-from pytest_amdgpu.program.each_op import EachOp
+from pytest_amdgpu.program.call_log import CallLog
+from pytest_amdgpu.program.each_call import EachCall, Thread
+from pytest_amdgpu.program.interception import resumed
 from pytest_amdgpu.suites.compiling import trial as compiling
 from pytest_amdgpu.suites.compiling.program import Program
 from pytest_amdgpu.suites.kernels import shapes
@@ -176,15 +179,14 @@ def assert_fp16_safe(backend, subject):
 
 def check_command(backend, subject):
     tensors = [x.to(backend.device).requires_grad_(subject.backward) for x in subject.tensors()]
-    each_op = EachOp(backend.device.type, lambda is_wrong: None)
-    each_op.open()
-    try:
+    audience = Mock(backend=backend, open_log=partial(CallLog, Path.cwd(), 0))
+    each_call = EachCall(audience, cpu_is_device=False, checks_values=True)
+    with resumed(Thread()):
         result = subject.function(*tensors)
         if subject.backward:
             result.backward(torch.randn(result.shape).to(result))
-    finally:
-        each_op.close()
-    return failures(each_op.outcomes())
+    assert each_call.coverage().checked
+    return [outcome.detail for outcome in each_call.wrong_ops()]
 
 
 def model_command(backend, subject):
@@ -205,14 +207,14 @@ WAYS_IN = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def backend(monkeypatch):
+def backend(monkeypatch, tmp_path):
     def for_minus_infinity(call, value):
         return call.run_then(lambda result: result.masked_fill(result.isneginf(), float(value)))
 
     monkeypatch.setitem(effects.EFFECTS, "for_minus_infinity", for_minus_infinity)
     monkeypatch.setattr("pytest_amdgpu.api.custom_op._FAMILIES", ("models",))  # the samples alone, which is quick
     monkeypatch.setattr("pytest_amdgpu.api.custom_op.smallest_failure", lambda _, trial, __: (trial, trial.run(sim)))
-    monkeypatch.setattr(torch.inference_mode, "__exit__", torch.inference_mode.__exit__)  # EachOp replaces it
+    monkeypatch.chdir(tmp_path)
     hooks, sim = list(kernels.hooks), Simulated()
     sim.device = open_device("", paths="rocm")
     yield sim
