@@ -33,7 +33,7 @@ def test_the_example_passes_and_a_fault_of_one_percent_is_named(pytester, check,
             "train.py: PASSED",
             "*Stopped after 14 optimizer steps*",
             "*Leaks*None*",
-            "*.cuda(): train.py:28 and train.py:34",
+            "*.cuda()*: train.py:28 and train.py:34",
         ]
     )
     metrics = read_matrix()["by_id"]["models/train.py/any/test"]["metrics"]
@@ -50,7 +50,7 @@ def test_a_leak_has_its_line_and_a_list_of_losses_is_none(check):
     result = check("--steps=30", "train.py", source=LOOP.format("kept.append(output.detach() * 2)"))
     assert result.ret == 1
     result.stdout.fnmatch_lines(["*FAILED: leaks", "*Each step keeps a float32[[]512, 1[]]*train.py:13"])
-    assert check("train.py", source=LOOP.format("kept.append(loss.detach())")).ret == 0
+    assert check("--steps=100", "train.py", source=LOOP.format("kept.append(loss.detach())")).ret == 0
 
 
 def test_a_death_has_its_line_and_keeps_what_was_found(check, read_matrix):
@@ -61,7 +61,9 @@ def test_a_death_has_its_line_and_keeps_what_was_found(check, read_matrix):
 
 
 def test_a_hang_is_ended(check, read_matrix):
-    assert check("--amd-timeout=15", "train.py", source=LOOP.format("loss.sin()"), faults="hang@sin").ret == 1
+    result = check("--amd-timeout=15", "train.py", source=LOOP.format("loss.sin()"), faults="hang@sin")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*no progress*", "*The call was aten::sin(float32[[][]]), first made at train.py:13."])
     assert read_matrix()["cells"][0]["status"] == "timeout"
 
 
@@ -78,10 +80,10 @@ def test_the_programs_own_bug_is_told_from_the_devices(check):
     ("line", "advice"),
     [("import flash_attn", "scaled_dot_product_attention"), ("torch.ones(1, device='cuda:1')", "one card")],
 )
-def test_what_needs_cuda_has_its_line_and_a_way_round(check, line, advice):
+def test_what_needs_cuda_has_its_line_and_a_workaround(check, line, advice):
     result = check("train.py", source=f"import torch\n{line}")
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["*At train.py:2*", f"*A way round: *{advice}*"])
+    result.stdout.fnmatch_lines(["*At train.py:2*", f"*Workaround: *{advice}*"])
 
 
 def test_a_program_gets_its_own_arguments_and_may_not_pass_without_the_device(pytester, check):
@@ -154,7 +156,7 @@ def test_a_prediction_lists_every_blocker(check):
     [
         ((), "needs a program"),
         (("absent.py",), "there is no script absent.py"),
-        (("python", "train.py"), "leave 'python' out"),
+        (("train.py", "--amd-no-cpu-fallback"), "Put it before train.py"),
         (("--steps=0", "train.py"), "not a number of steps"),
         (("--lr", "3", "train.py"), "--help"),
     ],

@@ -112,7 +112,10 @@ def test_a_check_that_is_killed_leaves_no_process_no_shared_memory_and_no_change
         time.sleep(0.05)
     assert not [pid for pid in pids if lifetime.is_running(int(pid))]
     assert (os.path.exists(f"/dev/shm/{memory}"), real_run()) == (False, True)
-    assert name != "SIGINT" or "as they were before: best.pt" in output
+    if name == "SIGINT":
+        assert (process.returncode, (pytester.path / "amd-report/matrix.html").exists()) == (2, True)
+        assert "INTERRUPTED" in output
+        assert "as they were before: best.pt" in output
 
 
 def test_the_runtime_starts_after_the_script_has_set_its_variables_and_a_hang_is_read_from_its_log(pytester, check):

@@ -174,6 +174,7 @@ class Mapping(ExitStack):
                     self.require_first(bound.arguments.pop(parameter, None))
                 return replacement(*list(bound.arguments.values())[:wanted])
 
+            torch_private.never_compile(answer)  # compiled code asks for its stream through here
             return answer
 
         self.wrap(owner, name, make)

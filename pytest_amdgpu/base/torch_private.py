@@ -132,3 +132,15 @@ def _returned_writes(op: "OpOverload") -> list[tuple[int, int, Any]]:
         for position, argument in enumerate(op._schema.arguments)
         if argument.alias_info and argument.alias_info.before_set == result.alias_info.before_set
     ]
+
+
+def never_compile(function: Any) -> None:
+    """Keeps `torch.compile` from compiling the function when it is called between two graphs. It is still inlined."""
+    import torch
+
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):  # from torch 2.7
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    else:
+        frames.skip_code(function.__code__)
