@@ -1,6 +1,7 @@
 """Memory and speed over the steps after a program's first ones, however many those turn out to be."""
 
 import gc
+import math
 import statistics
 import time
 from collections import Counter
@@ -92,7 +93,7 @@ class LaterSteps:
     def memory(self) -> Outcome:
         if not (peak := max(self._peak_bytes, self._backend.peak_memory() or 0)):
             return Outcome(status=None, detail="Not measured: the backend has no counter.")
-        size = f"{peak / 2**20:,.1f} MiB" if peak >= 2**20 else f"{peak / 2**10:,.0f} KiB"
+        size = f"{peak / 2**20:,.1f} MiB" if peak >= 2**20 else f"{math.ceil(peak / 2**10):,} KiB"
         return Outcome(status=None, detail=f"A peak of {size}.", metrics={"peak_bytes": peak})
 
     @property

@@ -12,6 +12,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, 
 
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.trees import leaves
+from pytest_amdgpu.checks.parity.reference_thread import is_reference_thread
 from pytest_amdgpu.program.messages import CALL, UNITS
 
 Work = Callable[[], Any]
@@ -57,7 +58,8 @@ def listen(listener: Callable[[], Listener], cpu_is_device: bool) -> None:
 
     @wraps(run_backward)
     def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or thread.is_in_a_model or torch_private.current_autograd_node():
+        is_nested = torch.compiler.is_compiling() or thread.is_in_a_model or torch_private.current_autograd_node()
+        if is_nested or is_reference_thread():
             return run_backward(tensors, *args, **kwargs)
         return listener().backward(tensors, is_on_device(tensors), partial(run_backward, tensors, *args, **kwargs))
 

@@ -8,6 +8,7 @@ which refuses work once the main thread has ended, while the program's other thr
 import _thread
 import os
 import sys
+import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ import torch
 T = TypeVar("T")
 _Inbox = SimpleQueue[Callable[[], None]]
 _idle: list[_Inbox] = []
+_serving = threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)  # a child has none of its parent's threads
 
@@ -49,6 +51,11 @@ def in_reference_thread(work: Callable[[], T]) -> T:
         state.clear()
 
 
+def is_reference_thread() -> bool:
+    """Whether the caller is a reference, whose backward passes are not the program's."""
+    return hasattr(_serving, "inbox")
+
+
 def _free_thread() -> _Inbox | None:
     """The inbox of a thread that has nothing to do. None if no other thread can run any more."""
     if sys.is_finalizing():
@@ -65,5 +72,6 @@ def _free_thread() -> _Inbox | None:
 
 
 def _serve(inbox: _Inbox) -> None:
+    _serving.inbox = inbox
     while True:
         inbox.get()()
