@@ -1,4 +1,4 @@
-"""Programs in the usual style of four libraries, unedited."""
+"""Programs in the usual style of popular libraries, unedited."""
 
 import shutil
 import sys
@@ -16,6 +16,8 @@ CHECK = (sys.executable, "-m", "pytest_amdgpu", "check")
         ("trainer", "gelu", "BertForSequenceClassification.bert.encoder.layer.0.intermediate"),
         ("lightning", "gelu", "Sequential.1"),
         ("generate", "tanh", "GPT2LMHeadModel.transformer.h.0.mlp.act"),
+        ("peft", "tanh", "PeftModelForCausalLM.base_model.model.transformer.h.0.mlp.act"),
+        ("timm", "_softmax", ""),
         ("diffusers", "silu", "UNet2DConditionModel.time_embedding.act"),
     ],
 )
@@ -23,7 +25,7 @@ def test_only_a_planted_fault_fails_it(pytester, monkeypatch, read_matrix, name,
     shutil.copy(PROGRAMS / f"with_{name}.py", pytester.path)
     monkeypatch.setenv("PYTEST_AMDGPU_SIM_FAULTS", f"scale=1.01@{op}")
     result = pytester.run(*CHECK, "--amd-backend=sim", "--steps=14", f"with_{name}.py")
-    result.stdout.fnmatch_lines([f"*aten::{op} in {module}*% off*at with_{name}.py:*"])
+    result.stdout.fnmatch_lines([f"*aten::{op}*{module}*% off*at with_{name}.py:*"])
     assert [problem["kind"] for problem in read_matrix()["cells"][0]["problems"]] == [f"aten::{op} (forward)"]
 
 
