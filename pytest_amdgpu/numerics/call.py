@@ -128,6 +128,19 @@ class Operand(NamedTuple):
     high: float
 
 
+UPSTREAM = "the result's gradient"
+"""The name of the last operand of a call with a backward pass."""
+
+
+class Backward(Struct, frozen=True, omit_defaults=True):
+    """The backward pass that follows a call. Autograd runs it, so each device uses its own ops and saved results."""
+
+    wanted: tuple[Count, ...]
+    """The positions of the operands that get a gradient."""
+    upstream: TensorSpec | None = None
+    """The gradient of the call's first result. If it is not given, it is contiguous."""
+
+
 class Call(Struct, frozen=True, omit_defaults=True):
     """An op, its arguments and the settings in force. Calls that differ only in their tensors' values are equal."""
 
@@ -137,6 +150,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     kwargs: tuple[tuple[Identifier, Argument], ...] = ()
     settings: tuple[Setting, ...] = ()
     """Those that choose kernels, and are not at torch's defaults."""
+    backward: Backward | None = None
 
     @classmethod
     def of(
@@ -155,7 +169,8 @@ class Call(Struct, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         arguments = [*map(_shown, self.args), *(f"{key}={_shown(value)}" for key, value in self.kwargs)]
-        return f"{self.name}({', '.join(arguments)})" + (f" with {', '.join(self.settings)}" if self.settings else "")
+        settings = f" with {', '.join(self.settings)}" if self.settings else ""
+        return f"{self.name}({', '.join(arguments)}){settings}{' and its backward pass' if self.backward else ''}"
 
     @property
     def path(self) -> tuple[str, str, str]:
@@ -186,24 +201,41 @@ class Call(Struct, frozen=True, omit_defaults=True):
 
     @property
     def operands(self) -> list[Operand]:
-        """Its tensors in order: those of `args`, then those of `kwargs`, which are sorted by name."""
+        """Its tensors in order: those of `args`, those of `kwargs` sorted by name, and any upstream gradient."""
         named = self.named
-        return [
+        operands = [
             Operand(name, spec, *_safe_range(self, named, name, spec))
             for name, argument in named.items()
             for spec in _specs_in(argument)
         ]
+        upstream = self.backward.upstream if self.backward else None
+        return [*operands, Operand(UPSTREAM, upstream, -1, 1)] if upstream else operands
+
+    @property
+    def specs(self) -> list[TensorSpec]:
+        """Those of the tensors among its arguments. Unlike `operands`, this needs no torch."""
+        return _specs_in(Items((*self.args, *(value for _, value in self.kwargs))))
+
+    def memory(self, seed: int = 0, values: Sequence[torch.Tensor | None] = ()) -> list[torch.Tensor]:
+        """The memory under each operand, on the CPU: with the given values, or else with seeded ones."""
+        if self.path[1] == "repeat_interleave" and self.named.get("output_size") is not None and not values:
+            raise NotRepeatable(f"{self} can't be repeated without its data, which must add up to `output_size`.")
+        memory = []
+        for number, (_, spec, low, high) in enumerate(self.operands):
+            if number < len(values) and (value := values[number]) is not None:
+                memory.append(memory_under(spec, value))
+            else:
+                memory.append(random_memory(spec.span, _constant(spec.dtype), low, high, seed * 1000 + number))
+        return memory
 
     def arguments(self, device: torch.device | str, seed: int = 0) -> tuple[list[Any], dict[str, Any]]:
         """Fresh args and kwargs. One seed gives the same values on every device."""
         import torch
 
-        if self.path[1] == "repeat_interleave" and self.named.get("output_size") is not None:
-            raise NotRepeatable(f"{self} can't be repeated without its data, which must add up to `output_size`.")
-        tensors = []
-        for number, (_, spec, low, high) in enumerate(self.operands):
-            memory = random_memory(spec.span, _constant(spec.dtype), low, high, seed * 1000 + number)
-            tensors.append(lay_out(memory, spec.shape, spec.strides, spec.offset, "cpu" if spec.on_host else device))
+        tensors = [
+            lay_out(memory, spec.shape, spec.strides, spec.offset, "cpu" if spec.on_host else device)
+            for (_, spec, _, _), memory in zip(self.operands, self.memory(seed), strict=True)
+        ]
         return self.filled(tensors, torch.device(device), torch.device("cpu"))
 
     def filled(self, tensors: Sequence[Any], device: Any, host: Any) -> tuple[list[Any], dict[str, Any]]:
@@ -352,6 +384,25 @@ def random_memory(count: int, dtype: torch.dtype, low: float, high: float, seed:
         return torch.randint(int(low), int(high) + 1, (count,), generator=generator, device="cpu").to(dtype)
     working = dtype if dtype.itemsize >= 8 else torch.float32
     return torch.empty(count, dtype=working, device="cpu").uniform_(low, high, generator=generator).to(dtype)
+
+
+def memory_under(spec: TensorSpec, value: torch.Tensor) -> torch.Tensor:
+    """Memory on the CPU that `lay_out` turns into a tensor with these values."""
+    import torch
+
+    memory = torch.zeros(spec.span, dtype=_constant(spec.dtype), device="cpu")
+    once = tuple(slice(None) if stride else slice(1) for stride in spec.strides)  # an expanded axis can't be written
+    memory.as_strided(spec.shape, spec.strides)[once] = value.detach().to(memory.dtype)[once]
+    return memory
+
+
+def gradients_of(result: Any, inputs: list[torch.Tensor], upstream: torch.Tensor | None) -> list[torch.Tensor | None]:
+    """The inputs' gradients, from that of a call's first result."""
+    import torch
+
+    first = result[0] if isinstance(result, tuple | list) else result
+    upstream = torch.ones_like(first) if upstream is None else upstream
+    return list(torch.autograd.grad(first, inputs, upstream, allow_unused=True))
 
 
 def lay_out(

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.numerics.call import Call, Operand, in_force, lay_out, random_memory
+from pytest_amdgpu.numerics.call import Call, Operand, gradients_of, in_force, lay_out, memory_under, random_memory
 from pytest_amdgpu.numerics.policies import OP_TOLERANCES
 from pytest_amdgpu.report.folder import SCRIPT_MARK
 
@@ -210,7 +210,11 @@ for name, wanted in expected.items():
 
 
 def script_for(
-    call: Call, backend: Backend, values: Sequence[torch.Tensor] | None = None, compares: bool = True
+    call: Call,
+    backend: Backend,
+    values: Sequence[torch.Tensor | None] | None = None,
+    compares: bool = True,
+    seed: int = 0,
 ) -> str:
     """A program that repeats one call, and fails while it raises, dies or, with `compares`, differs from the CPU.
 
@@ -218,17 +222,22 @@ def script_for(
     are replaced by seeded random ones. Raises NotRepeatable if an argument can't be made again.
     """
     operands = call.operands
-    given: Sequence[torch.Tensor | None] = [None] * len(operands) if values is None else values
+    given = [*(values or ()), *[None] * len(operands)][: len(operands)]
     embedded = [_embedded(x, value) for x, value in zip(operands, given, strict=True)]
     inputs, body = [], []
     for n, (_, spec, low, high) in enumerate(operands):
-        inputs.append(
-            f"data{n} = {embedded[n] or f'random_memory({spec.span}, torch.{spec.dtype}, {low}, {high}, {n})'}"
-        )
+        low, high = _range_of(given[n]) or (low, high)
+        made_up = f"random_memory({spec.span}, torch.{spec.dtype}, {low}, {high}, {seed * 1000 + n})"
+        inputs.append(f"data{n} = {embedded[n] or made_up}")
         where = '"cpu"' if spec.on_host else "device"
         body.append(f"x{n} = lay_out(data{n}, {spec.shape}, {spec.strides}, {spec.offset}, {where})")
     arguments = call.filled([Source(f"x{n}") for n in range(len(operands))], Source("device"), "cpu")
     calling = [f"result = torch.ops.{'.'.join(call.path)}({', '.join(argument_list(*arguments))})"]
+    if backward := call.backward:
+        body += [f"x{n} = x{n}.detach().requires_grad_()" for n in backward.wanted]
+        wanted = ", ".join(f"x{n}" for n in backward.wanted)
+        upstream = f"x{len(operands) - 1}" if backward.upstream else None
+        calling.append(f"gradients = gradients_of(result, [{wanted}], {upstream})")
     body += [f"with in_force({call.settings}):", *indented(calling)] if call.settings else calling
 
     # A forward op's later results are indices that may tie, or a backend's own notes for its backward op.
@@ -238,8 +247,13 @@ def script_for(
         "outputs = [None if y is None else host(y) for y in flatten(result)]",
         f'found = {{f"output {{n}}": y for n, y in enumerate(outputs{"[:1]" * only_first}) if y is not None}}',
         *(f"found[{label!r}] = host(x{n})" for n, label in enumerate(labels)),
-        "return found",
     ]
+    for place, n in enumerate(backward.wanted if backward else ()):
+        body += [
+            f"if gradients[{place}] is not None:",
+            f"    found['gradient of {labels[n]}'] = host(gradients[{place}])",
+        ]
+    body.append("return found")
     check = ["expected = on_the_cpu(run)", "actual = run(device)"]
     if compares:
         written = {a.name for a in call.op._schema.arguments if a.alias_info and a.alias_info.is_write}
@@ -249,7 +263,7 @@ def script_for(
         if _has_fixed_values(call, [x for x, source in zip(operands, embedded, strict=True) if not source]):
             check.append(_value_check(call))
     parts = ["\n".join(inputs), "\n".join(["def run(device):", *indented(body)])]
-    helpers = [random_memory, lay_out, in_force, flatten, host, assert_close, on_the_cpu]
+    helpers = [random_memory, lay_out, gradients_of, in_force, flatten, host, assert_close, on_the_cpu]
     return on_device(str(call), backend, parts, check, helpers)
 
 
@@ -258,19 +272,32 @@ def _embedded(operand: Operand, value: torch.Tensor | None) -> str:
     spec = operand.spec
     if value is None or max(spec.span, value.numel()) * value.element_size() > _MOST_EMBEDDED_BYTES:
         return ""
-    memory = torch.zeros(spec.span, dtype=getattr(torch, spec.dtype), device="cpu")
-    memory[torch.arange(spec.span, device="cpu").as_strided(spec.shape, spec.strides)] = value.detach().to(memory.dtype)
-    return literal(memory)
+    return literal(memory_under(spec, value))
+
+
+def _range_of(value: torch.Tensor | None) -> tuple[float, float] | None:
+    """Made-up floats keep to the range of the real ones, whose magnitude may be what sets the bug off."""
+    if value is None or not value.is_floating_point() or not value.numel():
+        return None
+    low, high = map(float, value.detach().float().nan_to_num(0, 0, 0).clamp(-1e38, 1e38).aminmax())
+    return low, high
 
 
 def _has_fixed_values(call: Call, made_up: list[Operand]) -> bool:
     """Whether every sound device gives the same values. Made-up indices repeat, so writes through them race."""
     named = call.named
-    is_random = torch.Tag.nondeterministic_seeded in call.op.tags and str(named.get("dropout_p", "")) != "0.0"
+    is_random = torch.Tag.nondeterministic_seeded in call.op.tags and _may_draw(call)
     has_repeats = any(x.high == 0 and x.spec.dtype != "bool" and math.prod(x.spec.shape) > 1 for x in made_up)
     is_unordered = str(named.get("sorted")) == "False"
     is_ill_conditioned = bool(made_up and _NEEDS_A_GOOD_MATRIX.search(call.name))
     return not (is_random or has_repeats or is_unordered or is_ill_conditioned or _NO_FIXED_VALUES.search(call.path[1]))
+
+
+def _may_draw(call: Call) -> bool:
+    """Attention and recurrent layers are random only with dropout."""
+    takes_dropout = any(argument.name in ("dropout_p", "dropout") for argument in call.op._schema.arguments)
+    named = call.named
+    return not takes_dropout or str(named.get("dropout_p", named.get("dropout", 0))) not in ("0", "0.0")
 
 
 def _value_check(call: Call) -> str:
