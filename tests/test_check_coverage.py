@@ -184,6 +184,32 @@ def test_generated_text_is_no_leak_and_its_shapes_are_bounded(check, read_matrix
     assert 100 < read_matrix()["cells"][0]["metrics"]["ops_checked"] < 300
 
 
+@pytest.mark.parametrize(
+    ("loop", "status", "line"),
+    [
+        ("for _ in range(3): model.forward(x)", 0, "*To its end: 3 model calls*"),
+        ("torch.cat([model(x) for _ in range(20)])", 0, "*Leaks*collects each step's results*"),
+        ("kept = [model(x) for _ in range(20)]", 1, "*FAILED: leaks"),
+        ("model = torch.jit.freeze(torch.jit.trace(model, x)); model(x); model(x)", 0, "*Reached*Evaluation*"),
+    ],
+)
+def test_activations_and_collected_results_are_no_leak(check, loop, status, line):
+    source = f"""
+        import torch
+
+        class Net(torch.nn.ModuleList):
+            def forward(self, x):
+                return sum([layer(x) for layer in self])
+
+        model, x = Net(torch.nn.Linear(64, 64) for _ in range(18)).cuda().eval(), torch.randn(32, 64).cuda()
+        with torch.no_grad():
+            {loop}
+    """
+    result = check("train.py", source=source)
+    assert result.ret == status
+    result.stdout.fnmatch_lines([line])
+
+
 def test_a_prediction_reaches_an_evaluation_that_comes_late(check):
     source = MODEL + "for _ in range(120): train(torch.ones(2, 8))\n"
     result = check(

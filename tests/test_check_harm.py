@@ -103,7 +103,12 @@ def test_a_check_that_is_killed_leaves_no_process_no_shared_memory_and_no_change
     """
     pytester.makepyfile(train=source)
     command = [sys.executable, "-m", "pytest_amdgpu", "check", "--amd-backend=sim", "train.py"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+
+    def heed_signals():  # under nohup, or in a shell's background, a child inherits that they are ignored
+        for number in (signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heed_signals) as process:
         _, memory, *pids = next(line for line in process.stdout if line.startswith("ready")).split()
         process.send_signal(getattr(signal, name))
         output = process.stdout.read()

@@ -44,7 +44,7 @@ class Insiders:
 
 
 def package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 def _kernel_modules() -> set[str]:

@@ -34,7 +34,8 @@ ACCELERATOR = torch.device("cuda")
 BY_NAME = '"cuda" as a device'
 
 _DEVICE_PARAMETERS = ("device", "device_index", "peer_device")
-_PASSING_CALLS_ON = ("contextlib", "threading", "typing_extensions", "warnings", "_py_warnings", "functools")
+_PASSING_CALLS_ON = ("contextlib", "threading", "typing_extensions", "warnings", "_py_warnings", "functools", "")
+"""The last stands for generated code, which is in no module."""
 
 
 class NoEquivalent(NotImplementedError):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, cast
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -197,8 +198,19 @@ def _typed_tensors(mapping: Mapping) -> None:
 
         return method
 
+    legacy_constructor = mapping.enter_context(contextlib.ExitStack())
+
+    def construct(cls: type[Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
+        """`torch.Tensor([1.0])` follows the default type, and not the default device."""
+        made: Tensor = Tensor.__base__.__new__(cls, *args, **kwargs)  # type: ignore[union-attr]
+        is_placed = kwargs.get("device") or any(isinstance(x, Tensor) for x in args)
+        return made.to(mapping.device) if cls is Tensor and not is_placed else made
+
     def by_default(original: Function) -> Function:
         def set_default(t: Any) -> None:
+            legacy_constructor.close()
+            if t in kinds:
+                legacy_constructor.enter_context(mock.patch.object(Tensor, "__new__", staticmethod(construct)))
             torch.set_default_device(
                 mapping.translate("cuda", f"torch.cuda.{kinds[t].__name__}") if t in kinds else None
             )

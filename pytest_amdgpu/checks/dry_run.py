@@ -18,6 +18,7 @@ from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.generators import keeping_generators
 from pytest_amdgpu.checks.model_copy import CPU, Subject
 from pytest_amdgpu.numerics.tracing import PlainDispatchMode
+from pytest_amdgpu.numerics.wrapped_numbers import rewrapped
 
 _TRANSFERS = ("_to_copy", "to", "copy_", "detach", "lift_fresh")
 _WAY_ROUND = (
@@ -85,7 +86,7 @@ class _Tripwire(PlainDispatchMode):
             if name := self._names.get(_memory_of(tensor)):
                 self.touched = name
                 raise UnfitModel(name)
-        return func(*args, **(kwargs or {}))
+        return func(*rewrapped(func, args), **(kwargs or {}))
 
 
 def _memory_of(tensor: torch.Tensor) -> tuple[str, int]:
@@ -148,7 +149,7 @@ class _Whereabouts(PlainDispatchMode):
         on_cpu = {tensor.is_cpu for tensor in _tensors(args, kwargs) if tensor.dim()}
         self.computed_on_device |= False in on_cpu and func._opname not in _TRANSFERS
         try:
-            return func(*args, **(kwargs or {}))
+            return func(*rewrapped(func, args), **(kwargs or {}))
         except Exception:
             self.failed, self.mixed_devices = True, len(on_cpu) > 1
             raise

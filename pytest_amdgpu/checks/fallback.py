@@ -12,7 +12,6 @@ from functools import cache
 from typing import Any
 from unittest import mock
 
-import numpy
 import torch
 
 from pytest_amdgpu.backends.protocol import FALLBACK_TEXT, Backend
@@ -20,6 +19,7 @@ from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.checks.callers import UNKNOWN_PLACE, user_line
 from pytest_amdgpu.checks.fallback_warnings import listening_to_warnings
 from pytest_amdgpu.checks.placement import Fallbacks, Span, kernel_name
+from pytest_amdgpu.numerics.wrapped_numbers import as_tensor
 from pytest_amdgpu.process import stderr
 
 GENERIC_FALLBACK = "aten::_to_cpu"
@@ -258,14 +258,7 @@ class Watcher:
 
 def _on_host(arguments: list[Any]) -> list[torch.Tensor]:
     first = next(x for x in arguments if isinstance(x, torch.Tensor))
-    return [x.cpu() if isinstance(x, torch.Tensor) else _as_tensor(x, first) for x in arguments]
-
-
-def _as_tensor(number: complex, beside: torch.Tensor) -> torch.Tensor:
-    """The 2 of `x % 2` reaches Python as a number, and has to go back as a tensor that gives the same dtype."""
-    whole = torch.from_numpy(numpy.asarray(number))
-    wanted = torch.result_type(beside, number)
-    return whole if torch.result_type(beside, whole) == wanted else whole.to(wanted)
+    return [x.cpu() if isinstance(x, torch.Tensor) else as_tensor(x, first) for x in arguments]
 
 
 _watchers: dict[torch.device, Watcher] = {}

@@ -96,6 +96,11 @@ def leak_rates(readings: Sequence[Reading]) -> dict[str, float]:
     return {} if readings[-1].step < LEAST_HOST_STEPS and rates.keys() <= ON_HOST else rates
 
 
+def is_all_in_live_tensors(rates: dict[str, float]) -> bool:
+    """Whether the device grows by no more than the tensors that the program holds, and so by no graph or buffer."""
+    return rates.get("device", 0) <= _BLOCK_MARGIN * rates["live tensors"] + _SCALAR_BYTES
+
+
 def steady_rates(readings: Sequence[Reading]) -> dict[str, float]:
     """The same, even where it is too early to judge host memory."""
     return {

@@ -22,6 +22,7 @@ from pytest_amdgpu.checks.parity.saved import NO_FORWARD
 from pytest_amdgpu.numerics.call import Call, NotRepeatable
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.numerics.scripts import script_for
+from pytest_amdgpu.numerics.wrapped_numbers import rewrapped
 from pytest_amdgpu.program.call_log import SLOTS, CallLog, LoggedCall
 from pytest_amdgpu.program.distinct import Distinct, DistinctCalls, signature_of
 from pytest_amdgpu.program.interception import ThreadMode, paused
@@ -70,6 +71,7 @@ class Thread(ThreadMode):
             return func(*args, **kwargs)
         if types and any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # the subclass goes first, and we see the ops that it turns this one into
+        args = rewrapped(func, args)
         signature, on_device = signature_of(func, args, kwargs)
         if not (on_device or owner.cpu_is_device):
             owner.host_calls += 1
@@ -106,6 +108,8 @@ class EachCall:
         self.audience, self.cpu_is_device, self._checks_values = audience, cpu_is_device, checks_values
         self.distinct = DistinctCalls()
         self.step = self.calls = self.host_calls = self.checks = 0
+        self.most_joined = 0
+        """The most tensors that one `cat` or `stack` has taken."""
         self._log: CallLog | None = None
         self._checker = OpChecker(ModuleTracker(None), corrects=True, locate=user_place)
         self._checked = self._similar = 0
@@ -123,6 +127,8 @@ class EachCall:
             described = self.describe(op, args, kwargs)
             call.number = self._log.add(LoggedCall(described, user_place(), thread.modules.current, call.is_exact))
             self._similar += not call.is_exact
+            if op.name() in ("aten::cat", "aten::stack"):
+                self.most_joined = max(self.most_joined, len(args[0]))
 
     def describe(self, op: OpOverload, args: Any, kwargs: Any) -> Call:
         return Call.of(op, args, kwargs, cpu_is_device=self.cpu_is_device)

@@ -18,6 +18,7 @@ from pytest_amdgpu.checks.leaks import (
     WINDOWS,
     Origin,
     Reading,
+    is_all_in_live_tensors,
     leak_outcome,
     leak_rates,
     steady_rates,
@@ -100,8 +101,11 @@ class LaterSteps:
     def is_growing(self) -> bool:
         return len(self._readings) >= _LEAST_READINGS and self._grows and not self._inputs_grow()
 
-    def leaks(self, survivors: Iterable[tuple[str, str]], has_ended: bool) -> Outcome:
-        """`survivors` has the kind and the line of each tensor that one early step made and that is still there."""
+    def leaks(self, survivors: Iterable[tuple[str, str]], has_ended: bool, most_joined: int) -> Outcome:
+        """`survivors` has the kind and the line of each tensor that one early step made and that is still there.
+
+        `most_joined` is the length of the longest list that the program has made one tensor of.
+        """
         if len(self._readings) < _LEAST_READINGS:
             more = "the program has to run longer" if has_ended else "raise --steps"
             return Outcome(
@@ -110,6 +114,8 @@ class LaterSteps:
         if self._grows and self._inputs_grow():
             return Outcome(status=None, detail="Not checked: the model's inputs grow too, as a key-value cache does.")
         rates = leak_rates(self._memory)
+        if most_joined >= self._steps and "live tensors" in rates and is_all_in_live_tensors(rates):
+            return Outcome(status=None, detail="Not checked: it collects each step's results, and joins them later.")
         if rates and rates.keys() <= ON_HOST and self._last_check > self._steps / 2:
             detail = "None on the device. Host memory was not checked, since checking its new calls makes that grow."
             return Outcome(status="pass", detail=detail)

@@ -71,6 +71,7 @@ class Observer:
         self._phases: dict[str, None] = {}
         self._models: dict[str, None] = {}
         self._host_models: dict[str, None] = {}
+        self._kinds_on_device: set[str] = set()
         self._host_backwards = self._hunts = 0
         self.is_inspecting, self._inspections = True, _INSPECTED_CALLS
         self._births: list[tuple[Callable[[], object], str]] = []
@@ -138,14 +139,14 @@ class Observer:
         self._process.note_use()
         self._note_model(model, name)
         output = self._run_pass(lambda: self.layer(model, work))
-        self._phases.update({} if model.training and torch.is_grad_enabled() else {m.EVALUATION: None})
+        self._phases.update({} if _is_training(model) and torch.is_grad_enabled() else {m.EVALUATION: None})
         if self._non_finite.has_float16:
             with paused():
                 if self._non_finite.after_model(name, inputs, output):
                     self._hunt()
         if self._later:
             self._later.note_inputs(inputs)
-        if self.count.unit == m.CALL:
+        if self.count.unit == m.CALL and self.count.leads(model):
             self._step()
         return output
 
@@ -154,7 +155,8 @@ class Observer:
         if id(model) not in self._names:
             for path, module in nn.Module.named_modules(model, prefix=name):
                 self._names.setdefault(id(module), path)
-        use = type(model), len(model._modules), model.training, torch.is_grad_enabled()
+                self._kinds_on_device.add(type(module).__name__)
+        use = type(model), len(model._modules), _is_training(model), torch.is_grad_enabled()
         self._uses[use] += 1
         if self._uses[use] == 1:
             self.calls.distinct.renew_allowances()
@@ -269,7 +271,10 @@ class Observer:
         """Only in one of the program's own threads, since it asks the backend."""
         later = self._later or LaterSteps(self.backend, freezes=False)
         alive = [(tensor_kind(x), line) for born, line in self._births for x in tensors_in(born())]
-        self._measurements = {m.LEAKS: [later.leaks(alive, has_ended)], m.MEMORY: [later.memory()]}
+        self._measurements = {
+            m.LEAKS: [later.leaks(alive, has_ended, self.calls.most_joined)],
+            m.MEMORY: [later.memory()],
+        }
         if self._request.checks_values:
             self._measurements[m.SPEED] = [later.speed(self.count.unit)]
 
@@ -288,7 +293,7 @@ class Observer:
             news=calls.distinct + len(self._uses) + graphs.compared,
             phases=list(self._phases),
             models=list(self._models),
-            host_models=[name for name in self._host_models if name not in self._models],
+            host_models=[name for name in self._host_models if name not in self._kinds_on_device],
             host_backwards=self._host_backwards,
         )
 
@@ -306,3 +311,7 @@ class Observer:
             **self._measurements,
         }
         return [replace(outcome, family=family) for family, outcomes in sections.items() for outcome in outcomes]
+
+
+def _is_training(model: nn.Module) -> bool:
+    return getattr(model, "training", False)  # a frozen TorchScript module has no such flag

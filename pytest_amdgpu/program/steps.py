@@ -47,8 +47,10 @@ def listen(listener: Callable[[], Listener], cpu_is_device: bool) -> None:
         if torch.compiler.is_compiling():
             return call_module(module, *args, **kwargs)
         work = partial(call_module, module, *args, **kwargs)
-        # Losses, metrics and transforms are modules too, but have no weights. Checkpointing calls layers in backward.
-        if thread.is_in_a_model or (weight := _a_weight(module)) is None or torch_private.current_autograd_node():
+        # Checkpointing calls layers in backward. Losses, metrics and transforms are modules too, but have no weights.
+        if thread.is_in_a_model or torch_private.current_autograd_node():
+            return listener().layer(module, work)
+        if (weight := _a_weight(module)) is None and not isinstance(module, torch.jit.ScriptModule):  # it may be frozen
             return listener().layer(module, work)
         thread.is_in_a_model = True
         try:
@@ -111,13 +113,16 @@ class StepCount:
     def count_in(self, unit: str) -> bool:
         """Training outranks inference. Returns whether the count starts again."""
         if is_higher := UNITS.index(unit) > UNITS.index(self.unit):
-            self.unit, self.steps = unit, 0
+            self.unit, self.steps, self._leader = unit, 0, 0
         return is_higher
 
-    def leads(self, optimizer: object) -> bool:
-        """Of several optimizers, as in a GAN, the one that steps most often gives the steps."""
-        self._overtaking[id(optimizer)] += 1
-        if self._leader in (0, id(optimizer)) or self._overtaking[id(optimizer)] > 1:
-            self._leader = id(optimizer)
+    def leads(self, owner: object) -> bool:
+        """Of several optimizers or models, the one that is used most often gives the steps.
+
+        A GAN has two optimizers. When a program calls `model.forward` itself, each layer looks like a model.
+        """
+        self._overtaking[id(owner)] += 1
+        if self._leader in (0, id(owner)) or self._overtaking[id(owner)] > 1:
+            self._leader = id(owner)
             self._overtaking.clear()
-        return self._leader == id(optimizer)
+        return self._leader == id(owner)

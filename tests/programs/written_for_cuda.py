@@ -138,6 +138,16 @@ def test_ways_to_the_device(make):
     assert not x.is_cpu
 
 
+def test_the_legacy_constructor_follows_the_default_type():
+    torch.set_default_tensor_type("torch.cuda.FloatTensor")
+    try:
+        assert (torch.Tensor([1.0]).device, torch.Tensor(2, 3).device) == (CUDA, CUDA)
+        assert nn.Parameter(torch.Tensor(2)).is_cuda
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+    assert torch.Tensor([1.0]).is_cpu
+
+
 def test_ways_to_ask_for_the_device():
     assert torch.device(0) == torch.Generator(device="cuda").device == torch.cuda.Stream().device == CUDA
     assert (torch.device(1), torch.device("cpu", index=0).index) == (torch.device("cuda:1"), 0)

@@ -44,6 +44,7 @@ from pytest_amdgpu.numerics.host_call import HostCall, Unchecked, Violation
 from pytest_amdgpu.numerics.references import reference_for
 from pytest_amdgpu.numerics.references.attention import BACKWARD_OF
 from pytest_amdgpu.numerics.tracing import PlainDispatchMode
+from pytest_amdgpu.numerics.wrapped_numbers import rewrapped
 
 _COMPUTES_NOTHING = re.compile(
     r"(new_)?empty(_like|_strided|_permuted)?|_?resize(_as|_output)?_|set_|_unsafe_view|_efficientzerotensor"
@@ -171,7 +172,7 @@ class OpChecker(PlainDispatchMode):
                 self.wrong_ops[self.wrong_ops.index(wrong)] = replace(wrong, known_fault=fault)
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        args, kwargs = rewrapped(func, args), kwargs or {}
         tensors = tensors_in([args, kwargs])
         if key := _composite_key(func, tensors):
             return self._split(func, key, args, kwargs)
