@@ -57,6 +57,30 @@ def test_the_program_is_not_blamed_without_evidence(check, statement, status, li
     result.stdout.no_fnmatch_line("*own error*")
 
 
+def test_an_error_in_a_call_that_is_not_compared_is_not_ours(check):
+    result = check("train.py", source="import torch\ntorch.ones(4).cuda().view(3)")
+    result.stdout.fnmatch_lines(["*FAILED: its own error", "*is invalid for input of size 4*"])
+
+
+def test_sparse_tensors_run_and_are_reported_as_not_checked(check):
+    source = """
+        import torch
+
+        def results(device):
+            torch.manual_seed(0)
+            embedding, graph = torch.nn.Embedding(5, 3, sparse=True).to(device), torch.eye(4).to_sparse().to(device)
+            for _ in range(2):
+                torch.sparse.mm(graph * 2, embedding(torch.tensor([0, 1, 1, 3]).to(device))).sum().backward()
+            torch.optim.SparseAdam(embedding.parameters()).step()
+            return embedding.weight, embedding.weight.grad.coalesce(), graph.to_dense().to_sparse().t()
+
+        torch.testing.assert_close(results("cuda"), results("cpu"), check_device=False)
+    """
+    result = check("train.py", source=source)
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["*Not checked*sparse*"])
+
+
 def test_a_notebook_runs_with_its_magics_and_installs_nothing(pytester, check):
     pytest.importorskip("IPython")
     sources = [

@@ -4,7 +4,7 @@ import sys
 
 KNOWN_DIFFERENCES = [
     *("Tensor.set_", "Tensor.to_sparse", "Tensor.to_sparse_coo"),  # the plugin raises nothing, and does nothing
-    "Tensor.to_sparse_csr",  # the simulated device has no sparse tensors
+    "Tensor.to_sparse_csr",  # the simulated device has no compressed sparse tensors
 ]
 AS_MEASURED = """
 import warnings, pytest

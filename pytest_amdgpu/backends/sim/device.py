@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pytest_amdgpu.backends.sim import accelerator, autocast, backward, kernels, storages, widening
+from pytest_amdgpu.backends.sim import accelerator, autocast, backward, kernels, sparse, storages, widening
 from pytest_amdgpu.backends.sim.memory import Allocation
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base import torch_private
@@ -35,6 +35,8 @@ def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Ke
         for op, kernel in table.items():
             aten.impl(op, kernel, "PrivateUse1")
         every_op.fallback(for_other_libraries, "PrivateUse1")
+        if make_kernels is _all_kernels:  # a profile says for itself what becomes of sparse tensors
+            sparse.register(aten)
         for key in ("Conjugate", "Negative"):  # otherwise resolving the bit copies, and copying resolves the bit
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
         autocast.register(aten, every_op, name)

@@ -145,6 +145,8 @@ def leave_mark_of_fallback() -> None:
 
 
 def _geometry(host: torch.Tensor) -> tuple[object, ...]:
+    if host.is_sparse:
+        return host.shape, host.is_coalesced(), _geometry(host._indices()), _geometry(host._values())
     return host.data_ptr(), host.shape, host.stride()
 
 

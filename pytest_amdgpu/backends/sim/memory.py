@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from pytest_amdgpu.base import torch_private
 
 CPU_KEYS = torch_private.DispatchKeySet(torch_private.parse_key("CPU"))
+SPARSE_CPU_KEYS = torch_private.DispatchKeySet(torch_private.parse_key("SparseCPU"))
 _SET_STORAGE = torch.ops.aten.set_.source_Storage_storage_offset
 _CPU = torch.device("cpu")
 _CAN_MOVE = hasattr(torch.UntypedStorage, "_swap_data_ptr_")  # older torch can't give a storage other memory
@@ -81,6 +83,9 @@ def _follow_host(storage: Any) -> None:
 
 def point_at(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
     """Makes a device tensor describe the memory of a host tensor."""
+    if host.is_sparse:
+        torch.ops.aten.copy_sparse_to_sparse_.default.redispatch(SPARSE_CPU_KEYS, tensor, to_device(host))
+        return tensor
     storage, host_storage = _storage_of(tensor), _storage_of(host)
     allocation = getattr(storage, "allocation", None)
     if allocation is None or allocation.host is not host_storage:
@@ -95,15 +100,26 @@ def point_at(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
 
 
 def to_device(host: torch.Tensor) -> torch.Tensor:
+    if host.is_sparse:
+        return _sparse_like(host, to_device)
     if host.layout != torch.strided:
-        raise NotImplementedError("Sparse tensors are not supported on the simulated device.")
+        raise NotImplementedError("Compressed sparse tensors are not supported on the simulated device.")
     if host._is_zerotensor():
         host = torch.zeros(host.shape, dtype=host.dtype)
     return point_at(torch_private.empty_device_tensor((0,), host.dtype), host.resolve_conj().resolve_neg())
 
 
+def _sparse_like(tensor: torch.Tensor, move: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    indices, values = move(tensor._indices()), move(tensor._values())
+    return torch.sparse_coo_tensor(
+        indices, values, tensor.shape, device=values.device, check_invariants=False, is_coalesced=tensor.is_coalesced()
+    )
+
+
 def to_host(tensor: torch.Tensor) -> torch.Tensor:
     """A CPU tensor over the same memory."""
+    if tensor.is_sparse:
+        return _sparse_like(tensor, to_host)
     storage = _storage_of(tensor)
     if allocation := getattr(storage, "allocation", None):
         host_storage = allocation.host

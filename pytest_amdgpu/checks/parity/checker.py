@@ -129,6 +129,7 @@ class OpChecker(PlainDispatchMode):
         self.stands_in = False
         """Whether the CPU runs an op that raises on the device."""
         self.has_raised = False
+        """Whether an op has, as against our work around it."""
         self.raising_ops: dict[tuple[str, str], RaisingOp] = {}
         self.wrong_ops: list[WrongOp] = []
         """In order, one for each op, module and phase."""
@@ -182,7 +183,7 @@ class OpChecker(PlainDispatchMode):
         devices = _devices_in(args, kwargs)
         if obstacle := _reason_not_to_repeat(func, devices) or _obstacle(func, tensors):
             self.unchecked[func.name(), obstacle] += 1
-            return call_op(func, args, kwargs)
+            return self._pass_on(func, args, kwargs, [])
         names = (argument.name for argument in func._schema.arguments)
         real = HostCall(func, dict(zip(names, args, strict=False)) | kwargs)
         # A copy is ordered with the device's other work, but our reading of the host's memory is not.
@@ -218,7 +219,11 @@ class OpChecker(PlainDispatchMode):
         return result
 
     def _pass_on(self, op: OpOverload, args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
-        result = call_op(op, args, kwargs)
+        try:
+            result = call_op(op, args, kwargs)
+        except Exception:
+            self.has_raised = True
+            raise
         for wrong in self._unseen.of(tensors) if op.is_view else ():
             for view in tensors_in(result):
                 self._unseen.keep(view, wrong)
@@ -248,6 +253,9 @@ class OpChecker(PlainDispatchMode):
         PlainDispatchMode.__enter__(self)  # not as a `with` block, whose end would settle
         try:
             result = op._op_dk(torch_private.parse_key(key), *args, **kwargs)
+        except Exception:
+            self.has_raised = True
+            raise
         finally:
             PlainDispatchMode.__exit__(self, None, None, None)
         if op._opname in _CHOOSE_A_KERNEL and seen == self.checked + self.unchecked.total():

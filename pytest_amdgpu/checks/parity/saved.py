@@ -54,6 +54,8 @@ class ForwardInputs:
     def __init__(self) -> None:
         self._entries: OrderedDict[bytes, dict[str, Any]] = OrderedDict()
         self._bytes = 0
+        self._epsilons: dict[str, set[float | None]] = {}
+        """Those of each normalisation. With only one, a backward op needs no forward of its own."""
 
     def keep(self, call: HostCall, returned: Sequence[Any]) -> None:
         link = _LINKS.get(call.op._opname)
@@ -61,6 +63,8 @@ class ForwardInputs:
             return
         key = _fingerprint(link, [*(call[name] for name in link.inputs), *(returned[i] for i in link.results.values())])
         entry = {name: call[name] for name in link.lacking}
+        if "eps" in entry:
+            self._epsilons.setdefault(link.backward, set()).add(entry["eps"])
         # Other threads may be here too. A lock could be copied, held, into a forked child.
         earlier = self._entries.pop(key, None)
         growth = _size(entry) - (_size(earlier) if earlier else 0)
@@ -75,6 +79,8 @@ class ForwardInputs:
         if link is None or ("kept" in link.lacking and not call["dropout_p"]):
             return
         entry = self._entries.get(_fingerprint(link, [call[name] for name in (*link.inputs, *link.results)]))
+        if entry is None and len(epsilons := list(self._epsilons.get(link.backward, ()))) == 1:
+            entry = {"eps": epsilons[0]}
         if entry is None:
             raise Unchecked(NO_FORWARD)
         call.remembered.update(entry)
