@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -283,7 +284,7 @@ def test_tritons_interpreter_passes_the_kernels_and_fails_one_that_drops_a_tile(
     command = [sys.executable, "-c", INTERPRETED]
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, check=False)
     assert done.stdout.split()[1::2] == ["pass"] * 6, done.stderr
-    assert "AssertionError: out is wrong in" in done.stderr
+    assert re.search(r"AssertionError: out is [\d.]+% off", done.stderr)
 
 
 @pytest.mark.parametrize(("target", "dtype"), [("gfx1100", "fp16"), ("gfx1201", "bf16"), ("gfx942", "fp32")])

@@ -14,11 +14,13 @@ import pytest
 import torch
 
 from pytest_amdgpu.backends.cpu import Cpu
-from pytest_amdgpu.backends.protocol import Backend
-from pytest_amdgpu.checks import placement
+from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
 from pytest_amdgpu.checks.fallback import Watcher
 from pytest_amdgpu.checks.placement import Fallbacks
-from pytest_amdgpu.results.outcomes import Outcome
+from pytest_amdgpu.program import messages as m
+from pytest_amdgpu.program.files.undo_log import FileChanges
+from pytest_amdgpu.program.running import Result
+from pytest_amdgpu.program.verdict import judge
 
 MESSAGE = "The operator 'aten::sin.out' is not supported here and will fall back to run on the CPU."
 WAYS = {
@@ -104,10 +106,13 @@ with stderr.reading_back(may_relay=True) as read:
 
 
 def test_a_programs_output_adds_only_the_fallbacks_that_are_new():
-    seen = Outcome(status=None, placement="fallback", fallback_ops=["aten::sin"], detail="Earlier.")
-    outcome = placement.with_announced(seen, Counter({"aten::sin.out": 1, "aten::cos.out": 2}))
+    request = m.Request(m.Program("train.py", ()), "sim", "", DeviceInfo(0, "sim", "simulated"), "sim:0", True)
+    seen = m.Seen(1, True, used_device=True, fallbacks=[("aten::sin", "train.py:3", 1)])
+    printed = Counter({"aten::sin.out": 1, "aten::cos.out": 2})
+    result = Result(request, [seen], m.Ending("finished"), True, "", 0, printed, FileChanges(), 0)
+    [outcome] = [outcome for outcome in judge(result, None).outcomes if outcome.family == m.FALLBACKS]
     assert outcome.fallback_ops == ["aten::cos.out", "aten::sin"]
-    assert outcome.detail.startswith("Earlier.\nCPU fallback aten::cos.out, 2 calls")
+    assert "aten::cos.out, 2 calls" in outcome.detail
 
 
 @pytest.mark.parametrize("capture", ["fd", "no"])

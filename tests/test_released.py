@@ -198,10 +198,13 @@ def test_a_script_for_sim_fails_with_its_fault_and_passes_without(tmp_path):
 
 
 def test_a_script_for_sim_directml_fails_there_and_passes_on_the_cpu(tmp_path, capsys):
+    """After the changelog's upgrade step."""
     script = saved_script("sim-directml-matrix.json", "cdist")
+    script = script.replace("pytest_amdgpu.backends.imitation import Imitation", "pytest_amdgpu import open_amd")
+    script = script.replace("Imitation().open(0)", device := 'open_amd("sim-directml").device')
     (tmp_path / "saved.py").write_text(script)
     done = python("saved.py", cwd=tmp_path)
     assert done.returncode == 1
     assert re.search(r"PredictedFault: .*cdist", done.stderr)
-    exec(script.replace("Imitation().open(0)", 'torch.device("cpu")'), {})
+    exec(script.replace(device, 'torch.device("cpu")'), {})
     assert "OK: the fault did not show." in capsys.readouterr().out

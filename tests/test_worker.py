@@ -49,10 +49,11 @@ def detect(tmp_path, monkeypatch):
         devices.append(Device.detect(Open(backend, None, False), timeout, []))
         return devices[-1]
 
+    others = psutil.Process().children(recursive=True)  # such as multiprocessing's tracker, from an earlier test
     yield detect
     for device in devices:
         device.close()
-    assert not [child for child in psutil.Process().children(recursive=True) if child.status() != "zombie"]
+    assert not [x for x in psutil.Process().children(recursive=True) if x not in others and x.status() != "zombie"]
 
 
 def run(device, *ops, confirm=True):
