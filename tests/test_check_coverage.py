@@ -46,6 +46,7 @@ if __name__ == "__main__":
         worker.start()
         worker.join()
     use("erf")
+    nn.LazyLinear(2).cuda()(torch.ones(3).cuda())
     assert torch.utils._python_dispatch._get_current_dispatch_mode() is None
 """
 )

@@ -89,12 +89,15 @@ def test_a_notebook_runs_with_its_magics_and_installs_nothing(pytester, check):
         "import asyncio, os\nawait asyncio.sleep(0)\ndisplay(os.listdir())\ny.erf()",
     ]
     cells = [{"cell_type": "code", "source": source.splitlines(keepends=True)} for source in sources]
+    cells.append({"cell_type": "code", "source": "y + y.cpu()", "outputs": [{"ename": "RuntimeError"}]})
     (pytester.mkdir("books") / "my book.ipynb").write_text(json.dumps({"cells": [{"cell_type": "markdown"}, *cells]}))
     result = check("books/my book.ipynb", faults="scale=2@erf")
     assert result.ret == 1
     result.stdout.fnmatch_lines(
         ["*not run*!pip install*", "Wall time*", "*'my book.ipynb'*", "*aten::erf*at my book.ipynb cell 4:4*"]
     )
+    result.stdout.fnmatch_lines(["*cell 5 raised RuntimeError, as its saved*", "*FAILED: wrong ops", "*To its end*"])
+    result.stdout.no_fnmatch_line("*Traceback*")
 
 
 def test_an_idle_server_gets_a_verdict_on_the_requests_that_it_has_served(check):

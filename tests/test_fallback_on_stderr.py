@@ -115,6 +115,18 @@ def test_a_programs_output_adds_only_the_fallbacks_that_are_new():
     assert "aten::cos.out, 2 calls" in outcome.detail
 
 
+def test_a_librarys_warning_about_its_own_work_is_no_fallback(pytester, run_pytest):
+    pytester.makepyfile("""
+        import torch, warnings
+
+        def test_it(amd):
+            with amd.no_cpu_fallback():
+                torch.ones(2, device=amd.device).sin()
+                warnings.warn("This policy is intended to run on the CPU")
+    """)
+    run_pytest("--amd-backend=sim").assert_outcomes(passed=1)
+
+
 @pytest.mark.parametrize("capture", ["fd", "no"])
 def test_it_fails_a_users_test(pytester, run_pytest, capture):
     pytester.makepyfile(

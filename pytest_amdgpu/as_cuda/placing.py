@@ -19,6 +19,7 @@ _BOUND_BY_HAND = ("tensor", "as_tensor", "asarray", "new_tensor", "new", "range"
 """They take a device, and no aten schema says so."""
 _TYPED_TENSORS = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 _NAMING_DEVICES = (torch.device, str, int)
+_PLAIN = (Tensor, nn.Parameter, nn.UninitializedParameter)
 _BEFORE_CUDAS_OWN = 11  # a priority among torch.load's ways of restoring a storage
 
 
@@ -89,6 +90,8 @@ def _moving(mapping: Mapping) -> None:
     mapping.set(Tensor, "pin_memory", pin_memory)
     mapping.set(Tensor, "is_pinned", accelerator.is_pinned)
     mapping.set(Tensor, "record_stream", lambda tensor, stream: None)
+    lazy = nn.parameter.UninitializedTensorMixin  # it knows the methods that it allows by their identity
+    mapping.set(lazy, "_allowed_methods", [*vars(lazy)["_allowed_methods"], Tensor.to, cuda, Tensor.get_device])
 
 
 def _keeping_parameters(mapping: Mapping) -> None:
@@ -99,7 +102,7 @@ def _keeping_parameters(mapping: Mapping) -> None:
     real_data: Any = Tensor.data
 
     def crosses(old: Any, new: Any) -> bool:
-        is_plain = all(type(tensor) in (Tensor, nn.Parameter) and not tensor.is_meta for tensor in (old, new))
+        is_plain = all(type(tensor) in _PLAIN and not tensor.is_meta for tensor in (old, new))
         return is_plain and old.is_cpu != new.is_cpu and not mapping.disguised.isdisjoint({old.device, new.device})
 
     def make(original: Function) -> Function:

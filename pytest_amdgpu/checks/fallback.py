@@ -5,6 +5,7 @@ fallback makes. `placement.py` judges what it finds.
 """
 
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -24,6 +25,8 @@ from pytest_amdgpu.process import stderr
 
 GENERIC_FALLBACK = "aten::_to_cpu"
 _LINE_PREFIX = "line::"
+_FROM_NATIVE_CODE = " (Triggered internally"
+_OUR_DEVICES = ("pytest_amdgpu.backends", "pytest_amdgpu.prediction")
 _TRANSFERS = ("aten::_copy_from", "aten::_copy_from_and_resize")
 
 
@@ -197,12 +200,19 @@ class Watcher:
         op = self._backend.fallback_in(announcement) or ""
         self._announced[op, line] += 1
         if not op:
-            self._unnamed.add(announcement.partition(" (Triggered internally")[0][:300])
+            self._unnamed.add(announcement.partition(_FROM_NATIVE_CODE)[0][:300])
 
     def _hear_warning(self, message: str) -> None:
-        if self._backend.fallback_in(message) is not None:
-            self._note(message, UNKNOWN_PLACE if self._is_in_worker else user_line())
+        if (op := self._backend.fallback_in(message)) is not None:
+            if op or self._is_in_worker or self._is_the_backends(message):
+                self._note(message, UNKNOWN_PLACE if self._is_in_worker else user_line())
             self._warnings.update(filter(str.strip, message.splitlines()))
+
+    def _is_the_backends(self, warning: str) -> bool:
+        """A library may warn that its own work "runs on the CPU"."""
+        own = tuple(f"{name}." for name in (*self._backend.modules, *_OUR_DEVICES))
+        callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
+        return _FROM_NATIVE_CODE in warning or any(f"{name}.".startswith(own) for name in callers)
 
     def _overhearing(self, write: Callable[[str], int]) -> Callable[[str], int]:
         """`sys.stderr` need not lead to the file descriptor, and only here is the user's line known."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 import torch
 from msgspec.structs import replace
+from torch.nn.parameter import is_lazy
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base import torch_private
@@ -78,7 +79,7 @@ class Thread(ThreadMode):
             return func(*args, **kwargs)
         call = owner.distinct.exact.get(signature) or owner.distinct.add(signature, owner.step)
         if not call.number:
-            if func.namespace in _BOOKKEEPING:
+            if func.namespace in _BOOKKEEPING or any(map(is_lazy, args)):
                 return func(*args, **kwargs)
             owner.log(call, func, args, kwargs, self)
         self.calls += 1

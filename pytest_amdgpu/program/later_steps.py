@@ -125,7 +125,7 @@ class LaterSteps:
         outcome = leak_outcome(rates, self._steps, piles, origins)
         return replace(
             outcome,
-            detail=outcome.detail or f"None, in {counted(self._steps, 'step')}.",
+            detail=outcome.detail or f"None, in {counted(self._steps, 'step')} after the first {FIRST_STEPS}.",
             notes=[too_early] if self._grows and not rates else [],
             metrics={"growth_per_step": rates},
         )

@@ -27,16 +27,26 @@ _INSTALLS = re.compile(
 _NEEDS_IPYTHON = re.compile(r"^\s*[!%]\w|^%%|\bget_ipython\(|\bdisplay\(", re.MULTILINE)
 
 
+class _Output(msgspec.Struct):
+    ename: str = ""
+    """The name of the exception, if the cell raised one."""
+
+
 class _Cell(msgspec.Struct):
     cell_type: str
     source: str | list[str] = ""
+    outputs: list[_Output] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self.source)
 
 
 class _Notebook(msgspec.Struct):
     cells: list[_Cell]
 
 
-def code_cells(path: Path) -> dict[int, str]:
+def code_cells(path: Path) -> dict[int, _Cell]:
     """By their number among all cells, from 1."""
     try:
         cells = msgspec.json.decode(decode_text(path.read_bytes()), type=_Notebook).cells
@@ -44,8 +54,8 @@ def code_cells(path: Path) -> dict[int, str]:
         raise SetupError(
             f"{path} can't be read as a notebook: {error}. Open it in Jupyter, and save it again."
         ) from None
-    code = {number: "".join(cell.source) for number, cell in enumerate(cells, 1) if cell.cell_type == "code"}
-    if not _has_ipython() and any(_NEEDS_IPYTHON.search(_INSTALLS.sub("", text)) for text in code.values()):
+    code = {number: cell for number, cell in enumerate(cells, 1) if cell.cell_type == "code"}
+    if not _has_ipython() and any(_NEEDS_IPYTHON.search(_INSTALLS.sub("", cell.text)) for cell in code.values()):
         raise SetupError(f"{path} uses IPython's commands. Install it with `pip install ipython`.")
     return code
 
@@ -65,6 +75,10 @@ def _translator(main: ModuleType, settings: str) -> Callable[[str], str]:
     from IPython.core.interactiveshell import InteractiveShell
 
     class Shell(InteractiveShell):  # type: ignore[misc]
+        def init_history(self) -> None:
+            self.config.HistoryManager.enabled = False  # its database would outlive the temporary folder
+            super().init_history()
+
         def enable_matplotlib(self, gui: object = None) -> tuple[None, str]:
             return None, "agg"
 
@@ -85,12 +99,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as settings:
         translate = _translator(module, settings) if _has_ipython() else str
         for number, cell in cells.items():
-            name, source = f"{path} cell {number}", _INSTALLS.sub(_leave_out, cell)
+            name, source = f"{path} cell {number}", _INSTALLS.sub(_leave_out, cell.text)
             linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
             code = compile(translate(source), name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-            result: Any = eval(code, vars(module))
-            if inspect.iscoroutine(result):
-                asyncio.run(result)
+            try:
+                result: Any = eval(code, vars(module))
+                if inspect.iscoroutine(result):
+                    asyncio.run(result)
+            except Exception as error:  # tutorials show errors on purpose
+                if not any(output.ename == type(error).__name__ for output in cell.outputs):
+                    raise
+                print(f"pytest-amdgpu: cell {number} raised {type(error).__name__}, as its saved output shows.")
 
 
 if __name__ == "__main__":

@@ -5,10 +5,12 @@ import re
 import shlex
 import subprocess
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
 
 def printable(text: str) -> str:
     """One line that can't move a terminal's cursor."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", _COLOUR.sub("", text))
 
 
 def markdown_text(text: str) -> str:

@@ -138,6 +138,13 @@ def test_ways_to_the_device(make):
     assert not x.is_cpu
 
 
+@pytest.mark.parametrize("move", [nn.Module.cuda, lambda module: module.to("cuda")])
+def test_a_lazy_module_moves_before_it_has_weights(move):
+    model = move(nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d()))
+    model(torch.ones(2, 3).cuda()).sum().backward()
+    assert (model[0].weight.shape, model[0].weight.grad.device, model[1].running_mean.device) == ((4, 3), CUDA, CUDA)
+
+
 def test_the_legacy_constructor_follows_the_default_type():
     torch.set_default_tensor_type("torch.cuda.FloatTensor")
     try:
