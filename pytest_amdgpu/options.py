@@ -11,7 +11,11 @@ _VALUES = {
     "backend": (
         "NAME",
         "use this backend, and exit 4 if its device is missing: directml, rocm, opencl, vulkan, auto, cuda, cpu, "
-        "sim, sim-directml, or MODULE:DEVICE",
+        "sim, sim-directml, sim-rocm, or MODULE:DEVICE",
+    ),
+    "target": (
+        "LIST",
+        'the cards that sim-rocm predicts for, such as gfx1100, gfx1151-windows or "RX 7900 XTX" (the default), or all',
     ),
     "device": ("INDEX", "which of the backend's devices; by default the best AMD one"),
     "suite": ("LIST", f"run the curated suites: {', '.join(SUITES)}, or all"),
@@ -90,7 +94,17 @@ def wants_cuda_mapped(config: pytest.Config) -> bool:
         in_ini = config.getini("amd_as_cuda") and (given.amd_backend or config.getini("amd_backend"))
     except (ValueError, TypeError, pytest.UsageError):  # reading the settings will word it
         return False
-    return bool(given.amd_as_cuda or in_ini) and not given.help
+    return bool(given.amd_as_cuda or in_ini or predicts_rocm(config)) and not given.help
+
+
+def predicts_rocm(config: pytest.Config) -> bool:
+    """Whether the backend is sim-rocm, which --amd-target implies. It works before the options are parsed in full."""
+    given = config.known_args_namespace
+    try:
+        backend = str(given.amd_backend or config.getini("amd_backend") or "auto").strip().lower()
+    except (ValueError, TypeError, pytest.UsageError):  # reading the settings will word it
+        return False
+    return backend == "sim-rocm" or (given.amd_target is not None and (given.amd_backend or "auto") == "auto")
 
 
 def refuse_unknown_ini_keys(config: pytest.Config) -> None:

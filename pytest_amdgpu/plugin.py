@@ -21,6 +21,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if options.predicts_rocm(early_config) and not early_config.known_args_namespace.help:
+        from pytest_amdgpu.session.targets import prepare
+
+        if not prepare(early_config):
+            return
     if options.wants_cuda_mapped(early_config):
         from pytest_amdgpu.session.as_cuda import map_before_any_import
 

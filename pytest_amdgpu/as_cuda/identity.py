@@ -8,6 +8,7 @@ import torch
 import torch.cuda.nccl
 
 from pytest_amdgpu.as_cuda.mapping import Card, Function, Mapping
+from pytest_amdgpu.backends.rocm_targets import RocmTarget
 
 _UNKNOWN_MEMORY = 8 << 30
 _NCCL_VERSION = (2, 21, 5)  # code compares it with 2.10, which brought bfloat16
@@ -47,10 +48,30 @@ def total_memory(card: Card) -> int:
 
 
 def _properties(card: Card) -> Properties:
+    if target := card.backend.target:
+        return _of_rocm_target(target, card.info.integrated)
     # Code asks for the capability to learn whether there is bfloat16, which came with 8.0.
     major, minor = (8, 0) if card.has_bfloat16() else (7, 5)
     info = card.info
     return Properties(info.name, major, minor, total_memory(card), info.arch or info.name, int(info.integrated))
+
+
+def _of_rocm_target(target: RocmTarget, is_integrated: bool) -> Properties:
+    architecture, shared = target.architecture, target.architecture.shared_kib << 10
+    # A Radeon counts its work-group processors, which are two compute units each.
+    processors = target.card.compute_units // (2 if architecture.warp_size == 32 else 1)
+    return Properties(
+        target.card.name,
+        *target.capability,
+        total_memory=target.memory_bytes,
+        gcnArchName=target.arch + architecture.suffix,
+        is_integrated=int(is_integrated),
+        multi_processor_count=processors,
+        shared_memory_per_block=shared,
+        shared_memory_per_block_optin=shared,
+        shared_memory_per_multiprocessor=shared,
+        warp_size=architecture.warp_size,
+    )
 
 
 def install(mapping: Mapping) -> None:
@@ -58,6 +79,18 @@ def install(mapping: Mapping) -> None:
 
     def architecture() -> str:
         return f"{properties().major}{properties().minor}"
+
+    def architectures() -> list[str]:
+        target = mapping.card.backend.target
+        return [target.arch if target else f"sm_{architecture()}"]
+
+    def capability() -> tuple[int, int]:
+        mapping.card.backend.note_capability_read()
+        return properties().major, properties().minor
+
+    def has_tf32() -> bool:
+        target = mapping.card.backend.target
+        return bool(target and target.has("tf32"))
 
     def has_bfloat16() -> bool:
         return properties().major >= 8
@@ -67,13 +100,13 @@ def install(mapping: Mapping) -> None:
         return {"supported_dtypes": usual | ({torch.bfloat16} if has_bfloat16() else set())}
 
     answers: dict[str, Function] = {
-        "get_device_name": lambda: mapping.card.info.name,
+        "get_device_name": lambda: properties().name,
         "get_device_properties": lambda: properties(),
-        "get_device_capability": lambda: (properties().major, properties().minor),
-        "get_arch_list": lambda: [f"sm_{architecture()}"],
+        "get_device_capability": capability,
+        "get_arch_list": architectures,
         "get_gencode_flags": lambda: f"-gencode compute=compute_{architecture()},code=sm_{architecture()}",
         "is_bf16_supported": has_bfloat16,
-        "is_tf32_supported": lambda: False,
+        "is_tf32_supported": has_tf32,
     }
     for name, answer in answers.items():
         mapping.answer(torch.cuda, name, answer)

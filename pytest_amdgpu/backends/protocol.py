@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,6 +15,8 @@ from pytest_amdgpu.results.document import Evidence
 
 if TYPE_CHECKING:
     import torch
+
+    from pytest_amdgpu.backends.rocm_targets import RocmTarget
 
 ErrorKind = Literal["unsupported", "out_of_memory", "device_lost", "error"]
 
@@ -96,6 +99,8 @@ class Backend(ABC):
     functions_take_device = False
     predicts = False
     """Whether it only imitates another device."""
+    target: RocmTarget | None = None
+    """The ROCm card that it imitates, whose identity the mapping of `cuda` shows."""
     deliberate_abort = ""
     """A pattern for the last words of a backend that ends the process on purpose, which need confirming only once."""
     onnx_providers: Mapping[str, str] = MappingProxyType({})
@@ -131,6 +136,12 @@ class Backend(ABC):
     def block(self, error: Exception, what: str, workaround: str) -> None:
         """The user's code has asked for `what`, which the device lacks. A prediction may note that and carry on."""
         raise error
+
+    def surround(self, patches: ExitStack) -> None:  # noqa: B027 (only a prediction has any)
+        """Stands in for the software around the device, for as long as `cuda` is mapped."""
+
+    def note_capability_read(self) -> None:  # noqa: B027 (likewise)
+        """The user's code has asked for the GPU's compute capability."""
 
     def distributed_libraries(self) -> tuple[str, ...]:
         """The backends of torch.distributed that take this device's tensors, the best first."""

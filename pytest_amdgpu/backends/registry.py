@@ -12,7 +12,7 @@ from pytest_amdgpu.base.errors import NoDevice, SetupError, unknown_name
 
 ENTRY_POINT_GROUP = "pytest_amdgpu.backends"
 AUTO = "auto"
-PREDICTING = "sim-directml"
+PREDICTING, PREDICTING_ROCM = "sim-directml", "sim-rocm"
 AMD_BACKENDS = ("rocm", "directml", "opencl", "vulkan")
 """In the order that `auto` tries them."""
 
@@ -25,6 +25,7 @@ _BUILT_IN = {
     "cpu": "backends.cpu:Cpu",
     "sim": "backends.sim:Simulated",
     PREDICTING: "prediction.imitation:Imitation",
+    PREDICTING_ROCM: "prediction.rocm.imitation:RocmImitation",
 }
 """Named as entry points are, so that an adapter may live in any package, and is imported only when it is asked for."""
 _ALIASES = {"dml": "directml", "ocl": "opencl", "hip": "rocm", "sim-dml": "sim-directml"}
@@ -50,7 +51,7 @@ def backend_name(given: str) -> str:
 
 def create(name: str, profile: str = "") -> Backend:
     if profile:
-        return adapter_class(PREDICTING)(profile)
+        return adapter_class(name if name == PREDICTING_ROCM else PREDICTING)(profile)
     if ":" in name:
         from pytest_amdgpu.backends.module import ModuleDevice
 

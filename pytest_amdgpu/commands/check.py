@@ -8,9 +8,10 @@ from pytest_amdgpu.commands.pytest_runner import QUIET, add_amd_options, amd_arg
 from pytest_amdgpu.program.starting import program_from
 from pytest_amdgpu.results.secrets import note_arguments
 from pytest_amdgpu.session.program import ProgramCheck
+from pytest_amdgpu.session.targets import OwnCommand
 
 _OPTIONS = (
-    *("backend", "device", "any_vendor", "profile", "timeout", "report"),
+    *("backend", "target", "device", "any_vendor", "profile", "timeout", "report"),
     *("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "allow_fallback"),
 )
 
@@ -28,7 +29,8 @@ def main(argv: Sequence[str]) -> int:
     given, words = parse_with_program(parser, argv)
     options = [*amd_arguments(given), *([f"--junitxml={given.junitxml}"] if given.junitxml else [])]
     plugin = ProgramCheck(program_from(words, given.steps))
-    return run_pytest([*QUIET, "--capture=no", "--override-ini=amd_suite=", "--amd-backend=auto", *options], plugin)
+    arguments = [*QUIET, "--capture=no", "--override-ini=amd_suite=", "--amd-backend=auto", *options]
+    return run_pytest(arguments, plugin, OwnCommand(["check", *argv]))
 
 
 def parse_with_program(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:

@@ -2,10 +2,10 @@
 
 import msgspec
 
+from pytest_amdgpu.backends.tables import RELEASES, TARGETS, numbers
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.facts import EXTENSIONS, Facts, Gpu
 from pytest_amdgpu.doctor.findings import with_commands
-from pytest_amdgpu.doctor.tables import RELEASES, TARGETS, numbers
 
 _TIED_TO_THE_OLD_TORCH = ("torchaudio", "torch-directml")
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from pytest_amdgpu.backends.tables import TARGETS
 from pytest_amdgpu.base.advice import Explanation, explanations, signs_in, table
 from pytest_amdgpu.doctor.facts import Facts
 from pytest_amdgpu.doctor.findings import Finding
 from pytest_amdgpu.doctor.hip_model import OVERRIDE
-from pytest_amdgpu.doctor.tables import TARGETS
 from pytest_amdgpu.results.privacy import without_paths
 
 _LONGEST_QUOTE = 200

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import msgspec
 
 from pytest_amdgpu.backends.kfd import target_name
+from pytest_amdgpu.backends.tables import TARGETS
 from pytest_amdgpu.doctor.facts import Facts, Gpu
-from pytest_amdgpu.doctor.tables import TARGETS
 
 ROCR, HIP, CUDA = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"

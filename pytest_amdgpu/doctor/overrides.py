@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from pytest_amdgpu.backends.tables import TARGETS
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import built_targets, has_kernels, has_rocm_wheel, install_fix
 from pytest_amdgpu.doctor.facts import Facts, Gpu
@@ -16,7 +17,6 @@ from pytest_amdgpu.doctor.hip_model import (
     runtime_order,
     target_for,
 )
-from pytest_amdgpu.doctor.tables import TARGETS
 from pytest_amdgpu.doctor.visibility import settings, unset, visible_gpus
 
 

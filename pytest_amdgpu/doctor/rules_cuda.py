@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from pytest_amdgpu.backends.tables import RELEASES, numbers, series
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.facts import CORE_STAGES, Facts
 from pytest_amdgpu.doctor.findings import Finding, severity_for, with_commands
-from pytest_amdgpu.doctor.tables import RELEASES, numbers, series
 from pytest_amdgpu.report.text import printable
 
 

@@ -6,7 +6,7 @@ from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import recommend
 from pytest_amdgpu.doctor.facts import Facts
 from pytest_amdgpu.doctor.findings import Finding, with_commands
-from pytest_amdgpu.doctor.tables import VARIABLES
+from pytest_amdgpu.doctor.variables import VARIABLES
 from pytest_amdgpu.doctor.visibility import settings, unset
 
 DRIVER_PAGE = "https://www.amd.com/en/support/download/drivers.html"

@@ -7,12 +7,12 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import is_normalized_name
 from packaging.version import InvalidVersion, Version
 
+from pytest_amdgpu.backends.tables import RELEASES, TARGETS, numbers, series
 from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import directml_commands, install_fix, python_too_new_for_directml, recommend
 from pytest_amdgpu.doctor.facts import EXTENSIONS, Facts
 from pytest_amdgpu.doctor.findings import Finding, first_line, severity_for, with_commands
-from pytest_amdgpu.doctor.tables import RELEASES, TARGETS, numbers, series
 
 _OLDEST_TORCH = (2, 4)
 _KINDS = {"rocm": "ROCm", "cu": "CUDA", "cpu": "CPU"}

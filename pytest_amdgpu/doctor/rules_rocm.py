@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pytest_amdgpu.backends.tables import numbers
 from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import built_targets, has_kernels, has_rocm_wheel, install_fix
@@ -23,7 +24,6 @@ from pytest_amdgpu.doctor.overrides import (
     useful_override,
     working_gpus,
 )
-from pytest_amdgpu.doctor.tables import numbers
 from pytest_amdgpu.doctor.visibility import settings, unset, visible_gpus
 from pytest_amdgpu.report.text import counted
 

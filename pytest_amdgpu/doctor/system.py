@@ -14,7 +14,7 @@ import psutil
 from pytest_amdgpu.backends.kfd import names_in, read
 from pytest_amdgpu.doctor import sysfs
 from pytest_amdgpu.doctor.facts import Access, System
-from pytest_amdgpu.doctor.tables import VARIABLES
+from pytest_amdgpu.doctor.variables import VARIABLES
 
 _SHELLS = ("bash", "zsh", "sh", "dash", "ksh", "fish", "csh", "tcsh", "cmd", "powershell", "pwsh")
 _ROCDXG_FOLDERS = ("opt/rocm*/lib", "opt/rocm*/core*/lib", "usr/lib", "usr/lib64", "usr/lib/*-linux-gnu")

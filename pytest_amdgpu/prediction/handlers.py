@@ -106,7 +106,8 @@ def _value(expression: ast.expr, names: Names) -> Any:
 
 
 @cache
-def _module(file: str) -> ast.Module | None:
+def parsed_module(file: str) -> ast.Module | None:
+    """None if the file can't be read or parsed."""
     try:
         return ast.parse(source) if (source := "".join(linecache.getlines(file))) else None
     except SyntaxError:  # the file has changed since
@@ -120,7 +121,7 @@ def _nodes(code: CodeType) -> Iterator[ast.Return | ast.Yield]:
 
 @cache
 def _jumps(file: str) -> list[ast.Return | ast.Yield]:
-    module = _module(file)
+    module = parsed_module(file)
     return [node for node in ast.walk(module) if isinstance(node, ast.Return | ast.Yield)] if module else []
 
 
@@ -131,7 +132,7 @@ def _guards(code: CodeType, line: int) -> list[Guard] | None:
     file = code.co_filename
     if frozen := re.fullmatch(r"<frozen (.+)>", file):  # such as runpy and the import system
         file = getattr(sys.modules.get(frozen[1]), "__file__", file)
-    return _guards_in(file, line) if _module(file) else None
+    return _guards_in(file, line) if parsed_module(file) else None
 
 
 @cache
@@ -145,7 +146,7 @@ def _guards_in(file: str, line: int) -> list[Guard]:
         return getattr(node, "lineno", 0) <= line <= getattr(node, "end_lineno", line)
 
     guards: list[Guard] = []
-    around: list[Any] = [_module(file)]
+    around: list[Any] = [parsed_module(file)]
     for node in around:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             guards = []

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import TracebackType
 from typing import NamedTuple
 
@@ -63,11 +64,28 @@ class Ledger:
     passed_over: set[Finding] = field(default_factory=set)
     first_error: Exception | None = None
     """The exception of the first blocker that was passed over."""
+    stopped_by_limit: bool = False
+    """What ended the code was a limit of the prediction."""
 
-    def note(self, finding: Finding) -> None:
+    def note(self, finding: Finding, place: str = "") -> None:
         self.counts[finding] += 1
         if finding not in self.lines:
-            self.lines[finding] = user_line()
+            self.lines[finding] = place or user_line()
+
+    def read_project(self, start: Path) -> None:
+        """Notes what stands against the project that a folder belongs to, where the device has rules for that."""
+
+    def explain(self, error: BaseException) -> Finding | None:
+        """Notes and returns the cause of an exception that no rule raised, if it is known."""
+        return None
+
+    def advice(self, error: BaseException | None) -> list[str]:
+        """For a real device: what a prediction would have said of the project, and of the exception that ended it."""
+        return []
+
+    def remarks(self, stopped: bool) -> list[Finding]:
+        """The warnings that are known only at the end."""
+        return []
 
     def meet(self, finding: Finding, error: Exception) -> None:
         """Raises the device's `error`, or carries on."""
@@ -110,12 +128,14 @@ class Ledger:
         blockers = self.blockers(stopped)
         unknown = [found for found in self.counts if found.effect == "unknown"]
         fallbacks = [found for found in self.counts if found.effect == "fallback"]
-        causes = by_cause(map(self._reason, (*blockers, *unknown, *fallbacks)))
+        warnings = [*(found for found in self.counts if found.effect == "warning"), *self.remarks(stopped)]
+        causes = by_cause(map(self._reason, (*blockers, *unknown, *fallbacks, *warnings)))
         reasons = list(map(str, causes))
         if stopped:
             reasons.append("It stopped at a blocker, so the rest of it is unknown.")
         elif not finished:
-            reasons.append("It failed for a reason of its own, so the rest of it is unknown.")
+            why = "could not be followed further" if self.stopped_by_limit else "failed for a reason of its own"
+            reasons.append(f"It {why}, so the rest of it is unknown.")
         verdict = BLOCKED if blockers else UNKNOWN if unknown or not finished else FALLS_BACK if fallbacks else CLEAR
         return Outcome(
             status=None,
@@ -133,13 +153,18 @@ class Ledger:
         return str(self._reason(finding))
 
     def _reason(self, found: Finding) -> Reason:
-        verdict = {"unknown": UNKNOWN, "fallback": FALLS_BACK}.get(found.effect, BLOCKED)
+        verdict = {"unknown": UNKNOWN, "fallback": FALLS_BACK, "warning": CLEAR}.get(found.effect, BLOCKED)
         cause, subjects = found.cause.replace("{op}", "..."), {found.subject: found.text}
         return Reason(verdict, cause, found.workaround, subjects, self.counts[found], (self.lines[found],))
 
 
 open_ledgers: list[Ledger] = []
 """The innermost, which is last, takes the entries."""
+
+
+def note(finding: Finding) -> None:
+    for ledger in open_ledgers[-1:]:
+        ledger.note(finding)
 
 
 @contextmanager

@@ -7,8 +7,10 @@ from typing import Literal
 import msgspec
 
 DIRECTML = Path(__file__).with_name("directml.json")
-Effect = Literal["raises", "unsupported", "crash", "timeout", "mismatch", "fallback", "unknown"]
+Effect = Literal["raises", "unsupported", "crash", "timeout", "mismatch", "fallback", "unknown", "warning"]
 HAS_NAN, LONGER_THAN, CHANGED = "an input has a NaN", "an input has an axis longer than {}", "{} is not its default"
+AXIS_ABOVE, INCLUDES = r"(\w+\.shape\[-?\d\] is above \d+)", r"(\w+ includes \d+)"
+"""Patterns for conditions on one named argument, such as `query.shape[-1] is above 256`."""
 PLANTED_AS = {
     HAS_NAN: "nan",
     "an input has an infinity": "inf",
@@ -34,6 +36,8 @@ class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
     error: str = "RuntimeError"
     """The class of the exception."""
     fallback_ops: tuple[str, ...] = ()
+    fix: str = ""
+    """The workaround, if it is not the one that the table of advice has."""
 
     @property
     def condition(self) -> str:

@@ -23,7 +23,7 @@ from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.fallback_warnings import announce
 from pytest_amdgpu.prediction import profile
 from pytest_amdgpu.prediction.features import features
-from pytest_amdgpu.prediction.ledger import Finding, open_ledgers
+from pytest_amdgpu.prediction.ledger import Finding, note, open_ledgers
 from pytest_amdgpu.prediction.profile import Profile, Rule
 
 
@@ -37,9 +37,24 @@ def _is_changed(call: Call, name: str) -> bool:
     return isinstance(value, Tensor) or value != default
 
 
+def _has_axis_above(call: Call, condition: str) -> bool:
+    name, _, axis, *_, limit = re.findall(r"-?\w+", condition)
+    tensor = call.named.get(name)
+    return (
+        isinstance(tensor, Tensor) and -tensor.dim() <= int(axis) < tensor.dim() and tensor.size(int(axis)) > int(limit)
+    )
+
+
+def _includes(call: Call, condition: str) -> bool:
+    name, _, item = condition.split()
+    return int(item) in (call.named.get(name) or ())
+
+
 _BY_PATTERN: dict[str, Callable[..., bool]] = {
     profile.LONGER_THAN.format(r"(\d+)"): CONDITIONS["length"],
     profile.CHANGED.format(r"(\w+)"): _is_changed,
+    profile.AXIS_ABOVE: _has_axis_above,
+    profile.INCLUDES: _includes,
 }
 
 
@@ -125,11 +140,11 @@ class Router:
 
     def fall_back(self, ops: Iterable[str]) -> None:
         for op in ops:
-            self._note(Finding("fallback", op, op, "would run on the CPU", workaround_in(op)))
+            note(Finding("fallback", op, op, "would run on the CPU", workaround_in(op)))
             self._warn(op)
 
     def is_unknown(self, op: str, why: str) -> None:
-        self._note(Finding("unknown", op, op, why))
+        note(Finding("unknown", op, op, why))
 
     def block(self, rule: Rule, way: str) -> None:
         """For a call that is no op, which `rule.op` names."""
@@ -142,22 +157,20 @@ class Router:
         self._has_warned = True
         announce(self.profile.warning.replace("{op}", op), also_warn=is_due)
 
-    def _note(self, finding: Finding) -> None:
-        for ledger in open_ledgers[-1:]:
-            ledger.note(finding)
-
     def _apply(self, rule: Rule, op: str, culprit: str, subject: str, way: str = "") -> None:
         if rule.effect == "fallback":
             return self.fall_back(rule.fallback_ops)
         if rule.effect == "unknown":
             return self.is_unknown(culprit, rule.message)
+        if rule.effect == "warning":
+            return note(Finding("warning", culprit, subject, rule.message.rstrip("."), rule.fix))
         if rule.effect == "mismatch" and _is_printing():
             return None
         message = rule.message.replace("{op}", op)
-        way = way or workaround_in(f"{culprit} {message}", is_blocker=True)
+        way = way or rule.fix or workaround_in(f"{culprit} {message}", is_blocker=True)
         would = _WOULD.get(rule.effect, f"would raise {rule.error}")
         cause = f"{would}: {(rule.message if op == culprit else rule.message.replace('{op}', '...')).rstrip('.')}"
-        self._note(finding := Finding(rule.effect, culprit, subject, cause, way))
+        note(finding := Finding(rule.effect, culprit, subject, cause, way))
         ending = f"Predicted from {self.profile.name}, at {user_line()}. Workaround: {way}"
         error: Exception
         if rule.effect in ("crash", "timeout", "mismatch"):

@@ -25,7 +25,8 @@ from pytest_amdgpu.as_cuda.mapping import Card
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
 from pytest_amdgpu.checks.fallback import watcher_for
-from pytest_amdgpu.prediction.ledger import Ledger, open_ledgers
+from pytest_amdgpu.prediction.ledger import open_ledgers
+from pytest_amdgpu.prediction.rocm.ledger import ledger_for
 from pytest_amdgpu.process import lifetime
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program import steps
@@ -36,6 +37,7 @@ from pytest_amdgpu.program.each_call import Thread
 from pytest_amdgpu.program.endings import ending_by
 from pytest_amdgpu.program.interception import Interception, leave_this_thread, paused
 from pytest_amdgpu.program.observer import HERE, Observer
+from pytest_amdgpu.results.outcomes import Outcome
 
 _SAVING_SECONDS = 0.5
 
@@ -48,7 +50,7 @@ class Attached:
         request = self._request = msgspec.json.decode((folder / m.REQUEST).read_bytes(), type=m.Request)
         self._backend = registry.create(request.backend, request.profile)
         self._watch = contextlib.ExitStack()
-        self._mapping = map_cuda(lambda: self._card) if request.maps_cuda else None
+        self._mapping = map_cuda(lambda: self._card, self._backend) if request.maps_cuda else None
         if self._mapping:
             self._mapping.on_use = self.note_use
         self._begin()
@@ -69,7 +71,10 @@ class Attached:
         self._exit: BaseException | None = None
         self._ending: m.Ending | None = None
         self._fatal_calls: list[FailedCall | None] = []
-        self._ledger = Ledger(carrying_on=True)
+        self._ledger = ledger_for(self._backend, self._request.info)
+        self._ledger.carrying_on = True
+        if self._is_first:
+            self._ledger.read_project(Path(self._request.program.script).parent)
         open_ledgers[:] = [self._ledger]
         self._observer = Observer(self._request, self)
 
@@ -212,6 +217,8 @@ class Attached:
         outcomes, coverage = observer.outcomes(self._fatal_calls), observer.coverage()
         if self._request.is_prediction:
             outcomes.append(ledger.outcome(ledger.stopped_by_blocker(error), error is None))
+        elif advice := ledger.advice(error):
+            outcomes.append(Outcome(status=None, family=m.ERRORS, notes=advice))
         return m.Seen(
             self._pid,
             self._is_first,

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.import_hooks import after_import
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.callers import user_place
 from pytest_amdgpu.checks.generators import keeping_generators
@@ -26,7 +27,6 @@ from pytest_amdgpu.numerics import policies
 from pytest_amdgpu.numerics.compare import Policy, compare, compare_form, norm
 from pytest_amdgpu.numerics.host_call import Unchecked
 from pytest_amdgpu.numerics.precision import without_tf32
-from pytest_amdgpu.program.import_hooks import after_import
 from pytest_amdgpu.program.interception import ThreadMode, paused, resumed
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome, failure

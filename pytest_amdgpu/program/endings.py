@@ -45,9 +45,12 @@ def ending_by(
     # A missing op is no failure in a suite, but it stops this program.
     status = "error" if outcome.status == "unsupported" else outcome.status
     outcome = replace(outcome, status=status, statement=masked(statement)[:_LONGEST_STATEMENT])
+    if request.is_prediction and (found := ledger.explain(error)):
+        outcome = outcome.failed(Cause.PREDICTED, ledger.describe(found), "error", found.text)
+        return Ending("predicted", outcome, "device" if found.effect == "raises" else "tool")
     if limit := next((link for link in chain_of(error) if isinstance(link, ToolLimit)), None):
         return Ending("raised", replace(outcome, detail=masked(_lines(str(limit), at))), "tool")
-    if need := need_for_cuda(error):
+    if not backend.target and (need := need_for_cuda(error)):
         detail = f"{need[0]} At {place}.\nWorkaround: {need[1]}"
         return Ending("needs cuda", outcome.failed(Cause.NEEDS_CUDA, detail, "error", need[0]), "device")
     if ledger.stopped_by_blocker(error):

@@ -15,9 +15,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from pytest_amdgpu.base.import_hooks import after_import
 from pytest_amdgpu.prediction.stand_in import offer_torch_directml
 from pytest_amdgpu.program.files import audit
-from pytest_amdgpu.program.import_hooks import after_import
 
 # The program's processes talk to `check` through a temporary folder, and make these files in it.
 STOP = "stop"
@@ -67,6 +67,8 @@ class _Process:
             offer_torch_directml(self._device)
         for name in self._modules:
             after_import(name, self._attach)
+        if os.environ.get(_IMITATES) == "rocm" and self._first_id:  # a package for CUDA may be imported before torch
+            importlib.import_module("torch")
 
     def _attach(self, imported: ModuleType) -> None:
         """A backend's module imports torch, or torch imports it, so this waits for whichever ends last."""

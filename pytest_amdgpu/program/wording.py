@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program.running import Result
 from pytest_amdgpu.program.verdict import Verdict
-from pytest_amdgpu.report import mapped_calls
+from pytest_amdgpu.report import mapped_calls, predictions
 from pytest_amdgpu.report.predictions import BLOCKED, UNKNOWN
 from pytest_amdgpu.report.text import command_line, counted
 from pytest_amdgpu.results.document import Cell
@@ -24,18 +24,20 @@ def lines(verdict: Verdict, cell: Cell, report: Path) -> list[str]:
     if ending.failure:
         is_blocker = ending.culprit == "device" or (ending.how == "died" and not ending.culprit)
         rows["Blocker" if is_blocker else "Error"] = [verdict.outcomes[-1].detail, cell.hint]
-    if cell.metrics.get("prediction") in (BLOCKED, UNKNOWN):
+    if "targets" in cell.metrics:
+        rows = predictions.rows_for_target(cell, rows)
+    elif cell.metrics.get("prediction") in (BLOCKED, UNKNOWN):
         rows["Predicted"] = cell.metrics["reasons"]
     for outcome in verdict.outcomes[:-1]:
         if outcome.family:
             rows.setdefault(outcome.family.capitalize(), []).append(outcome.detail)
     if cell.script:
         rows["Script"] = [f"To repeat the call alone: {command_line('python', report / script_path(cell))}"]
-    rows["Mapped"] = mapped_calls.lines(cell.metrics["mapped_calls"])
+    rows["Mapped"] = [] if "targets" in cell.metrics else mapped_calls.lines(cell.metrics["mapped_calls"])
     rows["Notes"] = list(dict.fromkeys(note for outcome in verdict.outcomes[:-1] for note in outcome.notes))
     rows["Files"] = file_notes(result)
     return [
-        f"{cell.name}: {_headline(verdict)}",
+        f"{cell.name}: {predictions.headline_for_target(cell, _headline(verdict))}",
         *(line for label, texts in rows.items() for line in _row(label, texts)),
     ]
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from pytest_amdgpu.report.text import counted
-from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.document import Cell, Matrix
 from pytest_amdgpu.results.findings.finding import Finding
 from pytest_amdgpu.results.findings.titles import listed
+from pytest_amdgpu.results.metrics import TargetPrediction
 
 BLOCKED, UNKNOWN, FALLS_BACK, CLEAR = VERDICTS = ("blocked", "unknown", "falls back", "no known blocker")
 """The values of a cell's `prediction`, which are saved and so never change. The first that applies is the verdict."""
@@ -28,6 +29,7 @@ class Reason(msgspec.Struct, frozen=True):
     subjects: dict[str, str]
     """Ops, dtypes or modes, each with the sentence that says it of that one alone."""
     calls: int
+    """0 for what is no call, such as a requirement."""
     places: tuple[str, ...]
     tests: tuple[str, ...] = ()
 
@@ -36,7 +38,8 @@ class Reason(msgspec.Struct, frozen=True):
         what = f"{listed(list(self.subjects), 4)} {self.cause}" if others else first
         tests = f" in {counted(len(self.tests), 'test')}" if self.tests else ""
         workaround = f" Workaround: {self.workaround}" if self.workaround else ""
-        return f"{what} ({counted(self.calls, 'call')}{tests}, from {listed(self.places, 2)}).{workaround}"
+        calls = f"{counted(self.calls, 'call')}{tests}" if self.calls else tests.strip()
+        return f"{what} ({f'{calls}, from' if calls else 'at'} {listed(self.places, 2)}).{workaround}"
 
 
 def by_cause(reasons: Iterable[Reason]) -> list[Reason]:
@@ -76,7 +79,7 @@ def summary(matrix: Matrix) -> list[str]:
         for cell in matrix.cells
         for cause in cell.metrics.get("causes", ())
     ]
-    if not reasons or sum(verdict != CLEAR for _, verdict, _ in rows) <= _MOST_EXPLAINED_ONE_BY_ONE:
+    if not reasons or sum(bool(said) for _, _, said in rows) <= _MOST_EXPLAINED_ONE_BY_ONE:
         return lines(rows, matrix.environment.profile) if rows else []
     text, causes = [_counts(rows, matrix.environment.profile)], by_cause(reasons)
     for verdict in VERDICTS:
@@ -92,9 +95,75 @@ def lines(rows: Sequence[Row], profile: str) -> list[str]:
     clear = sum(verdict == CLEAR for _, verdict, _ in rows)
     text = [_counts(rows, profile)]
     for name, verdict, reasons in rows:
-        if verdict != CLEAR or clear <= _MOST_CLEAR_LISTED:
+        if verdict != CLEAR or reasons or clear <= _MOST_CLEAR_LISTED:
             text += [f"  {verdict}: {name}", *(f"      {reason}" for reason in reasons)]
     return text
+
+
+def headline_for_target(cell: Cell, usual: str) -> str:
+    """A program's verdict on a ROCm target, which is never a pass."""
+    if "targets" not in cell.metrics:
+        return usual
+    found: TargetPrediction = cell.metrics["targets"][0]
+    if found["prediction"] == BLOCKED or usual == "PASSED" or cell.status == "not_run":
+        return f"{found['prediction'].upper()} on {found['target']}"
+    return usual
+
+
+def rows_for_target(cell: Cell, usual: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The first rows of a program's report. The reasons take the place of the error, if they explain it."""
+    found: TargetPrediction = cell.metrics["targets"][0]
+    causes = msgspec.convert(cell.metrics["causes"], list[Reason])
+    rows = {"Target": [_assumptions(found)], **usual}
+    if found["prediction"] == BLOCKED or cell.status == "not_run":
+        rows = {label: texts for label, texts in rows.items() if label not in ("Blocker", "Error")}
+    for label, verdict in (("Blocker", BLOCKED), ("Unknown", UNKNOWN), ("Warning", CLEAR)):
+        rows.setdefault(label, []).extend(str(cause) for cause in causes if cause.verdict == verdict)
+    return rows | {"Fit": [f"{_fit(found)}, without the runtime's own use."]}
+
+
+def _assumptions(found: TargetPrediction) -> str:
+    triton = f" and Triton {found['triton']}" if found["triton"] else ""
+    return f"{found['card']} ({found['arch']}) on {found['system']}, assuming {found['build']}{triton}."
+
+
+def _fit(found: TargetPrediction) -> str:
+    return (
+        f"Its tensors held at most {found['peak_bytes'] / 2**30:,.2f} of the card's {found['memory_bytes'] >> 30} GiB"
+    )
+
+
+def table_of_targets(cells: Sequence[Cell], width: int) -> list[str]:
+    """A column for each target and a row for each test, then the reasons, each with the targets that have it."""
+    found: dict[str, dict[str, TargetPrediction]] = {
+        cell.name: {each["target"]: each for each in cell.metrics["targets"]}
+        for cell in cells
+        if "targets" in cell.metrics
+    }
+    targets = {name: each for row in found.values() for name, each in row.items()}
+    shown = [
+        name
+        for name, row in found.items()
+        if len(found) <= _MOST_CLEAR_LISTED or any(x["reasons"] for x in row.values())
+    ]
+    first, column = max(map(len, shown), default=0) + 2, max(map(len, [CLEAR, *targets])) + 2
+    at_once, text = max((width - first) // column, 2), []
+    for start in range(0, len(targets), at_once):
+        some = list(targets)[start : start + at_once]
+        rows = [["", *some]]
+        rows += [
+            [name, *(found[name][x]["prediction"] if x in found[name] else "not run" for x in some)] for name in shown
+        ]
+        text += [*(row[0].ljust(first) + "".join(x.ljust(column) for x in row[1:]).rstrip() for row in rows), ""]
+    if len(shown) < len(found):
+        text += [f"{counted(len(found) - len(shown), 'other test')}: {CLEAR} on any target that ran them.", ""]
+    reasons: dict[str, dict[str, None]] = {}
+    for row in found.values():
+        for target, each in sorted(row.items(), key=lambda item: VERDICTS.index(item[1]["prediction"])):
+            for reason in each["reasons"]:
+                reasons.setdefault(reason, {})[target] = None
+    text += [f"{', '.join(where)}: {reason}" for reason, where in reasons.items()]
+    return [*text, *([""] if reasons else []), *(f"{name} is {_assumptions(each)}" for name, each in targets.items())]
 
 
 def _counts(rows: Sequence[Row], profile: str) -> str:

@@ -20,6 +20,24 @@ class RaisingOp(WrongOp):
     error: str
 
 
+class TargetPrediction(TypedDict):
+    """What is predicted for a test or a program on one ROCm card."""
+
+    target: str
+    """As --amd-target takes it."""
+    card: str
+    arch: str
+    system: str
+    build: str
+    """The torch that the prediction assumes."""
+    triton: str
+    """The version that compiled its Triton kernels. Empty if it has none."""
+    prediction: str
+    reasons: list[str]
+    peak_bytes: int
+    memory_bytes: int
+
+
 class Metrics(TypedDict, total=False):
     """What one case measured. A saved cell may hold other names too, from an older or a newer release."""
 
@@ -84,6 +102,7 @@ class Metrics(TypedDict, total=False):
     blockers: list[str]
     reasons: list[str]
     causes: list[dict[str, Any]]
+    targets: list[TargetPrediction]
     # The device and its software
     versions: dict[str, str]
     compiler: str

@@ -7,7 +7,6 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 import pytest
 
 from pytest_amdgpu.backends import registry
@@ -20,6 +19,7 @@ from pytest_amdgpu.report import mapped_calls
 from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.start import run_of
+from pytest_amdgpu.session.targets import TARGET, encoded_profile
 
 if TYPE_CHECKING:
     from pytest_amdgpu.as_cuda.mapping import Card
@@ -29,6 +29,8 @@ def map_before_any_import(config: pytest.Config) -> None:
     """Called before the first conftest.py, when only the raw options are known."""
     with as_usage_error("--amd-as-cuda: "):
         backend = registry.backend_name(_early(config, "backend") or ("sim" if _early(config, "profile") else "auto"))
+        if TARGET in config.stash:
+            backend = registry.PREDICTING_ROCM
         registry.require_packages("cpu")
     import torch
 
@@ -41,11 +43,9 @@ def _early(config: pytest.Config, name: str) -> str:
 
 
 def _find_for_conftest(config: pytest.Config, backend: str) -> Device:
-    from pytest_amdgpu.prediction.from_matrix import profile_from_file
-
     index, file = _early(config, "device"), _early(config, "profile")
     try:
-        profile = msgspec.json.encode(profile_from_file(Path(file))).decode() if file else ""
+        profile = encoded_profile(Path(file) if file else None, config.stash.get(TARGET, None))
         wanted = Open(backend, int(index) if index else None, bool(_early(config, "any_vendor")), 0, profile)
         with contextlib.closing(Hardware(wanted)) as hardware:
             return hardware.find(backend)
@@ -90,7 +90,8 @@ class _MappedTests:
 
         self._config, self._backend = config, backend
         self._run: Run | None = None
-        self._mapping = map_cuda(self._open_device)
+        target = config.stash.get(TARGET, None)
+        self._mapping = map_cuda(self._open_device, target and registry.create(backend, encoded_profile(None, target)))
         self._on_import: mapped_calls.Calls | None = None
         config.add_cleanup(self._mapping.close)
 
@@ -128,4 +129,6 @@ class _MappedTests:
             calls, record = self._mapping.calls(), self._run.test.record
             if record.used_device:  # the first cell also gets what importing the tests called
                 calls, self._on_import = mapped_calls.joined([self._on_import or {}, calls]), {}
+            if TARGET in self._config.stash:  # on ROCm, none of them has to change
+                calls = {}
             record.outcomes.append(Outcome(status=None, metrics={mapped_calls.METRIC: calls} if calls else {}))

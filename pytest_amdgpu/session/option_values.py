@@ -12,18 +12,18 @@ def flag(name: str) -> str:
 def value(config: pytest.Config, name: str) -> str | None:
     """An option from the command line, or else from the ini file."""
     given: str | None = config.getoption(f"amd_{name}")
-    return given if given is not None else ",".join(_from_ini(config, name)) or None
+    return given if given is not None else ",".join(from_ini(config, name)) or None
 
 
 def values(config: pytest.Config, name: str) -> list[str]:
-    return list(config.getoption(f"amd_{name}") or _from_ini(config, name))
+    return list(config.getoption(f"amd_{name}") or from_ini(config, name))
 
 
 def switch(config: pytest.Config, name: str) -> bool:
     return bool(config.getoption(f"amd_{name}") or config.getini(f"amd_{name}"))
 
 
-def _from_ini(config: pytest.Config, name: str) -> list[str]:
+def from_ini(config: pytest.Config, name: str) -> list[str]:
     found: Any
     try:
         found = config.getini(f"amd_{name}")

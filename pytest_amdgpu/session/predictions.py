@@ -1,13 +1,16 @@
 """Gives each of the user's tests its prediction, with all of its blockers."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Any
 
 import pytest
 
 from pytest_amdgpu.api.record import CheckFailed
-from pytest_amdgpu.base.errors import SetupError
+from pytest_amdgpu.base.errors import SetupError, ToolLimit
 from pytest_amdgpu.prediction.ledger import STATUS_OF, Ledger, keeping, open_ledgers
+from pytest_amdgpu.prediction.rocm.ledger import RocmLedger
 from pytest_amdgpu.prediction.stand_in import offer_torch_directml
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome, failure
@@ -21,7 +24,49 @@ class Predictions:
         self._later_error: BaseException | None = None
         """What ended the test after it had passed a blocker."""
         self._of_fixture: dict[str, Ledger] = {}
+        self._of_module: dict[Path, Ledger] = {}
         run.config.add_cleanup(open_ledgers.clear)
+
+    def _new_ledger(self) -> Ledger:
+        target = self._run.settings.target
+        return RocmLedger(target=target) if target else Ledger()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """On a ROCm target, a module that can't be imported there becomes one test, which has the prediction."""
+        if not self._run.settings.target or not isinstance(collector, pytest.Module):
+            return (yield)
+        with keeping(self._new_ledger()) as ledger:
+            report = yield
+        self._of_module[collector.path] = ledger
+        caught = report.failed and vars(report)["call"].excinfo
+        if not caught or not (ledger.explain(caught.value) or ledger.stopped_by_blocker(caught.value)):
+            return report
+        self._of_module[collector.path] = self._new_ledger()
+        error = (caught.value.__cause__ if isinstance(caught.value, collector.CollectError) else None) or caught.value
+
+        def fail_as_its_import_did() -> None:
+            self._ledger.take_over(ledger if ledger.raised else Ledger(used_device=True))
+            raise error
+
+        item = _StandIn.from_parent(collector, name="import", work=fail_as_its_import_did)
+        return pytest.CollectReport(collector.nodeid, "passed", None, [item])
+
+    def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        """What stands against the project's requirements on a ROCm target is one more test."""
+        if not self._run.settings.target or self._run.settings.suites:
+            return
+        (project := self._new_ledger()).read_project(self._run.config.rootpath)
+
+        def judge_requirements() -> None:
+            self._ledger = open_ledgers[-1] = project
+            project.used_device = True
+
+        if project.counts or project.remarks(stopped=False):
+            name = "requirements"
+            items.insert(0, _StandIn.from_parent(session, name=name, nodeid=name, work=judge_requirements))
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.Session):
@@ -32,12 +77,13 @@ class Predictions:
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
         """A fixture with a wider scope runs once, but what it meets holds for every test that shares it."""
-        with keeping(Ledger()) as self._of_fixture[fixturedef.argname]:
+        with keeping(self._new_ledger()) as self._of_fixture[fixturedef.argname]:
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._ledger, self._later_error = Ledger(), None
+        self._ledger, self._later_error = self._new_ledger(), None
+        self._ledger.take_over(self._of_module.get(item.path, Ledger()))
         open_ledgers[:] = [self._ledger]
         try:
             return (yield)
@@ -54,11 +100,16 @@ class Predictions:
         try:
             yield
         except (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception) as error:
+            if ledger.first_error is None and isinstance(error, Exception) and (found := ledger.explain(error)):
+                ledger.used_device = True
+                if found.effect == "unknown" and not isinstance(error, ToolLimit):
+                    raise ToolLimit(ledger.describe(found)) from error
             if ledger.first_error is None or isinstance(error, pytest.exit.Exception):
                 raise
             self._later_error = error
         finally:
             ledger.carrying_on = False
+        ledger = self._ledger
         if ledger.first_error:
             item.add_report_section("call", "blockers", "\n".join(map(ledger.describe, ledger.blockers(stopped=False))))
             raise ledger.first_error
@@ -82,6 +133,20 @@ class Predictions:
             error = self._later_error
             finished = error is None or isinstance(error, CheckFailed)
         return self._ledger.outcome(self._ledger.stopped_by_blocker(error), finished)
+
+
+class _StandIn(pytest.Item):
+    """A test that stands for something which is none, such as the project's requirements."""
+
+    def __init__(self, *, work: Callable[[], None], **node: Any) -> None:
+        super().__init__(**node)
+        self._work = work
+
+    def runtest(self) -> None:
+        self._work()
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
 
 
 def _is_expected_failure(item: pytest.Item) -> bool:

@@ -12,6 +12,7 @@ from pytest_amdgpu.results.storage import read_matrix
 from pytest_amdgpu.session.baselines import added_coverage
 from pytest_amdgpu.session.rerun import Rerun
 from pytest_amdgpu.session.settings import Settings
+from pytest_amdgpu.session.targets import encoded_profile
 
 RUN_INPUTS_KEY = "amd_run_inputs"
 
@@ -43,8 +44,5 @@ def read_run_inputs(settings: Settings, baseline: Baseline) -> RunInputs:
     name = settings.baseline.name if settings.baseline else ""
     newer = added_coverage() - baseline.knows if name else Coverage()
     inputs = RunInputs(Gate(name, baseline.cells, settings.update_baseline, speeds, settings.strict, newer))
-    if settings.profile:
-        from pytest_amdgpu.prediction.from_matrix import profile_from_file
-
-        inputs.profile = msgspec.json.encode(profile_from_file(settings.profile)).decode()
+    inputs.profile = encoded_profile(settings.profile, settings.target)
     return inputs

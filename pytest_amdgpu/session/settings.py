@@ -10,14 +10,15 @@ from typing import TypeVar
 
 import pytest
 
-from pytest_amdgpu.backends.registry import AUTO, backend_name
+from pytest_amdgpu.backends.registry import AUTO, PREDICTING_ROCM, backend_name
+from pytest_amdgpu.backends.rocm_targets import RocmTarget
 from pytest_amdgpu.base.dtypes import TESTED, dtype_name
 from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.base.version import VERSION
 from pytest_amdgpu.results.document import RunInfo
 from pytest_amdgpu.results.privacy import without_paths
 from pytest_amdgpu.results.suites import FOR_NAMED_MODELS, SUITES
-from pytest_amdgpu.session import option_values
+from pytest_amdgpu.session import option_values, targets
 from pytest_amdgpu.suites.benchmarking import TORCH_VARIANTS
 from pytest_amdgpu.suites.ops.depth import DEPTHS, FAMILIES, default_families
 from pytest_amdgpu.suites.protocol import Choices
@@ -62,6 +63,7 @@ class Settings:
     models: tuple[NamedModel, ...] = ()
     budget: float = math.inf
     """In seconds."""
+    target: RocmTarget | None = None
 
     @property
     def choices(self) -> Choices:
@@ -144,6 +146,13 @@ def read_settings(config: pytest.Config) -> Settings:
         models=models,
         budget=read("budget", _duration, math.inf),
     )
+    if target := config.stash.get(targets.TARGET, None):
+        settings = replace(settings, backend=PREDICTING_ROCM, target=target, as_cuda=True)
+        if targets.is_one_of_several():
+            baseline = settings.baseline and targets.own_file(settings.baseline, target.id)
+            settings = replace(settings, report=settings.report / target.id, baseline=baseline)
+    elif config.getoption("amd_target") is not None:
+        raise SetupError(f"--amd-target is for a prediction, not {settings.backend}. Use --amd-backend=sim-rocm.")
     _refuse_idle_options(config, settings)
     if config.getoption("amd_budget") and not suites:
         raise SetupError("--amd-budget chooses among the curated suites' cells, not your tests. Add --amd-suite=all.")
@@ -153,7 +162,7 @@ def read_settings(config: pytest.Config) -> Settings:
         raise SetupError("--amd-rerun and --amd-resume are two runs. Finish with --amd-resume first.")
     if settings.backend and settings.skip_known_crashes and not settings.baseline:
         raise SetupError("--amd-skip-known-crashes learns them from a baseline. Add --amd-baseline=FILE.")
-    if profile and settings.backend != "sim":
+    if profile and settings.backend not in ("sim", PREDICTING_ROCM):
         if config.getoption("amd_profile"):
             raise SetupError(
                 f"--amd-profile is for the simulated device, not {settings.backend}. Use --amd-backend=sim."

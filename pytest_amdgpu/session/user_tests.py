@@ -139,7 +139,7 @@ class UserTests:
         outcome = replace(outcome, statement=_failing_statement(item, error))
         if outcome.status in ("error", "unsupported") and isinstance(error, AssertionError | pytest.fail.Exception):
             outcome = replace(outcome, status="mismatch", code=Cause.ASSERTION_FAILED.code)
-        if self._run.settings.as_cuda and self._run.has_opened_a_device:
+        if self._run.settings.as_cuda and self._run.has_opened_a_device and not self._run.settings.target:
             from pytest_amdgpu.as_cuda.refusals import need_for_cuda
 
             if need := need_for_cuda(error):

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 from setups import BROKEN, FLAWED, HEALTHY, Setup, first_kernel_fails, sees_nothing
 
+from pytest_amdgpu.backends.tables import RELEASES
 from pytest_amdgpu.doctor import render
 from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
 from pytest_amdgpu.doctor.facts import HipAnswer, HipGpu
@@ -15,7 +16,6 @@ from pytest_amdgpu.doctor.hip_model import HipDevice, target_for
 from pytest_amdgpu.doctor.overrides import endangers_the_gpu
 from pytest_amdgpu.doctor.rules_packages import _listed_needs
 from pytest_amdgpu.doctor.sysfs import linux_gpus
-from pytest_amdgpu.doctor.tables import RELEASES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds Linux's sysfs")
 

@@ -28,12 +28,16 @@ class Allocation:
     size = 0  # `__del__` runs even where `__init__` did not finish
     leftovers: ClassVar[dict[int, bytes]] = dict.fromkeys(range(_SIZE_CLASSES), bytes(_LEFTOVER_BYTES))
     """How the last large block of each size ended when it was freed, for faults that expose a reused block."""
+    observers: ClassVar[list[Callable[[int], None]]] = []
+    """They are told the live bytes after each allocation, and may raise."""
 
     def __init__(self, host: torch.UntypedStorage) -> None:
         self.host = host
         self.size = host.nbytes()
         Allocation.live_bytes += self.size
         Allocation.peak_bytes = max(Allocation.peak_bytes, Allocation.live_bytes)
+        for observer in self.observers:
+            observer(Allocation.live_bytes)
 
     def __del__(self) -> None:
         type(self).live_bytes -= self.size

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from pytest_amdgpu.program.import_hooks import after_import
+from pytest_amdgpu.base.import_hooks import after_import
 
 ADDRESS = "PYTEST_AMDGPU_UNDO_LOG"
 """The variable that says where the undo log listens."""

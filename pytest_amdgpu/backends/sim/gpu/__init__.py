@@ -25,14 +25,14 @@ _PATHS: dict[str, Callable[[], Paths]] = {
 _registrations = ExitStack()
 
 
-def take(name: str, device: torch.device) -> None:
-    """Replaces the paths taken. With no name, the device runs the CPU's kernels."""
+def take(name: str, device: torch.device, changed: Paths | None = None) -> None:
+    """Replaces the paths taken. With no name, the device runs the CPU's kernels. `changed` overrides some."""
     if name and name not in _PATHS:
         raise unknown_name("set of GPU paths", name, _PATHS)
     _registrations.close()
     if not name:
         return
-    paths = _PATHS[name]()
+    paths = _PATHS[name]() | (changed or Paths())
     library = _registrations.enter_context(torch_private.scoped_library("aten", "IMPL"))
     _registrations.callback(kernels.replacements.clear)
     for op_name, function in paths.kernels.items():

@@ -1,6 +1,7 @@
 """Flash, efficient and cuDNN attention. Like real ones they accumulate in float32 and round between their products."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,7 +17,9 @@ aten = torch.ops.aten
 
 
 @dataclass
-class _Attention:
+class Attention:
+    """One call of attention."""
+
     query: Tensor
     key: Tensor
     value: Tensor
@@ -79,7 +82,7 @@ class _Attention:
         return torch.unflatten(tensor, 1, (self.key.shape[1], -1)).sum(2)
 
 
-def _with_lengths(attention: _Attention) -> tuple[Any, ...]:
+def _with_lengths(attention: Attention) -> tuple[Any, ...]:
     output, logsumexp, seed = attention.forward()
     lengths = attention.query.shape[2], attention.key.shape[2]
     return output, logsumexp, None, None, *lengths, seed, torch.zeros_like(seed), output.new_empty(0)
@@ -88,18 +91,18 @@ def _with_lengths(attention: _Attention) -> tuple[Any, ...]:
 def _flash(
     q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0, causal: bool = False, *_: bool, scale: float | None = None
 ) -> tuple[Any, ...]:
-    return _with_lengths(_Attention(q, k, v, None, dropout, causal, scale, from_bottom_right=True))
+    return _with_lengths(Attention(q, k, v, None, dropout, causal, scale, from_bottom_right=True))
 
 
 def _flash_backward(*args: Any, scale: float | None = None) -> tuple[Tensor, ...]:
     grad, q, k, v, output, logsumexp, *_, dropout, causal, seed, _offset = args
-    attention = _Attention(q, k, v, None, dropout, causal, scale, from_bottom_right=True)
+    attention = Attention(q, k, v, None, dropout, causal, scale, from_bottom_right=True)
     return attention.backward(grad, output, logsumexp, seed)[:3]
 
 
-def _biased(args: tuple[Any, ...], scale: float | None) -> _Attention:
+def _biased(args: tuple[Any, ...], scale: float | None) -> Attention:
     q, k, v, bias, _, *options = args
-    return _Attention(q, k, v, bias, options[0] if options else 0.0, any(options[1:2]), scale)
+    return Attention(q, k, v, bias, options[0] if options else 0.0, any(options[1:2]), scale)
 
 
 def _efficient(*args: Any, scale: float | None = None) -> tuple[Tensor, ...]:
@@ -110,7 +113,7 @@ def _efficient(*args: Any, scale: float | None = None) -> tuple[Tensor, ...]:
 
 def _efficient_backward(*args: Any, scale: float | None = None) -> tuple[Tensor | None, ...]:
     grad, q, k, v, bias, output, logsumexp, seed, _, dropout, wanted, *causal = args
-    grads = _Attention(q, k, v, bias, dropout, any(causal), scale).backward(grad, output, logsumexp, seed)
+    grads = Attention(q, k, v, bias, dropout, any(causal), scale).backward(grad, output, logsumexp, seed)
     return *grads[:3], grads[3] if wanted[3] else None
 
 
@@ -120,10 +123,11 @@ def _cudnn(*args: Any, scale: float | None = None) -> tuple[Any, ...]:
 
 def _cudnn_backward(*args: Any, scale: float | None = None) -> tuple[Tensor, ...]:
     grad, q, k, v, output, logsumexp, seed, _offset, bias, *_, dropout, causal = args
-    return _Attention(q, k, v, bias, dropout, causal, scale).backward(grad, output, logsumexp, seed)[:3]
+    return Attention(q, k, v, bias, dropout, causal, scale).backward(grad, output, logsumexp, seed)[:3]
 
 
-def _choose(library: str, attention: _Attention, grouped: bool) -> SDPBackend:
+def fused_kernel(library: str, attention: Attention, grouped: bool) -> SDPBackend | None:
+    """The first of the allowed fused kernels that takes a call."""
     q, k, v, mask = attention.query, attention.key, attention.value, attention.bias
     flags = torch.backends.cuda
     if (
@@ -143,13 +147,19 @@ def _choose(library: str, attention: _Attention, grouped: bool) -> SDPBackend:
         learned_mask = mask is not None and mask.requires_grad
         if library == "cudnn" and flags.cudnn_sdp_enabled() and half and aligned and not learned_mask:
             return SDPBackend.CUDNN_ATTENTION
-    if not flags.math_sdp_enabled():
+    return None
+
+
+def _choose(library: str, attention: Attention, grouped: bool) -> SDPBackend:
+    if fused := fused_kernel(library, attention, grouped):
+        return fused
+    if not torch.backends.cuda.math_sdp_enabled():
         raise RuntimeError("No available kernel. Aborting execution.")
     return SDPBackend.MATH
 
 
 def _route(
-    library: str,
+    choose: Callable[[Attention, bool], SDPBackend],
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -160,7 +170,7 @@ def _route(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    choice = _choose(library, _Attention(q, k, v, mask, dropout, causal, scale), enable_gqa)
+    choice = choose(Attention(q, k, v, mask, dropout, causal, scale), enable_gqa)
     if choice == SDPBackend.MATH:
         return None
     if choice == SDPBackend.FLASH_ATTENTION:
@@ -179,7 +189,7 @@ def _route(
     return kernel(q, k, v, mask, for_backward, dropout, causal, scale=scale)[0]
 
 
-def paths(library: str) -> Paths:
+def paths(library: str, choose: Callable[[Attention, bool], SDPBackend] | None = None) -> Paths:
     kernels: dict[str, Any] = {
         "_scaled_dot_product_flash_attention": _flash,
         "_scaled_dot_product_flash_attention_backward": _flash_backward,
@@ -189,4 +199,4 @@ def paths(library: str) -> Paths:
     if library == "cudnn":
         kernels["_scaled_dot_product_cudnn_attention"] = _cudnn
         kernels["_scaled_dot_product_cudnn_attention_backward"] = _cudnn_backward
-    return Paths(kernels, {"scaled_dot_product_attention": partial(_route, library)})
+    return Paths(kernels, {"scaled_dot_product_attention": partial(_route, choose or partial(_choose, library))})

@@ -1,4 +1,4 @@
-"""What is known about GPUs, releases and variables. Each data file names its sources."""
+"""What is known about GPUs and releases, for the doctor and for predictions. Each data file names its sources."""
 
 import re
 from pathlib import Path
@@ -58,18 +58,12 @@ class _Targets(msgspec.Struct, frozen=True):
     targets: list[Target]
 
 
-class _Variables(msgspec.Struct, frozen=True):
-    collected: list[str]
-    invented: list[str]
-
-
-def _load(name: str, type: type[_T]) -> _T:
+def load(name: str, type: type[_T]) -> _T:
     return msgspec.json.decode(Path(__file__).with_name(name).read_bytes(), type=type)
 
 
-TARGETS = {target.name: target for target in _load("targets.json", _Targets).targets}
-RELEASES = _load("releases.json", _Releases)
-VARIABLES = _load("variables.json", _Variables)
+TARGETS = {target.name: target for target in load("targets.json", _Targets).targets}
+RELEASES = load("releases.json", _Releases)
 
 
 def target_of(pci_id: str, name: str) -> str:
