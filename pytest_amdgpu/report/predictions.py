@@ -128,40 +128,30 @@ def _assumptions(found: TargetPrediction) -> str:
 
 
 def _fit(found: TargetPrediction) -> str:
-    return (
-        f"Its tensors held at most {found['peak_bytes'] / 2**30:,.2f} of the card's {found['memory_bytes'] >> 30} GiB"
-    )
+    peak = f"{found['peak_bytes'] / 2**30:,.1f} GiB" if found["peak_bytes"] >= 2**30 / 10 else "under 0.1 GiB"
+    return f"Its tensors held {peak} of the card's {found['memory_bytes'] >> 30} GiB"
 
 
 def table_of_targets(cells: Sequence[Cell], width: int) -> list[str]:
     """A column for each target and a row for each test, then the reasons, each with the targets that have it."""
-    found: dict[str, dict[str, TargetPrediction]] = {
-        cell.name: {each["target"]: each for each in cell.metrics["targets"]}
-        for cell in cells
-        if "targets" in cell.metrics
-    }
-    targets = {name: each for row in found.values() for name, each in row.items()}
-    shown = [
-        name
-        for name, row in found.items()
-        if len(found) <= _MOST_CLEAR_LISTED or any(x["reasons"] for x in row.values())
-    ]
+    every: list[tuple[str, TargetPrediction]] = [(c.name, x) for c in cells for x in c.metrics.get("targets", ())]
+    targets = {each["target"]: each for _, each in every}
+    found = {(name, each["target"]): each["prediction"] for name, each in every}
+    names = shown = list(dict.fromkeys(name for name, _ in every))
+    if len(names) > _MOST_CLEAR_LISTED:
+        shown = list(dict.fromkeys(name for name, each in every if each["prediction"] != CLEAR))
     first, column = max(map(len, shown), default=0) + 2, max(map(len, [CLEAR, *targets])) + 2
     at_once, text = max((width - first) // column, 2), []
-    for start in range(0, len(targets), at_once):
+    for start in range(0, len(targets) if shown else 0, at_once):
         some = list(targets)[start : start + at_once]
-        rows = [["", *some]]
-        rows += [
-            [name, *(found[name][x]["prediction"] if x in found[name] else "not run" for x in some)] for name in shown
-        ]
-        text += [*(row[0].ljust(first) + "".join(x.ljust(column) for x in row[1:]).rstrip() for row in rows), ""]
-    if len(shown) < len(found):
-        text += [f"{counted(len(found) - len(shown), 'other test')}: {CLEAR} on any target that ran them.", ""]
+        rows = [["", *some], *([name, *(found.get((name, x), "not run") for x in some)] for name in shown)]
+        text += [*((row[0].ljust(first) + "".join(x.ljust(column) for x in row[1:])).rstrip() for row in rows), ""]
+    if len(shown) < len(names):
+        text += [f"{counted(len(names) - len(shown), 'test')}: {CLEAR} on any target that ran them.", ""]
     reasons: dict[str, dict[str, None]] = {}
-    for row in found.values():
-        for target, each in sorted(row.items(), key=lambda item: VERDICTS.index(item[1]["prediction"])):
-            for reason in each["reasons"]:
-                reasons.setdefault(reason, {})[target] = None
+    for _, each in sorted(every, key=lambda pair: VERDICTS.index(pair[1]["prediction"])):
+        for reason in each["reasons"]:
+            reasons.setdefault(reason, {})[each["target"]] = None
     text += [f"{', '.join(where)}: {reason}" for reason, where in reasons.items()]
     return [*text, *([""] if reasons else []), *(f"{name} is {_assumptions(each)}" for name, each in targets.items())]
 

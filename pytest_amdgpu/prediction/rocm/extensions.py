@@ -145,7 +145,7 @@ def judge_source(name: str, code: str, folders: Sequence[Path], flags: Sequence[
         place, text = errors[0] if errors else (name, "clang failed")
         return (
             "unknown",
-            f"has no known blocker, but can't be built in full without ROCm's headers ({place}: {text})",
+            f"can't be built in full without ROCm's own headers ({place}: {text})",
             "",
         )
     return "warning", f"compiles for {target.arch} ({name}), but its kernels were not run", ""

@@ -11,7 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
-from pytest_amdgpu.backends.rocm_targets import RocmTarget, parse_targets, target_for
+from pytest_amdgpu.backends.rocm_targets import RocmTarget, System, parse_targets, target_for
 from pytest_amdgpu.base.advice import explanations, table
 from pytest_amdgpu.base.errors import ToolLimit
 from pytest_amdgpu.checks.callers import UNKNOWN_PLACE, place_of, user_place
@@ -124,8 +124,8 @@ class RocmLedger(Ledger):
             if found := next(filter(None, (find(link) for find in finders[: 3 if self.is_real else None])), None):
                 return found
         if not self.is_real and self.has_unknown_values:
-            cause = "may only follow from the values that could not be computed here"
-            return Finding("unknown", "values", _in_short(links[0]), cause)
+            cause = f"may only follow from the values that could not be computed here: {_in_short(links[0])}"
+            return Finding("unknown", "values", "Its error", cause)
         return None
 
     def _missing_part(self, error: BaseException) -> Finding | None:
@@ -160,7 +160,8 @@ class RocmLedger(Ledger):
         if not (topic := identity_behind(error)):
             return None
         what, fix = self._what_is_read(topic)
-        return Finding("raises", topic, _in_short(error), f"follows from the card's identity: {what}", fix)
+        cause = f"raises {_in_short(error)}. That follows from the card's identity: {what}"
+        return Finding("raises", topic, "The code", cause, fix)
 
     def _what_is_read(self, topic: Topic) -> tuple[str, str]:
         target = self.target
@@ -256,7 +257,8 @@ def ledger_for(backend: Backend, info: DeviceInfo | None = None) -> Ledger:
     if backend.target:
         return RocmLedger(target=backend.target)
     if info and info.evidence != "predicted" and torch.version.hip:
-        if target := target_for(info.real_arch or info.arch, "Windows" if sys.platform == "win32" else "Linux"):
+        system: System = "Windows" if sys.platform == "win32" else "Linux"
+        if target := target_for(info.real_arch or info.arch, system):
             return RocmLedger(target=target, is_real=True)
     return Ledger()
 
