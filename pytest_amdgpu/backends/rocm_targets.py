@@ -128,7 +128,7 @@ def parse_targets(text: str) -> tuple[RocmTarget, ...]:
 def target_for(arch: str, system: System) -> RocmTarget | None:
     """The target that stands for a real GPU, if its architecture is in the table."""
     card = _first_card(arch.partition(":")[0])
-    return card and RocmTarget(card, system)
+    return RocmTarget(card, system) if card else None
 
 
 def _first_card(arch: str) -> Product | None:

@@ -12,9 +12,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
+from pytest_amdgpu.backends import tables
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.base.errors import NoDevice, SetupError
-from pytest_amdgpu.doctor import hip_runtime, runtimes, tables
+from pytest_amdgpu.doctor import hip_runtime, runtimes
 from pytest_amdgpu.doctor.facts import IMPORT_TORCH, LIST_DEVICES, OPEN_DEVICE, STAGES, Build, Step, StepStatus
 from pytest_amdgpu.doctor.messages import Proceed, Report
 from pytest_amdgpu.process.lifetime import become_disposable

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from pytest_amdgpu.backends import tables
 from pytest_amdgpu.backends.protocol import AMD, PCI_VENDORS
-from pytest_amdgpu.doctor import tables
 from pytest_amdgpu.doctor.facts import Gpu
 from pytest_amdgpu.process.launching import output_of
 

@@ -10,10 +10,9 @@ from typing import Literal
 
 import msgspec
 
-from pytest_amdgpu.backends import kfd
+from pytest_amdgpu.backends import kfd, tables
 from pytest_amdgpu.backends.kfd import names_in, read
 from pytest_amdgpu.backends.protocol import AMD, PCI_VENDORS
-from pytest_amdgpu.doctor import tables
 from pytest_amdgpu.doctor.facts import Gpu
 from pytest_amdgpu.doctor.hip_model import NO_UUID
 

@@ -91,7 +91,8 @@ class _MappedTests:
         self._config, self._backend = config, backend
         self._run: Run | None = None
         target = config.stash.get(TARGET, None)
-        self._mapping = map_cuda(self._open_device, target and registry.create(backend, encoded_profile(None, target)))
+        imitation = registry.create(backend, encoded_profile(None, target)) if target else None
+        self._mapping = map_cuda(self._open_device, imitation)
         self._on_import: mapped_calls.Calls | None = None
         config.add_cleanup(self._mapping.close)
 
