@@ -85,7 +85,7 @@ def install(mapping: Mapping) -> None:
         return [target.arch if target else f"sm_{architecture()}"]
 
     def capability() -> tuple[int, int]:
-        mapping.card.backend.note_capability_read()
+        mapping.card.backend.note_identity_read("capability")
         return properties().major, properties().minor
 
     def has_tf32() -> bool:

@@ -19,6 +19,6 @@ def map_cuda(open_card: Callable[[], Card], backend: Backend | None = None) -> M
 
         distributed.install(mapping)
     if backend and backend.target:
-        rocm_build.install(mapping, backend.target)
+        rocm_build.install(mapping, backend.target, backend)
         backend.surround(mapping)
     return mapping

@@ -16,7 +16,9 @@ from torch.torch_version import TorchVersion
 
 from pytest_amdgpu.as_cuda.insiders import package_of
 from pytest_amdgpu.as_cuda.mapping import Function, Mapping
+from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.backends.rocm_targets import RocmTarget
+from pytest_amdgpu.checks.callers import is_installed
 
 __tracebackhide__ = True
 
@@ -29,9 +31,13 @@ _NEED_C10D = re.compile(
 )
 
 
-def install(mapping: Mapping, target: RocmTarget) -> None:
+def install(mapping: Mapping, target: RocmTarget, backend: Backend) -> None:
+    def on_version_read(name: str, reader: FrameType) -> None:
+        if name == "cuda" and not is_installed(reader.f_code.co_filename):  # libraries read it as they are imported
+            backend.note_identity_read("version")
+
     build = target.build
-    _show(mapping, torch.version, {"cuda": None, "hip": build.hip, "rocm": build.rocm})
+    _show(mapping, torch.version, {"cuda": None, "hip": build.hip, "rocm": build.rocm}, on_version_read)
     # The release stays the installed one, since libraries choose among torch's functions by it.
     version = TorchVersion(f"{torch.__version__.partition('+')[0]}+rocm{build.rocm}")
     mapping.set(torch, "__version__", version)
@@ -49,7 +55,7 @@ def _is_shown(mapping: Mapping, frame: FrameType) -> bool:
     return not mapping.is_insider(frame) and package_of(frame) not in sys.stdlib_module_names
 
 
-def _show(mapping: Mapping, module: ModuleType, values: dict[str, Any]) -> None:
+def _show(mapping: Mapping, module: ModuleType, values: dict[str, Any], on_read: Function = lambda *_: None) -> None:
     """Gives a module's attributes other values, for the user's code only. `AttributeError` stands for a missing one."""
 
     class Shown(ModuleType):
@@ -58,7 +64,12 @@ def _show(mapping: Mapping, module: ModuleType, values: dict[str, Any]) -> None:
                 return super().__getattribute__(name)
             if values[name] is AttributeError:
                 raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}", name=name, obj=module)
+            on_read(name, sys._getframe(1))
             return values[name]
+
+        def __dir__(self) -> list[str]:
+            is_shown = _is_shown(mapping, sys._getframe(1))
+            return [name for name in super().__dir__() if not is_shown or values.get(name) is not AttributeError]
 
         def __setattr__(self, name: str, value: Any) -> None:
             if _is_shown(mapping, sys._getframe(1)):  # programs fill in what is missing
@@ -71,9 +82,9 @@ def _show(mapping: Mapping, module: ModuleType, values: dict[str, Any]) -> None:
 
 
 def _without_distributed(mapping: Mapping) -> None:
-    of_c10d = {*torch.distributed.distributed_c10d.__all__, "distributed_c10d", "DeviceMesh", "init_device_mesh"}
-    stores = {"Store", "FileStore", "TCPStore", "HashStore", "PrefixStore"}
-    missing = dict.fromkeys((of_c10d | stores) - {"ProcessGroup"}, AttributeError)  # torch keeps a stub of that
+    names = {name for name, value in vars(torch.distributed).items() if not isinstance(value, ModuleType)}
+    kept = {"ProcessGroup", *(name for name in names if name.startswith("__"))}  # torch has a stub of the first
+    missing = dict.fromkeys(names - kept | {"distributed_c10d"}, AttributeError)
     _show(mapping, torch.distributed, {**missing, "is_available": lambda: False})
     original: Callable[..., Any] = builtins.__import__
 

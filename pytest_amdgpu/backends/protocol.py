@@ -140,8 +140,8 @@ class Backend(ABC):
     def surround(self, patches: ExitStack) -> None:  # noqa: B027 (only a prediction has any)
         """Stands in for the software around the device, for as long as `cuda` is mapped."""
 
-    def note_capability_read(self) -> None:  # noqa: B027 (likewise)
-        """The user's code has asked for the GPU's compute capability."""
+    def note_identity_read(self, topic: Literal["version", "capability"]) -> None:  # noqa: B027 (likewise)
+        """The user's code has asked for `torch.version.cuda`, or for the GPU's compute capability."""
 
     def distributed_libraries(self) -> tuple[str, ...]:
         """The backends of torch.distributed that take this device's tensors, the best first."""

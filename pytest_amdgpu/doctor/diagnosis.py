@@ -50,6 +50,7 @@ _BY_BACKEND: dict[str, list[Rule]] = {
         rules_rocm.wsl_runtime,
         rules_rocm.integrated_gpu,
         rules_rocm.missing_target,
+        rules_packages.not_for_rocm,
     ],
     "directml": [rules_extensions.directml],
     "opencl": [rules_extensions.opencl],

@@ -22,7 +22,7 @@ ORDER = (
     *("backend-does-not-load", "no-device", "probe-crashed", "probe-hung", "probe-failed", "wrong-results"),
     *("no-amd-backend", "override-needed", "override-on-windows", "override-risky", "override-needless"),
     *("torch-too-old", "float16-fails", "invented-setting", "dml-visible-devices", "debug-variable"),
-    *("override-in-use", "op-missing", "not-amd-hardware", "not-listed"),
+    *("package-not-for-rocm", "override-in-use", "op-missing", "not-amd-hardware", "not-listed"),
 )
 _SEVERITIES = ("error", "warning", "info")
 

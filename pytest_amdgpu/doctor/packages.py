@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from pytest_amdgpu.backends.kfd import names_in, read
 from pytest_amdgpu.doctor.facts import Package
+from pytest_amdgpu.prediction.rocm.packages import by_distribution
 
 _RELEVANT = re.compile(
     r"torch(vision|audio|vulkan|-directml|-opencl|-webgpu)?|pytorch-(directml|ocl)|pyopencl|numpy|amdsmi"
@@ -32,7 +33,7 @@ def installed_packages() -> dict[str, Package]:
         for folder in (Path(entry, name) for name in names_in(Path(entry)) if name.endswith(("-info", ".egg"))):
             name: str = canonicalize_name(folder.stem.partition("-")[0])
             autoloads = "[torch.backends]" in read(folder / "entry_points.txt")
-            if name not in packages and (autoloads or _RELEVANT.fullmatch(name)):
+            if name not in packages and (autoloads or _RELEVANT.fullmatch(name) or by_distribution(name)):
                 packages[name] = _package(name, metadata.PathDistribution(folder), autoloads)
     for name, module in _MODULES.items():
         if not _importable(module):

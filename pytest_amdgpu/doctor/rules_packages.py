@@ -7,12 +7,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import is_normalized_name
 from packaging.version import InvalidVersion, Version
 
+from pytest_amdgpu.backends.rocm_targets import target_for
 from pytest_amdgpu.backends.tables import RELEASES, TARGETS, numbers, series
 from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.doctor import shell
 from pytest_amdgpu.doctor.advice import directml_commands, install_fix, python_too_new_for_directml, recommend
 from pytest_amdgpu.doctor.facts import EXTENSIONS, Facts
 from pytest_amdgpu.doctor.findings import Finding, first_line, severity_for, with_commands
+from pytest_amdgpu.prediction.rocm.packages import by_distribution
 
 _OLDEST_TORCH = (2, 4)
 _KINDS = {"rocm": "ROCm", "cu": "CUDA", "cpu": "CPU"}
@@ -78,6 +80,18 @@ def wrong_build(facts: Facts) -> Iterator[Finding]:
     elif cuda and cuda.device and cuda.device.name.endswith("[ZLUDA]"):
         message = f"torch {build.version} is a CUDA build on ZLUDA, which hides the real card and is no AMD backend."
     yield Finding("torch-wrong-build", "info" if facts.has_extension else "error", message, install_fix(facts))
+
+
+def not_for_rocm(facts: Facts) -> Iterator[Finding]:
+    gpu = facts.best_gpu
+    target = gpu and target_for(gpu.target, "Windows" if facts.system.os == "Windows" else "Linux")
+    if not target or not (facts.torch and facts.torch.hip):
+        return
+    for name in facts.packages:
+        # One that imports anywhere does no harm until it is used.
+        if (package := by_distribution(name)) and package.support(target) == "none" and not package.imports:
+            message = f"{name} is installed, but {package.standing(target)}."
+            yield Finding("package-not-for-rocm", "warning", message, package.fix)
 
 
 def mismatches(facts: Facts) -> Iterator[Finding]:

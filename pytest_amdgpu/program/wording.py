@@ -19,7 +19,8 @@ _LABEL_WIDTH, _MOST_FILES = 14, 10
 def lines(verdict: Verdict, cell: Cell, report: Path) -> list[str]:
     result, ending = verdict.result, verdict.result.ending
     if verdict.nothing_checked:
-        return [f"{cell.name}: nothing was checked. {cell.detail}", *_row("Files", file_notes(result))]
+        hints = _row("Warning", predictions.warnings_for_target(verdict.outcomes))
+        return [f"{cell.name}: nothing was checked. {cell.detail}", *hints, *_row("Files", file_notes(result))]
     rows = {"Ran": [_how_far(verdict)], "Reached": [_reached(verdict)], "Not reached": [_not_reached(verdict)]}
     if ending.failure:
         is_blocker = ending.culprit == "device" or (ending.how == "died" and not ending.culprit)

@@ -10,6 +10,7 @@ from pytest_amdgpu.results.document import Cell, Matrix
 from pytest_amdgpu.results.findings.finding import Finding
 from pytest_amdgpu.results.findings.titles import listed
 from pytest_amdgpu.results.metrics import TargetPrediction
+from pytest_amdgpu.results.outcomes import Outcome
 
 BLOCKED, UNKNOWN, FALLS_BACK, CLEAR = VERDICTS = ("blocked", "unknown", "falls back", "no known blocker")
 """The values of a cell's `prediction`, which are saved and so never change. The first that applies is the verdict."""
@@ -120,6 +121,12 @@ def rows_for_target(cell: Cell, usual: dict[str, list[str]]) -> dict[str, list[s
     for label, verdict in (("Blocker", BLOCKED), ("Unknown", UNKNOWN), ("Warning", CLEAR)):
         rows.setdefault(label, []).extend(str(cause) for cause in causes if cause.verdict == verdict)
     return rows | {"Fit": [f"{_fit(found)}, without the runtime's own use."]}
+
+
+def warnings_for_target(outcomes: Iterable[Outcome]) -> list[str]:
+    """For a program that got no verdict, since they may say why it kept away from the card."""
+    causes = (cause for each in outcomes if "targets" in each.metrics for cause in each.metrics["causes"])
+    return [str(reason) for reason in msgspec.convert(list(causes), list[Reason]) if reason.verdict == CLEAR]
 
 
 def _assumptions(found: TargetPrediction) -> str:

@@ -29,15 +29,15 @@ class Allocation:
     leftovers: ClassVar[dict[int, bytes]] = dict.fromkeys(range(_SIZE_CLASSES), bytes(_LEFTOVER_BYTES))
     """How the last large block of each size ended when it was freed, for faults that expose a reused block."""
     observers: ClassVar[list[Callable[[int], None]]] = []
-    """They are told the live bytes after each allocation, and may raise."""
+    """They are told what the live bytes would be after each allocation, and may refuse it by raising."""
 
     def __init__(self, host: torch.UntypedStorage) -> None:
+        for observer in self.observers:
+            observer(Allocation.live_bytes + host.nbytes())
         self.host = host
         self.size = host.nbytes()
         Allocation.live_bytes += self.size
         Allocation.peak_bytes = max(Allocation.peak_bytes, Allocation.live_bytes)
-        for observer in self.observers:
-            observer(Allocation.live_bytes)
 
     def __del__(self) -> None:
         type(self).live_bytes -= self.size

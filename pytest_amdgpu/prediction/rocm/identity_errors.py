@@ -17,13 +17,17 @@ from packaging.version import Version
 
 from pytest_amdgpu.prediction.handlers import parsed_module
 
-Topic = Literal["version", "capability", "name"]
+Topic = Literal["version", "capability", "name", "memory"]
 
 _READS: dict[Topic, re.Pattern[str]] = {
-    "version": re.compile(r"\bversion\.(cuda|hip)\b|\bcudnn\.version\b|\btorch\.__version__"),
-    "capability": re.compile(r"get_device_capability|get_arch_list|get_device_properties(?!\([^()]*\)\.(name|total))"),
+    "version": re.compile(
+        r"\bversion\.(cuda|hip)\b|\bcudnn\.version\b|\btorch\.__version__(?=.*'\+?cu)|'\+?cu.*torch\.__version__"
+    ),
+    "capability": re.compile(r"get_device_capability|get_arch_list|get_device_properties\(.*\)\.m(aj|in)or"),
     "name": re.compile(r"get_device_name|get_device_properties\([^()]*\)\.name"),
+    "memory": re.compile(r"get_device_properties\(.*\)\.total_memory"),
 }
+_PROPERTIES: dict[str, Topic] = {"major": "capability", "minor": "capability", "name": "name", "total_memory": "memory"}
 _FROM_PLAIN_VALUES = (AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _PLAIN = (type(None), bool, int, float, str, tuple, list, Version)
 _MOST_FRAMES, _MOST_STEPS = 3, 200
@@ -48,6 +52,18 @@ def identity_behind(error: BaseException) -> Topic | None:
         names = {**frame.f_globals, **frame.f_locals}
         if topic := _follow([(node, frame.f_code.co_filename, names) for node in starts]):
             return topic
+    return None
+
+
+def capability_led_to(error: BaseException) -> Topic | None:
+    """For a failed import: whether the code reached it through a test for one of NVIDIA's generations."""
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not _only_passes_on(frame)]
+    own = [(frame, line) for frame, line in frames if frame.f_globals.get("__name__", "").partition(".")[0] != "torch"]
+    for frame, line in own[-1:]:
+        file, names = frame.f_code.co_filename, {**frame.f_globals, **frame.f_locals}
+        tests = [node.test for node in _around(parsed_module(file), line) if isinstance(node, ast.If)]
+        if _follow([(test, file, names) for test in tests[-1:]]) == "capability":
+            return "capability"
     return None
 
 
@@ -89,11 +105,17 @@ def _follow(steps: list[_Step]) -> Topic | None:
         if topic := next((topic for topic, read in _READS.items() if read.search(text)), None):
             return topic
         for used in ast.walk(node):
+            if isinstance(used, ast.Attribute) and used.attr in _PROPERTIES and _is_properties(used.value, names):
+                return _PROPERTIES[used.attr]
             is_read = isinstance(used, ast.Name | ast.Attribute) and isinstance(used.ctx, ast.Load)
             if is_read and (key := (file, ast.unparse(used))) not in seen and len(steps) < _MOST_STEPS:
                 seen.add(key)
                 steps += _origins(used, file, names)
     return None
+
+
+def _is_properties(node: ast.AST, names: Mapping[str, Any]) -> bool:
+    return hasattr(type(_value_of(node, names)), "warp_size")
 
 
 def _origins(used: ast.AST, file: str, names: Mapping[str, Any]) -> Iterator[_Step]:
@@ -104,7 +126,7 @@ def _origins(used: ast.AST, file: str, names: Mapping[str, Any]) -> Iterator[_St
             for node in _around(parsed_module(code.co_filename), max(line or 0 for *_, line in code.co_lines())):
                 if isinstance(node, ast.FunctionDef) and node.name == code.co_name and _only_asks(node):
                     yield from ((part, code.co_filename, function.__globals__) for part in node.body)
-    elif isinstance(value, _PLAIN) or hasattr(type(value), "warp_size"):
+    elif isinstance(value, _PLAIN):
         yield from _assignments(ast.unparse(used), file, names)
 
 

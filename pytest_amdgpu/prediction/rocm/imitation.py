@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
@@ -64,10 +64,10 @@ class RocmImitation(Simulated):
             raise ToolLimit(f"{what} can't be predicted.", workaround) from None
         note(uncompiled(self.target))
 
-    def note_capability_read(self) -> None:
+    def note_identity_read(self, topic: Literal["version", "capability"]) -> None:
         from pytest_amdgpu.prediction.rocm.ledger import open_ledger
 
-        open_ledger().note_capability_read()
+        open_ledger().note_identity_read(topic)
 
     def source(self) -> tuple[list[str], str]:
         imports = ["from pytest_amdgpu.prediction.rocm.imitation import RocmImitation"]

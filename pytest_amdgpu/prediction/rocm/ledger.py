@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
 from pytest_amdgpu.backends.rocm_targets import RocmTarget, System, parse_targets, target_for
-from pytest_amdgpu.base.advice import explanations, table
+from pytest_amdgpu.base.advice import table
 from pytest_amdgpu.base.errors import ToolLimit
-from pytest_amdgpu.checks.callers import UNKNOWN_PLACE, place_of, user_place
+from pytest_amdgpu.checks.callers import UNKNOWN_PLACE, is_installed, place_of, user_place
 from pytest_amdgpu.prediction.ledger import Finding, Ledger, open_ledgers
 from pytest_amdgpu.prediction.rocm import packages, requirements
-from pytest_amdgpu.prediction.rocm.identity_errors import Topic, identity_behind
+from pytest_amdgpu.prediction.rocm.identity_errors import Topic, capability_led_to, identity_behind
 from pytest_amdgpu.report.predictions import Reason
 from pytest_amdgpu.results.metrics import TargetPrediction
 from pytest_amdgpu.results.outcomes import Outcome
@@ -27,7 +27,9 @@ __tracebackhide__ = True
 
 _NEARLY_FULL = 0.9
 _HOST_IS_FULL = re.compile(r"can't allocate memory: you tried to allocate (\d+) bytes")
-_NVIDIA_TOOL = re.compile(r"\b(nvidia-smi|nvcc)\b|\blib(cuda|cudart|cublas|cudnn|nvrtc|nvidia-ml)\.so|nvcuda\.dll")
+_NVIDIA_PART = re.compile(
+    r"\b(?P<tool>nvidia-smi|nvcc)\b|\blib(cuda|cudart|cublas|cudnn|nvrtc|nvidia-ml|torch_cuda|c10_cuda)\.so|nvcuda\.dll"
+)
 _BY_ARCHITECTURE = "Where torch.version.hip is set, decide by torch.cuda.get_device_properties().gcnArchName."
 _LESS_MEMORY = "Use a smaller batch, half precision or gradient checkpointing, or a card with more memory."
 _LONGEST_ERROR = 160
@@ -47,9 +49,10 @@ class RocmLedger(Ledger):
     """The version that compiled the code's kernels, if it has any."""
     has_unknown_values: bool = False
     """A kernel was left out, so what follows computes with whatever its outputs held."""
-    _capability_read: str = ""
+    _reads: dict[Topic, str] = field(default_factory=dict)
+    """Where the code first read each part of the card's identity."""
     _largest_scores: Counter[Finding] = field(default_factory=Counter)
-    _explained: dict[int, Finding | None] = field(default_factory=dict)
+    _explained: dict[tuple[int, str], Finding | None] = field(default_factory=dict)
     _refusals: set[Finding] = field(default_factory=set)
     """Those of ops and kernels, to which a misread capability can lead."""
     _has_read_project: bool = False
@@ -74,7 +77,7 @@ class RocmLedger(Ledger):
                 self.passed_over.add(finding)
                 if self.first_error is None:
                     self.first_error = RuntimeError(f"{finding.text}.")
-                    self._explained[id(self.first_error)] = finding
+                    self._explained[_key(self.first_error)] = finding
 
     def count_memory(self, live_bytes: int) -> None:
         """Raises as the card would, and never carries on: the host's memory may be no larger."""
@@ -97,22 +100,22 @@ class RocmLedger(Ledger):
     # The exception that ends the code
 
     def explain(self, error: BaseException) -> Finding | None:
-        if id(error) not in self._explained:
+        if _key(error) not in self._explained:
             links = _causes(error)
             is_known = any(link is self.first_error for link in links) or super().stopped_by_blocker(error)
             # An exception that wraps an explained one has the same cause.
-            if earlier := next(filter(None, (self._explained.get(id(link)) for link in links)), None):
+            if earlier := next(filter(None, (self._explained.get(_key(link)) for link in links)), None):
                 return earlier
             found = None if is_known else self._cause_of(links)
-            self._explained[id(error)] = found
+            self._explained[_key(error)] = found
             if found:
-                places = (place_of(traceback.extract_tb(link.__traceback__))[0] for link in reversed(links))
-                self.note(found, next(filter(None, places), UNKNOWN_PLACE))
+                frames = [frame for link in links for frame in traceback.extract_tb(link.__traceback__)]
+                self.note(found, place_of(traceback.StackSummary.from_list(frames))[0] or UNKNOWN_PLACE)
                 if found.effect == "raises":
                     self.passed_over.add(found)
                 else:
                     self.stopped_by_limit = True
-        return self._explained[id(error)]
+        return self._explained[_key(error)]
 
     def stopped_by_blocker(self, error: BaseException | None) -> bool:
         found = error and not self.is_real and self.explain(error)
@@ -129,17 +132,22 @@ class RocmLedger(Ledger):
         return None
 
     def _missing_part(self, error: BaseException) -> Finding | None:
-        text = f"{type(error).__name__}: {error}"
-        if not self.target.build.has_distributed and any(x.id == "distributed-missing" for x in explanations(text)):
+        is_of_distributed = getattr(error, "obj", None) is torch.distributed or (
+            isinstance(error, ImportError) and error.name in ("torch.distributed", "torch._C._distributed_c10d")
+        )
+        if is_of_distributed and not self.target.build.has_distributed:
             cause = f"is missing from {self.target.build_name} for {self.target.system}: {_in_short(error)}"
-            return Finding(
-                "raises", "torch.distributed", "torch.distributed", cause, table()["distributed-missing"].fix
-            )
+            fix = table()["distributed-missing"].fix
+            return Finding("raises", "torch.distributed", "torch.distributed", cause, fix)
         is_missing = isinstance(error, OSError | ImportError) or getattr(error, "returncode", None) in (1, 127)
-        if is_missing and (tool := _NVIDIA_TOOL.search(text)) and not self._package(error):
-            fix = "Ask torch.cuda instead, as with mem_get_info and get_device_name. AMD's tools are amd-smi and hipcc."
-            return Finding("raises", tool[0], tool[0], "is NVIDIA's, and a machine with an AMD card lacks it", fix)
-        return None
+        if not is_missing or not (part := _NVIDIA_PART.search(str(error))) or self._package(error):
+            return None
+        frames = [x for x in traceback.extract_tb(error.__traceback__) if "ctypes" not in Path(x.filename).parts]
+        if not part["tool"] and frames and is_installed(frames[-1].filename):  # its build for ROCm may not need it
+            cause = f"was built for CUDA, and needs {part[0]}"
+            return Finding("unknown", part[0], "A package that is installed here", cause, "Look for its ROCm build.")
+        fix = "Ask torch.cuda instead, as with mem_get_info and get_device_name. AMD's tools are amd-smi and hipcc."
+        return Finding("raises", part[0], part[0], "is NVIDIA's, and a machine with an AMD card lacks it", fix)
 
     def _package(self, error: BaseException) -> Finding | None:
         is_missing = isinstance(error, ModuleNotFoundError)
@@ -149,6 +157,8 @@ class RocmLedger(Ledger):
         if not package or (package.support(self.target) == "works" and not is_missing):
             return None
         standing = package.standing(self.target)
+        if is_missing and package.support(self.target) != "works" and (found := self._identity(error, True)):
+            return found
         if package.support(self.target) == "none" and not (is_missing and package.imports):
             return Finding("raises", package.name, package.name, standing, package.fix)
         here = "is not installed here" if is_missing else f"fails here with {_in_short(error)}"
@@ -156,8 +166,8 @@ class RocmLedger(Ledger):
         fix = f"Install {package.name} here, and the prediction can go on." if works else package.fix
         return Finding("unknown", package.name, package.name, f"{standing}. It {here}", fix)
 
-    def _identity(self, error: BaseException) -> Finding | None:
-        if not (topic := identity_behind(error)):
+    def _identity(self, error: BaseException, by_condition: bool = False) -> Finding | None:
+        if not (topic := capability_led_to(error) if by_condition else identity_behind(error)):
             return None
         what, fix = self._what_is_read(topic)
         cause = f"raises {_in_short(error)}. That follows from the card's identity: {what}"
@@ -168,6 +178,11 @@ class RocmLedger(Ledger):
         if topic == "version":
             what = "on ROCm torch.version.cuda is None, torch.version.hip is set, and cuDNN's version is MIOpen's"
             return what, "Check torch.version.hip first, or ask for the feature, as with torch.cuda.is_bf16_supported."
+        if topic == "memory":
+            return (
+                f"it has {target.card.gib} GiB of memory",
+                "Choose a card with more, or lower what the code asks for.",
+            )
         if topic == "name":
             return "the name of an AMD card is not one of NVIDIA's", _BY_ARCHITECTURE
         return f"its capability, {target.capability}, stands for {target.arch} and is no SM version", _BY_ARCHITECTURE
@@ -187,15 +202,22 @@ class RocmLedger(Ledger):
 
     # The verdict
 
-    def note_capability_read(self) -> None:
-        self._capability_read = self._capability_read or user_place()
+    def note_identity_read(self, topic: Topic) -> None:
+        if topic not in self._reads:
+            self._reads[topic] = user_place()
 
     def remarks(self, stopped: bool) -> list[Finding]:
         found: dict[Finding, str] = {}
-        if self._capability_read and not self._refusals.isdisjoint(self.blockers(stopped)):
-            what, fix = self._what_is_read("capability")
-            cause = f"may be why it took that path: {what}, so every AMD card passes a test such as >= (8, 9)"
-            found[Finding("warning", "capability", "Reading the capability", cause, fix)] = self._capability_read
+        blockers = self.blockers(stopped)
+        for topic, place in self._reads.items():
+            what, fix = self._what_is_read(topic)
+            if topic == "capability" and not self._refusals.isdisjoint(blockers):
+                cause = f"may be why it took that path: {what}, so every AMD card passes a test such as >= (8, 9)"
+            elif self._has_read_project and not (self.peak_bytes or stopped or self.stopped_by_limit):
+                cause = f"may be why it kept to the CPU: {what}"
+            else:
+                continue
+            found[Finding("warning", topic, f"Reading the {topic}", cause, fix)] = place
         if self.peak_bytes > _NEARLY_FULL * self.target.memory_bytes:
             cause = "nearly fill the card, whose runtime and libraries need memory too"
             found[Finding("warning", "memory", "The program's tensors", cause, _LESS_MEMORY)] = "its peak"
@@ -241,7 +263,7 @@ class RocmLedger(Ledger):
             self._largest_scores |= other._largest_scores
             self.triton = self.triton or other.triton
             self.has_unknown_values |= other.has_unknown_values
-            self._capability_read = self._capability_read or other._capability_read
+            self._reads = other._reads | self._reads
 
 
 def open_ledger() -> RocmLedger:
@@ -258,9 +280,14 @@ def ledger_for(backend: Backend, info: DeviceInfo | None = None) -> Ledger:
         return RocmLedger(target=backend.target)
     if info and info.evidence != "predicted" and torch.version.hip:
         system: System = "Windows" if sys.platform == "win32" else "Linux"
-        if target := target_for(info.real_arch or info.arch, system):
-            return RocmLedger(target=target, is_real=True)
+        target = target_for(info.real_arch or info.arch, system)
+        return RocmLedger(target=target, is_real=True) if target else Ledger()
     return Ledger()
+
+
+def _key(error: BaseException) -> tuple[int, str]:
+    """Holding the exception itself would keep the program's frames, and its unclosed files, alive."""
+    return id(error), str(error)
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:
