@@ -253,6 +253,8 @@ FLAWED = [
                                packages={"torchvision": Package("0.20.1+rocm6.2")})),
     ("package-mismatch", Setup("Linux", [m.MI300X], m.ROCM_63, rocm(device(m.MI300X)),
                                packages={"torchvision": Package("0.22.1+cu126", {"torch": "==2.7.1"})})),
+    ("package-not-for-rocm", Setup("Linux", [m.MI300X], m.ROCM_63, rocm(device(m.MI300X)),
+                                   packages={"tensorrt": Package("10.9.0")})),
     ("float16-fails", Setup("Linux", [m.MI300X], m.ROCM_63, rocm(device(m.MI300X), fails="float16", status="mismatch"))),
 ]
 

@@ -6,10 +6,12 @@ import pickle
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils import dlpack
 
 from pytest_amdgpu.base import torch_private
 
@@ -60,6 +62,16 @@ _USES: dict[str, Probe] = {
     "a sparse gradient": lambda device: (
         nn.Embedding(4, 2, sparse=True).to(device)(torch.tensor([1]).to(device)).sum().backward()
     ),
+    "a view as another dtype": lambda device: _tensor(device).view(torch.int32).cpu(),
+    "a view as bytes": lambda device: _tensor(device).view(torch.uint8).cpu(),
+    "a view of bytes as floats": lambda device: torch.zeros(8, dtype=torch.uint8).to(device).view(torch.float).cpu(),
+    "to_dlpack": lambda device: dlpack.to_dlpack(_tensor(device)),
+    "torch.from_dlpack": lambda device: torch.from_dlpack(_tensor(device)),
+    "torch.asarray": lambda device: torch.asarray(_tensor(device)),
+    "Tensor._typed_storage": lambda device: _tensor(device)._typed_storage(),
+    "sending to another process": lambda device: ForkingPickler.dumps(_tensor(device)),
+    "Tensor.to(non_blocking=True)": lambda device: _tensor(device).to("cpu", non_blocking=True),
+    "torch.utils.swap_tensors": lambda device: torch.utils.swap_tensors(_tensor(device), _tensor(device)),
     "torch.Generator(DEVICE)": lambda device: torch.Generator(device),
     "copy.copy": lambda device: copy.copy(_tensor(device)),
     "copy.deepcopy": lambda device: copy.deepcopy(nn.Linear(2, 2).to(device)),
