@@ -2,12 +2,14 @@
 
 import builtins
 import errno
+import importlib
 import os
 import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -45,6 +47,8 @@ def install(mapping: Mapping, target: RocmTarget, backend: Backend) -> None:
     mapping.answer(torch.backends.cudnn, "is_available", lambda: True)
     mapping.answer(torch.backends.cudnn, "version", lambda: _MIOPEN_VERSION)
     mapping.answer(torch.backends.cuda, "is_flash_attention_available", lambda: True)
+    has_triton = target.system == "Linux" and find_spec("triton") is not None
+    mapping.answer(importlib.import_module("torch.utils._triton"), "has_triton", lambda: has_triton)
     _without_nvidia_tools(mapping)
     if not build.has_distributed and torch.distributed.is_available():
         _without_distributed(mapping)

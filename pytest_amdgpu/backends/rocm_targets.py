@@ -153,7 +153,7 @@ def _plain(name: str) -> str:
 
 def _unknown(name: str, spellings: dict[str, Product]) -> SetupError:
     shown = {key: card.short_name for key, card in spellings.items()} | {arch: arch for arch in table().architectures}
-    near = [shown[key] for key in difflib.get_close_matches(_plain(name), shown, n=4, cutoff=0.5)]
+    near = [shown[key] for key in difflib.get_close_matches(_plain(name), shown, n=4, cutoff=0.6)]
     if (arch := tables.target_of("", name)) in table().architectures:
         near.insert(0, arch)
     guess = f" Did you mean {' or '.join(map(repr, dict.fromkeys(near)))}?" if near else ""

@@ -19,6 +19,7 @@ from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.rocm_targets import RocmTarget, parse_targets
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.report import console, folder, predictions
+from pytest_amdgpu.report.earlier import EarlierReports
 from pytest_amdgpu.report.own_files import saved_matrix
 from pytest_amdgpu.results.document import Cell, Matrix
 from pytest_amdgpu.results.storage import MATRIX_JSON
@@ -110,20 +111,24 @@ class _EachTarget:
         for number, target in enumerate(self._targets, 1):
             print(f"pytest-amdgpu: run {number} of {len(self._targets)}, for {target.label}", flush=True)
             file = report / target.id / MATRIX_JSON
-            earlier = file.stat().st_mtime_ns if file.exists() else None
+            before = file.stat().st_mtime_ns if file.exists() else None
             statuses[target.id] = _run(_command(config, target), target)
             if statuses[target.id] == pytest.ExitCode.INTERRUPTED:
                 break
-            if (matrix := saved_matrix(file)) and file.stat().st_mtime_ns != earlier:
+            if (matrix := saved_matrix(file)) and file.stat().st_mtime_ns != before:
                 matrices.append(matrix)
             elif statuses[target.id] == pytest.ExitCode.USAGE_ERROR and not matrices:
                 return pytest.ExitCode.USAGE_ERROR  # the others would only repeat its message
         if matrices:
             joined = _joined(matrices, is_complete=len(matrices) == len(self._targets))
+            (earlier := EarlierReports(report)).make_way_for(joined)
             folder.write(joined, report)
+            earlier.prune(joined)
             lines = predictions.table_of_targets(joined.cells, shutil.get_terminal_size((120, 24)).columns)
             predicted = {each["target"] for cell in joined.cells for each in cell.metrics.get("targets", ())}
             lines += [f"{x.id} has no prediction; see its run above." for x in self._targets if x.id not in predicted]
+            if earlier.moved_to:
+                lines.append(f"The last run had results that this one lacks, so it was moved to {earlier.moved_to}")
             console.show(["", "Predicted on a CPU, not measured on AMD hardware:", *lines, f"Report: {report}"])
         return min((x if x in _WORST_FIRST else 3 for x in statuses.values()), key=_WORST_FIRST.index)
 

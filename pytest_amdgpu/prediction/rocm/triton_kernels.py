@@ -59,6 +59,9 @@ def install(target: RocmTarget) -> None:
     def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         ledger = open_ledger()
         ledger.triton, ledger.used_device = triton.__version__, True
+        if target.system == "Windows":
+            cause = "does not come with ROCm's torch for Windows"
+            note(Finding("warning", "triton", "Triton", cause, "Install triton-windows."))
         try:
             return launch(kernel, *args, **kwargs)
         except (triton.TritonError, RuntimeError, KeyError, ValueError, AssertionError) as error:
