@@ -11,11 +11,13 @@ import numpy
 import torch
 from msgspec.structs import replace
 from torch import Tensor
+from torch.utils import dlpack
 
 from pytest_amdgpu.backends.sim import accelerator
 from pytest_amdgpu.backends.sim.storages import replace_method
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.advice import table
+from pytest_amdgpu.prediction.composites import run_composite
 from pytest_amdgpu.prediction.profile import Rule, directml
 from pytest_amdgpu.prediction.router import Router
 
@@ -33,6 +35,9 @@ _MAP_LOCATION, _WEIGHTS_ONLY, _SPARSE = (
 )
 # The simulation needs the storage, and what a newer torch asks for says nothing of DirectML's torch.
 _MAY_LOOK = ("pytest_amdgpu", "torch")
+_FOR_THE_USER = ("torch.utils.dlpack", "torch.multiprocessing.reductions")
+_OTHER_DTYPE, _TO_DLPACK = "a view as another dtype", "to_dlpack"
+_ON_THE_CPU = "Do this while the tensor is on the CPU."
 _BEFORE_TORCHS_OWN = 15  # a priority among torch.load's ways of restoring a storage
 
 
@@ -41,6 +46,7 @@ class OpaqueTensors:
         self._router, self._device_type = router, device_type
         self._surface = {name: replace(rule, op=name) for name, rule in directml().surface.items() if rule}
         self._library = torch.library.Library("_", "IMPL")
+        self._aten = torch.library.Library("aten", "IMPL")
 
     def install(self) -> None:
         # No GPU has what raises a TypeError, such as numpy(). What ends the process is a kernel, and has its rule.
@@ -55,6 +61,9 @@ class OpaqueTensors:
             replace_method(Tensor, name, self._device_type, replacement)
         if Tensor.pin_memory is accelerator.pin_memory:  # else `cuda` is being mapped, and pinning with it
             replace_method(Tensor, "pin_memory", "cpu", partial(self._use_storage, _PIN, accelerator.pin_memory))
+        self._aten.impl("view.dtype", self._view_as, "PrivateUse1")
+        for module in (torch, dlpack):
+            vars(module)["to_dlpack"] = self._exporting(module.to_dlpack)
         self._library.fallback(self._make_sparse, "SparsePrivateUse1")
         torch.serialization.register_package(_BEFORE_TORCHS_OWN, lambda storage: None, self._restore_storage)
         torch.load = torch.serialization.load = self._loading_arrays(torch.load)
@@ -62,9 +71,23 @@ class OpaqueTensors:
     def _use_storage(self, rule: Rule, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(2).f_globals.get("__name__", "")  # past `replace_method`
         # `Module.share_memory` calls this one for the user.
-        if rule.op == "Tensor.share_memory_" or caller.partition(".")[0] not in _MAY_LOOK:
-            self._router.block(rule, "Leave it out." if rule is _PIN else "Do this while the tensor is on the CPU.")
+        if rule.op == "Tensor.share_memory_" or caller in _FOR_THE_USER or caller.partition(".")[0] not in _MAY_LOOK:
+            self._router.block(rule, "Leave it out." if rule is _PIN else _ON_THE_CPU)
         return method(*args, **kwargs)
+
+    def _view_as(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+        if dtype != tensor.dtype:
+            self._router.block(self._surface[_OTHER_DTYPE], _ON_THE_CPU)
+        view: Tensor = run_composite(torch.ops.aten.view.dtype, tensor, dtype)
+        return view
+
+    def _exporting(self, to_dlpack: Callable[..., Any]) -> Callable[..., Any]:
+        def export(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+            if not tensor.is_cpu:
+                self._router.block(self._surface[_TO_DLPACK], _ON_THE_CPU)
+            return to_dlpack(tensor, *args, **kwargs)
+
+        return export
 
     def _make_sparse(self, *_: Any, **__: Any) -> NoReturn:
         self._router.block(self._surface[_SPARSE], "Make the tensor dense, or keep it and its products on the CPU.")

@@ -5,7 +5,7 @@ allocator, or take the device's memory for the host's, is replaced. Other device
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -25,6 +25,13 @@ def install(device: torch.device) -> None:
     }
     for name, replacement in replacements.items():
         replace_method(UntypedStorage, name, device.type, replacement)
+    replace_method(torch.Tensor, "to", device.type, partial(_copy_at_once, torch.Tensor.to))
+
+
+def _copy_at_once(to: Callable[..., torch.Tensor], tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """For a non-blocking copy to the CPU, torch would ask the device's allocator for pinned memory."""
+    kwargs.pop("non_blocking", None)
+    return to(tensor, *args, **kwargs)
 
 
 def replace_method(owner: type, name: str, device_type: str, replacement: Callable[..., Any]) -> None:

@@ -36,6 +36,8 @@ _LONGEST_ERROR = 160
 
 
 def _size(count: int) -> str:
+    if count < 2**20:
+        return "under 1 MiB"
     return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"
 
 
