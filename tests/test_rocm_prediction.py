@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -140,6 +141,13 @@ def test_check_says_why_a_program_kept_to_the_cpu(check):
     result.stdout.fnmatch_lines(["*nothing was checked*", "*(11, 0), stands for gfx1100*train.py:2*"])
 
 
+def test_check_lists_a_requirement_with_the_program(pytester, check, read_matrix):
+    pytester.makefile(".txt", requirements="torch==2.4.1")
+    assert check("train.py", source="import tensorrt", backend="sim-rocm").ret == 1
+    (cell,) = read_matrix()["cells"]
+    assert cell["metrics"]["blockers"] == ["The requirement torch==2.4.1", "tensorrt"]
+
+
 def test_a_target_needs_the_prediction(run_pytest):
     result = run_pytest("--amd-backend=cpu", "--amd-target=gfx942")
     assert result.ret == 4
@@ -159,9 +167,8 @@ def test_a_target_needs_the_prediction(run_pytest):
     ],
 )
 def test_an_extension_is_blocked_only_by_its_own_code(body, effect):
-    pytest.importorskip("triton")
-    if not shutil.which("clang++"):
-        pytest.skip("needs clang")
+    if not shutil.which("clang++") or not find_spec("triton"):
+        pytest.skip("needs clang and Triton")
     code = f"#include <torch/extension.h>\n#include <cuda_runtime.h>\n__global__ void k(float* x) {{ {body} }}"
     found, cause, _ = judge_source("k.cu", code, [], [], target("gfx942"))
     assert found == effect, cause

@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 
 from pytest_amdgpu.api.record import CheckFailed
+from pytest_amdgpu.backends.rocm_targets import RocmTarget
 from pytest_amdgpu.base.errors import SetupError, ToolLimit
 from pytest_amdgpu.prediction.ledger import STATUS_OF, Ledger, keeping, open_ledgers
-from pytest_amdgpu.prediction.rocm.ledger import RocmLedger
 from pytest_amdgpu.prediction.stand_in import offer_torch_directml
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome, failure
@@ -27,16 +27,24 @@ class Predictions:
         self._of_module: dict[Path, Ledger] = {}
         run.config.add_cleanup(open_ledgers.clear)
 
+    @property
+    def _target(self) -> RocmTarget | None:
+        """None for `check`, whose program keeps a ledger in its own processes."""
+        return None if self._run.own_summary else self._run.settings.target
+
     def _new_ledger(self) -> Ledger:
-        target = self._run.settings.target
-        return RocmLedger(target=target) if target else Ledger()
+        if not self._target:
+            return Ledger()
+        from pytest_amdgpu.prediction.rocm.ledger import RocmLedger  # it imports torch
+
+        return RocmLedger(target=self._target)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """On a ROCm target, a module that can't be imported there becomes one test, which has the prediction."""
-        if not self._run.settings.target or not isinstance(collector, pytest.Module):
+        if not self._target or not isinstance(collector, pytest.Module):
             return (yield)
         with keeping(self._new_ledger()) as ledger:
             report = yield
@@ -56,7 +64,7 @@ class Predictions:
 
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         """What stands against the project's requirements on a ROCm target is one more test."""
-        if not self._run.settings.target or self._run.settings.suites:
+        if not self._target or self._run.settings.suites:
             return
         (project := self._new_ledger()).read_project(self._run.config.rootpath)
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
@@ -25,9 +26,9 @@ PROGRAMS = Path(__file__).parents[1] / "programs" / "rocm"
         ("optional_speedup.py", "gfx1201", ""),
     ],
 )
-def test_each_case_gets_its_true_answer(pytester, monkeypatch, check, read_matrix, program, target, blocker):
+def test_each_case_gets_its_true_answer(pytester, monkeypatch, check, read_matrix, require, program, target, blocker):
     if "import triton" in (PROGRAMS / program).read_text(encoding="utf-8"):
-        pytest.importorskip("triton")
+        require(find_spec("triton"), "Triton")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(pytester.path / "cache"))
     shutil.copytree(PROGRAMS, pytester.path, dirs_exist_ok=True)
     result = check(f"--amd-target={target}", program, backend="sim-rocm")

@@ -6,7 +6,8 @@ from pathlib import Path
 import machines as m
 import pytest
 
-from pytest_amdgpu.doctor import listings, packages, sysfs, system, tables
+from pytest_amdgpu.backends import tables
+from pytest_amdgpu.doctor import listings, packages, sysfs, system
 from pytest_amdgpu.doctor.collect import collect
 from pytest_amdgpu.doctor.facts import Gpu, Package
 
