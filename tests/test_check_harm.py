@@ -89,6 +89,19 @@ def test_a_failing_program_runs_once(pytester, check, backend, faults):
         result.stdout.fnmatch_lines(["*The same call works on the CPU: aten::erf(float32[[]4[]])."])
 
 
+def test_several_targets_each_start_from_the_same_files_and_write_them_once(pytester, check):
+    source = """
+        import os, torch
+        assert not os.path.exists("cache.pt")
+        torch.save(torch.ones(4).cuda().sin().cpu(), "cache.pt")
+        print("row", file=open("results.csv", "a"))
+    """
+    (pytester.path / "results.csv").write_text("old\n")
+    assert check("--amd-target=gfx1100,gfx942", "train.py", source=source, backend="sim-rocm").ret == 0
+    assert (pytester.path / "results.csv").read_text() == "old\nrow\n"
+    assert (pytester.path / "cache.pt").exists()
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGHUP", "SIGINT"])
 def test_a_check_that_is_killed_leaves_no_process_no_shared_memory_and_no_change(pytester, real_run, name):

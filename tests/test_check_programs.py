@@ -81,6 +81,17 @@ def test_sparse_tensors_run_and_are_reported_as_not_checked(check):
     result.stdout.fnmatch_lines(["*Not checked*sparse*"])
 
 
+def test_flex_attention_runs(check):
+    source = """
+        import torch
+        from torch.nn.attention.flex_attention import flex_attention
+        x = torch.randn(1, 2, 16, 16).cuda().requires_grad_()
+        found, expected = flex_attention(x, x, x), torch.nn.functional.scaled_dot_product_attention(x, x, x)
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (found, expected)), atol=1e-4, rtol=0)
+    """
+    assert check("train.py", source=source).ret == 0
+
+
 def test_a_notebook_runs_with_its_magics_and_installs_nothing(pytester, check):
     pytest.importorskip("IPython")
     sources = [

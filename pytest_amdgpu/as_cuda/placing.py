@@ -90,7 +90,7 @@ def _moving(mapping: Mapping) -> None:
     mapping.set(Tensor, "pin_memory", pin_memory)
     mapping.set(Tensor, "is_pinned", accelerator.is_pinned)
     mapping.set(Tensor, "record_stream", lambda tensor, stream: None)
-    lazy = nn.parameter.UninitializedTensorMixin  # it knows the methods that it allows by their identity
+    lazy = vars(nn.parameter)["UninitializedTensorMixin"]  # it knows the methods that it allows by their identity
     mapping.set(lazy, "_allowed_methods", [*vars(lazy)["_allowed_methods"], Tensor.to, cuda, Tensor.get_device])
 
 
@@ -205,7 +205,7 @@ def _typed_tensors(mapping: Mapping) -> None:
 
     def construct(cls: type[Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
         """`torch.Tensor([1.0])` follows the default type, and not the default device."""
-        made: Tensor = Tensor.__base__.__new__(cls, *args, **kwargs)  # type: ignore[union-attr]
+        made: Tensor = Tensor.__base__.__new__(cls, *args, **kwargs)
         is_placed = kwargs.get("device") or any(isinstance(x, Tensor) for x in args)
         return made.to(mapping.device) if cls is Tensor and not is_placed else made
 

@@ -38,6 +38,7 @@ class Launch(msgspec.Struct, frozen=True):
     """The folder for the originals."""
     holds_system_calls: bool = True
     """Where the system can. Otherwise only Python processes announce their changes."""
+    runs_again: bool = False
 
 
 class Exit(msgspec.Struct, frozen=True):
@@ -77,9 +78,10 @@ class _Guardian:
             time.sleep(_POLL_SECONDS)
         status = None if self._is_told_to_stop() else program.returncode
         # A program that was killed has no more finished its files than one that we stop.
-        if status is None or (lifetime.is_death(status) and not (self._folder / ENDED).exists()):
+        is_cut_short = status is None or (lifetime.is_death(status) and not (self._folder / ENDED).exists())
+        if is_cut_short or self._launch.runs_again:
             lifetime.end_descendants(leash)
-            ending = Exit(status, self._log.undo(), self._refusal)
+            ending = Exit(status, self._log.undo(clears_new=self._launch.runs_again), self._refusal)
         else:
             leash.let_go()
             relay.join(_DRAIN_SECONDS)

@@ -30,6 +30,8 @@ class Program(msgspec.Struct, frozen=True):
     """The file of the user's that it starts with, if there is one."""
     steps: int | None = None
     """By default, it runs until it ends or has made no new call for a while."""
+    runs_again: bool = False
+    """Then it leaves its folder as it found it, so that no result is written twice and no cache hides a failure."""
 
 
 class Request(msgspec.Struct, frozen=True):

@@ -102,7 +102,7 @@ class ProgramRun:
     # While it runs
 
     def _run(self, request: m.Request) -> guardian.Exit:
-        folder = self._folder
+        folder, program = self._folder, request.program
         variables = {
             **PYTHON_VARIABLES,
             "PYTHONUNBUFFERED": "1",
@@ -110,13 +110,13 @@ class ProgramRun:
             **({} if request.maps_cuda else runtime_variables.putting_first(request.info.index)),
             **entry.variables_for(folder, self._backend.modules, request.info.imitates),
         }
-        launch = guardian.Launch(list(request.program.command), variables, str(self._keep_in))
+        launch = guardian.Launch(list(program.command), variables, str(self._keep_in), runs_again=program.runs_again)
         (folder / guardian.LAUNCH).write_bytes(msgspec.json.encode(launch))
         command = python_command(guardian.__name__, str(folder))
         with contextlib.closing(Program(command, is_leashed=False)) as process:
             while True:
                 try:
-                    self._follow(process, request.program)
+                    self._follow(process, program)
                     break
                 except (KeyboardInterrupt, BrokenPipeError):  # its files have to be put back first
                     self.was_interrupted, self._show = True, lambda line: None

@@ -94,10 +94,11 @@ def _not_reached(verdict: Verdict) -> str:
 
 def file_notes(result: Result) -> list[str]:
     files, originals = result.files, f"{result.files.folder}/originals"
+    why = "It runs again" if result.request.program.runs_again else "It was cut short"
     lists = {
         f"It replaced or deleted these, and the originals are in {originals}": files.kept,
         "It moved": files.moved,
-        "It was cut short, so these are as they were before": files.restored,
+        f"{why}, so these are as they were before": files.restored,
         f"Its own versions are in {files.folder}/written": files.set_aside,
         f"These could NOT be put back, and the originals are in {originals}": files.not_restored,
         "New": files.new,

@@ -18,6 +18,7 @@ from pytest_amdgpu.session.cells import conclude, with_hint
 from pytest_amdgpu.session.node_ids import key_of
 from pytest_amdgpu.session.payload import Sighted
 from pytest_amdgpu.session.start import run_of
+from pytest_amdgpu.session.targets import RUNS_AGAIN
 
 _QUIET_SECONDS = 600
 _KEPT_FILES = "files"
@@ -70,7 +71,7 @@ class _ProgramItem(pytest.Item):
         run, key = run_of(self.config), key_of(self.nodeid)
         settings, device = run.settings, run.device()
         running = ProgramRun(device, settings.timeout or _QUIET_SECONDS, settings.report / _KEPT_FILES, _show)
-        result = running.check(self._check.program)
+        result = running.check(replace(self._check.program, runs_again=self.config.stash.get(RUNS_AGAIN, False)))
         if info := next((seen.device for seen in result.processes if seen.device), None):
             device.detection = replace(device.detection, opened=replace(device.detection.opened, info=info))
             run.device_used = Sighted(device.detection.environment(), info.evidence)

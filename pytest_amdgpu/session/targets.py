@@ -26,6 +26,8 @@ from pytest_amdgpu.results.storage import MATRIX_JSON
 from pytest_amdgpu.session import option_values
 
 TARGET: pytest.StashKey[RocmTarget] = pytest.StashKey()
+RUNS_AGAIN: pytest.StashKey[bool] = pytest.StashKey()
+"""Whether another target's run follows this one."""
 _ONE_OF_SEVERAL = "PYTEST_AMDGPU_TARGET"
 _WORST_FIRST = (1, 2, 3, 4, 5, 0)
 
@@ -51,6 +53,7 @@ def prepare(config: pytest.Config) -> bool:
     config.stash[TARGET] = chosen[0]
     if len(chosen) > 1:
         config.pluginmanager.register(_EachTarget(targets), "amdgpu-targets")
+    config.stash[RUNS_AGAIN] = chosen[0] != targets[-1]
     # With several targets too, since this process loads the conftest.py files for their options.
     return _own_command(config) is None
 

@@ -11,6 +11,7 @@ from pytest_amdgpu.backends.sim import accelerator, autocast, backward, kernels,
 from pytest_amdgpu.backends.sim.memory import Allocation
 from pytest_amdgpu.backends.sim.work_queue import WorkQueue
 from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base.import_hooks import after_import
 from pytest_amdgpu.base.torch_private import OpOverload
 
 _libraries: list[torch.library.Library] = []  # torch drops a library's kernels when it is collected
@@ -37,6 +38,7 @@ def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Ke
         every_op.fallback(for_other_libraries, "PrivateUse1")
         if make_kernels is _all_kernels:  # a profile says for itself what becomes of sparse tensors
             sparse.register(aten)
+            after_import("torch.nn.attention.flex_attention", _allow_flex_attention)
         for key in ("Conjugate", "Negative"):  # otherwise resolving the bit copies, and copying resolves the bit
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
         autocast.register(aten, every_op, name)
@@ -44,6 +46,12 @@ def install(name: str = "sim", module: Any = None, make_kernels: Callable[[], Ke
         accelerator.install(_device_module(name))
         _libraries.extend([aten, every_op])
     return torch.device(name, 0)
+
+
+def _allow_flex_attention(module: types.ModuleType) -> None:
+    """torch admits devices by name, though in eager mode it needs only ordinary ops."""
+    validate = module._validate_device
+    vars(module)["_validate_device"] = lambda query, *others: validate(query, *others) if query.is_cpu else None
 
 
 def _reset_peak(device: object = None) -> None:

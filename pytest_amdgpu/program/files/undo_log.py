@@ -261,8 +261,11 @@ class UndoLog:
                     _finish(entry)
         return self._summary(FileChanges(kept=kept, moved=moved))
 
-    def undo(self) -> FileChanges:
-        """For a program that we have stopped. Its processes must have ended."""
+    def undo(self, clears_new: bool = False) -> FileChanges:
+        """For a program that we have stopped. Its processes must have ended.
+
+        `clears_new` also sets aside the new files in its folder, for a program that is about to be run again.
+        """
         changes = FileChanges()
         for entry in reversed(self._close()):
             try:
@@ -274,6 +277,11 @@ class UndoLog:
                 changes.not_restored.append(f"{self._shown(entry.path)} ({error.strerror or error})")
                 _finish(entry)
         changes.restored[:] = dict.fromkeys(changes.restored)
+        for path in self._outermost_new() if clears_new else ():
+            if path.is_relative_to(self._cwd):  # outside it are caches, such as downloaded models
+                with contextlib.suppress(OSError):
+                    shutil.move(path, self._place_for("written", path))
+                    changes.set_aside.append(self._shown(path))
         return self._summary(changes)
 
     def _close(self) -> list[_Entry]:
@@ -324,17 +332,20 @@ class UndoLog:
         set_aside.append(self._shown(path))
         return True
 
-    def _summary(self, changes: FileChanges) -> FileChanges:
+    def _outermost_new(self) -> list[Path]:
         new = {path for path in self._new_paths if _status(path) and not self._is_old(path)}
         new -= {entry.path for entry in self._entries}
-        outermost = sorted(path for path in new if new.isdisjoint(path.parents) and not self._holds_originals(path))
+        return sorted(path for path in new if new.isdisjoint(path.parents) and not self._holds_originals(path))
+
+    def _summary(self, changes: FileChanges) -> FileChanges:
+        outermost = self._outermost_new()
         changes.new[:] = [self._shown(path) for path in outermost if not _is_temporary(path, self._cwd)]
         if not self._folder:
             return changes
         for folder, _, _ in os.walk(self._folder, topdown=False):
             with contextlib.suppress(OSError):
                 os.rmdir(folder)  # if it is empty
-        if not (changes.kept or changes.moved or changes.restored or changes.not_restored):
+        if not (changes.kept or changes.moved or changes.restored or changes.not_restored or changes.set_aside):
             shutil.rmtree(self._folder, ignore_errors=True)
             with contextlib.suppress(OSError):
                 self._parent.rmdir()
