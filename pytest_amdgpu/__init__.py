@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from pytest_amdgpu.api.info import Info
     from pytest_amdgpu.api.speed import Throughput
+    from pytest_amdgpu.program.executing import apply_workarounds
 
 __version__ = VERSION
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Info",
     "SetupError",
     "Throughput",
+    "apply_workarounds",
     "assert_fp16_safe",
     "assert_matches_cpu",
     "assert_no_leak",
@@ -45,6 +47,10 @@ if not TYPE_CHECKING:
         """These import torch, which an idle plugin must not."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name == "apply_workarounds":  # it is for production, where pytest may be missing
+            from pytest_amdgpu.program.executing import apply_workarounds
+
+            return apply_workarounds
         from pytest_amdgpu.api import functions
 
         return getattr(functions, name)

@@ -13,6 +13,8 @@ from pytest_amdgpu.base.version import VERSION
 _USAGE_ERROR, _INTERRUPTED = 4, 2
 _COMMANDS = {
     "check": "run a program that was written for CUDA, as it is, and report what it meets",
+    "fix": "find and verify a workaround for each call that the device gets wrong",
+    "exec": "run a program to its end, with `cuda` mapped and the workarounds on",
     "model": "test models from Hugging Face, timm or torchvision, with no code",
     "run": "run the curated suites; takes pytest's options",
     "doctor": "say why the GPU doesn't work, and the fix",
@@ -24,7 +26,7 @@ _COMMANDS = {
     "lookup": "say whether an op is supported",
     "schema": "print the JSON Schema of matrix.json",
 }
-_THROUGH_PYTEST = ("check", "model", "run")
+_PASS_ARGUMENTS_ON = ("check", "fix", "exec", "model", "run")
 """They parse their own arguments, to pass some on."""
 
 
@@ -34,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        if argv and argv[0] in _THROUGH_PYTEST:
+        if argv and argv[0] in _PASS_ARGUMENTS_ON:
             return int(importlib.import_module(f"pytest_amdgpu.commands.{argv[0]}").main(argv[1:]))
         arguments = _parser(argv[0] if argv else "").parse_args(argv)
         return int(arguments.run(arguments))

@@ -32,6 +32,7 @@ _VALUES = {
     "shard": ("I/N", "run one part of N, counted from 1; join the parts with `pytest-amdgpu merge`"),
     "rerun": ("IDS", "measure these cells or findings again, or `failed`, and update the report in place"),
     "layers": ("N", "make each hf: model from its configuration, with this many layers and random weights"),
+    "workarounds": ("FILE", "apply this file from `pytest-amdgpu fix` and the built-in workarounds; or only `builtin`"),
     "profile": ("MATRIX", "a measured matrix.json for the simulated device to imitate"),
 }
 _REPEATED = {

@@ -68,15 +68,16 @@ def read_text(path: Path, what: str) -> str:
         ) from None
 
 
-def read_document(path: Path, kind: str, type: type[_T], newest: int) -> _T:
-    """Reads one of our own versioned files, and refuses another kind or a later format."""
-    data = _checked_json(path, kind).encode()  # one emoji makes a str four times as large
-    header = _convert(data, path, kind, _Header)
+def read_document(path: Path, kind: str, type: type[_T], newest: int, what: str = "") -> _T:
+    """Reads one of our own versioned files, and refuses another kind or a later format. `what` names it in errors."""
+    what = what or kind
+    data = _checked_json(path, what).encode()  # one emoji makes a str four times as large
+    header = _convert(data, path, what, _Header)
     if header.format_version is None:
-        raise SetupError(f"{path} is not a {kind}: it has no format_version. Check the path.")
+        raise SetupError(f"{path} is not a {what}: it has no format_version. Check the path.")
     if header.kind != kind:
         found = header.kind if re.fullmatch("[a-z]+", str(header.kind)) else repr(header.kind)
-        raise SetupError(f"{path} is a {found:.40}, not a {kind}. Check the path.")
+        raise SetupError(f"{path} is a {found:.40}, not a {what}. Check the path.")
     version = header.format_version
     if not isinstance(version, int) or isinstance(version, bool) or version < 1:
         raise SetupError(f"{path}: format_version {version!r:.40} is not a version number. {_RESTORE}")
@@ -84,7 +85,7 @@ def read_document(path: Path, kind: str, type: type[_T], newest: int) -> _T:
         raise SetupError(
             f"{path} has format_version {version}, and this release reads up to {newest}. Upgrade pytest-amdgpu."
         )
-    return _convert(data, path, kind, type)
+    return _convert(data, path, what, type)
 
 
 def _convert(data: bytes, path: Path, what: str, type: type[_T]) -> _T:

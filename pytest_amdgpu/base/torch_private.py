@@ -50,6 +50,7 @@ PLACES = {
     "schemas_of": "torch._C:_jit_get_schemas_for_operator",
     "parse_key": "torch._C:_dispatch_key_parse",
     "DispatchKeySet": "torch._C:DispatchKeySet",
+    "keys_after": "torch._C:_dispatch_keyset_full_after",
     "excluding_keys": "torch._C:_ExcludeDispatchKeyGuard",
     "without_autocast": "torch._C:_DisableAutocast",
     "scoped_library": "torch.library:_scoped_library",
@@ -104,7 +105,11 @@ def call_op(op: "OpOverload", args: Any, kwargs: Any) -> Any:
     Some in-place and `out=` kernels of torch-directml 0.2.5, such as `masked_fill_`, hand back a new tensor in place of
     their argument. Under a mode the caller keeps the old one, so the values are copied into it.
     """
-    result = op(*args, **kwargs)
+    return keep_writes(op, args, kwargs, op(*args, **kwargs))
+
+
+def keep_writes(op: "OpOverload", args: Any, kwargs: Any, result: Any) -> Any:
+    """The second half of `call_op`, for a kernel that was reached in another way."""
     if not (writes := _returned_writes(op)):
         return result
     is_single = len(op._schema.returns) == 1

@@ -11,7 +11,7 @@ from pytest_amdgpu.session.program import ProgramCheck
 
 _OPTIONS = (
     *("backend", "device", "any_vendor", "profile", "timeout", "report"),
-    *("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "allow_fallback"),
+    *("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "allow_fallback", "workarounds"),
 )
 
 
@@ -22,7 +22,7 @@ def main(argv: Sequence[str]) -> int:
         "Runs a program as it is, with `cuda` meaning the selected device, and reports what it met there.",
     )
     steps = "stop after this many optimizer steps, or calls of a model (default: once it makes no new call)"
-    parser.add_argument("--steps", metavar="N", type=_count, help=steps)
+    parser.add_argument("--steps", metavar="N", type=step_count, help=steps)
     parser.add_argument("--junitxml", metavar="FILE", help="as pytest's")
     add_amd_options(parser, _OPTIONS)
     given, words = parse_with_program(parser, argv)
@@ -52,7 +52,7 @@ def parse_with_program(parser: argparse.ArgumentParser, argv: Sequence[str]) -> 
     return given, words
 
 
-def _count(text: str) -> int:
+def step_count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of steps. Give a whole number above 0.")
     return int(text)

@@ -116,6 +116,7 @@ def _open(request: m.Open) -> tuple[Backend, m.Opened]:
     backend.device = backend.open(info.index)
     if backend.device.type == "cuda":
         torch.cuda.set_device(backend.device)
+    request.apply_workarounds(info, str(backend.device))
     return backend, m.Opened(str(backend.device), info, str(torch.__version__), backend.deliberate_abort, peers)
 
 

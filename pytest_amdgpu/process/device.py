@@ -102,6 +102,7 @@ class Device:
         adapter = registry.create(self.backend, self.detection.request.profile)
         adapter.describe()
         adapter.device = adapter.open(self.detection.opened.info.index)
+        self.detection.request.apply_workarounds(self.detection.opened.info, str(adapter.device))
         return adapter
 
     def capabilities(self) -> dict[str, bool]:

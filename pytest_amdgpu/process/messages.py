@@ -21,6 +21,15 @@ class Open(Message):
     slot: int = 0
     """Which of several identical devices to take, if no index is given."""
     profile: str = ""
+    workarounds: str = ""
+    """Those to apply, as JSON. If it is empty, not even the built-in ones are."""
+
+    def apply_workarounds(self, info: DeviceInfo, device: str) -> None:
+        """In the process that has just opened the device. They come from a package above this one."""
+        if self.workarounds:
+            pkgutil.resolve_name("pytest_amdgpu.workarounds.applying:apply")(
+                self.workarounds, self.backend, info, device
+            )
 
 
 class Job(Message):

@@ -36,6 +36,8 @@ from pytest_amdgpu.program.each_call import Thread
 from pytest_amdgpu.program.endings import ending_by
 from pytest_amdgpu.program.interception import Interception, leave_this_thread, paused
 from pytest_amdgpu.program.observer import HERE, Observer
+from pytest_amdgpu.workarounds.applying import apply
+from pytest_amdgpu.workarounds.collecting import Collector
 
 _SAVING_SECONDS = 0.5
 
@@ -72,6 +74,10 @@ class Attached:
         self._ledger = Ledger(carrying_on=True)
         open_ledgers[:] = [self._ledger]
         self._observer = Observer(self._request, self)
+        if self._request.collects_failures:
+            self._observer.calls.checker = Collector(
+                self._folder / m.FAILURES, self._backend, self._request.device == "cpu"
+            )
 
     def _begin_in_fork(self) -> None:
         """Most forks, such as a DataLoader's, never use the device, and then write no file."""
@@ -93,6 +99,9 @@ class Attached:
                 backend.device = backend.open(request.info.index)
         else:  # asking anything would start the runtime, before the program has set all of its variables
             backend.device = torch.device("cuda", 0)
+        if request.workarounds:
+            with paused():
+                apply(request.workarounds, request.backend, request.info, request.device)
         self._watch.enter_context(watcher_for(backend).watching(self._observer.fallbacks, may_relay=False))
         return Card(backend, request.info, lambda: request.has_bfloat16)
 

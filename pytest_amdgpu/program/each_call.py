@@ -112,7 +112,7 @@ class EachCall:
         self.most_joined = 0
         """The most tensors that one `cat` or `stack` has taken."""
         self._log: CallLog | None = None
-        self._checker = OpChecker(ModuleTracker(None), corrects=True, locate=user_place)
+        self.checker = OpChecker(ModuleTracker(None), corrects=True, locate=user_place)
         self._checked = self._similar = 0
         self._unchecked: dict[Distinct, list[tuple[str, str]]] = {}
         self._scripts: dict[str, str] = {}
@@ -156,7 +156,7 @@ class EachCall:
 
     def _check(self, call: Distinct, op: OpOverload, args: Any, kwargs: Any, thread: Thread) -> Any:
         with self._lock:
-            checker = self._checker
+            checker = self.checker
             checker.tracker, checker.has_raised = thread.modules, False
             checker.unchecked.clear()
             checked, wrong_calls, known = checker.checked, checker.wrong_calls, len(checker.wrong_ops)
@@ -205,11 +205,11 @@ class EachCall:
     def settle(self) -> None:
         """For between two steps."""
         with self._lock, paused():
-            self._checker.settle()
+            self.checker.settle()
 
     @property
     def has_found_wrong_ops(self) -> bool:
-        return bool(self._checker.wrong_ops)
+        return bool(self.checker.wrong_ops)
 
     def coverage(self) -> Coverage:
         gaps = Counter(gap for gaps in list(self._unchecked.values()) for gap in gaps)
@@ -223,7 +223,7 @@ class EachCall:
         )
 
     def wrong_ops(self) -> list[Outcome]:
-        found = tuple(self._checker.wrong_ops)
+        found = tuple(self.checker.wrong_ops)
         outcomes = []
         for wrong in distinct(found):
             outcome = wrong_op_outcome(wrong)

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from pytest_amdgpu.prediction.stand_in import offer_torch_directml
+from pytest_amdgpu.program import exec_entry
 from pytest_amdgpu.program.files import audit
 from pytest_amdgpu.program.import_hooks import after_import
 
@@ -50,6 +51,8 @@ def enter() -> None:
         audit.install(address)
     if folder := os.environ.get(_FOLDER):
         _Process(Path(folder))
+    elif exec_entry.PLAN in os.environ:
+        exec_entry.enter()
 
 
 class _Process:

@@ -17,6 +17,19 @@ def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
     return _hooks.setdefault(name, []).append(hook)
 
 
+def after_imports(names: Sequence[str], hook: Callable[[], None]) -> None:
+    """Runs the hook once the first is imported. They import one another, so it waits for whichever ends last."""
+    pending = [hook]
+
+    def run_if_last(imported: ModuleType) -> None:
+        others = (sys.modules[name] for name in names if sys.modules.get(name, imported) is not imported)
+        if pending and names[0] in sys.modules and not any(getattr(x.__spec__, "_initializing", 0) for x in others):
+            pending.pop()()
+
+    for name in names:
+        after_import(name, run_if_last)
+
+
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if not _hooks.get(name):

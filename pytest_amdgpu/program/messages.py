@@ -16,6 +16,7 @@ CALL, BACKWARD, UPDATE = UNITS = ("model call", "gradient step", "optimizer step
 """What steps are counted in. The later ones outrank the earlier."""
 TRAINING, EVALUATION = PHASES = ("training", "evaluation")
 REQUEST = "request.json"
+FAILURES = "failures"
 
 How = Literal["finished", "stopped", "interrupted", "refused", "needs cuda", "predicted", "raised", "died"]
 """`refused` is a stop before a change to a file whose original could not be kept."""
@@ -39,6 +40,10 @@ class Request(msgspec.Struct, frozen=True):
     info: DeviceInfo
     device: str
     has_bfloat16: bool
+    workarounds: str = ""
+    """Those to apply, as JSON."""
+    collects_failures: bool = False
+    """For `fix`: the program carries on past each failing call, which is saved in the folder FAILURES."""
 
     @property
     def maps_cuda(self) -> bool:

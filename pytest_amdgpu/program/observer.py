@@ -173,6 +173,7 @@ class Observer:
         self._count_in(m.BACKWARD)
         # Under a dispatch mode torch takes other formulas for some gradients, so one pass runs with the program's own.
         is_plain = self._last_backward is not None and self.calls.checks == self._checks_at_backward
+        is_plain &= not self._request.collects_failures  # a failing call would end it there
         watcher, before = watcher_for(self.backend), self._fallbacks_so_far()
         with ExitStack() as around:
             if is_plain:

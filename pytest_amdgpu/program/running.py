@@ -97,7 +97,7 @@ class ProgramRun:
         asked, opened = self._device.detection.request, self._device.detection.opened
         request = m.Request(program, asked.backend, asked.profile, opened.info, opened.device, has_bfloat16=False)
         has_bfloat16 = request.maps_cuda and self._device.dtype_outcome("bfloat16").status == "pass"
-        return replace(request, has_bfloat16=has_bfloat16)
+        return replace(request, has_bfloat16=has_bfloat16, workarounds=asked.workarounds)
 
     # While it runs
 

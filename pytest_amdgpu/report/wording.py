@@ -97,7 +97,10 @@ def is_routing_only(matrix: Matrix) -> bool:
 
 
 def caveats(matrix: Matrix) -> list[str]:
-    return list(filter(None, [CAVEATS.get(matrix.evidence), ROUTING_CAVEAT if is_routing_only(matrix) else ""]))
+    routing = ROUTING_CAVEAT if is_routing_only(matrix) else ""
+    workarounds = matrix.run.options.get("--amd-workarounds")
+    changed = workarounds and f"Measured with workarounds, so this is not the device by itself: {workarounds}."
+    return list(filter(None, [CAVEATS.get(matrix.evidence), routing, changed]))
 
 
 def is_whole(matrix: Matrix) -> bool:

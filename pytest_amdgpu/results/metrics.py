@@ -91,3 +91,4 @@ class Metrics(TypedDict, total=False):
     cards: list[int]
     gpu_reset: bool
     workaround: str
+    call_seconds: float

@@ -20,6 +20,7 @@ from pytest_amdgpu.report import mapped_calls
 from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.start import run_of
+from pytest_amdgpu.workarounds.rules import BUILT_IN, Workarounds, read_workarounds
 
 if TYPE_CHECKING:
     from pytest_amdgpu.as_cuda.mapping import Card
@@ -47,6 +48,8 @@ def _find_for_conftest(config: pytest.Config, backend: str) -> Device:
     try:
         profile = msgspec.json.encode(profile_from_file(Path(file))).decode() if file else ""
         wanted = Open(backend, int(index) if index else None, bool(_early(config, "any_vendor")), 0, profile)
+        if given := _early(config, "workarounds"):
+            wanted.workarounds = (Workarounds() if given == BUILT_IN else read_workarounds(Path(given))).encoded()
         with contextlib.closing(Hardware(wanted)) as hardware:
             return hardware.find(backend)
     except (SetupError, ValueError) as error:

@@ -36,6 +36,9 @@ class Reporter:
         if runs_tests_here(config):
             detection = self._run.device().detection
             lines = terminal.header(detection.environment(), detection.opened.info.evidence, detection.health)
+            workarounds, file = self._run.inputs.workarounds, self._run.settings.workarounds
+            if workarounds and (stale := workarounds.staleness(detection.environment(), file or "")):
+                lines.append(f"amdgpu: {for_terminal(stale)}")
         if self._run.settings.resume:
             kept = len(self._run.inputs.resumed)
             lines.append(f"amdgpu: resuming, with {kept:,} cells kept" if kept else "amdgpu: nothing to resume")

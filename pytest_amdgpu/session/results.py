@@ -69,7 +69,7 @@ class Results:
             )
 
     def conditions(self) -> dict[str, str]:
-        unset = dict.fromkeys(("--amd-data", "--amd-variant", "--amd-layers"), "")
+        unset = dict.fromkeys(("--amd-data", "--amd-variant", "--amd-layers", "--amd-workarounds"), "")
         return unset | conditions_of(self.device.environment if self.device else None, self._settings.run_info)
 
     @property

@@ -131,8 +131,11 @@ class Run:
         inputs = self.inputs
         shared = SharedAnswers(None if inputs.remote else (self.worker_input or {}).get("testrunuid"))
         self.resets = ResetLog(shared, lambda: self.inputs.resumed.values())
+        workarounds = inputs.workarounds.encoded() if inputs.workarounds else ""
         self.hardware = Hardware(
-            Open(settings.backend or "", settings.device, settings.any_vendor, inputs.slot, inputs.profile),
+            Open(
+                settings.backend or "", settings.device, settings.any_vendor, inputs.slot, inputs.profile, workarounds
+            ),
             settings.timeout or DEFAULT_TIMEOUT,
             [module for suite in settings.suites for module in SUITES[suite].preloads],
             shared,
@@ -167,6 +170,8 @@ class Run:
         if selected is None:
             return self.hardware.find(backend or registry.AUTO)
         device = self.hardware.find(selected)
+        if self.inputs.workarounds:
+            self.inputs.workarounds.require_backend(device.backend, self.settings.workarounds or "")
         if backend and backend not in device.names:
             raise SetupError(f"--amd-backend selects {device.backend}.")
         return device

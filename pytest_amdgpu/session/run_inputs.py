@@ -1,7 +1,10 @@
 """What the main pytest process tells those that run tests, which may be on hosts that share no disk with it."""
 
+from pathlib import Path
+
 import msgspec
 
+from pytest_amdgpu.backends.registry import AUTO
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.process.device import Detection
 from pytest_amdgpu.results.baseline import Baseline
@@ -12,6 +15,7 @@ from pytest_amdgpu.results.storage import read_matrix
 from pytest_amdgpu.session.baselines import added_coverage
 from pytest_amdgpu.session.rerun import Rerun
 from pytest_amdgpu.session.settings import Settings
+from pytest_amdgpu.workarounds.rules import BUILT_IN, Workarounds, read_workarounds
 
 RUN_INPUTS_KEY = "amd_run_inputs"
 
@@ -20,6 +24,7 @@ class RunInputs(msgspec.Struct):
     gate: Gate = Gate()
     profile: str = ""
     """What the simulated device is to imitate, as JSON."""
+    workarounds: Workarounds | None = None
     resumed: dict[str, Cell] = {}
     detection: Detection | None = None
     """None on another host, which has to look for itself."""
@@ -43,6 +48,10 @@ def read_run_inputs(settings: Settings, baseline: Baseline) -> RunInputs:
     name = settings.baseline.name if settings.baseline else ""
     newer = added_coverage() - baseline.knows if name else Coverage()
     inputs = RunInputs(Gate(name, baseline.cells, settings.update_baseline, speeds, settings.strict, newer))
+    if file := settings.workarounds:
+        inputs.workarounds = Workarounds() if file == Path(BUILT_IN) else read_workarounds(file)
+        if settings.backend != AUTO:
+            inputs.workarounds.require_backend(settings.backend or "", file)
     if settings.profile:
         from pytest_amdgpu.prediction.from_matrix import profile_from_file
 

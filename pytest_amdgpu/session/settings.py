@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,10 +23,11 @@ from pytest_amdgpu.suites.benchmarking import TORCH_VARIANTS
 from pytest_amdgpu.suites.ops.depth import DEPTHS, FAMILIES, default_families
 from pytest_amdgpu.suites.protocol import Choices
 from pytest_amdgpu.suites.workloads.named.names import NamedModel
+from pytest_amdgpu.workarounds.rules import BUILT_IN, read_workarounds
 
 _NEED_A_DEVICE = (
     *("baseline", "update_baseline", "throughput_baseline", "no_cpu_fallback", "as_cuda"),
-    *("shard", "resume", "rerun"),
+    *("shard", "resume", "rerun", "workarounds"),
 )
 _FOR_SUITES_ONLY = ("ops", "dtypes", "cases", "data", "variant", "max_batch")
 _T = TypeVar("_T")
@@ -62,6 +64,17 @@ class Settings:
     models: tuple[NamedModel, ...] = ()
     budget: float = math.inf
     """In seconds."""
+    workarounds: Path | None = None
+    """It may be `builtin`, which is no file."""
+
+    @cached_property
+    def workarounds_label(self) -> str:
+        """With a digest, since results under other rules are not comparable."""
+        if not self.workarounds or self.workarounds == Path(BUILT_IN):
+            return str(self.workarounds or "")
+        with suppress(SetupError):  # on another host, the file need not exist
+            return f"{self.workarounds.name} ({read_workarounds(self.workarounds).digest()})"
+        return self.workarounds.name
 
     @property
     def choices(self) -> Choices:
@@ -74,6 +87,7 @@ class Settings:
             "--amd-data": self.data.name if self.data else "",
             "--amd-variant": ",".join(without_paths(f"{name}={value}") for name, value in self.variants),
             "--amd-layers": next((str(model.layers) for model in self.models if model.layers), ""),
+            "--amd-workarounds": self.workarounds_label,
         }
         return RunInfo(
             tool_version=VERSION,
@@ -116,14 +130,14 @@ def read_settings(config: pytest.Config) -> Settings:
     default_backend = "sim" if config.getoption("amd_profile") else AUTO if needs_device else None
     settings = Settings(
         backend=read("backend", backend_name, default_backend),
-        device=read("device", _index, None),
+        device=read("device", device_index, None),
         any_vendor=_switch(config, "any_vendor"),
         suites=suites,
         names=read("ops", _items, ()),
         dtypes=read("dtypes", lambda text: tuple(dtype_name(item, TESTED) for item in _items(text)), TESTED),
         families=read("cases", lambda text: _choices("case family", text, FAMILIES), default_families(depth)),
         depth=depth,
-        timeout=read("timeout", _seconds, None),
+        timeout=read("timeout", time_limit, None),
         report=read("report", lambda text: path("report", text), config.invocation_params.dir / "amd-report"),
         data=read("data", lambda text: _data_folder(path("data", text)), None),
         max_batch=_switch(config, "max_batch"),
@@ -143,6 +157,9 @@ def read_settings(config: pytest.Config) -> Settings:
         as_cuda=_switch(config, "as_cuda"),
         models=models,
         budget=read("budget", _duration, math.inf),
+        workarounds=read(
+            "workarounds", lambda text: Path(text) if text == BUILT_IN else path("workarounds", text), None
+        ),
     )
     _refuse_idle_options(config, settings)
     if config.getoption("amd_budget") and not suites:
@@ -221,7 +238,7 @@ def _variant(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _index(text: str) -> int:
+def device_index(text: str) -> int:
     if not text.isdecimal():
         raise SetupError(f"{text!r} is not a device index. Give a whole number, counted from 0.")
     return int(text)
@@ -250,7 +267,7 @@ def _duration(text: str) -> float:
     return seconds
 
 
-def _seconds(text: str) -> float:
+def time_limit(text: str) -> float:
     try:
         seconds = float(text)
     except ValueError:

@@ -72,6 +72,11 @@ class WrongOp:
         """Its relative size, as a number that JSON can hold."""
         return min(self.difference.error, 1e300)
 
+    @property
+    def is_in_indices(self) -> bool:
+        """Whether only a pooling's indices are wrong, which the program may never read."""
+        return self.part == _INDICES
+
     def __str__(self) -> str:
         where = f" in {self.module}" if self.module else ""
         part = f", in {self.part}" if self.part else ""
@@ -209,7 +214,7 @@ class OpChecker(PlainDispatchMode):
                 with suppress(Exception):  # the CPU may lack the op
                     result = corrected(result, call)
             wrong_input = self._check_inputs(real, call)
-        if wrong and wrong.part == _INDICES:
+        if wrong and wrong.is_in_indices:
             self._unseen.keep(result[1], self._located(wrong))
             wrong = None
         self.wrong_calls += bool(wrong := wrong or wrong_input)

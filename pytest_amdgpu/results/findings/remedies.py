@@ -46,6 +46,8 @@ def advice(fault: Fault, working_dtypes: list[str]) -> str:
 
 
 def _particular(fault: Fault) -> str:
+    if verified := next(filter(None, (s.cell.metrics.get("workaround") for s in fault.symptoms)), ""):
+        return str(verified)
     if fault.scope == "known":
         return ""
     if tried := next(filter(None, (s.cell.hint for s in fault.symptoms if s.nature == "slow")), ""):

@@ -11,16 +11,20 @@ from msgspec.structs import replace
 from pytest_amdgpu.backends.cpu import Cpu
 from pytest_amdgpu.checks.fallback import watch_fallbacks
 from pytest_amdgpu.checks.placement import Fallbacks
+from pytest_amdgpu.numerics.limits import HELPFUL_SPEEDUP
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.numerics.tracing import OpRecorder
 from pytest_amdgpu.process.steps import Context, Step
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome
-from pytest_amdgpu.suites.kernels import pace, remedies, script, sizing
+from pytest_amdgpu.suites.kernels import pace, script, sizing
 from pytest_amdgpu.suites.kernels.judging import Flaw, result_forms
 from pytest_amdgpu.suites.kernels.setting import Setting
 from pytest_amdgpu.suites.kernels.sizing import Work
 from pytest_amdgpu.suites.kernels.trial import Trial
+from pytest_amdgpu.workarounds.advice_trials import routes_for_speed
+from pytest_amdgpu.workarounds.guards import applied
+from pytest_amdgpu.workarounds.wording import ROUTE_WORDS
 
 _CASE = ("shapes", "realistic")
 """As the ops suite calls such cases, so that a fault which both meet is one finding."""
@@ -185,10 +189,14 @@ class _Layer:
         return excuse
 
     def seek_remedy(self) -> Outcome:
+        """The first route that makes a slow call fast, and leaves its results right."""
         assert self.trial
-        found = remedies.first_that_helps(self.trial, self.slow_seconds)
-        if found is None:
-            return Outcome(status=None, notes=["None of the settings that were tried made it faster."])
-        words, seconds = found
-        advice = f"{words}: a call then took {seconds:.2g} s in place of {self.slow_seconds:.2g} s."
-        return Outcome(status=None, metrics={"workaround": advice})
+        trial, device = self.trial, self.trial.context.backend.device.type
+        for route, rules in routes_for_speed(trial.call, device).items():
+            with contextlib.suppress(Exception), applied(rules, device, on_trial=True):  # the device may refuse it
+                trial.timed_call()
+                results, seconds = [result.cpu() for result in trial.timed_call()], trial.seconds[-1]
+                if seconds * HELPFUL_SPEEDUP < self.slow_seconds and not trial.flaws([results]):
+                    times = f"a call then took {seconds:.2g} s in place of {self.slow_seconds:.2g} s"
+                    return Outcome(status=None, metrics={"workaround": f"{ROUTE_WORDS[route]}: {times}."})
+        return Outcome(status=None, notes=["None of the settings that were tried made it faster."])

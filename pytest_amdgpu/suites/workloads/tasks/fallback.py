@@ -1,6 +1,7 @@
 """The fallback suite: which aten ops of a workload or an optimizer run on the CPU, where, and at what cost."""
 
 import inspect
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ import torch
 from msgspec.structs import replace
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.base.advice import advice_for
 from pytest_amdgpu.checks.fallback import generic_fallbacks, watch_fallbacks
 from pytest_amdgpu.checks.modules import RANGE_PREFIX, ModuleTracker
 from pytest_amdgpu.checks.placement import Fallbacks, Span, kernel_name
@@ -22,8 +24,8 @@ from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import Status
 from pytest_amdgpu.results.outcomes import Outcome, failure
 from pytest_amdgpu.suites.workloads.runner import Runner
-from pytest_amdgpu.suites.workloads.workarounds import workaround_for
 from pytest_amdgpu.suites.workloads.workload import Workload
+from pytest_amdgpu.workarounds import advice_trials
 
 _OPTIMIZER_STEPS = 3
 # At the usual rate these move a weight by so little that rounding the weight would be much of the update.
@@ -110,12 +112,12 @@ def plan_workload(context: Context, workload: Workload, phase: str) -> Iterator[
 
     mode = "no_grad" if phase == "inference" else "enable_grad"
     statuses: list[Status | None] = []
-    yield _step(partial(case, (0, 0), mode, True), "shapes", "fixed", statuses)
+    yield _step(context, partial(case, (0, 0), mode, True), "shapes", "fixed", statuses)
     if phase != "optimizer" and not workload.has_fixed_shapes:
-        yield _step(partial(case, (1, 3), mode, False), "shapes", "changing", statuses)
+        yield _step(context, partial(case, (1, 3), mode, False), "shapes", "changing", statuses)
     if phase == "inference":
-        yield _step(partial(case, (0,), "enable_grad", False), "modes", "grad", statuses)
-        yield _step(partial(case, (0,), "inference_mode", False), "modes", "inference_mode", statuses)
+        yield _step(context, partial(case, (0,), "enable_grad", False), "modes", "grad", statuses)
+        yield _step(context, partial(case, (0,), "inference_mode", False), "modes", "inference_mode", statuses)
 
 
 def _training_step(watch: Watch, runner: Runner, batch: Any) -> None:
@@ -159,7 +161,7 @@ def plan_optimizer(context: Context, name: str, path: str) -> Iterator[Step]:
 
         return watch.outcome(steps, detailed=True)
 
-    yield _step(case, "", "", [])
+    yield _step(context, case, "", "", [])
 
 
 def _updates(kind: Any, options: dict[str, Any], watch: Watch | None) -> torch.Tensor:
@@ -185,19 +187,19 @@ def _updates(kind: Any, options: dict[str, Any], watch: Watch | None) -> torch.T
     return torch.cat([(weight.detach().cpu() - start).flatten() for weight, start in zip(weights, starts, strict=True)])
 
 
-def _step(case: Callable[[], Outcome], family: str, kind: str, statuses: list[Status | None]) -> Step:
+def _step(context: Context, case: Callable[[], Outcome], family: str, kind: str, statuses: list[Status | None]) -> Step:
     """`statuses` gathers those of the cell's cases. A model that does not run at all is not tried in other ways."""
 
     def run() -> Outcome:
         outcome = case()
         statuses.append(outcome.status)
-        workaround = workaround_for(" ".join([outcome.detail, *outcome.fallback_ops]))
-        if workaround:
-            with workaround.applied():
+        advice = advice_for(" ".join([outcome.detail, *outcome.fallback_ops]))
+        if advice and advice.id in advice_trials.CAN_BE_TRIED:
+            with advice_trials.following(advice.id, context.backend.device.type):
                 again = case()
-            cured = not any(workaround.applies_to.search(text) for text in (again.detail, *again.fallback_ops))
+            cured = not any(re.search(advice.symptom, text) for text in (again.detail, *again.fallback_ops))
             if cured and again.status == "pass":
-                return outcome.with_metrics({"workaround": f"{workaround.advice} Tried on this device."})
+                return outcome.with_metrics({"workaround": f"{advice.fix} Tried on this device."})
         return outcome
 
     return Step(run, family, kind, lambda: None if statuses[:1] == ["unsupported"] else "")
