@@ -36,9 +36,6 @@ class Reporter:
         if runs_tests_here(config):
             detection = self._run.device().detection
             lines = terminal.header(detection.environment(), detection.opened.info.evidence, detection.health)
-            workarounds, file = self._run.inputs.workarounds, self._run.settings.workarounds
-            if workarounds and (stale := workarounds.staleness(detection.environment(), file or "")):
-                lines.append(f"amdgpu: {for_terminal(stale)}")
         if self._run.settings.resume:
             kept = len(self._run.inputs.resumed)
             lines.append(f"amdgpu: resuming, with {kept:,} cells kept" if kept else "amdgpu: nothing to resume")
@@ -86,6 +83,8 @@ class Reporter:
             saved = self._run.settings.report if self.saved else None
             repeat = partial(repeat_command, settings=self._run.settings, config=self._run.config)
             remarks, own = [*gate_report.lines(), *self.notices], self._run.own_summary
+            if workarounds := self._run.inputs.workarounds:
+                remarks += filter(None, [workarounds.staleness(matrix.environment, self._run.settings.workarounds or "")])
             if own:
                 lines = terminal.around(own(self.matrix), self.matrix, saved, remarks)
             else:

@@ -1,6 +1,7 @@
 """The built-in workarounds for torch-directml 0.2.5, its last release."""
 
 import functools
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,6 +9,7 @@ from unittest import mock
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.numerics.call import Call
 from pytest_amdgpu.workarounds.rules import ANY_ERROR, RouteName, Rule, When
 
 NOTICE = (
@@ -37,12 +39,16 @@ RULES = (
     _rule("upsample_bilinear2d upsample_bilinear2d_backward", "cpu", arguments={"scales_h": "fractional"}),
     _rule("upsample_bilinear2d upsample_bilinear2d_backward", "cpu", arguments={"scales_w": "fractional"}),
     _rule("_adaptive_avg_pool2d", "cpu", arguments={"output_size": "uneven"}),  # its decomposition aborts
+    _rule("_adaptive_avg_pool2d_backward", "cpu"),
+    _rule("linalg_vector_norm", "cpu", arguments={"ord": "not_default"}),  # it overwrites its input
     _rule("var.correction", "plain_arguments", arguments={"correction": "none"}),
     _rule("softplus", "decomposition"),
     # Aborts
     _rule("flip", "plain_arguments", arguments={"dims": "negative"}),
     _rule("kthvalue", "cpu"),
     # Refusals
+    _rule("native_group_norm native_group_norm_backward", "cpu", empty=True),
+    _rule("mul.Tensor mul_.Tensor", "cpu", raises=ANY_ERROR),
     _rule("cat convolution convolution_backward avg_pool2d avg_pool2d_backward _unique2", "cpu", raises=ANY_ERROR),
 )
 
@@ -117,10 +123,10 @@ def _bfloat16_as_float32() -> Iterator[None]:
 
     with ExitStack() as patches:
         library = patches.enter_context(torch_private.scoped_library("aten", "IMPL"))
-        for name in _MAKE_TENSORS.split():
-            packet, _, overload = name.partition(".")
-            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
-            library.impl(op, functools.partial(make, op), "PrivateUse1")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that DirectML's own kernel for `full` is being replaced
+            for name in _MAKE_TENSORS.split():
+                library.impl(name, functools.partial(make, Call(f"aten::{name}").op), "PrivateUse1")
         torch_private.register_script_builtin(empty_in_float32, "aten::empty")
         patches.enter_context(mock.patch.object(torch, "empty", empty_in_float32))
         yield
