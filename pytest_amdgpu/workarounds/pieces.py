@@ -1,5 +1,6 @@
 """The route `pieces`: splits a call that is too large for its kernel, and joins the results."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -44,7 +45,7 @@ def in_pieces(op: OpOverload, args: Any, kwargs: Named, largest: Shapes) -> Any:
             calls = (named | {name: x.contiguous() for name, x in zip(axes, part, strict=True)} for part in parts)
             positional = [a.name for a in op._schema.arguments if not a.kwarg_only and a.name in named]
             results = [in_pieces(op, [call.pop(name) for name in positional], call, largest) for call in calls]
-            return torch.stack(results).sum(0, dtype=results[0].dtype) if joined is None else torch.cat(results, joined)
+            return functools.reduce(torch.add, results) if joined is None else torch.cat(results, joined)
     raise NotImplementedError("it is too large on an axis that can't be split")
 
 

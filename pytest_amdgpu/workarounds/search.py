@@ -148,10 +148,12 @@ class _Case:
             return self._without_fallback(kernel, when)
         # If it can't be seen to fail here, a pass says nothing about a route that reaches the same kernel.
         recurs = kernel.status in _FAILED
+        needs_values = not recurs or bool(self._values and not self.shows_its_failure())
         can_be_caught = failure.symptom == "raises" and (self.target == failure.call.name or not call.backward)
-        if recurs and can_be_caught:
+        # A smaller call might pass only because it lacks the values that matter.
+        if can_be_caught and not needs_values:
             piece = triggers.largest_working(call, self._fails)
-        elif recurs:
+        elif not needs_values:
             when = triggers.measure(call, self._fails, lambda name: self._device.dtype_outcome(name).status == "pass")
             piece = when.larger_than
         best = self._fastest(self._routes(piece) if recurs else ["cpu"], when, piece)
@@ -159,7 +161,6 @@ class _Case:
             return ()
         if can_be_caught:
             when = When(raises=failure.error)
-        needs_values = not recurs or bool(self._values and not self.shows_its_failure())
         finding = Finding(failure.symptom, failure.detail, failure.call, needs_values)
         rule = replace(best.rules[0], when=when, cost=_cost(best.seconds, kernel), finding=finding)
         return replace(rule, ops=self._with_other_forms(rule, recurs)), *best.rules[1:]
