@@ -65,7 +65,9 @@ def test_with_no_right_route_it_says_so_and_exits_1(pytester, command):
 
 
 def test_exec_reaches_child_processes_speaks_once_and_returns_the_programs_status(pytester, command, sample):
-    pytester.makepyfile(child=GELU, train="import subprocess, sys\nsubprocess.run([sys.executable, 'child.py'])\nexit(7)")
+    pytester.makepyfile(
+        child=GELU, train="import subprocess, sys\nsubprocess.run([sys.executable, 'child.py'])\nexit(7)"
+    )
     result = command("exec", "train.py", faults="raise@gelu")
     assert (result.ret, result.outlines) == (7, ["RESULT [0.0, 0.0]"])
     assert len([line for line in result.errlines if "aten::gelu" in line]) == 1

@@ -79,6 +79,14 @@ def test_a_route_gives_the_cpus_results_and_gradients(sim, fault, rule, work):
         assert not torch.allclose(run(device)[0], expected[0])
 
 
+def test_directmls_built_in_rules_keep_bfloat16_off_the_device(sim):
+    device, x = sim(""), values(3).bfloat16()
+    with applied(directml.RULES, "sim", on_trial=True):
+        made = x.to(device), x.float().to(device).bfloat16(), torch.zeros(2, dtype=torch.bfloat16, device=device)
+        assert {tensor.dtype for tensor in made} == {torch.float32}
+        assert torch.equal(made[0].to("cpu", torch.bfloat16), x)
+
+
 def test_math_attention_avoids_the_fused_kernel():
     device, x = open_device("spoil@_scaled_dot_product_*attention", paths="rocm"), values(2, 2, 8, 8).half()
     try:
@@ -173,7 +181,10 @@ def test_a_route_that_kills_is_passed_over(device):
 
 def test_a_backward_op_follows_its_forward_where_it_has_to(device):
     rules = search_for(device, aten.max_pool2d_with_indices.default, ONES(1, 1, 3, 3), [2, 2]).rules
-    assert [rule.ops for rule in rules] == [("aten::max_pool2d_with_indices",), ("aten::max_pool2d_with_indices_backward",)]
+    assert [rule.ops for rule in rules] == [
+        ("aten::max_pool2d_with_indices",),
+        ("aten::max_pool2d_with_indices_backward",),
+    ]
 
 
 def test_no_rule_is_made_if_no_route_is_right(device):
@@ -184,7 +195,9 @@ def test_no_rule_is_made_if_no_route_is_right(device):
 
 def test_a_rule_that_is_no_longer_needed_is_dropped(device):
     (needed,) = search_for(device, aten.tanh.default, ONES(8).half()).rules
-    mended = replace(needed, finding=replace(needed.finding, call=Call.of(aten.cos.default, [ONES(2)], cpu_is_device=True)))
+    mended = replace(
+        needed, finding=replace(needed.finding, call=Call.of(aten.cos.default, [ONES(2)], cpu_is_device=True))
+    )
     search = Search(device)
     assert search.keep_needed([needed, mended], is_same_setup=False) == [mended]
     assert search.rules == [needed]

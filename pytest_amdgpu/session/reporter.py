@@ -84,7 +84,9 @@ class Reporter:
             repeat = partial(repeat_command, settings=self._run.settings, config=self._run.config)
             remarks, own = [*gate_report.lines(), *self.notices], self._run.own_summary
             if workarounds := self._run.inputs.workarounds:
-                remarks += filter(None, [workarounds.staleness(self.matrix.environment, self._run.settings.workarounds or "")])
+                remarks += filter(
+                    None, [workarounds.staleness(self.matrix.environment, self._run.settings.workarounds or "")]
+                )
             if own:
                 lines = terminal.around(own(self.matrix), self.matrix, saved, remarks)
             else:

@@ -1,15 +1,13 @@
 """The built-in workarounds for torch-directml 0.2.5, its last release."""
 
 import functools
-import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.base import torch_private
-from pytest_amdgpu.numerics.call import Call
 from pytest_amdgpu.workarounds.rules import ANY_ERROR, RouteName, Rule, When
 
 NOTICE = (
@@ -44,6 +42,12 @@ RULES = (
     _rule("var.correction", "plain_arguments", arguments={"correction": "none"}),
     _rule("softplus", "decomposition"),
     # Aborts
+    _rule(
+        "_to_copy zeros ones full rand randn randn.generator arange arange.start arange.start_step linspace eye "
+        "new_zeros new_ones new_full new_empty zeros_like ones_like full_like empty_like rand_like randn_like",
+        "no_bfloat16",
+        dtypes=("bfloat16",),
+    ),
     _rule("flip", "plain_arguments", arguments={"dims": "negative"}),
     _rule("kthvalue", "cpu"),
     # Refusals
@@ -61,7 +65,7 @@ def is_covered(backend: str, info: DeviceInfo) -> bool:
 @contextmanager
 def modes_replaced() -> Iterator[None]:
     """What no rule about one op can mend."""
-    with inference_mode_as_no_grad(), _without_autocast(), _bfloat16_as_float32():
+    with inference_mode_as_no_grad(), _without_autocast(), _empty_in_float32():
         yield
 
 
@@ -97,23 +101,14 @@ def _without_autocast() -> Iterator[None]:
 
 
 @contextmanager
-def _bfloat16_as_float32() -> Iterator[None]:
-    """A bfloat16 tensor on the device ends the process."""
+def _empty_in_float32() -> Iterator[None]:
+    """A rule for `empty` would be asked about the result of every op."""
     import torch
 
-    generic, empty = torch_private.parse_key("CompositeExplicitAutograd"), torch.empty
-
-    def make(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-        like = args[0] if args and isinstance(args[0], torch.Tensor) else None
-        device = kwargs.get("device") or (like.device if like is not None else None)
-        if (kwargs.get("dtype") or getattr(like, "dtype", None)) == torch.bfloat16 and str(device) != "cpu":
-            kwargs["dtype"] = torch.float32
-            args = (like.float(), *args[1:]) if like is not None and like.is_cpu else args
-        return op._op_dk(generic, *args, **kwargs)
+    empty = torch.empty
 
     @functools.wraps(empty)
     def empty_in_float32(*args: Any, **kwargs: Any) -> Any:
-        """A kernel would be asked for the result of every op."""
         if (
             kwargs.get("dtype") == torch.bfloat16
             and empty(0, device=kwargs.get("device")).device.type == "privateuseone"
@@ -121,18 +116,6 @@ def _bfloat16_as_float32() -> Iterator[None]:
             kwargs["dtype"] = torch.float32
         return empty(*args, **kwargs)
 
-    with ExitStack() as patches:
-        library = patches.enter_context(torch_private.scoped_library("aten", "IMPL"))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that DirectML's own kernel for `full` is being replaced
-            for name in _MAKE_TENSORS.split():
-                library.impl(name, functools.partial(make, Call(f"aten::{name}").op), "PrivateUse1")
-        torch_private.register_script_builtin(empty_in_float32, "aten::empty")
-        patches.enter_context(mock.patch.object(torch, "empty", empty_in_float32))
+    torch_private.register_script_builtin(empty_in_float32, "aten::empty")
+    with mock.patch.object(torch, "empty", empty_in_float32):
         yield
-
-
-_MAKE_TENSORS = (
-    "_to_copy zeros ones full rand randn randn.generator arange arange.start arange.start_step linspace eye "
-    "new_zeros new_ones new_full new_empty"
-)

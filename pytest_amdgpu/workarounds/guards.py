@@ -101,20 +101,20 @@ class _Guard:
             return self._handle(lambda args, kwargs: original(keyset, *args, **kwargs), args, kwargs)
 
         composite = next((key for key in _COMPOSITES if torch_private.has_kernel(self._name, key)), None)
-        originals = {}
+        originals, get_kernel = {}, getattr(torch.library, "get_kernel", None)
         for key in keys:
-            if torch_private.has_kernel(self._name, key) or not composite:
-                if not hasattr(torch.library, "get_kernel"):
-                    return
-                originals[key] = torch.library.get_kernel(self._op, key).call_boxed
-            else:
-                generic = partial(self._op._op_dk, torch_private.parse_key(composite))
-                originals[key] = lambda keyset, /, *args, generic=generic, **kwargs: generic(*args, **kwargs)
+            if get_kernel and (torch_private.has_kernel(self._name, key) or not composite):
+                originals[key] = get_kernel(self._op, key).call_boxed
+            elif composite:
+                originals[key] = partial(self._generic_kernel, torch_private.parse_key(composite))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that a kernel is being replaced
             for key, original in originals.items():
-                options = {"allow_override": True} if hasattr(torch.library, "get_kernel") else {}
+                options = {"allow_override": True} if get_kernel else {}
                 library.impl(self._name, partial(kernel, original), key, with_keyset=True, **options)
+
+    def _generic_kernel(self, key: Any, keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._op._op_dk(key, *args, **kwargs)
 
     def _at_backend_select(self, keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not keyset.has(self._key):

@@ -69,7 +69,8 @@ def matches(when: When, op: OpOverload, args: Sequence[Any], kwargs: Named) -> b
         return False
     if when.dtypes or when.mixed_with:
         dtypes = [short_name(x.dtype) for x in tensors]
-        if when.dtypes and main_dtype(dtypes) not in when.dtypes:
+        asked = [short_name(kwargs["dtype"])] if kwargs.get("dtype") else []
+        if when.dtypes and main_dtype(dtypes + asked) not in when.dtypes:
             return False
         dtypes += ["bool"] * any(value is True or value is False for value in args[:2])  # as in `x * True`
         if when.mixed_with and len({name in when.mixed_with for name in dtypes}) < 2:

@@ -112,6 +112,14 @@ def _widened(narrow: tuple[torch.dtype, ...], wide: torch.dtype, op: OpOverload,
     )
 
 
+def _no_bfloat16(op: OpOverload, args: Any, kwargs: Named) -> Any:
+    """For the ops that make a tensor. Only on the CPU does it stay in bfloat16."""
+    args = [x.float() if isinstance(x, Tensor) and x.dtype == torch.bfloat16 else x for x in args]
+    dtype = kwargs.get("dtype") or torch.bfloat16
+    result = op(*args, **kwargs | {"dtype": torch.float32 if dtype == torch.bfloat16 else dtype})
+    return result.to(dtype) if result.is_cpu else result
+
+
 def _common_dtype(op: OpOverload, args: Any, kwargs: Named) -> Any:
     dtype = torch.result_type(*args[:2])
     operands = [x.to(dtype) if isinstance(x, Tensor) else x if dtype == torch.bool else x + 0 for x in args[:2]]
@@ -257,6 +265,7 @@ ROUTES: dict[RouteName, Route] = {
     "float64": Route(
         partial(_widened, (torch.float32,), torch.float64), lambda call, device: "float32" in _dtypes(call)
     ),
+    "no_bfloat16": Route(_no_bfloat16, lambda call, device: False),  # the judge would refuse its dtype
     "formula": Route(
         partial(_out_of_place, lambda op, args, kwargs: _FORMULAS[op](*args, **kwargs)),
         lambda call, device: _functional(call) in _FORMULAS,

@@ -26,6 +26,7 @@ RouteName = Literal[
     "common_dtype",
     "float32",
     "float64",
+    "no_bfloat16",
     "pieces",
     "formula",
     "decomposition",
@@ -46,7 +47,7 @@ class When(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A trigger. A call has to meet every condition that is set."""
 
     dtypes: tuple[Identifier, ...] = ()
-    """The call's dtype is one of these. That is its narrowest float, or else that of its first tensor."""
+    """The call's dtype is one of these. That is the narrowest float that it has or asks for, or else its first."""
     mixed_with: tuple[Identifier, ...] = ()
     """One operand has one of these dtypes, and another has not."""
     layout: Literal["non_contiguous", "offset"] | None = None

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_amdgpu.numerics.call import Argument, Call, Items, Scalar, TensorSpec
+from pytest_amdgpu.numerics.call import Argument, Call, Constant, Items, Scalar, TensorSpec
 from pytest_amdgpu.numerics.portable import common_name
 from pytest_amdgpu.workarounds.matching import defaults_of, main_dtype
 from pytest_amdgpu.workarounds.rules import ArgumentTest, Shapes, When
@@ -25,7 +25,8 @@ _MOST_ELEMENTS = 1 << 21
 
 
 def dtype_of(call: Call) -> str:
-    return main_dtype([spec.dtype for spec in call.specs])
+    asked = [value.name for name, value in call.kwargs if name == "dtype" and isinstance(value, Constant)]
+    return main_dtype([*(spec.dtype for spec in call.specs), *asked])
 
 
 def measure(call: Call, fails: Fails, device_dtypes: Callable[[str], bool]) -> When:
@@ -50,6 +51,8 @@ def measure(call: Call, fails: Fails, device_dtypes: Callable[[str], bool]) -> W
 
 def in_dtype(call: Call, dtype: str) -> Call:
     old = dtype_of(call)
+    if ("dtype", Constant(old)) in call.kwargs:
+        call = _with_argument(call, "dtype", Constant(dtype))
     return _with_specs(call, lambda spec: replace(spec, dtype=dtype) if spec.dtype == old else spec)
 
 

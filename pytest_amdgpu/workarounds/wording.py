@@ -13,6 +13,7 @@ ROUTE_WORDS: dict[RouteName, str] = {
     "common_dtype": "Cast its operands to one dtype",
     "float32": "Compute it in float32",
     "float64": "Compute it in float64",
+    "no_bfloat16": "Make the tensor in float32, in place of bfloat16",
     "pieces": "Compute it in smaller pieces",
     "formula": "Compute it from simpler ops",
     "decomposition": "Use torch's decomposition of it",
@@ -21,7 +22,7 @@ ROUTE_WORDS: dict[RouteName, str] = {
     "other_blas": "Use the other BLAS library, with torch.backends.cuda.preferred_blas_library",
     "cpu": "Run it on the CPU",
 }
-_CHANGE_PRECISION = ("float32", "float64")
+_CHANGE_PRECISION = ("float32", "float64", "no_bfloat16")
 
 
 def described(rule: Rule) -> str:

@@ -27,7 +27,9 @@ def test_a_matrix_gets_workarounds_and_its_findings_the_verified_route(command):
 
 
 def test_a_slow_fallback_goes_and_so_does_its_rule_once_the_device_is_mended(pytester, command):
-    pytester.makepyfile(train="import torch\nx = torch.ones(9, device='cuda')\nprint(x.lerp_(x * 3, 0.25).sum().item())")
+    pytester.makepyfile(
+        train="import torch\nx = torch.ones(9, device='cuda')\nprint(x.lerp_(x * 3, 0.25).sum().item())"
+    )
     faults, check = "fall_back@lerp; stall=0.05@lerp", ("check", "--amd-backend=sim", "--amd-no-cpu-fallback")
     assert command("fix", "--amd-backend=sim", "train.py", faults=faults).ret == 0
     assert command(*check, "train.py", faults=faults).ret == 1
