@@ -199,7 +199,7 @@ class _NamingChecker(OpChecker):
 def _verdict(checker: _NamingChecker) -> Outcome:
     gaps = [f"{op} was not fully checked: {reason}." for op, reason in checker.unchecked]
     if wrong := next(iter(distinct(checker.wrong_ops)), None):
-        outcome = failure(BY_CODE.get(wrong.difference.kind, Cause.WRONG_VALUES), f"{wrong}.")
+        outcome = failure(BY_CODE.get(wrong.difference.kind or "", Cause.WRONG_VALUES), f"{wrong}.")
         outcome = outcome.with_metrics({"max_rel_error": wrong.error, "first_wrong_op": wrong.op})
         outcome = _blamed(outcome, wrong.known_fault)
     elif checker.checked:

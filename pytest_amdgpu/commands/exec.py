@@ -13,7 +13,7 @@ from pytest_amdgpu.commands.check import parse_with_program
 from pytest_amdgpu.commands.pytest_runner import add_amd_options, parser_for
 from pytest_amdgpu.process.messages import Open
 from pytest_amdgpu.program import runtime_variables
-from pytest_amdgpu.program.executing import file_to_apply, make_plan
+from pytest_amdgpu.program.executing import file_to_apply, make_plan, variables_for
 from pytest_amdgpu.program.starting import program_from
 from pytest_amdgpu.session.settings import device_index
 from pytest_amdgpu.workarounds.rules import BUILT_IN, DEFAULT_FILE
@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> int:
     given, words = parse_with_program(parser, argv)
     program, inherited = program_from(words), dict(os.environ)
     os.environ.update(runtime_variables.set_by(Path(program.script)))  # for the worker that looks for the device
-    variables = inherited | make_plan(file_to_apply(given.amd_workarounds), wanted_device(given)).variables()
+    variables = inherited | variables_for(make_plan(file_to_apply(given.amd_workarounds), wanted_device(given)))
     try:
         if sys.platform != "win32":  # it takes our place, so signals and the terminal are its own
             os.execve(program.command[0], program.command, variables)

@@ -32,7 +32,7 @@ from pytest_amdgpu.workarounds import directml, wording
 from pytest_amdgpu.workarounds.rules import DEFAULT_FILE, Rule, Workarounds, read_workarounds, write_workarounds
 from pytest_amdgpu.workarounds.search import Search
 
-_FIXED, _NOT_FIXED, _NOTHING_CHECKED = 0, 1, 5
+_FIXED, _NOT_FIXED, _NOTHING_CHECKED = 0, 1, 4
 _QUIET_SECONDS = 600
 
 

@@ -23,7 +23,7 @@ def enter() -> None:
         # The program's own statistics.py must not stand in for a module that we import.
         programs_path, sys.path = sys.path, [*path_at_start, *sys.path]
         try:
-            from pytest_amdgpu.program.executing import attach
+            from pytest_amdgpu.program.exec_child import attach
 
             attach(plan)
         except ModuleNotFoundError as error:

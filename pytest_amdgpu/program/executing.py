@@ -9,37 +9,25 @@ from pathlib import Path
 import msgspec
 
 from pytest_amdgpu.backends import registry
-from pytest_amdgpu.backends.protocol import AMD, DeviceInfo
+from pytest_amdgpu.backends.protocol import AMD
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.process.device import Device
 from pytest_amdgpu.process.hardware import Hardware
 from pytest_amdgpu.process.messages import Open
 from pytest_amdgpu.process.worker import DEFAULT_TIMEOUT
 from pytest_amdgpu.program import exec_entry, runtime_variables
+from pytest_amdgpu.program.exec_child import Plan, attach, is_attached
 from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.results.summary import CAVEATS
 from pytest_amdgpu.workarounds import directml, wording
 from pytest_amdgpu.workarounds.rules import BUILT_IN, DEFAULT_FILE, Workarounds, read_workarounds
 
-_attached: list[object] = []
-"""The mapping has to stay alive."""
 
-
-class Plan(msgspec.Struct, frozen=True):
-    """What each process of the program is to do."""
-
-    backend: str
-    info: DeviceInfo
-    device: str
-    has_bfloat16: bool
-    file: str
-    """An environment variable is too small for the rules themselves on Windows. Empty if there is no file."""
-
-    def variables(self) -> dict[str, str]:
-        """Those with which a child process follows this plan."""
-        chosen = runtime_variables.putting_first(self.info.index) if self.device.startswith("cuda") else {}
-        modules = registry.create(self.backend).modules
-        return {**chosen, **exec_entry.variables_for(msgspec.json.encode(self).decode(), modules)}
+def variables_for(plan: Plan) -> dict[str, str]:
+    """Those with which a child process follows the plan."""
+    chosen = runtime_variables.putting_first(plan.info.index) if plan.device.startswith("cuda") else {}
+    modules = registry.create(plan.backend).modules
+    return {**chosen, **exec_entry.variables_for(msgspec.json.encode(plan).decode(), modules)}
 
 
 def file_to_apply(given: str | os.PathLike[str] | None) -> Path | None:
@@ -95,40 +83,6 @@ def make_plan(file: Path | None, wanted: Open) -> Plan:
     return Plan(device.backend, opened.info, opened.device, has_bfloat16, str(file.absolute()) if file else "")
 
 
-def attach(encoded_plan: str) -> None:
-    """Follows a plan in this process, which opens the device only when it first needs it."""
-    from pytest_amdgpu.as_cuda.installing import map_cuda
-    from pytest_amdgpu.as_cuda.mapping import Card
-    from pytest_amdgpu.workarounds.applying import apply
-
-    plan = msgspec.json.decode(encoded_plan, type=Plan)
-
-    def open_card() -> Card:
-        backend = registry.create(plan.backend)
-        backend.describe()
-        backend.device = backend.open(plan.info.index)
-        apply_rules()
-        return Card(backend, plan.info, lambda: plan.has_bfloat16)
-
-    def apply_rules() -> None:
-        workarounds = read_workarounds(Path(plan.file)) if plan.file else Workarounds()
-        apply(workarounds.encoded(), plan.backend, plan.info, plan.device)
-
-    _attached.append(plan)
-    if plan.device.startswith("cuda"):  # asking anything would start the runtime before the program has set it up
-        apply_rules()
-        return
-    mapping = map_cuda(open_card)
-    _attached.append(mapping)
-    if not _is_a_helper_process():  # inference mode and autocast may be entered before any tensor is made
-        mapping.card  # noqa: B018
-
-
-def _is_a_helper_process() -> bool:
-    """Such as a DataLoader's worker, which mostly never uses the device."""
-    return "--multiprocessing-fork" in sys.orig_argv
-
-
 def apply_workarounds(
     file: str | os.PathLike[str] | None = None,
     *,
@@ -146,8 +100,8 @@ def apply_workarounds(
     """
     import torch  # noqa: F401 (under the commands, this attaches them)
 
-    if _attached or "pytest_amdgpu.program.child" in sys.modules:
+    if is_attached() or "pytest_amdgpu.program.child" in sys.modules:
         return
     plan = make_plan(file_to_apply(file), Open(backend or "", device, any_vendor))
-    os.environ.update(plan.variables())
+    os.environ.update(variables_for(plan))
     attach(os.environ[exec_entry.PLAN])

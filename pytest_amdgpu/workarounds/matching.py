@@ -108,7 +108,7 @@ def _arguments_match(when: When, op: OpOverload, named: Named, tensors: list[Ten
 
 @cache
 def forms_of(op: OpOverload) -> dict[str, OpOverload]:
-    """The op's `functional`, `in_place` and `out` forms, as far as it has them. It is one of them, or there are none."""
+    """The op's `functional`, `in_place` and `out` forms, as far as it has them. Empty unless it is one of them."""
 
     def inputs(overload: OpOverload) -> list[tuple[str, str]]:
         return [(a.name, str(a.type)) for a in overload._schema.arguments if not (a.is_out and a.name == "out")]

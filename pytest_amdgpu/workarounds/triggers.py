@@ -5,6 +5,7 @@ A condition is added only where the changed call was seen to pass. Without evide
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -34,9 +35,10 @@ def measure(call: Call, fails: Fails, device_dtypes: Callable[[str], bool]) -> W
     dtype = dtype_of(call)
     others = [other for other in _FLOATS if dtype in _FLOATS and other != dtype and device_dtypes(other)]
     when = When(dtypes=tuple(filter(None, [dtype, *(x for x in others if fails(in_dtype(call, x)))])))
-    plain, found = call, {}
-    for condition, changed in _simplifications(lambda: plain):
-        if changed != plain and (verdict := fails(changed)) is not None:
+    plain = call
+    found: dict[str, Any] = {}
+    for condition, simplify in _simplifications(call):
+        if (changed := simplify(plain)) != plain and (verdict := fails(changed)) is not None:
             if verdict:
                 plain = changed
             else:
@@ -56,18 +58,22 @@ def in_dtype(call: Call, dtype: str) -> Call:
     return _with_specs(call, lambda spec: replace(spec, dtype=dtype) if spec.dtype == old else spec)
 
 
-def _simplifications(current: Callable[[], Call]) -> Iterator[tuple[dict[str, Any], Call]]:
-    """Each plainer call, with the condition that holds if it passes. Each starts from the plainest that still fails."""
-    yield {"layout": "offset"}, _with_specs(current(), lambda spec: replace(spec, offset=0))
-    yield {"layout": "non_contiguous"}, _with_specs(current(), lambda x: replace(_shaped(x, x.shape), offset=x.offset))
-    dtype = dtype_of(current())
-    if others := tuple(dict.fromkeys(spec.dtype for spec in current().specs if spec.dtype != dtype)):
-        yield {"mixed_with": others}, _with_specs(current(), lambda spec: replace(spec, dtype=dtype))
-    if any(0 in spec.shape for spec in current().specs):
-        yield {"empty": True}, _with_specs(current(), lambda spec: _shaped(spec, [size or 2 for size in spec.shape]))
-    for name, value in current().named.items():
-        if plainer := _plainer(current(), name, value):
-            yield {"arguments": {name: plainer[0]}}, _with_argument(current(), name, plainer[1])
+def _simplifications(call: Call) -> Iterator[tuple[dict[str, Any], Callable[[Call], Call]]]:
+    """Each way to make the call plainer, with the condition that holds if it then passes."""
+
+    def of_specs(change: Callable[[TensorSpec], TensorSpec]) -> Callable[[Call], Call]:
+        return partial(_with_specs, change=change)
+
+    yield {"layout": "offset"}, of_specs(lambda spec: replace(spec, offset=0))
+    yield {"layout": "non_contiguous"}, of_specs(lambda spec: replace(_shaped(spec, spec.shape), offset=spec.offset))
+    dtype = dtype_of(call)
+    if others := tuple(dict.fromkeys(spec.dtype for spec in call.specs if spec.dtype != dtype)):
+        yield {"mixed_with": others}, of_specs(lambda spec: replace(spec, dtype=dtype))
+    if any(0 in spec.shape for spec in call.specs):
+        yield {"empty": True}, of_specs(lambda spec: _shaped(spec, [size or 2 for size in spec.shape]))
+    for name, value in call.named.items():
+        if plainer := _plainer(call, name, value):
+            yield {"arguments": {name: plainer[0]}}, partial(_with_argument, name=name, value=plainer[1])
 
 
 def _plainer(call: Call, name: str, value: Argument) -> tuple[ArgumentTest, Argument] | None:
@@ -127,12 +133,7 @@ def _shapes_of(call: Call) -> Shapes:
 def _highest_working_rank(call: Call, fails: Fails) -> int | None:
     """A leading axis is first given the length 1 and then dropped, so that its size is not taken for the rank."""
     for rank in range(max((len(spec.shape) for spec in call.specs), default=0), 2, -1):
-        shortened, dropped = (
-            _with_specs(
-                call, lambda x, start=start, n=rank: _shaped(x, (*start, *x.shape[1:])) if len(x.shape) == n else x
-            )  # type: ignore[misc]
-            for start in ((1,), ())
-        )
+        shortened, dropped = (_with_specs(call, partial(_led_by, start, rank)) for start in ((1,), ()))
         if (shortened != call and not fails(shortened)) or (verdict := fails(dropped)) is None:
             return None
         if not verdict:
@@ -151,6 +152,10 @@ def _shaped(spec: TensorSpec, shape: Any) -> TensorSpec:
         if (tuple(shape), spec.is_contiguous) == (spec.shape, True)
         else replace(spec, shape=tuple(shape), strides=strides, offset=0)
     )
+
+
+def _led_by(start: tuple[int, ...], rank: int, spec: TensorSpec) -> TensorSpec:
+    return _shaped(spec, (*start, *spec.shape[1:])) if len(spec.shape) == rank else spec
 
 
 def _resized(call: Call, sizes: dict[int, int]) -> Call:
