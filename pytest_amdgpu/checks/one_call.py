@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.backends.sim.recurrent import KERNELS as PLAIN_CELLS
 from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.checks.blame.matcher import KnownIssue, known_issue_raised
@@ -152,8 +153,9 @@ class Replay:
     def _call_with(self, tensors: list[Tensor], device: torch.device) -> Any:
         args, kwargs = self.call.filled(tensors, device, torch.device("cpu"))
         backward = self.call.backward
+        op = PLAIN_CELLS.get(self.call.op, self.call.op) if device.type == "cpu" else self.call.op  # it lacks them
         with torch.set_grad_enabled(backward is not None):
-            result = self.call.op(*args, **kwargs)
+            result = op(*args, **kwargs)
             if backward:
                 gradients_of(result, [tensors[n] for n in backward.wanted], tensors[-1] if backward.upstream else None)
         return result

@@ -14,11 +14,12 @@ _RESTATED = {
     r"_fused_rms_norm(_backward)?": "rms_norm",
     r"cudnn_grid_sampler(_backward)?": "grid_sampler",
     r"(native_(batch|layer|group)_norm|_weight_norm_interface|max_pool\dd_with_indices)_backward": r"\1",
+    r"(_thnn_fused_(lstm|gru)_cell)_backward(_impl)?": r"\1",
     r"(adaptive_max_pool\dd)_backward": r"\1",
     r"(nll_loss(2d)?|log_sigmoid|multilabel_margin_loss)_backward": r"\1_forward",
 }
 _NAMES = {
-    **dict.fromkeys(("grad", "grad_out", "grad_output", "grad_w"), UPSTREAM),
+    **dict.fromkeys(("grad", "grad_out", "grad_output", "grad_w", "grad_hy"), UPSTREAM),
     **dict.fromkeys(("train", "update"), "training"),
     "self": "input",
     "attn_bias": "attn_mask",
@@ -38,7 +39,7 @@ _USUAL: dict[str, Argument] = {
 }
 """For what the restated op lacks. cuDNN's grid sampler serves only this one mode."""
 _SAVED = re.compile(r"reserve\w*|workspace|offset2bag|log_alpha|logsumexp|save_\w+|weight_buf|dropout_state")
-_HAVE_GRADIENTS = ("input", "weight", "bias", "query", "key", "value", "grid", "v", "g")
+_HAVE_GRADIENTS = ("input", "weight", "bias", "query", "key", "value", "grid", "v", "g", "input_gates", "hidden_gates")
 
 
 def common_name(argument: str) -> str:
@@ -93,4 +94,12 @@ def _implied(name: str, given: dict[str, Argument]) -> dict[str, Argument]:
         implied["enable_gqa"] = Scalar("True")
     if isinstance(indices, TensorSpec) and (pooled := re.search(r"pool(\d)d", name)):
         implied["output_size"] = Items(indices.shape[-int(pooled[1]) :])
+    if "_cell" in name and isinstance(workspace := given.get("workspace"), TensorSpec):
+        # That of an LSTM holds its four gates. That of a GRU holds five blocks, and its gates are three.
+        (batch, width), is_gru = workspace.shape, "gru" in name
+        hidden, gates = (width // 5, width // 5 * 3) if is_gru else (width // 4, width)
+        for names, size in ((("input_gates", "hidden_gates"), gates), (("hx",), hidden)):
+            implied |= dict.fromkeys(names, TensorSpec(workspace.dtype, (batch, size), (size, 1)))
+        if str(given.get("has_bias")) == "True":
+            implied |= dict.fromkeys(("input_bias", "hidden_bias"), TensorSpec(workspace.dtype, (gates,), (1,)))
     return implied

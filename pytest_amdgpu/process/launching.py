@@ -16,7 +16,8 @@ from pytest_amdgpu.process import lifetime
 
 KILL_SECONDS = 10
 """A process that is stuck in a driver may never die, so nothing waits for it for longer."""
-PYTHON_VARIABLES = {"PYTHONIOENCODING": "utf-8:backslashreplace"}
+PYTHON_VARIABLES = {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTEST_AMDGPU_EXEC_PLAN": ""}
+"""The second keeps the workarounds of an enclosing `exec` out of what we measure."""
 _POLL_SECONDS = 0.1
 _LINE_BYTES, _QUEUED_LINES, _MOST_LINES = 1 << 16, 1000, 2000
 _LOG_BYTES = 64 << 20

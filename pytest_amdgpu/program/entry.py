@@ -51,7 +51,7 @@ def enter() -> None:
         audit.install(address)
     if folder := os.environ.get(_FOLDER):
         _Process(Path(folder))
-    elif exec_entry.PLAN in os.environ:
+    elif os.environ.get(exec_entry.PLAN):
         exec_entry.enter()
 
 
