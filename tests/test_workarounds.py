@@ -51,6 +51,11 @@ def attention(x):
         ("spoil@softplus", Rule(("aten::softplus",), "decomposition"), F.softplus),
         ("spoil@sub", Rule(("aten::sub.Tensor", "aten::rsub.Scalar"), "cpu"), lambda x: 1 - x - 2),
         ("spoil@arange", Rule(("aten::arange",), "cpu"), lambda x: x * torch.arange(6, device=x.device)),
+        (
+            "spoil@native_layer_norm,native_layer_norm_backward",
+            Rule(("aten::native_layer_norm", "aten::native_layer_norm_backward"), "cpu"),
+            lambda x: F.layer_norm(x, [6], eps=0.1) * x,
+        ),
         ("", Rule(("aten::scaled_dot_product_attention",), "cpu"), attention),
         (
             "spoil@mm if length=4",

@@ -33,6 +33,8 @@ _HALVES = (torch.float16, torch.bfloat16)
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _HAS_A_LAYOUT = re.compile(r"conv|norm|pool|upsample")
 _USES_MIOPEN = re.compile(r"conv|batch_norm|grid_sampler")
+_LACK_THEIR_EPSILON = ("native_layer_norm_backward", "native_group_norm_backward")
+"""So what their forward op saved can't be made again."""
 _USES_BLAS = re.compile(r"mm$|linear")
 
 
@@ -135,6 +137,8 @@ def on_cpu(op: OpOverload, args: Any, kwargs: Named) -> Any:
         if op in PLAIN_CELLS:  # the CPU has no kernel for them
             return PLAIN_CELLS[op](*args, **kwargs)
         call = HostCall(op, by_name(op, args, kwargs) | ({"device": "cpu"} if kwargs.get("device") else {}))
+        if op._opname in _LACK_THEIR_EPSILON:
+            return call.run()
         replace_foreign_indices(call)
         return run_on_cpu(call)
 

@@ -40,7 +40,7 @@ class Unfixed:
 @dataclass(frozen=True)
 class _Candidate:
     rules: tuple[Rule, ...]
-    """The op's own, and perhaps one for its backward op."""
+    """The op's own, and perhaps one for its backward or forward op."""
     seconds: float
 
     @property
@@ -198,6 +198,11 @@ class _Case:
 
     def _verified(self, rule: Rule) -> _Candidate | None:
         outcome = self.outcome(self.call, (rule,), timed=True)
+        if outcome.status in _FAILED and rule.route == "cpu" and self.target != self.call.name:
+            # The CPU's backward op may not understand what the device's forward op has saved for it.
+            leader = Rule((self.call.name,), "cpu", When(dtypes=rule.when.dtypes), cost=f"{self.target} needs it.")
+            outcome = self.outcome(self.call, (rule, leader), timed=True)
+            return _Candidate((rule, leader), outcome.metrics["call_seconds"]) if outcome.status == "pass" else None
         if outcome.status != "pass" or (rule.route != "cpu" and outcome.placement == "fallback"):
             return None
         candidate = _Candidate((rule,), outcome.metrics["call_seconds"])
