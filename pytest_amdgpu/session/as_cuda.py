@@ -85,6 +85,7 @@ class _SelectedGpu:
         self._selection.close()
         if (name := found.detection.opened.device).startswith("cuda"):
             self._selection.enter_context(as_current_device(torch.device(name)))
+            found.detection.request.apply_workarounds(found.detection.opened.info, name)
 
 
 class _MappedTests:

@@ -40,15 +40,16 @@ ArgumentTest = Literal["true", "false", "none", "negative", "nonzero", "not_one"
 Symptom = Literal["wrong", "raises", "dies", "hangs", "fallback"]
 """`hangs` stands for whatever may reset the GPU. Such a call is never made again."""
 Shapes = dict[Identifier, tuple[Annotated[int, Meta(ge=1)], ...]]
+Dtype = Annotated[str, Meta(pattern=r"^(bool|(q?u?int|b?float|complex|bits)\d\w*)\Z")]
 OpName = Annotated[str, Meta(pattern=r"^\w+::\w+(\.\w+)?\Z")]
 
 
 class When(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A trigger. A call has to meet every condition that is set."""
 
-    dtypes: tuple[Identifier, ...] = ()
+    dtypes: tuple[Dtype, ...] = ()
     """The call's dtype is one of these. That is the narrowest float that it has or asks for, or else its first."""
-    mixed_with: tuple[Identifier, ...] = ()
+    mixed_with: tuple[Dtype, ...] = ()
     """One operand has one of these dtypes, and another has not."""
     layout: Literal["non_contiguous", "offset"] | None = None
     empty: bool = False
