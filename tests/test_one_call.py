@@ -37,7 +37,9 @@ def test_a_call_that_the_cpu_refuses_is_not_the_devices_failure(judge):
 
 @pytest.mark.parametrize(("faults", "status"), [("", "pass"), ("scale=1.1@_thnn_fused_*_backward*", "mismatch")])
 def test_a_recurrent_cells_backward_op_is_judged_with_its_forward(judge, faults, status):
-    lstm = judge(aten._thnn_fused_lstm_cell_backward_impl.default, X, None, X, X, torch.ones(4, 24), True, faults=faults)
+    lstm = judge(
+        aten._thnn_fused_lstm_cell_backward_impl.default, X, None, X, X, torch.ones(4, 24), True, faults=faults
+    )
     gru = judge(aten._thnn_fused_gru_cell_backward.default, X, torch.ones(4, 30), False, faults=faults)
     assert (lstm.status, gru.status) == (status, status)
 

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.errors import SetupError
@@ -26,7 +25,7 @@ from pytest_amdgpu.report.console import for_terminal
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.document import Matrix
 from pytest_amdgpu.results.findings.titles import listed
-from pytest_amdgpu.results.storage import read_matrix
+from pytest_amdgpu.results.storage import encode, read_matrix
 from pytest_amdgpu.session.settings import time_limit
 from pytest_amdgpu.workarounds import directml, wording
 from pytest_amdgpu.workarounds.rules import DEFAULT_FILE, Rule, Workarounds, read_workarounds, write_workarounds
@@ -149,7 +148,7 @@ def _fix_matrix(matrix: Matrix, file: Path, search: Search, folder: Path) -> tup
             for cell in matrix.cells
         ]
         try:
-            write_atomically(file, msgspec.json.encode(replace(matrix, cells=cells)))
+            write_atomically(file, encode(replace(matrix, cells=cells)))
             remarks.append(f"The findings of {file} now give the verified routes. Its results are as they were.")
         except OSError as error:
             remarks.append(f"The verified routes could not be noted in {file}: {error.strerror}.")

@@ -129,9 +129,20 @@ def repeat_command(what: str, settings: Settings, config: pytest.Config) -> str:
     """`what` is a value of --amd-rerun. For a cell, the command works on a machine that has no report, too."""
     is_own = suite_of(what).is_users or not (settings.suites or "/" in what)
     words = ["pytest"] if is_own else ["pytest-amdgpu", "run"]
-    for name in ("backend", "device", "depth", "cases", "timeout", "data", "profile", "layers", "report"):
+    for name in (
+        "backend",
+        "device",
+        "depth",
+        "cases",
+        "timeout",
+        "data",
+        "profile",
+        "layers",
+        "report",
+        "workarounds",
+    ):
         if (value := option_values.value(config, name)) is not None:
-            is_path = name in ("data", "profile", "report") and config.getoption(f"amd_{name}") is None
+            is_path = name in ("data", "profile", "report", "workarounds") and config.getoption(f"amd_{name}") is None
             words.append(f"{option_values.flag(name)}={getattr(settings, name) if is_path else value}")
     words += [f"--amd-variant={name}={value}" for name, value in settings.variants]
     words += [f"--amd-model={name}" for name in option_values.values(config, "model")]
