@@ -285,7 +285,12 @@ def _live_tensors() -> list[torch.Tensor]:
 
 def _has_values(tensor: torch.Tensor) -> bool:
     """Not so a lazy module's weights before its first call, nor the tensors that `torch.compile` traces with."""
-    return not is_lazy(tensor) and not hasattr(tensor, "fake_mode")
+    if is_lazy(tensor) or hasattr(tensor, "fake_mode"):
+        return False
+    try:
+        return tensor.element_size() > 0
+    except RuntimeError:  # some of DirectML's kernels leave an undefined tensor behind
+        return False
 
 
 class _MallocInfo(ctypes.Structure):

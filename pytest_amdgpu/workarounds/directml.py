@@ -39,6 +39,7 @@ RULES = (
     _rule("_adaptive_avg_pool2d", "cpu", arguments={"output_size": "uneven"}),  # its decomposition aborts
     _rule("_adaptive_avg_pool2d_backward", "cpu"),
     _rule("linalg_vector_norm", "cpu", arguments={"ord": "not_default"}),  # it overwrites its input
+    _rule("gather scatter_add scatter_add_", "plain_arguments", arguments={"dim": "negative"}),
     _rule("var.correction", "plain_arguments", arguments={"correction": "none"}),
     _rule("softplus", "decomposition"),
     # Aborts
