@@ -75,13 +75,13 @@ class Collector(OpChecker):
         self._running = folder / f"{os.getpid()}{_RUNNING}" if notes_running else None
         self._saved: set[tuple[Call, Symptom]] = set()
         self._kinds: Counter[tuple[object, ...]] = Counter()
-        self._wrong_indices: dict[str, tuple[HostCall, WrongOp]] = {}
+        self._wrong_indices: dict[str, tuple[Call, WrongOp]] = {}
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Before it runs, since a kernel may change even its inputs' shapes, as DirectML's cdist does.
+        self._call = Call.of(func, args, kwargs, cpu_is_device=self._cpu_is_device)
         if self._running:
-            self._running.write_bytes(
-                msgspec.json.encode(Call.of(func, args, kwargs, cpu_is_device=self._cpu_is_device))
-            )
+            self._running.write_bytes(msgspec.json.encode(self._call))
         try:
             return super().__torch_dispatch__(func, types, args, kwargs)
         finally:
@@ -91,16 +91,16 @@ class Collector(OpChecker):
     def _check(self, real: HostCall, call: HostCall, returned: list[Any]) -> WrongOp | None:
         wrong = super()._check(real, call, returned)
         if wrong and wrong.is_in_indices:  # they count only once the program reads them
-            self._wrong_indices[wrong.op] = real, wrong
+            self._wrong_indices[wrong.op] = self._call, wrong
         elif wrong:
-            self._save(real, "wrong", _described(wrong), call)
+            self._save(self._call, "wrong", _described(wrong), call)
         else:  # the parent learns which of these ops fell back
-            self._save(real, "fallback", f"{real.op.name()} falls back to the CPU")
+            self._save(self._call, "fallback", f"{real.op.name()} falls back to the CPU")
         return wrong
 
     def _check_inputs(self, real: HostCall, before: HostCall) -> WrongOp | None:
         if wrong := super()._check_inputs(real, before):
-            self._save(real, "wrong", _described(wrong), before)
+            self._save(self._call, "wrong", _described(wrong), before)
         for read in (each for each in self.wrong_ops if each.is_in_indices and each.op in self._wrong_indices):
             pooling, its_fault = self._wrong_indices.pop(read.op)
             self._save(pooling, "wrong", _described(its_fault))
@@ -110,40 +110,37 @@ class Collector(OpChecker):
         kind, text = self._backend.classify(error), self._backend.error_text(error)
         detail = f"{real.op.name()} raises {text.partition(chr(10))[0].partition(' This could be because')[0]:.200}"
         if kind == "device_lost" or gpu_faults.fault_in(text):
-            self._save(real, "hangs", detail)
+            self._save(self._call, "hangs", detail)
         elif kind != "out_of_memory" and _PROGRAMS_OWN not in text and has_cpu_kernel(real.op):
             try:
                 before = HostCall(real.op, {name: host_copy(value) for name, value in real.arguments.items()})
                 with torch_private.without_autocast():
                     result = on_cpu(real.op, *_split(real))
             except NotImplementedError:  # a library's own op, which has a route only as the op that chose it
-                self._save(real, "raises", detail, error=cause_of(error))
+                self._save(self._call, "raises", detail, error=cause_of(error))
             except Exception:  # the CPU refuses it too, so the error is the program's to see
                 pass
             else:
-                self._save(real, "raises", detail, before, cause_of(error))
+                self._save(self._call, "raises", detail, before, cause_of(error))
                 self.wrong_calls += 1  # so that its repeats come here too
                 return result
         return super()._stand_in(real, error)
 
-    def _save(
-        self, real: HostCall, symptom: Symptom, detail: str, before: HostCall | None = None, error: str = ""
-    ) -> None:
-        tensors = operands_of(real.arguments.values())
-        kind = (real.op, symptom, error, *((x.dtype, x.dim(), x.is_contiguous()) for x in tensors[:4]))
+    def _save(self, call: Call, symptom: Symptom, detail: str, before: HostCall | None = None, error: str = "") -> None:
+        kind = (call.name, symptom, error, *((x.dtype, len(x.shape), x.is_contiguous) for x in call.specs[:4]))
         if self._kinds[kind] >= (1 if symptom == "fallback" else _MOST_OF_A_KIND):
             return
-        call = Call.of(real.op, *_split(real), cpu_is_device=self._cpu_is_device)
         if (call, symptom) in self._saved:
             return
         self._saved.add((call, symptom))
         self._kinds[kind] += 1
         name = f"{time.time_ns()}-{os.getpid()}-{next(_numbers):06}"
         failure = Failure(call, symptom, without_paths(masked(detail)), error, place=user_place())
+        tensors = operands_of(before.arguments[name] for name in call.named) if before else []
         with suppress(OSError):  # `fix` has ended, and left this process running
             self._folder.mkdir(exist_ok=True)
-            if before and sum(x.numel() * x.element_size() for x in tensors) <= _MOST_BYTES:
-                torch.save(operands_of(before.arguments[name] for name in call.named), self._folder / f"{name}.pt")
+            if tensors and sum(x.numel() * x.element_size() for x in tensors) <= _MOST_BYTES:
+                torch.save(tensors, self._folder / f"{name}.pt")
                 failure = msgspec.structs.replace(failure, values=f"{name}.pt")
             (self._folder / f"{name}.json").write_bytes(msgspec.json.encode(failure))
 

@@ -40,6 +40,7 @@ RULES = (
     _rule("_adaptive_avg_pool2d_backward", "cpu"),
     _rule("linalg_vector_norm", "cpu", arguments={"ord": "not_default"}),  # it overwrites its input
     _rule("gather scatter_add scatter_add_", "plain_arguments", arguments={"dim": "negative"}),
+    _rule("_cdist_forward", "cpu"),  # it also changes the shapes of its inputs
     _rule("var.correction", "plain_arguments", arguments={"correction": "none"}),
     _rule("softplus", "decomposition"),
     # Aborts
