@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 from pytest_amdgpu.base.import_hooks import after_import
 from pytest_amdgpu.prediction.stand_in import offer_torch_directml
+from pytest_amdgpu.program import exec_entry
 from pytest_amdgpu.program.files import audit
 
 # The program's processes talk to `check` through a temporary folder, and make these files in it.
@@ -50,6 +51,8 @@ def enter() -> None:
         audit.install(address)
     if folder := os.environ.get(_FOLDER):
         _Process(Path(folder))
+    elif os.environ.get(exec_entry.PLAN):
+        exec_entry.enter()
 
 
 class _Process:

@@ -20,6 +20,7 @@ from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.session.run import Run, as_usage_error
 from pytest_amdgpu.session.start import run_of
 from pytest_amdgpu.session.targets import TARGET, encoded_profile
+from pytest_amdgpu.workarounds.rules import BUILT_IN, Workarounds, read_workarounds
 
 if TYPE_CHECKING:
     from pytest_amdgpu.as_cuda.mapping import Card
@@ -47,6 +48,8 @@ def _find_for_conftest(config: pytest.Config, backend: str) -> Device:
     try:
         profile = encoded_profile(Path(file) if file else None, config.stash.get(TARGET, None))
         wanted = Open(backend, int(index) if index else None, bool(_early(config, "any_vendor")), 0, profile)
+        if given := _early(config, "workarounds"):
+            wanted.workarounds = (Workarounds() if given == BUILT_IN else read_workarounds(Path(given))).encoded()
         with contextlib.closing(Hardware(wanted)) as hardware:
             return hardware.find(backend)
     except (SetupError, ValueError) as error:
@@ -82,6 +85,7 @@ class _SelectedGpu:
         self._selection.close()
         if (name := found.detection.opened.device).startswith("cuda"):
             self._selection.enter_context(as_current_device(torch.device(name)))
+            found.detection.request.apply_workarounds(found.detection.opened.info, name)
 
 
 class _MappedTests:
