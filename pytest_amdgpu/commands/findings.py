@@ -7,7 +7,7 @@ from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.report import finding_text, terminal
 from pytest_amdgpu.report.bug_report import bug_report
 from pytest_amdgpu.report.console import show, show_json
-from pytest_amdgpu.report.headline import headline
+from pytest_amdgpu.report.headline import headline, ops_in_words
 from pytest_amdgpu.report.inputs import load
 from pytest_amdgpu.report.text import command_line, counted
 from pytest_amdgpu.report.wording import caveats, is_whole
@@ -16,6 +16,7 @@ from pytest_amdgpu.results.findings.comparison import Counterpart
 from pytest_amdgpu.results.findings.finding import Finding, find, findings
 from pytest_amdgpu.results.privacy import anonymous
 from pytest_amdgpu.results.summary import script_path
+from pytest_amdgpu.results.support import count_levels, supports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     remarks: dict[str, str] = {}
     preamble = [terminal.describe(matrix.environment), *caveats(matrix)]
     preamble += [headline(matrix, found)] if is_whole(matrix) else [terminal.INCOMPLETE, headline(matrix, found)]
+    preamble += filter(None, [ops_in_words(count_levels(supports(matrix).values()))])
     if arguments.against:
         other = load(arguments.against, allow_incomplete=True)
         counterpart = _counterpart(matrix, other, arguments)

@@ -1,5 +1,6 @@
 """What is known of a device's routing, in a form that the simulated device can follow."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -41,7 +42,8 @@ class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def condition(self) -> str:
-        return f" when {' and '.join(self.when)}" if self.when else ""
+        *first, last = [re.sub(r", (but .*)", r" (\1)", feature) for feature in self.when] or [""]
+        return f" when {', '.join(first)} and {last}" if first else last and f" when {last}"
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -29,6 +29,8 @@ _LONGEST_SCRIPT = 60_000
 
 def tracker(finding: Finding, matrix: Matrix) -> str:
     """A sentence."""
+    if finding.origin == "tool":
+        return "It belongs in no tracker: it is a false alarm of an older pytest-amdgpu, and has been fixed."
     if finding.link:
         return f"It is already reported, so add to {finding.link}"
     if finding.origin == "pytorch":

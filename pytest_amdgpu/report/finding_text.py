@@ -8,7 +8,9 @@ from pytest_amdgpu.results.findings.finding import Finding
 from pytest_amdgpu.results.findings.titles import listed
 
 OF_DEVICE, OF_PYTORCH, GAPS = "Findings", "Known faults of PyTorch itself, not of the device", "Not supported"
-_MOST_IN_BRIEF = {OF_DEVICE: 8, OF_PYTORCH: 4, GAPS: 3}
+OF_TOOL = "False alarms of an older pytest-amdgpu, not faults of the device"
+_HEADINGS = {"device": OF_DEVICE, "pytorch": OF_PYTORCH, "tool": OF_TOOL}
+_MOST_IN_BRIEF = {OF_DEVICE: 8, OF_PYTORCH: 4, GAPS: 3, OF_TOOL: 3}
 _LONGEST_LINE = 300
 
 
@@ -16,9 +18,13 @@ def sections(found: Sequence[Finding]) -> dict[str, list[Finding]]:
     """In the findings' own order."""
     grouped: dict[str, list[Finding]] = {}
     for finding in found:
-        heading = GAPS if finding.severity == "gap" else OF_PYTORCH if finding.origin == "pytorch" else OF_DEVICE
-        grouped.setdefault(heading, []).append(finding)
+        grouped.setdefault(section_of(finding), []).append(finding)
     return grouped
+
+
+def section_of(finding: Finding) -> str:
+    """The heading that it is listed under."""
+    return GAPS if finding.severity == "gap" else _HEADINGS[finding.origin]
 
 
 def briefly(found: Sequence[Finding]) -> list[str]:
@@ -46,6 +52,7 @@ def facts(finding: Finding) -> dict[str, str]:
         "When": finding.trigger,
         "Still works": finding.still_works,
         "Ops": listed(finding.ops, 8) if len(finding.ops) > 1 else "",
+        "Real models": listed(finding.real_models, 8),
         "Models": listed(finding.models, 11),
         "Example": "" if finding.status == "pass" else " ".join(_ends(finding.example.detail))[:_LONGEST_LINE],
         "What to do": finding.advice,
@@ -69,6 +76,9 @@ def in_full(finding: Finding, more: dict[str, str]) -> list[str]:
 
 def as_data(finding: Finding) -> dict[str, Any]:
     names = ("id", "title", "severity", "origin", "ops", "cells", "status", "kernels", "trigger", "still_works")
-    data = {name: getattr(finding, name) for name in (*names, "models", "advice", "link")}
+    data = {
+        name: getattr(finding, name)
+        for name in (*names, "models", "real_models", "advice", "is_advice_verified", "link")
+    }
     example = finding.example
     return data | {"example": {"cell": example.cell, "detail": example.detail, "script": example.script}}

@@ -1,44 +1,94 @@
-"""The one sentence that says how a device did."""
+"""The few sentences that say how a device did."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.text import counted
-from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.document import Evidence, Matrix
 from pytest_amdgpu.results.findings.finding import Finding
+from pytest_amdgpu.results.findings.titles import listed
 from pytest_amdgpu.results.routing import as_far_as_shown
+from pytest_amdgpu.results.support import RUNS_THROUGH, SAYS_NOTHING, verdict
+
+_OF_OPS = {
+    "works": ("works", "work"),
+    "unchecked": ("runs (values unchecked)", "run (values unchecked)"),
+    "no_known_blocker": ("has no known blocker", "have no known blocker"),
+    "partly": ("is partly supported", "are partly supported"),
+    "cpu": ("runs on the CPU", "run on the CPU"),
+    "unsupported": ("is not supported", "are not supported"),
+    "fails": ("fails", "fail"),
+    "untested": ("was not judged", "were not judged"),
+}
 
 
 def headline(matrix: Matrix, found: Sequence[Finding]) -> str:
+    """Of one run."""
     matrix = as_far_as_shown(matrix)
-    verdicts = Counter(wording.verdict(cell, matrix.evidence) for cell in matrix.cells)
-    checked = sum(count for verdict, count in verdicts.items() if verdict not in wording.SAYS_NOTHING)
-    if not checked:
+    verdicts = {cell.id: verdict(cell, matrix.evidence) for cell in matrix.cells}
+    return headline_of(verdicts, found, matrix.evidence, wording.is_routing_only(matrix), wording.is_whole(matrix))
+
+
+def headline_of(
+    verdicts: Mapping[str, str], found: Sequence[Finding], evidence: Evidence, routing_only: bool, whole: bool
+) -> str:
+    """`verdicts` are by the id of their cell. Its total is that of every table: all of the cells."""
+    counts = Counter(verdicts.values())
+    unjudged = sum(counts[name] for name in SAYS_NOTHING)
+    if unjudged == len(verdicts):
         return "Nothing was checked."
-    through = sum(verdicts[verdict] for verdict in wording.RUNS_THROUGH)
-    if matrix.evidence == "predicted":
-        outcome = f"{through:,} of {counted(checked, 'cell')} {'has' if through == 1 else 'have'} no known blocker"
-    elif wording.is_routing_only(matrix):
-        outcome = f"The backend took {through:,} of {counted(checked, 'cell')}, whose values were not checked"
+    through = sum(counts[name] for name in RUNS_THROUGH)
+    share = f"{through:,} of {counted(len(verdicts), 'cell')}"
+    if evidence == "predicted":
+        outcome = f"{share} {'has' if through == 1 else 'have'} no known blocker"
+    elif routing_only:
+        outcome = f"The backend took {share}, whose values were not checked"
     else:
-        outcome = f"The device passes {through:,} of {counted(checked, 'cell')}"
-    so_far = "" if wording.is_whole(matrix) else " so far"
-    return f"{outcome}{so_far}, with {_tally(found)}."
+        outcome = f"The device passes {share}"
+    outcome += ("" if whole else " so far") + (f"; {unjudged:,} could not be judged." if unjudged else ".")
+    explained = {cell_id for finding in found if finding.status != "pass" for cell_id in finding.cells}
+    failing = {cell_id for cell_id, name in verdicts.items() if name in wording.FAILING_VERDICTS - SAYS_NOTHING}
+    unexplained = _agreeing(len(failing - explained), "cell fails", "cells fail")
+    doubt = unexplained and f"{unexplained} with no evidence that the device is the cause."
+    return " ".join(filter(None, [outcome, _bugs(found, evidence), doubt, _others(found)]))
 
 
-def _tally(found: Sequence[Finding]) -> str:
+def ops_in_words(levels: Mapping[str, int]) -> str:
+    """A sentence from the number of ops at each level of support, or "" if no op was tested."""
+    parts = [_agreeing(count, *_OF_OPS[level]) for level, count in levels.items()]
+    return f"Of {counted(sum(levels.values()), 'op')}, {listed(parts, len(parts))}." if parts else ""
+
+
+def _agreeing(count: int, singular: str, plural: str) -> str:
+    return f"{count:,} {singular if count == 1 else plural}" if count else ""
+
+
+def _bugs(found: Sequence[Finding], evidence: Evidence) -> str:
     own = [f for f in found if f.is_fault and f.origin == "device" and f.status != "not_run"]
+    how = ("is predicted", "are predicted") if evidence == "predicted" else ("was found in it", "were found in it")
+    if not own:
+        return f"No bug {how[0]}."
     silent = sum(finding.severity == "critical" for finding in own)
-    fatal = sum(finding.severity == "high" for finding in own)
-    worst = [f"{silent:,} silently wrong on everyday input" if silent else "", f"{fatal:,} fatal" if fatal else ""]
-    of_which = f" ({', '.join(filter(None, worst))})" if silent or fatal else ""
-    others = {
-        "known fault": (sum(finding.origin == "pytorch" for finding in found), " of PyTorch's"),
-        "gap": (sum(finding.status == "unsupported" for finding in found), " in what it supports"),
-    }
-    parts = [f"{counted(len(own), 'fault') if own else 'no fault'} of its own{of_which}"]
-    parts += [counted(count, noun) + whose for noun, (count, whose) in others.items() if count]
-    if falling := {kernel for f in found if f.status == "pass" for kernel in f.kernels or f.ops}:
-        parts.append(f"{counted(len(falling), 'op')} on the CPU")
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    fatal = sum(finding.status in ("crash", "timeout") for finding in own)
+    worst = [
+        _agreeing(silent, "gives wrong results in common calls", "give wrong results in common calls"),
+        _agreeing(fatal, "crashes or hangs", "crash or hang"),
+    ]
+    which = " and ".join(filter(None, worst))
+    if len(own) == 1:
+        return f"1 bug {how[0]}{which and f', which {which[2:]}'}."
+    return f"{len(own):,} bugs {how[1]}{which and f', of which {which}'}."
+
+
+def _others(found: Sequence[Finding]) -> str:
+    falling = {kernel for f in found if f.status == "pass" for kernel in f.kernels or f.ops}
+    gaps = sum(finding.status == "unsupported" and finding.origin == "device" for finding in found)
+    origins = Counter(finding.origin for finding in found)
+    parts = [
+        _agreeing(origins["pytorch"], "known issue in PyTorch itself", "known issues in PyTorch itself"),
+        _agreeing(gaps, "gap in support", "gaps in support"),
+        _agreeing(len(falling), "kernel that runs on the CPU", "kernels that run on the CPU"),
+        _agreeing(origins["tool"], "false alarm of this tool", "false alarms of this tool"),
+    ]
+    return f"The results also show {listed(list(filter(None, parts)), 4)}." if any(parts) else ""

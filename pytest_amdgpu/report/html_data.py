@@ -1,36 +1,34 @@
 """What the pages' scripts are given to draw: cells, findings, suites, and the figures that cells are compared by."""
 
-import dataclasses
 import math
 import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from pytest_amdgpu.report.finding_text import facts, sections
+from pytest_amdgpu.report.finding_text import facts
 from pytest_amdgpu.report.text import command_line
-from pytest_amdgpu.report.wording import count_verdicts, exceptions, falls_back, is_predicted_speed, verdict
-from pytest_amdgpu.results.document import FAILING, Cell, Evidence, Matrix, Problem
+from pytest_amdgpu.report.wording import exceptions, is_predicted_speed
+from pytest_amdgpu.results.document import FAILING, Cell, Evidence, Problem
+from pytest_amdgpu.results.fallbacks import falls_back, ops_on_cpu
+from pytest_amdgpu.results.false_alarms import only_false_alarms
 from pytest_amdgpu.results.findings.finding import Finding
 from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
-from pytest_amdgpu.results.origins import fault_ids, only_pytorch_fails
+from pytest_amdgpu.results.origins import fault_ids
 from pytest_amdgpu.results.suites import ALL_SUITES
 from pytest_amdgpu.results.summary import kind_label, script_path
+from pytest_amdgpu.results.support import in_cell, verdict
 
-_SHOWN_APART = ("Example", "What to do", "Report")
-
-
-def findings_data(found: Sequence[Finding], evidence: Evidence) -> list[dict[str, Any]]:
-    return [_data(finding, heading, evidence) for heading, group in sections(found).items() for finding in group]
+_SHOWN_APART = ("Example", "What to do", "Report", "Real models", "Models")
 
 
-def _data(finding: Finding, heading: str, evidence: Evidence) -> dict[str, Any]:
+def finding_details(finding: Finding, evidence: Evidence) -> dict[str, Any]:
+    """What a finding shows once it is opened."""
     relabelled = {"Still works": "No known blocker"} if evidence == "predicted" else {}
-    names = ("id", "title", "severity", "origin", "models", "cells", "advice", "link")
-    return {name: getattr(finding, name) for name in names} | {
-        "group": heading,
+    return {
+        "id": finding.id,
+        "link": finding.link,
         "facts": [
             (relabelled.get(label, label), text) for label, text in facts(finding).items() if label not in _SHOWN_APART
         ],
@@ -40,29 +38,11 @@ def _data(finding: Finding, heading: str, evidence: Evidence) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True)
-class SuiteSummary:
-    name: str
-    title: str
-    explanation: str
-    totals: dict[str, int]
-    fallback_count: int
-
-
 def introduce_suites(names: Iterable[str]) -> dict[str, tuple[str, str]]:
     """The title and explanation of each: the known suites in their order, then the others alphabetically."""
     present = set(names)
     known = {name: (suite.title, suite.explanation) for name, suite in ALL_SUITES.items() if name in present}
     return known | {name: (name, "") for name in sorted(present - known.keys())}
-
-
-def summarise_suites(matrix: Matrix) -> list[SuiteSummary]:
-    summaries = []
-    for name, (title, explanation) in introduce_suites(cell.suite for cell in matrix.cells).items():
-        cells = [cell for cell in matrix.cells if cell.suite == name]
-        totals = count_verdicts(verdict(cell, matrix.evidence) for cell in cells)
-        summaries.append(SuiteSummary(name, title, explanation, totals, sum(map(falls_back, cells))))
-    return summaries
 
 
 _SHAPE_MODES = ("fixed shapes", "changing shapes")
@@ -105,16 +85,6 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
 
 
-def page_data(matrix: Matrix, findings: Sequence[Finding], suites: Sequence[SuiteSummary]) -> dict[str, Any]:
-    return {
-        "filters": ["q", "suite", "status", "fallback", "category", "dtype", "finding"],
-        "places": ["cell"],
-        "suites": [dataclasses.asdict(suite) for suite in suites],
-        "cells": [cell_data(cell, matrix.evidence) for cell in matrix.cells],
-        "findings": findings_data(findings, matrix.evidence),
-    }
-
-
 def exceptions_of(cell: Cell, evidence: Evidence) -> str:
     """Models have no ordinary samples to go by, but one that fails only under inference_mode ran under no_grad."""
     said = exceptions(cell, evidence)
@@ -130,14 +100,27 @@ def is_of_inference_mode(problem: Problem) -> bool:
 
 def is_broken(cell: Cell, evidence: Evidence) -> bool:
     """An op that fails in its ordinary calls, and not just in some kinds of case."""
-    fails = cell.status in FAILING and cell.status != "not_run" and evidence != "predicted"
-    return fails and cell.traits.is_catalogue and "routing" not in cell.metrics and not exceptions_of(cell, evidence)
+    return cell.status in FAILING and cell.traits.is_catalogue and in_cell(cell, evidence).level == "fails"
+
+
+def culprit_of(cell: Cell) -> str:
+    """`pytorch` or `tool`, for a cell in which nothing is the device's fault. Otherwise it is empty."""
+    if only_false_alarms(cell):
+        return "tool"
+    is_the_devices = any(x.status in FAILING and not x.known_fault for x in cell.problems)
+    return "pytorch" if cell.status in FAILING and fault_ids(cell) and not is_the_devices else ""
+
+
+def placement_of(cell: Cell) -> str:
+    """Where its work ran. A fallback that raised ran nowhere."""
+    return "fallback" if falls_back(cell) else "unknown" if cell.placement == "fallback" else cell.placement
 
 
 def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.structs.asdict(cell) | {
         "status": verdict(cell, evidence),
-        "placement": "fallback" if falls_back(cell) else cell.placement,
+        "placement": placement_of(cell),
+        "fallback_ops": ops_on_cpu(cell),
         "predicted": evidence == "predicted",
         "problems": [
             msgspec.structs.asdict(problem) | {"label": kind_label(problem.family, problem.kind)}
@@ -147,7 +130,7 @@ def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
         "figures": figures_of(cell) if cell.traits.measures_memory else {},
         "exceptions": exceptions_of(cell, evidence),
         "broken": is_broken(cell, evidence),
-        "only_pytorch": only_pytorch_fails(cell),
+        "culprit": culprit_of(cell),
         "known_faults": [
             {"summary": fault.summary, "link": fault.link} for fault in map(KNOWN_ISSUES.get, fault_ids(cell)) if fault
         ],

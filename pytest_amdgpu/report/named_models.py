@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pytest_amdgpu.base.advice import hint, workaround_in
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.text import counted
+from pytest_amdgpu.results import support
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, Cell, Matrix, worst
 from pytest_amdgpu.results.findings.kernels import kernel_of, wrong_kernels
@@ -148,7 +149,7 @@ def _remarks(cells: Sequence[Cell]) -> Iterator[str]:
 
 def _clauses(cells: Sequence[Cell], matrix: Matrix) -> Iterator[str]:
     is_measured = matrix.evidence != "predicted" and not wording.is_routing_only(matrix)
-    ran = [cell for cell in cells if _fails(cell) or wording.verdict(cell, matrix.evidence) in wording.RUNS_THROUGH]
+    ran = [cell for cell in cells if _fails(cell) or support.verdict(cell, matrix.evidence) in support.RUNS_THROUGH]
     inference = [cell for cell in ran if _use(cell) == "inference"]
     training = [cell for cell in ran if _use(cell) == "training"]
     dtypes = dtypes_in_order(cell.dtype for cell in inference)

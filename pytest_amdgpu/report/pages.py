@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import re
-from collections.abc import Sequence
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -11,49 +10,42 @@ from typing import Any
 import jinja2
 
 from pytest_amdgpu.report.text import counted
-from pytest_amdgpu.report.wording import FAILING_VERDICTS, RUNS_THROUGH, STATUS_LOOKS
+from pytest_amdgpu.report.wording import FAILING_VERDICTS, STATUS_LOOKS
+from pytest_amdgpu.results.findings.severity import MEANINGS
 from pytest_amdgpu.results.spellings import DTYPE_WORDS, MODULE_OPS, PHASE_WORDS
+from pytest_amdgpu.results.support import LEVELS, RUNS_THROUGH, SAYS_NOTHING
 
 # A page's scripts are joined in order into one module, so each may use what those before it declare.
-_SHARED_SCRIPTS = (
-    "dom.js",
-    "data.js",
-    "state.js",
-    "search.js",
-    "near_misses.js",
-    "controls.js",
-    "marks.js",
-    "grid_parts.js",
-    "values.js",
-    "charts.js",
-    "details.js",
-    "findings.js",
+_SCRIPTS = (
+    *("dom.js", "data.js", "state.js", "columns.js", "search.js", "near_misses.js", "controls.js", "marks.js"),
+    *("values.js", "charts.js", "tables.js", "grid.js", "details.js", "loading.js", "findings.js", "summary.js"),
+    *("cell_table.js", "suite_fallback.js", "suite_fp16.js", "suite_memory.js", "suite_throughput.js"),
+    *("suite_export.js", "suites.js", "models.js", "trend.js", "main.js"),
 )
-_SHARED_STYLESHEETS = ("page.css", "marks.css", "tables.css", "charts.css", "details.css", "findings.css")
+_STYLESHEETS = ("page.css", "marks.css", "tables.css", "charts.css", "details.css", "findings.css", "views.css")
 
 
-def render_page(
-    template: str,
-    scripts: Sequence[str],
-    data: dict[str, Any],
-    *,
-    stylesheets: Sequence[str] = (),
-    loads_scripts: bool = False,
-    **context: Any,
-) -> str:
+def render_page(data: dict[str, Any], *, is_site: bool, **context: Any) -> str:
     """The page, to be saved as UTF-8. `data` is for its scripts, and `context` for its template."""
-    script = "\n".join(map(_read_template, (*_SHARED_SCRIPTS, *scripts)))
-    style = "\n".join(map(_read_template, (*_SHARED_STYLESHEETS, *stylesheets)))
-    looks = {name: look._asdict() for name, look in STATUS_LOOKS.items()}
-    verdicts = {"looks": looks, "failing": sorted(FAILING_VERDICTS), "runs_through": sorted(RUNS_THROUGH)}
-    spellings = {"dtypes": DTYPE_WORDS, "phases": PHASE_WORDS, "modules": MODULE_OPS}
+    script, style = ("\n".join(map(_read_template, names)) for names in (_SCRIPTS, _STYLESHEETS))
+    vocabulary = {
+        "looks": {name: look._asdict() for name, look in STATUS_LOOKS.items()},
+        "failing": sorted(FAILING_VERDICTS),
+        "runs_through": sorted(RUNS_THROUGH),
+        "says_nothing": sorted(SAYS_NOTHING),
+        "levels": LEVELS,
+        "severities": MEANINGS,
+        "spellings": {"dtypes": DTYPE_WORDS, "phases": PHASE_WORDS, "modules": MODULE_OPS},
+    }
     page = render_template(
-        template,
+        "page.html.j2",
         looks=STATUS_LOOKS,
-        data={**verdicts, "spellings": spellings, **data},
-        policy=_content_security_policy(script, style, loads_scripts),
+        levels=LEVELS,
+        data=vocabulary | data,
+        policy=_content_security_policy(script, style, loads_scripts=is_site),
         script=script,
         style=style,
+        is_site=is_site,
         **context,
     )
     # Driver text can hold NUL, which HTML forbids, and lone surrogates, which UTF-8 cannot encode.

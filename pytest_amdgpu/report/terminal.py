@@ -5,17 +5,18 @@ from pathlib import Path
 
 from pytest_amdgpu.report import finding_text, mapped_calls, named_models, predictions
 from pytest_amdgpu.report.console import without_commands
-from pytest_amdgpu.report.headline import headline
+from pytest_amdgpu.report.headline import headline, ops_in_words
 from pytest_amdgpu.report.own_files import MATRIX_HTML
 from pytest_amdgpu.report.text import command_line, counted
-from pytest_amdgpu.report.wording import caveats, works_except
+from pytest_amdgpu.report.wording import caveats
 from pytest_amdgpu.results.document import FAILING, Cell, Environment, Evidence, Matrix, Status
+from pytest_amdgpu.results.fallbacks import falls_back
 from pytest_amdgpu.results.findings.finding import findings
 from pytest_amdgpu.results.origins import only_pytorch_fails
 from pytest_amdgpu.results.routing import as_far_as_shown
 from pytest_amdgpu.results.storage import MATRIX_JSON
 from pytest_amdgpu.results.summary import CAVEATS, count_statuses
-from pytest_amdgpu.results.support import lacks
+from pytest_amdgpu.results.support import count_levels, lacks, supports, works_except
 
 INCOMPLETE = "INCOMPLETE: some planned cells did not run."
 
@@ -55,7 +56,7 @@ def summary(
         lines += [*named_models.by_cause(matrix), *gate, *_where(folder), *named_models.verdicts(matrix)]
         return [without_commands(line) for line in lines]
     found = findings(matrix)
-    lines.append(headline(matrix, found))
+    lines += filter(None, [headline(matrix, found), ops_in_words(count_levels(supports(matrix).values()))])
     lines += predictions.summary(matrix)
     lines += finding_text.briefly(predictions.unexplained(found, matrix))
     lines += totals(matrix)
@@ -85,7 +86,7 @@ def _where(folder: Path | None) -> list[str]:
 def _suite_total(suite: str, cells: Sequence[Cell]) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in count_statuses(cells).items())
     remarks = {
-        "ran partly on the CPU": sum(cell.placement == "fallback" for cell in cells),
+        "ran partly on the CPU": sum(cell.placement == "fallback" and falls_back(cell) for cell in cells),
         "passed but for some unsupported cases": sum(bool(lacks(cell)) for cell in cells),
         "failed only in some kinds of case": sum(c.status in FAILING and bool(works_except(c)) for c in cells),
         "failed only by PyTorch's own known faults": sum(map(only_pytorch_fails, cells)),

@@ -21,6 +21,15 @@ def markdown_text(text: str) -> str:
     return re.sub(r"(?i):(?=//)|@|\bwww(?=\.)", "\\g<0>&#8288;", escaped)
 
 
+def markdown_with_code(text: str) -> str:
+    """As `markdown_text`, but what stands between two backticks is shown as code."""
+    # A bar would end a table's cell, and a backslash would undo its escape.
+    pieces = re.split(r"(?<!`)(`[^`|\\<]+`)(?!`)", printable(text))
+    return " ".join(filter(None, (x if place % 2 else markdown_text(x) for place, x in enumerate(pieces)))).replace(
+        "` .", "`."
+    )
+
+
 def command_line(*words: object) -> str:
     """Quoted for this system's shell."""
     texts = list(map(str, words))

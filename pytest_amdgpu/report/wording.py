@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK
-from pytest_amdgpu.results.catalogue import BASE_FAMILIES
-from pytest_amdgpu.results.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix, Status
+from pytest_amdgpu.base.version import VERSION
+from pytest_amdgpu.results.document import FAILING, WORST_FIRST, Cell, Evidence, Matrix
+from pytest_amdgpu.results.fallbacks import falls_back
+from pytest_amdgpu.results.false_alarms import is_of_an_older_release, only_false_alarms
 from pytest_amdgpu.results.origins import only_pytorch_fails
-from pytest_amdgpu.results.summary import CAVEATS, kind_label
-from pytest_amdgpu.results.support import lacks
-
-_HARMLESS: frozenset[Status] = frozenset({"pass", "not_applicable"})
+from pytest_amdgpu.results.summary import CAVEATS
+from pytest_amdgpu.results.support import verdict, works_except
 
 
 class StatusLook(NamedTuple):
@@ -40,8 +39,6 @@ STATUS_LOOKS: dict[str, StatusLook] = {
 _RANKED_AFTER = {"error": ("blocked",), "unsupported": ("unknown", "no_known_blocker", "unchecked")}
 """Where the four stand-ins go among the statuses."""
 _RANKED = [name for status in WORST_FIRST for name in (status, *_RANKED_AFTER.get(status, ()))]
-RUNS_THROUGH = frozenset({"pass", "unchecked", "no_known_blocker"})
-SAYS_NOTHING = frozenset({"not_run", "unknown", "not_applicable"})
 FAILING_VERDICTS = frozenset({*FAILING, "blocked"})
 
 EVIDENCE_LABELS: dict[Evidence, str] = {
@@ -54,27 +51,10 @@ EVIDENCE_LABELS: dict[Evidence, str] = {
 }
 ROUTING_CAVEAT = "Routing only: it shows what falls back, is refused or aborts, and nothing about values or speed."
 
-_PREDICTIONS = {BLOCKED: "blocked", FALLS_BACK: "no_known_blocker", CLEAR: "no_known_blocker"}
-
-
-def verdict(cell: Cell, evidence: Evidence) -> str:
-    """A key of `STATUS_LOOKS`: the status, unless that would pass off a prediction or mere routing as a check."""
-    if evidence == "predicted":
-        if "prediction" in cell.metrics:
-            return _PREDICTIONS.get(str(cell.metrics["prediction"]), "unknown")
-        return "no_known_blocker" if cell.status == "pass" else cell.status
-    if cell.status == "not_applicable" and "routing" in cell.metrics:
-        return "unchecked" if cell.metrics["routing"] == "ran" else "unknown"
-    return cell.status
-
 
 def rank(name: str) -> int:
     """Of a verdict. The worst has the lowest."""
     return _RANKED.index(name)
-
-
-def falls_back(cell: Cell) -> bool:
-    return cell.placement == "fallback" or cell.metrics.get("prediction") == FALLS_BACK
 
 
 def is_predicted_speed(cell: Cell, evidence: Evidence) -> bool:
@@ -84,6 +64,8 @@ def is_predicted_speed(cell: Cell, evidence: Evidence) -> bool:
 
 def in_words(cell: Cell, evidence: Evidence) -> str:
     words = STATUS_LOOKS[verdict(cell, evidence)].label + (" with CPU fallback" if falls_back(cell) else "")
+    if only_false_alarms(cell):
+        return f"{words}, a false alarm of this tool"
     return f"{words}, PyTorch's own fault" if only_pytorch_fails(cell) else words
 
 
@@ -98,9 +80,16 @@ def is_routing_only(matrix: Matrix) -> bool:
 
 def caveats(matrix: Matrix) -> list[str]:
     routing = ROUTING_CAVEAT if is_routing_only(matrix) else ""
-    workarounds = matrix.run.options.get("--amd-workarounds")
-    changed = workarounds and f"Measured with workarounds, so this is not the device by itself: {workarounds}."
-    return list(filter(None, [CAVEATS.get(matrix.evidence), routing, changed]))
+    return list(filter(None, [CAVEATS.get(matrix.evidence), routing, _older_judge(matrix)]))
+
+
+def _older_judge(matrix: Matrix) -> str:
+    if not is_of_an_older_release(matrix):
+        return ""
+    return (
+        f"Judged by pytest-amdgpu {matrix.run.tool_version}, which is older than this release, {VERSION}. "
+        "The false alarms that we know of are marked as ours. Measure again before you quote it."
+    )
 
 
 def is_whole(matrix: Matrix) -> bool:
@@ -120,26 +109,7 @@ def evidence_label(matrix: Matrix) -> str:
     return label(matrix.evidence, is_routing_only(matrix), is_whole(matrix))
 
 
-def works_except(cell: Cell) -> list[str]:
-    """The case kinds that go wrong in a cell that passes, or whose ordinary samples do; empty for any other."""
-    if refused := lacks(cell):
-        return refused
-    base = sum((Counter(cell.families.get(family, {})) for family in BASE_FAMILIES), Counter())
-    explained_samples = sum(problem.count for problem in cell.problems if problem.trigger)
-    failed_samples = sum(count for status, count in base.items() if status not in _HARMLESS)
-    if cell.status in _HARMLESS or not base["pass"] or failed_samples > explained_samples:
-        return []
-    if triggers := [problem.trigger for problem in cell.problems if problem.trigger]:
-        # The derived cases inherit these from the samples that they are made of.
-        inherited = {problem.code for problem in cell.problems if problem.trigger}
-        others = (kind_label(p.family, p.kind) for p in cell.problems if p.code not in inherited)
-        return list(dict.fromkeys([*triggers, *others]))
-    kinds = dict.fromkeys(kind_label(problem.family, problem.kind) for problem in cell.problems)
-    explained = {problem.family for problem in cell.problems}
-    unlisted = [name for name, counts in cell.families.items() if name not in explained and counts.keys() - _HARMLESS]
-    return [*kinds, *unlisted]
-
-
 def exceptions(cell: Cell, evidence: Evidence) -> str:
     kinds = ", ".join(works_except(cell))
-    return kinds and f"{'no known blocker' if evidence == 'predicted' else 'works'}, except: {kinds}"
+    usual = "no known blocker" if evidence == "predicted" else "runs" if "routing" in cell.metrics else "works"
+    return kinds and f"{usual}, except: {kinds}"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.results.document import Cell
+from pytest_amdgpu.results.fallbacks import ops_on_cpu
 from pytest_amdgpu.results.spellings import DTYPE_WORDS, PHASE_WORDS, catalogue_name, without_namespace
 
 
@@ -83,7 +84,7 @@ def reached(cell: Cell) -> list[str]:
 
 def falls_back_in(name: str, cell: Cell) -> bool:
     """Whether this very ATen overload, or any overload of this ATen op, ran on the CPU."""
-    return any(name.lower() in (op.lower(), without_overload(op).lower()) for op in cell.fallback_ops)
+    return any(name.lower() in (op.lower(), without_overload(op).lower()) for op in ops_on_cpu(cell))
 
 
 def find(name: str, cells: Sequence[Cell]) -> list[Cell]:

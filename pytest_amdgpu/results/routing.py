@@ -4,10 +4,14 @@ The plugin's routing is real there. Its kernels compute nothing, so a value that
 and an error, a hang or a segfault may come from the unwritten memory that a later op reads.
 """
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from pytest_amdgpu.base.advice import named_fault
+from pytest_amdgpu.results.catalogue import BASE_FAMILIES
 from pytest_amdgpu.results.document import Cell, CellKey, Matrix, Problem, worst
+from pytest_amdgpu.results.fallbacks import refused_ops
 
 NO_GPU = "No GPU (null adapter)"
 _RAN = "The values were not checked: this adapter computes nothing."
@@ -28,6 +32,18 @@ def _is_routing(problem: Problem) -> bool:
     return problem.status == "unsupported" or (problem.status != "mismatch" and bool(named_fault(problem.cause)))
 
 
+def _lacks_only_some_forms(cell: Cell, problems: list[Problem]) -> bool:
+    """A wrong value here is a call that the backend took. Even a missing kernel takes a few, such as empty ones."""
+    samples = sum((Counter(cell.families.get(family, {})) for family in BASE_FAMILIES), Counter())
+    taken = samples["pass"] + samples["mismatch"]
+    is_only_refused = bool(problems) and all(problem.status == "unsupported" for problem in problems)
+    return is_only_refused and not refused_ops(cell) and 3 * taken > samples["unsupported"]
+
+
+def _with_its_example(problem: Problem, cell: Cell) -> Problem:
+    return replace(problem, decides=False, detail=cell.detail, script=cell.script) if problem.decides else problem
+
+
 def _reduce(cell: Cell) -> Cell:
     if cell.status in ("not_applicable", "not_run") or "routing" in cell.metrics:
         return cell
@@ -39,9 +55,10 @@ def _reduce(cell: Cell) -> Cell:
         fallback_ops=cell.fallback_ops,
     )
     workaround = {name: cell.metrics[name] for name in ("workaround",) if name in cell.metrics}
-    if cell.status == "pass":  # whatever edge cases it lacks
-        return replace(bare, detail=_RAN, metrics={"routing": "ran", **workaround})
     problems = [problem for problem in cell.problems if _is_routing(problem)]
+    if cell.status == "pass" or _lacks_only_some_forms(cell, problems):
+        refused = [_with_its_example(problem, cell) for problem in problems]
+        return replace(bare, detail=_RAN, problems=refused, metrics={"routing": "ran", **workaround})
     if not problems:
         ran = cell.status == "mismatch" and all(problem.status == "mismatch" for problem in cell.problems)
         return replace(bare, detail=_RAN if ran else _UNKNOWN, metrics={"routing": "ran" if ran else "unknown"})

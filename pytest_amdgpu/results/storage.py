@@ -8,6 +8,7 @@ import msgspec
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.files import read_document
 from pytest_amdgpu.results.document import FORMAT_VERSION, Cell, Matrix
+from pytest_amdgpu.results.false_alarms import with_false_alarms_marked
 from pytest_amdgpu.results.migration import migrated
 from pytest_amdgpu.results.origins import with_inferred_origins
 
@@ -19,6 +20,7 @@ def read_matrix(path: Path) -> Matrix:
     if path.is_dir():
         path /= MATRIX_JSON
     matrix = with_inferred_origins(migrated(read_document(path, "matrix", Matrix, FORMAT_VERSION)))
+    matrix = with_false_alarms_marked(matrix)
     for cell_id, count in Counter(cell.id for cell in matrix.cells).most_common(1):
         if count > 1:
             raise SetupError(f"{path}: the cell {cell_id} is there {count} times. Keep one.")

@@ -31,6 +31,11 @@ def rank(key: CellKey) -> tuple[int, bool]:
     return stage, catalogue()[key.name].category in _SLOW_CATEGORIES
 
 
+def is_common(op: str) -> bool:
+    """Whether models call this op of the catalogue, or are made of layers like it."""
+    return _use_of(op) != _OTHER
+
+
 @cache
 def _use_of(op: str) -> int:
     if stem(short_name(op).partition(".")[0]) in _stems_in_models() or _CALLED_AS.fullmatch(op):

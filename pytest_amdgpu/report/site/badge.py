@@ -8,6 +8,7 @@ from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.pages import render_template
 from pytest_amdgpu.report.site.columns import Column
 from pytest_amdgpu.report.text import printable
+from pytest_amdgpu.results.support import LEVELS, RUNS_THROUGH
 
 _DARK, _GREY, _WARNING, _WHITE, _BLACK = "#444c56", "#6b7480", "#ffd54a", "#ffffff", "#241c00"
 _COLOURS = ((0.95, "#1a7f37"), (0.75, "#9a6700"), (0.0, "#cf222e"))
@@ -31,14 +32,18 @@ def render(column: Column) -> str:
     name = f"{column.environment.backend} on {column.environment.device_name}"
     name = re.sub("[\ufffe\uffff]", " ", printable(name))  # XML forbids them
     subject = Segment(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…", _DARK)
-    counted = sum(count for verdict, count in column.totals.items() if verdict != "not_applicable")
-    best = next((verdict for verdict in column.totals if verdict in wording.RUNS_THROUGH), None)
+    total = len(column.results)
+    counted = total - column.totals.get("not_applicable", 0)
+    best = next((verdict for verdict in column.totals if verdict in RUNS_THROUGH), None)
     if best:
-        score = f"{wording.STATUS_LOOKS[best].label}: {column.totals[best]:,} of {counted:,} applicable cells"
+        score = f"{wording.STATUS_LOOKS[best].label}: {column.totals[best]:,} of {total:,} cells"
     else:
-        score = f"none of {counted:,} applicable cells got through"
+        score = f"none of {total:,} cells got through"
     if column.fallback_count:
         score += f"; {column.fallback_count:,} with CPU fallback"
+    if levels := column.levels:
+        level = next(iter(levels))  # the best
+        score += f"; {LEVELS[level]}: {levels[level]:,} of {sum(levels.values()):,} ops"
     if column.is_amd and column.is_whole and counted:
         share = column.totals.get("pass", 0) / counted
         segments = [subject, Segment(score, next(colour for least, colour in _COLOURS if share >= least))]

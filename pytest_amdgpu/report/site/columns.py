@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, get_args
 
 from pytest_amdgpu.base.dtypes import KNOWN
 from pytest_amdgpu.report import wording
+from pytest_amdgpu.report.headline import headline_of
 from pytest_amdgpu.report.site.gaps import FALLBACK, Gap, workload_of
-from pytest_amdgpu.report.site.runs import Brief, Kind, Result, Run
+from pytest_amdgpu.report.site.runs import Kind, Result, Run, Target
 from pytest_amdgpu.results.diff import Difference, compare
 from pytest_amdgpu.results.document import Environment, Evidence
+from pytest_amdgpu.results.findings.finding import Finding, seriousness
+from pytest_amdgpu.results.support import Support, by_op, count_levels
 
 _CONTROLS = ("cpu", "cuda")
 """Backends that are there to be compared with."""
@@ -109,6 +112,11 @@ class Column:
     def fallback_count(self) -> int:
         return sum(result.kind.falls_back for result in self.results)
 
+    @property
+    def unplaced_count(self) -> int:
+        """The passing cells whose work may have run on the CPU."""
+        return sum(result.kind.verdict == "pass" and result.cell.placement == "unknown" for result in self.results)
+
     @cached_property
     def op_count(self) -> int:
         return len({result.cell.name for result in self.results if result.cell.traits.is_catalogue})
@@ -127,13 +135,41 @@ class Column:
             for key, results in groups.items()
         }
 
-    def findings_in(self, run: Run) -> list[Brief]:
-        """Each with those of its cells that no later run has measured again."""
-        current = (
-            finding._replace(cells=tuple(cell_id for cell_id in finding.cells if self.sources[cell_id] is run))
+    @cached_property
+    def supports(self) -> dict[str, Support]:
+        """By the op's name."""
+        return by_op((result.cell, result.support) for result in self.results if result.cell.traits.is_catalogue)
+
+    @property
+    def levels(self) -> dict[str, int]:
+        """How many ops have each level of support."""
+        return count_levels(self.supports.values())
+
+    @cached_property
+    def findings(self) -> list[tuple[Run, Finding]]:
+        """The worst first, each with those of its cells that no later run has measured again."""
+        current = [
+            (run, replace(finding, cells=cells))
+            for run in reversed(self.shown_runs)
             for finding in run.findings
-        )
-        return [finding for finding in current if finding.cells]
+            if (cells := tuple(cell_id for cell_id in finding.cells if self.sources[cell_id] is run))
+        ]
+        return sorted(current, key=lambda pair: seriousness(pair[1]))
+
+    @property
+    def headline(self) -> str:
+        verdicts = {result.cell.id: result.kind.verdict for result in self.results}
+        found, latest = [finding for _, finding in self.findings], self.runs[-1]
+        return headline_of(verdicts, found, latest.evidence, latest.is_routing_only, self.is_whole)
+
+    @property
+    def caveats(self) -> list[str]:
+        return list(dict.fromkeys(caveat for run in self.shown_runs for caveat in run.caveats))
+
+    @property
+    def targets(self) -> list[Target]:
+        """Each from the newest run that predicts for it."""
+        return list({target.name: target for run in self.runs for target in run.targets}.values())
 
     def trend(self) -> Iterator[Step]:
         earlier: dict[str, Result] = {}

@@ -6,25 +6,31 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_amdgpu.report.html_data import cell_data, findings_data
+from pytest_amdgpu.report.html_data import cell_data, finding_details
 from pytest_amdgpu.results.document import Cell, Matrix
 from pytest_amdgpu.results.findings.finding import Finding
 
 _CHUNKS = 16
+Details = dict[str, list[dict[str, Any]]]
+"""By the name of the file that a site keeps them in. A run's own page holds them itself."""
 
 
 def chunk_of(cell: Cell) -> int:
-    """By name, so that the cells of one row come together."""
-    return zlib.crc32(cell.name.encode()) % _CHUNKS
+    """Ops go by name, so that the cells of one row come together. The other suites, which are small, share one."""
+    return zlib.crc32(cell.name.encode()) % _CHUNKS if cell.traits.is_catalogue else _CHUNKS
 
 
-def detail_files(matrix: Matrix, found: Sequence[Finding]) -> Iterator[tuple[str, str]]:
-    chunks: dict[int, list[dict[str, Any]]] = defaultdict(list)
+def details_of(matrix: Matrix, found: Sequence[Finding]) -> Details:
+    """All that the app shows of a run beyond its marks."""
+    details: Details = defaultdict(list)
     for cell in matrix.cells:
-        chunks[chunk_of(cell)].append(cell_data(cell, matrix.evidence))
-    for number, cells in chunks.items():
-        yield f"cells-{number}.js", _as_script(cells)
-    yield "findings.js", _as_script(findings_data(found, matrix.evidence))
+        details[f"cells-{chunk_of(cell)}"].append(cell_data(cell, matrix.evidence))
+    return {**details, "findings": [finding_details(finding, matrix.evidence) for finding in found]}
+
+
+def detail_files(details: Details) -> Iterator[tuple[str, str]]:
+    """The name and the text of each file."""
+    return ((f"{name}.js", _as_script(items)) for name, items in details.items())
 
 
 def _as_script(items: list[dict[str, Any]]) -> str:

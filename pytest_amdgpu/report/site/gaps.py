@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_amdgpu.base.advice import advice_for, explanations, table, workaround_in
-from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.html_data import is_of_inference_mode
+from pytest_amdgpu.results import support
 from pytest_amdgpu.results.document import Cell, Evidence
+from pytest_amdgpu.results.fallbacks import falls_back, ops_on_cpu
 from pytest_amdgpu.results.lookup import aten_names
 from pytest_amdgpu.results.outcomes import general_cause
 from pytest_amdgpu.results.summary import cause_in_words
@@ -39,11 +40,10 @@ def workload_of(cell: Cell) -> str:
 
 
 def gaps_of(cell: Cell, evidence: Evidence) -> tuple[Gap, ...]:
-    verdict = wording.verdict(cell, evidence)
-    blockers = [] if verdict in wording.RUNS_THROUGH | wording.SAYS_NOTHING else _blockers(cell, verdict)
-    unnamed = ["an op that the backend does not name"] if wording.falls_back(cell) and not blockers else []
-    # An op that the CPU lacks too is first handed to it, and is still only one gap.
-    fallbacks = [op for op in cell.fallback_ops or unnamed if op not in (gap.text for gap in blockers)]
+    verdict = support.verdict(cell, evidence)
+    blockers = [] if verdict in support.RUNS_THROUGH | support.SAYS_NOTHING else _blockers(cell, verdict)
+    unnamed = ["an op that the backend does not name"] if falls_back(cell) and not blockers else []
+    fallbacks = [op for op in ops_on_cpu(cell) or unnamed if op not in (gap.text for gap in blockers)]
     return tuple(dict.fromkeys([*blockers, *(Gap(FALLBACK, op, workaround_in(op)) for op in fallbacks)]))
 
 

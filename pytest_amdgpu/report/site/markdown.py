@@ -1,11 +1,12 @@
 """A summary for a README."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
+from pytest_amdgpu.report.finding_text import sections
+from pytest_amdgpu.report.headline import ops_in_words
 from pytest_amdgpu.report.site.columns import Column, Standing, workload_rows
 from pytest_amdgpu.report.site.gaps import FALLBACK
-from pytest_amdgpu.report.text import markdown_text
+from pytest_amdgpu.report.text import markdown_text, markdown_with_code
 from pytest_amdgpu.report.wording import STATUS_LOOKS, count_verdicts
 
 _GAPS_SHOWN, _FINDINGS_SHOWN = 2, 5
@@ -36,15 +37,13 @@ def render(columns: Sequence[Column], title: str) -> str:
 
 def _findings(column: Column) -> list[str]:
     lines = ["", f"### {markdown_text(f'{_name(column)} ({column.label})')}"]
-    for run in reversed(column.shown_runs):
-        date = f"{run.date}: " if len(column.shown_runs) > 1 else ""
-        lines += ["", markdown_text(date + run.headline)]
-        for heading, grouped in groupby(column.findings_in(run), key=lambda finding: finding.group):
-            group = list(grouped)
-            rows = ([one.severity, one.title, f"{len(one.cells):,}", one.advice] for one in group[:_FINDINGS_SHOWN])
-            lines += ["", *_table(["Severity", heading, "Cells", "What to do"], rows)]
-            if len(group) > _FINDINGS_SHOWN:
-                lines += ["", f"And {len(group) - _FINDINGS_SHOWN:,} more."]
+    for text in filter(None, [*column.caveats, column.headline, ops_in_words(column.levels)]):
+        lines += ["", markdown_text(text)]
+    for heading, group in sections([finding for _, finding in column.findings]).items():
+        rows = ([one.severity, one.title, f"{len(one.cells):,}", one.advice] for one in group[:_FINDINGS_SHOWN])
+        lines += ["", *_table(["Severity", heading, "Cells", "What to do"], rows)]
+        if len(group) > _FINDINGS_SHOWN:
+            lines += ["", f"And {len(group) - _FINDINGS_SHOWN:,} more."]
     return lines
 
 
@@ -68,5 +67,5 @@ def _standing(standing: Standing | None) -> str:
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    head, *body = (f"| {' | '.join(map(markdown_text, row))} |" for row in (headings, *rows))
+    head, *body = (f"| {' | '.join(map(markdown_with_code, row))} |" for row in (headings, *rows))
     return [head, "|---" * len(headings) + "|", *body]

@@ -3,22 +3,26 @@
 import hashlib
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 import msgspec
 
 from pytest_amdgpu.report import wording
-from pytest_amdgpu.report.finding_text import sections
-from pytest_amdgpu.report.headline import headline
-from pytest_amdgpu.report.html_data import exceptions_of, figures_of, is_broken
+from pytest_amdgpu.report.html_data import culprit_of, exceptions_of, figures_of, is_broken
+from pytest_amdgpu.report.predictions import VERDICTS
 from pytest_amdgpu.report.site.gaps import Gap, avoidable, gaps_of, workload_of
 from pytest_amdgpu.results.document import Cell, CellKey, Environment, Evidence, Matrix, RunInfo
-from pytest_amdgpu.results.findings.finding import Finding
+from pytest_amdgpu.results.fallbacks import falls_back
+from pytest_amdgpu.results.findings.finding import Example, Finding
+from pytest_amdgpu.results.support import Support, in_cell, verdict
 
 _BLANK = CellKey("", "", "", "forward").cell("not_run")
+_NO_EXAMPLE = Example("", "", "", False)
+_LONGEST_MESSAGE = 240
 
 
 class Kind(NamedTuple):
@@ -28,6 +32,8 @@ class Kind(NamedTuple):
     falls_back: bool
     is_partial: bool
     is_broken: bool = False
+    culprit: str = ""
+    """Who is at fault, if the device is not."""
 
 
 class Result(NamedTuple):
@@ -38,18 +44,25 @@ class Result(NamedTuple):
     gaps: tuple[Gap, ...]
     avoidable: tuple[Gap, ...]
     """The gaps whose advice was seen to get the model through."""
+    support: Support
+    aten_ops: tuple[str, ...]
+    messages: tuple[str, ...]
+    notes: tuple[str, ...]
+    """What a reader must know to compare its figures."""
 
 
-class Brief(NamedTuple):
-    """A finding, without its example and script."""
+class Target(NamedTuple):
+    """What a run predicts for one ROCm card."""
 
-    id: str
-    title: str
-    severity: str
-    group: str
-    models: tuple[str, ...]
-    advice: str
-    cells: tuple[str, ...]
+    name: str
+    card: str
+    system: str
+    build: str
+    prediction: str
+    alike: int
+    """How many of the `total` tests have this prediction."""
+    total: int
+    reasons: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -63,8 +76,10 @@ class Run:
     is_whole: bool
     is_routing_only: bool
     started: datetime | None
-    headline: str
-    findings: list[Brief]
+    caveats: list[str]
+    uncatalogued_ops: list[str]
+    targets: list[Target]
+    findings: list[Finding]
     results: dict[str, Result]
 
     @property
@@ -76,7 +91,8 @@ class Run:
         return wording.label(self.evidence, self.is_routing_only, self.is_whole)
 
 
-def summarise(matrix: Matrix, found: Sequence[Finding], encoded: bytes) -> Run:
+def summarise(matrix: Matrix, found: Sequence[Finding], encoded: bytes = b"") -> Run:
+    """`encoded` is the matrix as it is saved, which tells it from a site's other runs."""
     column, started = _column_key(matrix), _moment(matrix.run.started)
     day = started.date().isoformat() if started else "undated"
     return Run(
@@ -88,8 +104,10 @@ def summarise(matrix: Matrix, found: Sequence[Finding], encoded: bytes) -> Run:
         is_whole=wording.is_whole(matrix),
         is_routing_only=wording.is_routing_only(matrix),
         started=started,
-        headline=headline(matrix, found),
-        findings=[_brief(finding, heading) for heading, group in sections(found).items() for finding in group],
+        caveats=wording.caveats(matrix),
+        uncatalogued_ops=matrix.uncatalogued_ops,
+        targets=_targets(matrix),
+        findings=list(map(_brief, found)),
         results={sys.intern(cell.id): _result(cell, matrix.evidence) for cell in matrix.cells},
     )
 
@@ -111,9 +129,39 @@ def _moment(text: str) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
-def _brief(finding: Finding, group: str) -> Brief:
+def _brief(finding: Finding) -> Finding:
+    """Without its example and script."""
     cells = tuple(map(sys.intern, finding.cells))
-    return Brief(finding.id, finding.title, finding.severity, group, finding.models, sys.intern(finding.advice), cells)
+    return replace(finding, cells=cells, example=_NO_EXAMPLE, occurrences=frozenset())
+
+
+def _messages(cell: Cell) -> tuple[str, ...]:
+    """What a reader may paste into the search: the errors of its cases."""
+    errors = [problem for problem in cell.problems if problem.status != "mismatch"]
+    is_an_error = cell.status not in ("pass", "mismatch", "not_applicable", "not_run")
+    texts = [cell.detail if is_an_error else "", *(text for x in errors for text in (x.detail, x.cause))]
+    lines = (text.strip().partition("\n")[0][:_LONGEST_MESSAGE] for text in texts)
+    return tuple(dict.fromkeys(map(sys.intern, filter(None, lines))))
+
+
+def _targets(matrix: Matrix) -> list[Target]:
+    """The worst of the predictions for each ROCm target, over the tests or programs that have one."""
+    predictions: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for cell in matrix.cells:
+        listed = cell.metrics.get("targets")
+        for one in listed if isinstance(listed, list) else ():
+            if isinstance(one, dict) and one.get("prediction") in VERDICTS:
+                predictions[str(one.get("target"))].append(one)
+    targets = []
+    for name, every in predictions.items():
+        every.sort(key=lambda one: VERDICTS.index(one["prediction"]))
+        worst = every[0]
+        reasons = (str(reason) for one in every if isinstance(one.get("reasons"), list) for reason in one["reasons"])
+        alike = sum(one["prediction"] == worst["prediction"] for one in every)
+        card, system, build = (str(worst.get(key, "")) for key in ("card", "system", "build"))
+        said = tuple(dict.fromkeys(reasons))
+        targets.append(Target(name, card, system, build, worst["prediction"], alike, len(every), said))
+    return targets
 
 
 def _result(cell: Cell, evidence: Evidence) -> Result:
@@ -125,8 +173,12 @@ def _result(cell: Cell, evidence: Evidence) -> Result:
     gaps = gaps_of(cell, evidence) if workload_of(cell) else ()
     return Result(
         msgspec.structs.replace(_BLANK, **kept),
-        Kind(wording.verdict(cell, evidence), wording.falls_back(cell), is_partial, is_broken(cell, evidence)),
+        Kind(verdict(cell, evidence), falls_back(cell), is_partial, is_broken(cell, evidence), culprit_of(cell)),
         () if evidence == "predicted" else tuple(figures_of(cell).items()),
         gaps,
         avoidable(cell, gaps),
+        in_cell(cell, evidence),
+        tuple(map(sys.intern, cell.aten_ops)),
+        _messages(cell),
+        tuple(cell.notes) if cell.traits.runs_workloads else (),
     )

@@ -4,23 +4,31 @@ import csv
 import io
 from collections.abc import Iterable
 
-from pytest_amdgpu.report import wording
+from pytest_amdgpu.report.html_data import placement_of
 from pytest_amdgpu.report.site.runs import Run
 from pytest_amdgpu.report.text import printable
-from pytest_amdgpu.results.document import Matrix
+from pytest_amdgpu.results.document import Cell, Matrix
+from pytest_amdgpu.results.fallbacks import ops_on_cpu
+from pytest_amdgpu.results.support import supports, verdict
 
 _RUN_HEADINGS = ("run", "backend", "device_name", "driver", "torch", "evidence", "complete", "date")
 _CELL_HEADINGS = ("id", "suite", "name", "dtype", "phase", "status", "placement", "fallback_ops", "category", "detail")
+_OP_HEADINGS = ("op_support", "op_conditions")
 
 
 def heading() -> bytes:
-    return _encode([(*_RUN_HEADINGS, *_CELL_HEADINGS)])
+    return _encode([(*_RUN_HEADINGS, *_CELL_HEADINGS, *_OP_HEADINGS)])
 
 
 def rows(run: Run, matrix: Matrix) -> bytes:
     found = run.environment
     about = (run.key, found.backend, found.device_name, found.driver, found.torch, run.evidence)
     shared = [*map(_as_text, about), str(run.is_whole).lower(), run.date]
+
+    of_ops = supports(matrix)
+
+    def of_op(cell: Cell) -> tuple[str, str]:
+        return (of_ops[cell.name].level, of_ops[cell.name].sentence) if cell.traits.is_catalogue else ("", "")
 
     def row(texts: Iterable[str]) -> list[str]:
         return [*shared, *map(_as_text, texts)]
@@ -29,11 +37,12 @@ def rows(run: Run, matrix: Matrix) -> bytes:
         row(
             [
                 *(cell.id, cell.suite, cell.name, cell.dtype, cell.phase),
-                wording.verdict(cell, run.evidence),
-                "fallback" if wording.falls_back(cell) else cell.placement,
-                " ".join(cell.fallback_ops),
+                verdict(cell, run.evidence),
+                placement_of(cell),
+                " ".join(ops_on_cpu(cell)),
                 cell.category,
                 cell.detail.strip().partition("\n")[0],
+                *of_op(cell),
             ]
         )
         for cell in matrix.cells

@@ -1,6 +1,7 @@
 // A table of cells with charts under it: what every suite but ops is built from.
 
-const lines = (content) => [content].flat().filter(Boolean).map((line) => element("div", {}, line));
+const lineOf = (line) => element("div", {}, typeof line === "string" ? withCode(line) : line);
+const lines = (content) => [content].flat().filter(Boolean).map(lineOf);
 
 function cellRows(cell, columns, remarks) {
   const name = element("div", { class: "code" }, cell.name);
@@ -9,12 +10,12 @@ function cellRows(cell, columns, remarks) {
     "tr",
     {},
     element("th", { scope: "row" }, name, variant),
-    element("td", {}, cellButton(cell, cellMark(cell), element("span", {}, statusInWords(cell)))),
+    element("td", {}, resultButton(cell, cell.run, markAndWords(cell))),
     columns.map(([heading, content]) => element("td", { "data-heading": heading }, lines(content(cell.metrics, cell)))),
   );
   const firstLine = cell.detail.trim().split("\n", 1)[0];
   const said = [
-    ...(firstLine ? [element("div", { class: "first-line" }, firstLine)] : []),
+    ...(firstLine ? [element("div", { class: "first-line" }, withCode(firstLine))] : []),
     ...lines([...remarks(cell.metrics), cell.hint, ...cell.notes]),
   ];
   const remarkRow = element("tr", { class: "remarks muted" }, element("td", { colspan: columns.length + 2 }, said));
@@ -23,34 +24,17 @@ function cellRows(cell, columns, remarks) {
 
 /**
  * `columns` maps a heading to a function from (metrics, cell) to a line or several; an empty column is left out.
- * `remarks` gives lines that need the table's whole width. `charts` draws the cells that the filters let through.
+ * `remarks` gives lines that need the table's whole width. `charts` draws the cells under the table.
  */
 function cellTable(tableCells, { title = "", columns = {}, remarks = () => [], charts = () => [] } = {}) {
   const filled = Object.entries(columns).filter(([, content]) =>
     tableCells.some((cell) => lines(content(cell.metrics, cell)).length),
   );
-  const rows = new Map(tableCells.map((cell) => [cell, cellRows(cell, filled, remarks)]));
   const headings = ["Name", "Status", ...filled.map(([heading]) => heading)];
   const head = element("thead", {}, element("tr", {}, headings.map((text) => element("th", { scope: "col" }, text))));
-  const table = element("table", { class: "plain" });
-  const gallery = element("div", { class: "charts" });
-  const node = element("div", {}, title && element("h3", {}, title), table, gallery);
-
-  function show(matches) {
-    const shownCells = tableCells.filter((cell) => matches.has(cell));
-    table.replaceChildren(head, ...shownCells.map((cell) => rows.get(cell)));
-    gallery.replaceChildren(...charts(shownCells).filter(Boolean));
-    node.hidden = shownCells.length === 0;
-  }
-  return { node, show };
+  const table = element("table", { class: "plain" }, head, tableCells.map((cell) => cellRows(cell, filled, remarks)));
+  const gallery = element("div", { class: "charts" }, charts(tableCells));
+  return tableCells.length > 0 && element("div", {}, title && element("h3", {}, title), table, gallery);
 }
 
-/** Several views, one under another, as one view. */
-function stacked(...views) {
-  const node = element("div", {}, views.map((view) => view.node));
-  function show(matches, filters) {
-    for (const view of views) view.show(matches, filters);
-    node.hidden = views.every((view) => view.node.hidden);
-  }
-  return { node, show };
-}
+const stacked = (...tables) => element("div", {}, tables);

@@ -5,7 +5,7 @@ const checkboxes = [...byId("filters").querySelectorAll("[type=checkbox]")];
 
 function hasStatus(result, status) {
   if (status === "failing") return data.failing.includes(result.status);
-  if (status === "pytorch") return Boolean(result.only_pytorch);
+  if (status === "pytorch" || status === "tool") return result.culprit === status;
   if (status === "broken") return Boolean(result.broken);
   if (status === "partial") return Boolean(result.exceptions);
   return result.status === status;
@@ -28,9 +28,11 @@ function setUpControls() {
   byId("dtype").append(...options(valuesOf(cells, "dtype", DTYPE_ORDER)));
   byId("category").parentElement.hidden = !cells.some((cell) => cell.category);
 
-  byId("q").addEventListener("input", ({ target }) =>
-    changeState({ q: target.value }, { replace: Boolean(readState().filters.q) }),
-  );
+  byId("q").addEventListener("input", ({ target }) => {
+    const { q, finding } = readState().filters;
+    // A new search is not meant to stay within the finding that was open, nor within that finding's environment.
+    changeState({ q: target.value, ...(finding && { finding: "", columns: "" }) }, { replace: Boolean(q) });
+  });
   for (const select of selects) select.addEventListener("change", () => changeState({ [select.id]: select.value }));
   for (const box of checkboxes) box.addEventListener("change", () => changeState({ [box.id]: box.checked ? "1" : "" }));
   byId("clear").addEventListener("click", () => {
@@ -71,8 +73,6 @@ function showControls(filters, matchCount, cellCount) {
   const all = counted(cellCount, "cell");
   byId("match-count").textContent = isFiltered ? `${thousands(matchCount)} of ${all} match` : all;
   byId("clear").hidden = !isFiltered;
-  showSuggestions(filters.q);
-  showNoMatch(isFiltered && matchCount === 0);
 }
 
 function showSuggestions(query) {
@@ -87,5 +87,14 @@ function showSuggestions(query) {
   byId("suggestions").replaceChildren(...(buttons.length ? ["Did you mean", ...buttons] : []));
 }
 
-/** A misspelt name must not be said to be untested. */
-const showNoMatch = (isEmpty) => (byId("no-match").hidden = !isEmpty || byId("suggestions").hasChildNodes());
+/** Says why nothing is shown. What is hidden or misspelt must not be said to be untested. */
+function showNoMatch(query, isInOtherViews) {
+  const hidden = search(query).length;
+  const [reason, text] = isInOtherViews
+    ? ["elsewhere", "Nothing matches in this view. The counts beside the other views show what does."]
+    : hidden
+      ? ["filtered", `Filtered out: the filters or the choice of environments hide ${counted(hidden, "cell")}.`]
+      : ["untested", "Nothing here has that name or that error. An op or a model that is not listed was not tested."];
+  const isMisspelt = reason === "untested" && byId("suggestions").hasChildNodes();
+  Object.assign(byId("no-match"), { className: reason, textContent: text, hidden: isMisspelt });
+}

@@ -1,6 +1,8 @@
 // What the page was given to draw.
 
 const data = JSON.parse(byId("data").textContent);
+/** A run's own page holds its details, and a site loads them. */
+const isSite = !data.details;
 
 const EMPTY_FIELDS = {
   name: "",

@@ -27,13 +27,13 @@ function casesByFamily(cell) {
   return pairs(rows.map(([family, counts]) => [family, Object.entries(counts).map(tally)]));
 }
 
-function problemItem({ status, label, count, cause, origin, trigger }) {
-  const whose = origin === "pytorch" ? ", by PyTorch's own fault" : "";
+function problemItem({ status, label, count, cause, origin, known_fault, trigger }) {
+  const whose = origin === "pytorch" ? ", by PyTorch's own fault" : known_fault ? ", by a false alarm of this tool" : "";
   const summary = ` ${data.looks[status].label} in ${counted(count, "case")}${trigger ? ` (${trigger})` : ""}${whose}`;
   return [statusMark(status), " ", element("b", {}, label), summary, element("div", { class: "code" }, cause)];
 }
 
-const knownFaultItem = ({ summary, link }) => [summary, link && [" ", element("a", { href: link }, "Upstream report")]];
+const knownFaultItem = ({ summary, link }) => [withCode(summary), link && [" ", element("a", { href: link }, "Upstream report")]];
 
 function scalarText(value) {
   if (typeof value === "number") return String(Number.isInteger(value) ? value : Number(value.toPrecision(4)));
@@ -60,7 +60,7 @@ function metricList(entries, numberInUnit) {
 function metricContent(value, numberInUnit = scalarText) {
   const itemText = (item) => (typeof item === "number" ? numberInUnit(item) : scalarText(item));
   if (isRecord(value)) return metricList(Object.entries(value), numberInUnit);
-  if (!Array.isArray(value)) return itemText(value);
+  if (!Array.isArray(value)) return withCode(itemText(value));
   if (isNested(value)) return metricList(value.map((item, index) => [index + 1, item]), numberInUnit);
   const text = value.map(itemText).join(", ");
   if (value.length <= LONGEST_UNFOLDED_LIST) return text;
@@ -91,22 +91,22 @@ function secondFault({ label, detail, script }) {
 const notLoaded = () =>
   element("p", {}, "The details did not load. Reload the page, and keep the folder runs/ beside index.html.");
 
-/** `findings` are those of the cell's run, and `place` is what a link to their cells must say too. */
-function cellDetails(cell, findings, place) {
+function cellDetails(cell, column) {
   return [
     element("p", { class: "muted" }, [cell.suite, cell.category, cell.dtype, cell.phase].filter(Boolean).join(" · ")),
     element("p", {}, cellMark(cell), " ", element("b", {}, statusInWords(cell)), ". ", data.looks[cell.status].meaning),
-    cell.exceptions && element("p", { class: "exceptions" }, cell.exceptions),
+    cell.exceptions && !cell.culprit && element("p", { class: "exceptions" }, cell.exceptions),
     cell.broken && element("p", { class: "exceptions broken" }, "broken: some or all of its ordinary calls fail"),
-    findingsOfCell(cell, findings, place),
+    cell.suite === "ops" && element("p", {}, "The op as a whole: ", supportWords(column, cell.name)),
+    findingsOfCell(cell, column),
     element("p", {}, (cell.predicted ? PREDICTED_PLACEMENTS : PLACEMENTS)[cell.placement]),
     cell.flaky && element("p", {}, "Flaky: the outcome changed when it was run again."),
     part("Known faults of PyTorch itself", list(cell.known_faults.map(knownFaultItem))),
     part("Cases", casesByFamily(cell)),
     part("Problems", list(cell.problems.map(problemItem))),
     part("Detail", preformatted(cell.detail, "detail")),
-    part("Known cause and fix", cell.hint && element("p", { class: "hint" }, cell.hint)),
-    part("Notes", list(cell.notes)),
+    part("Known cause and fix", cell.hint && element("p", { class: "hint" }, withCode(cell.hint))),
+    part("Notes", list(cell.notes.map(withCode))),
     part("Ops that fall back to the CPU", names(cell.fallback_ops)),
     part("ATen ops", names(cell.aten_ops)),
     part("Metrics", metricContent(cell.metrics)),

@@ -18,5 +18,9 @@ function appendAll(node, children) {
 const element = (tag, ...content) => fill(document.createElement(tag), ...content);
 const svgElement = (tag, ...content) => fill(document.createElementNS("http://www.w3.org/2000/svg", tag), ...content);
 
+/** What stands between two backticks becomes code. A lone backtick, as in a driver's `quote', stays as it is. */
+const withCode = (text) =>
+  text.split(/`([^`\n]+)`/).map((piece, index) => (index % 2 ? element("code", {}, piece) : piece));
+
 const thousands = new Intl.NumberFormat("en-US").format;
 const counted = (count, noun) => `${thousands(count)} ${noun}${count === 1 ? "" : "s"}`;

@@ -3,88 +3,101 @@
 const ORIGINS = {
   device: "The device or its backend.",
   pytorch: "PyTorch's own GPU code, so a healthy card shows it too.",
+  tool: "An older release of pytest-amdgpu, which raised this alarm on a correct GPU too.",
 };
-const SEVERITY_MEANINGS = {
-  critical: "Silently wrong on everyday input",
-  high: "A crash or a hang",
-  medium: "An error, a leak, or something that a model needs",
-  low: "An edge case",
-  gap: "The backend says that it lacks this",
-};
-
-const wordsIn = (text) => text.toLowerCase().match(/[\p{L}\p{N}_]+/gu) ?? [];
+const MODELS_NAMED = 4;
 
 /** For what no cell is named after, such as "channels-last", a finding's id or a model that meets it. */
 function findingMentions(finding, words) {
-  finding.words ??= new Set(wordsIn([finding.id, finding.title, finding.severity, ...finding.models].join(" ")));
+  const { id, title, severity, models, real_models: real } = finding;
+  finding.words ??= new Set(wordsIn([id, title, severity, ...models, ...real].join(" ")));
   return words.length > 0 && words.every((word) => finding.words.has(word));
 }
 
-const withCode = (text) => text.split("`").map((piece, index) => (index % 2 ? element("code", {}, piece) : piece));
-const adviceLine = (advice) =>
-  advice && element("p", { class: "advice" }, element("b", {}, "What to do: "), withCode(advice));
+/** Advice says whether it was tried, and on what. */
+function adviceLine(advice, evidence) {
+  return advice && element("p", { class: "advice" }, element("b", {}, "What to do: "), withCode(advice), evidence);
+}
 
-function findingBody(finding, cellsLink) {
-  const { example, link } = finding;
+function findingAdvice({ advice, is_advice_verified: isVerified, origin, run }) {
+  const tried = isVerified ? evidenceTag(`verified on this device (${run.label})`, run.column.trusted) : "";
+  const untried = origin !== "tool" && element("span", { class: "untried" }, "suggested, not verified");
+  return adviceLine(advice, [" ", tried || untried]);
+}
+
+/** A real model's recorded call was seen to fail. One of ours may only use the kernel, and never set the fault off. */
+function modelLines({ real_models: real, models }, most) {
+  const some = (names) => names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
+  const line = (label, names) => names.length > 0 && element("p", { class: "models" }, element("b", {}, label), some(names));
+  return [line("Real models whose recorded calls fail: ", real), line("Built-in models that may meet it: ", models)];
+}
+
+function findingBody(finding, whole) {
+  const { example, link } = whole;
   const upstream = link && [" ", element("a", { href: link }, "Upstream report")];
+  const facts = whole.facts.map(([label, text]) => [label, withCode(text)]);
+  const cellsLink = { finding: finding.id, ...placeOf(finding.run.column) };
   return [
-    adviceLine(finding.advice),
-    pairs([...finding.facts, ["Origin", [ORIGINS[finding.origin], upstream]]]),
-    element("p", {}, cellsLink),
+    findingAdvice(finding),
+    modelLines(finding, Infinity),
+    pairs([...facts, ["Origin", [ORIGINS[finding.origin], upstream]]]),
+    element("p", {}, shortcut(cellsLink, `Show its ${counted(finding.cells.length, "cell")}`)),
     example.detail && [element("h4", {}, `Example: ${example.cell}`), preformatted(example.detail, "detail")],
     example.script && copyable("A script that shows it", example.script),
-    copyable("For a bug report, in the folder of this run's matrix.json", finding.issue_command),
-    copyable("To measure it again, add this to the run's command", finding.rerun_option),
+    copyable("For a bug report, in the folder of this run's matrix.json", whole.issue_command),
+    copyable("To measure it again, add this to the run's command", whole.rerun_option),
   ];
 }
 
-/** `load` gives the whole of a finding, and `place` is what a link to its cells must say too. */
-function findingCard(finding, { load = (whole) => whole, place = {} } = {}) {
-  const { id, title, severity, models } = finding;
-  const count = counted(finding.cells.length, "cell");
-  const reach = [count, models.length > 0 && counted(models.length, "model")].filter(Boolean).join(" · ");
+function findingCard(finding) {
+  const { title, severity, origin } = finding;
+  const whose = { pytorch: "PyTorch's own", tool: "our false alarm" }[origin];
   const summary = element(
     "summary",
     {},
-    element("span", { class: `severity ${severity}`, title: SEVERITY_MEANINGS[severity] }, severity),
-    element("span", { class: "finding-title" }, title),
-    element("span", { class: "reach muted" }, reach),
+    element("span", { class: `severity ${severity}`, title: data.severities[severity] }, severity),
+    element("span", { class: "finding-title" }, withCode(title)),
+    element("span", { class: "reach muted" }, whose && `${whose} · `, counted(finding.cells.length, "cell")),
   );
   const card = element("details", { class: "finding" }, summary);
   async function fillIn() {
-    const href = `#${new URLSearchParams({ finding: id, ...place })}`;
-    const link = element("a", { class: "shortcut", href }, `Show its ${count}`);
-    const content = await Promise.resolve(load(finding)).then((whole) => findingBody(whole, link), notLoaded);
+    const content = await loadFinding(finding).then((whole) => findingBody(finding, whole), notLoaded);
     card.append(element("div", { class: "finding-body" }, content));
   }
   card.addEventListener("toggle", fillIn, { once: true });
   return card;
 }
 
-function findingGroup(heading, findings, unfolded, source) {
-  const cards = (some) => some.map((finding) => findingCard(finding, source));
+/** A card whose advice and models show while it is closed. */
+const advisedCard = (finding) => [
+  findingCard(finding),
+  element("div", { class: "finding-brief" }, findingAdvice(finding), modelLines(finding, MODELS_NAMED)),
+];
+
+function findingGroup(heading, findings, unfolded) {
   // A button that hides one finding would take as much room as the finding.
   const rest = findings.length > unfolded + 1 ? findings.slice(unfolded) : [];
-  const more = rest.length > 0 && element("button", { type: "button" }, `Show ${thousands(rest.length)} more`);
+  const label = `Show ${thousands(rest.length)}${unfolded ? " more" : ""}`;
+  const more = rest.length > 0 && element("button", { type: "button" }, label);
   if (more)
     more.addEventListener("click", () => {
-      const added = cards(rest);
+      const added = rest.map(findingCard);
       more.replaceWith(...added);
       added[0].firstChild.focus();
     });
   const title = element("h3", {}, heading, element("span", { class: "muted" }, ` ${thousands(findings.length)}`));
   const first = findings.slice(0, findings.length - rest.length);
-  return element("section", { class: "finding-group" }, title, cards(first), more);
+  return element("section", { class: "finding-group" }, title, first.map(findingCard), more);
 }
 
-/** The first group is what the reader came for, so it shows twice as many as the others. */
-const findingGroups = (findings, unfolded, source) =>
-  [...groupBy(findings, (finding) => finding.group)].map(([heading, group], index) =>
-    findingGroup(heading, group, index ? unfolded : 2 * unfolded, source),
-  );
+/** `ownHeading` replaces the heading of the device's own. */
+const findingGroups = (findings, unfolded, ownHeading) =>
+  [...groupBy(findings, (finding) => finding.group)].map(([heading, group]) => {
+    const isOwn = group[0].origin === "device" && group[0].severity !== "gap";
+    return findingGroup((isOwn && ownHeading) || heading, group, unfolded);
+  });
 
-function findingsOfCell(cell, findings, place) {
-  const own = findings.filter((finding) => finding.cells.includes(cell.id));
-  const items = own.map((finding) => [findingCard(finding, { place }), adviceLine(finding.advice)]);
-  return part("Findings", items.length > 0 && items);
+function findingsOfCell({ index, run }, column) {
+  const own = column.findings.filter((finding) => finding.run === run && finding.cells.includes(cells[index]));
+  return part("Findings", own.length > 0 && own.map(advisedCard));
 }

@@ -1,9 +1,9 @@
-// How a status is drawn, and the buttons that open a cell.
+// How a status is drawn.
 
 function statusInWords(cell) {
   const words = [data.looks[cell.status].label];
-  if (cell.exceptions) words.push(cell.status === "pass" ? "with exceptions" : "in some cases");
-  if (cell.only_pytorch) words.push("by PyTorch's own fault");
+  if (cell.exceptions) words.push(data.runs_through.includes(cell.status) ? "with exceptions" : "in some cases");
+  if (cell.culprit) words.push(cell.culprit === "tool" ? "by a false alarm of this tool" : "by PyTorch's own fault");
   if (cell.placement === "fallback") words.push("with CPU fallback");
   return words.join(" ");
 }
@@ -17,7 +17,7 @@ const cellMark = (cell) =>
   statusMark(
     cell.status,
     cell.exceptions && "partial",
-    cell.only_pytorch && "pytorch",
+    cell.culprit && "excused",
     cell.placement === "fallback" && "fallback",
   );
 
@@ -28,7 +28,9 @@ const statusTally = ([status, count]) =>
 const variantOf = ({ dtype, phase }) => [dtype !== "any" && dtype, phase !== "test" && phase].filter(Boolean).join(" ");
 const cellTitle = (cell) => `${cell.name} · ${cell.dtype} · ${cell.phase}`;
 
-function cellButton(cell, ...content) {
-  const title = `${cell.name} ${cell.dtype} ${cell.phase}: ${statusInWords(cell)}`;
-  return element("button", { type: "button", "data-cell": cell.id, title, "aria-label": title }, ...content);
+/** An op's support over all its dtypes and phases, as it was decided when the page was made. */
+function supportWords(column, name) {
+  const { level, sentence } = column.supports.get(name) ?? { level: "absent" };
+  const words = element("b", { class: `level level-${level}` }, data.levels[level] ?? "not tested");
+  return element("span", { class: "support" }, words, sentence && [". ", withCode(sentence)]);
 }

@@ -36,7 +36,7 @@ function nearestWords(word) {
 
 /** Whole queries, each of which finds something. */
 function nearMisses(query) {
-  if (search(query).length) return [];
+  if (search(query).length || queryWords(query).length > MOST_WORDS_OF_A_NAME) return [];
   const words = queryWords(query);
   const slip = words.find((word) => !isQualifier(word) && !search(word).length);
   if (!slip) return [];

@@ -1,4 +1,5 @@
-// Finding cells from whatever name the reader has: OpInfo's, torch's, a layer's, or ATen's inside a warning.
+// Finding cells from whatever name the reader has: OpInfo's, torch's, a layer's, ATen's inside a warning, or an
+// error's text.
 
 const [DTYPE_WORDS, PHASE_WORDS, MODULE_OPS] = ["dtypes", "phases", "modules"].map(
   (table) => new Map(Object.entries(data.spellings[table])),
@@ -75,7 +76,53 @@ function qualifierTest(words) {
   return (cell) => (!dtypes.length || dtypes.includes(cell.dtype)) && (!phases.length || phases.includes(cell.phase));
 }
 
+const wordsIn = (text) => text.toLowerCase().match(/[\p{L}\p{N}_]+/gu) ?? [];
+
+/** Without what differs from call to call: numbers, the N that stands for them, and the exception's type. */
+const tellingWords = (text) => [...new Set(wordsIn(text).filter((word) => !/^(\d.*|n|\w+error)$/.test(word)))];
+const LEAST_LIKENESS = 0.75;
+const MOST_WORDS_OF_A_NAME = 4;
+let messages = null;
+
+/** The query may be a part of an error, or a whole traceback that holds it. The closest errors answer. */
+function cellsSaying(query) {
+  messages ??= data.messages.map(([text, positions]) => ({ words: tellingWords(text), positions }));
+  const asked = new Set(tellingWords(query));
+  const scored = messages.map(({ words, positions }) => {
+    const shared = words.filter((word) => asked.has(word)).length;
+    const isPart = shared > 0 && shared === asked.size;
+    const isWithin = shared > 1 && shared >= LEAST_LIKENESS * words.length;
+    return { positions, score: isPart || isWithin ? shared : 0 };
+  });
+  const best = scored.reduce((most, { score }) => Math.max(most, score), 1);
+  const found = new Set(scored.filter(({ score }) => score === best).flatMap(({ positions }) => positions));
+  return cells.filter(({ index }) => found.has(index));
+}
+
 function search(query) {
+  const named = cellsByName(query);
+  // An op that was not tested in one dtype must not be answered by errors that mention the two.
+  const isAnOp = () => cellsByName(queryWords(query).filter((word) => !isQualifier(word)).join(" ")).length > 0;
+  return named.length || isAnOp() ? named : cellsSaying(query);
+}
+
+/** Takes a backend's or a card's name out of a query, as in "directml lerp". `columns` are those that it names. */
+function withoutEnvironment(query) {
+  const namesOf = (column) => (column.words ??= wordsIn(`${column.backend} ${column.name} ${column.arch}`));
+  const names = (column, word) => wordsIn(word).length > 0 && wordsIn(word).every((one) => namesOf(column).includes(one));
+  const isAnOp = (word) => isQualifier(word) || cells.some((cell) => squashedNameOf(cell) === squashed(word));
+  const [named, rest] = partition(
+    query.split(/\s+/).filter(Boolean),
+    (word) => data.columns.some((column) => names(column, word)) && !isAnOp(word),
+  );
+  const columns = data.columns.filter((column) => named.every((word) => names(column, word)));
+  const q = rest.filter((word) => word !== "on").join(" ");
+  // An error's text may name a backend too.
+  const isMeant = named.length > 0 && columns.length > 0 && rest.length <= MOST_WORDS_OF_A_NAME;
+  return isMeant && (!q || cellsByName(q).length) ? { q, columns } : { q: query };
+}
+
+function cellsByName(query) {
   if (cellsById.has(query.trim())) return [cellsById.get(query.trim())];
   const [qualifiers, words] = partition(queryWords(query), isQualifier);
   const qualifies = qualifierTest(qualifiers);

@@ -1,13 +1,16 @@
 // The URL hash is the only store of what is filtered and open, so that every view has a link.
 
-const STATE_NAMES = [...data.filters, ...data.places];
+const FILTERS = ["q", "status", "fallback", "category", "dtype", "support", "differ", "finding"];
+const PLACES = ["view", "columns", "cell", "run"];
+const STATE_NAMES = [...FILTERS, ...PLACES];
 const blank = (names) => Object.fromEntries(names.map((name) => [name, ""]));
-const NO_FILTERS = blank(data.filters);
+const NO_FILTERS = blank(FILTERS);
 
 function readState() {
   const parameters = new URLSearchParams(location.hash.slice(1));
   const read = (names) => Object.fromEntries(names.map((name) => [name, parameters.get(name) ?? ""]));
-  return { filters: read(data.filters), ...read(data.places) };
+  const places = read(PLACES);
+  return { filters: read(FILTERS), ...places, view: places.view || (parameters.get("suite") ?? "") };
 }
 
 /** The search is for findings too. */

@@ -21,28 +21,19 @@ function fallbackRemarks(metrics) {
   ];
 }
 
-function foldedTable(cleanCells) {
-  const table = cellTable(cleanCells);
-  const summary = element("summary");
-  const node = element("details", {}, summary, table.node);
-  const isChecked = cleanCells.every((cell) => cell.status === "pass");
-  function show(matches) {
-    table.show(matches);
-    const count = cleanCells.filter((cell) => matches.has(cell)).length;
-    summary.textContent = `${counted(count, isChecked ? "passing cell" : "other cell")} with no fallback seen`;
-    node.hidden = count === 0;
-    // A reader who has narrowed the list is looking for what is left of it.
-    node.open = count < cleanCells.length;
-  }
-  return { node, show };
+function foldedTable(cleanCells, isOpen) {
+  const noun = cleanCells.every((cell) => cell.status === "pass") ? "passing cell" : "other cell";
+  const summary = element("summary", {}, `${counted(cleanCells.length, noun)} with no fallback seen`);
+  return cleanCells.length > 0 && element("details", isOpen ? { open: "" } : {}, summary, cellTable(cleanCells));
 }
 
-function fallbackView(suiteCells) {
+/** A reader who has narrowed the list is looking for what is left of it. */
+function fallbackView(suiteCells, isNarrowed) {
   const fallsBack = (cell) => cell.placement === "fallback" || fallbacksOf(cell.metrics).length > 0;
   const fails = (cell) => data.failing.includes(cell.status);
   const share = (cell) => numberOrZero(cell.metrics.fallback_share);
   const [clean, notable] = partition(suiteCells, (cell) => data.runs_through.includes(cell.status) && !fallsBack(cell));
   notable.sort((a, b) => fails(b) - fails(a) || fallsBack(b) - fallsBack(a) || share(b) - share(a));
   const columns = { "Share of the step's time": (metrics) => shareText(metrics.fallback_share) };
-  return stacked(cellTable(notable, { columns, remarks: fallbackRemarks }), foldedTable(clean));
+  return stacked(cellTable(notable, { columns, remarks: fallbackRemarks }), foldedTable(clean, isNarrowed || !notable.length));
 }

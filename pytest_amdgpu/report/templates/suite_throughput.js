@@ -17,14 +17,10 @@ function loaderChart(cell) {
 
 const variantText = (variant) => [ratioText(variant?.speedup), asText(variant?.verdict)].filter(Boolean).join(", ");
 
-/** From the two rows that the reader sees. The saved ratio is against a float32 timing of its own, and may differ. */
-function speedupOverFloat32({ suite, name, dtype, phase, metrics }) {
-  if (dtype === "float32") return "";
-  const usual = cellsById.get(`${suite}/${name}/float32/${phase}`)?.metrics ?? {};
-  const speeds = [metrics.samples_per_second, usual.samples_per_second];
-  if (!speeds.every((speed) => isDrawable(speed) && speed > 0)) return ratioText(metrics.float16_speedup);
-  const [[low, high], [usualLow, usualHigh]] = [metrics, usual].map((one) => asList(one.quartiles).filter(isDrawable));
-  return ratioText(speeds[0] / speeds[1]) + (low <= usualHigh && usualLow <= high ? ", within the noise" : "");
+/** The one figure for float16: the saved one, whose two sides were timed together. A machine's speed drifts. */
+function speedupOverFloat32({ float16_speedup: speedup, reference_samples_per_second: usual }) {
+  const against = labelled(", at", amountText(usual));
+  return labelled("over float32:", ratioText(speedup) && `${ratioText(speedup)} (timed alongside${against})`);
 }
 
 function throughputView(suiteCells) {
@@ -42,10 +38,7 @@ function throughputView(suiteCells) {
           labelled("first:", secondsText(metrics.first_step_seconds)),
         ],
         Phases: (metrics) => entryTexts(metrics.phase_seconds, secondsText),
-        Speedup: (metrics, cell) => [
-          labelled("over CPU:", ratioText(metrics.cpu_speedup)),
-          labelled("over float32:", speedupOverFloat32(cell)),
-        ],
+        Speedup: (metrics) => [labelled("over CPU:", ratioText(metrics.cpu_speedup)), speedupOverFloat32(metrics)],
       },
       remarks: (metrics) => entryTexts(metrics.variants, variantText),
       charts: (shownCells) => [...groupBy(shownCells, (cell) => cell.name)].map(workloadChart),

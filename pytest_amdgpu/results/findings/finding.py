@@ -3,22 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from pytest_amdgpu.base.errors import SetupError, unknown_name
-from pytest_amdgpu.results.document import WORST_FIRST, Cell, Culprit, Matrix, Problem, Status, worst
+from pytest_amdgpu.results.document import WORST_FIRST, Cell, Matrix, Problem, Status, worst
+from pytest_amdgpu.results.false_alarms import FALSE_ALARMS
 from pytest_amdgpu.results.findings import kernels, remedies, shared_causes, titles
 from pytest_amdgpu.results.findings.attribution import attribute, workload_of
-from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, NATURES, WRONG, Fault, Symptom, symptoms_of
+from pytest_amdgpu.results.findings.severity import SEVERITIES, Severity, severity_of
+from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, NATURES, Fault, Symptom, symptoms_of
 from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.routing import as_far_as_shown
 from pytest_amdgpu.results.triggers import ORDINARY
 
-Severity = Literal["critical", "high", "medium", "low", "gap"]
-"""Silent wrong results on everyday input; crashes and hangs; errors, leaks and slowness; edge cases; and what the
-backend says that it lacks, where no curated model needs it."""
-SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-_SEVERITY: dict[str, Severity] = {WRONG: "critical", "crash": "high", "hang": "high"}
+Origin = Literal["device", "pytorch", "tool"]
+"""Whose fault a finding is. `tool` is a false alarm of an older release of this tool."""
 _EVERYDAY_DTYPES = frozenset({"float32", "float16", "bfloat16", "any"})
 _NATURE_ORDER = [*NATURES.values(), FALLBACK]
 
@@ -44,7 +43,7 @@ class Finding:
     id: str
     title: str
     severity: Severity
-    origin: Culprit
+    origin: Origin
     status: Status
     """The worst of its cases. `pass` for a fallback."""
     ops: tuple[str, ...]
@@ -58,15 +57,19 @@ class Finding:
     example: Example
     occurrences: frozenset[Occurrence]
     kernels: tuple[str, ...]
+    real_models: tuple[str, ...] = ()
+    """The published models whose recorded calls fail in its cells, the most used first."""
+    is_advice_verified: bool = False
+    """The advice was tried on the device, and helped."""
 
     @property
     def is_fault(self) -> bool:
-        """Neither a refusal nor a fallback, which fail no run."""
-        return self.status not in ("unsupported", "pass")
+        """Neither a refusal nor a fallback, which fail no run, nor a false alarm."""
+        return self.status not in ("unsupported", "pass") and self.origin != "tool"
 
 
 def findings(matrix: Matrix) -> list[Finding]:
-    """The device's faults, then PyTorch's, then the gaps; each from the most serious."""
+    """The device's faults, then PyTorch's, then the gaps, then our false alarms; each from the most serious."""
     cells = sorted(as_far_as_shown(matrix).cells, key=lambda cell: cell.id)
     faults, symptoms = shared_causes.by_name(symptom for cell in cells for symptom in symptoms_of(cell))
     in_kernels = attribute(cells, [symptom for symptom in symptoms if symptom.nature != FALLBACK])
@@ -88,13 +91,18 @@ def find(finding_id: str, found: Sequence[Finding]) -> Finding:
     return by_id[finding_id.strip()]
 
 
+def seriousness(finding: Finding) -> tuple[bool, bool, bool, int]:
+    """A key that sorts findings into their sections, and each section by severity."""
+    origin, severity = finding.origin, finding.severity
+    return origin == "tool", severity == "gap", origin != "device", SEVERITIES.index(severity)
+
+
 def _rank(finding: Finding, fault: Fault) -> tuple[object, ...]:
     return (
-        finding.severity == "gap",
-        finding.origin != "device",
-        SEVERITIES.index(finding.severity),
+        *seriousness(finding),
         _NATURE_ORDER.index(fault.nature),
         not fault.dtypes & _EVERYDAY_DTYPES,
+        -len(finding.real_models),
         -len(finding.models),
         not any(op.startswith("nn.") for op in finding.ops),  # models are made of these
         not fault.broad_dtypes,
@@ -128,24 +136,27 @@ def _finding(fault: Fault, siblings: dict[tuple[str, str], list[Cell]]) -> Findi
     known = KNOWN_ISSUES.get(fault.site) if fault.scope == "known" else None
     is_rare = known.is_rare if known else all(map(_is_edge, fault.symptoms))
     is_edge = is_rare and all(symptom.cell.traits.is_catalogue for symptom in symptoms)
-    models = _models(fault, is_edge)
+    is_ours = fault.scope == "known" and fault.site in FALSE_ALARMS
+    models, real_models = ((), ()) if is_ours else (_models(fault, is_edge), _real_models(fault))
     names = (symptom.cell.name for symptom in symptoms)
     return Finding(
         id=titles.fault_id(fault),
         title=titles.title(fault, failing if is_particular else ()),
-        severity=_severity(fault, is_edge, bool(models)),
-        origin=fault.symptoms[0].problems[0].origin,
+        severity="low" if is_ours else severity_of(fault, is_edge, bool(models or real_models)),
+        origin="tool" if is_ours else fault.symptoms[0].problems[0].origin,
         status=_status(fault),
         ops=tuple(dict.fromkeys(names)),
         cells=tuple(sorted({symptom.cell.id for symptom in symptoms})),
         trigger=known.summary if known else _trigger(fault, failing),
         still_works=_still_works(fault, working, tried),
         models=models,
-        advice=remedies.advice(fault, working),
+        advice=remedies.MEASURE_AGAIN if is_ours else remedies.advice(fault, working),
         link=known.link if known else "",
         example=_example(fault),
         occurrences=frozenset(Occurrence(s.cell.id, s.cell.dtype, s.nature, s.theme) for s in symptoms),
         kernels=tuple(sorted(fault.kernels)),
+        real_models=real_models,
+        is_advice_verified=not is_ours and bool(remedies.verified(fault)),
     )
 
 
@@ -164,13 +175,11 @@ def _is_edge(symptom: Symptom) -> bool:
     return all(trigger.is_edge for trigger in symptom.triggers)
 
 
-def _severity(fault: Fault, is_edge: bool, stops_a_model: bool) -> Severity:
-    is_needed = stops_a_model or any(symptom.cell.traits.is_users for symptom in fault.all_symptoms)
-    if fault.nature == MISSING:
-        return "medium" if is_needed else "gap"
-    if fault.nature == FALLBACK:
-        return "medium" if is_needed else "low"
-    return "low" if is_edge else _SEVERITY.get(fault.nature, "medium")
+def _real_models(fault: Fault) -> tuple[str, ...]:
+    """Each cell lists the most used first, so they are taken from the cells in turn."""
+    lists = (symptom.cell.metrics.get("models") for symptom in fault.all_symptoms)
+    ranked = [(place, name) for names in lists if isinstance(names, list) for place, name in enumerate(names)]
+    return tuple(dict.fromkeys(str(name) for _, name in sorted(ranked, key=lambda pair: pair[0])))
 
 
 def _models(fault: Fault, is_edge: bool) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
 """What a user can do about a fault."""
 
+import re
+
 from pytest_amdgpu.base.advice import advice_for, likeliest, table
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.findings.symptoms import FALLBACK, Fault
@@ -8,6 +10,7 @@ from pytest_amdgpu.results.triggers import ORDINARY
 
 ON_THE_CPU = "Run this op on the CPU: move its inputs with .cpu(), and its result back."
 IN_FLOAT32 = "Compute it in float32, and cast the result."
+MEASURE_AGAIN = "Measure again with this release, which no longer raises this alarm."
 _NO_OUT = "Leave out= out, and use the result that the op returns."
 _BY_THEME = {
     "layout": "Call .contiguous() on the op's inputs.",
@@ -25,6 +28,13 @@ _BY_THEME = {
     "size": "Split the input into smaller pieces, and check them against the CPU.",
     "one-gradient": "Let all of the op's inputs require a gradient.",
 }
+_BY_KIND = {
+    "cast": "Make the cast on the CPU, and move its result back.",
+    "dtype argument": "Cast the input with .to() first, and leave dtype= out.",
+    "float32 parameters": "Give the layer's parameters the dtype of its input.",
+}
+"""Kinds of the theme `dtypes` in which no two operands differ."""
+_OF_OPTIMIZERS = re.compile(r"lerp|addcdiv|addcmul|_foreach_\w+|_fused_(adam|sgd|adagrad)\w*")
 _BY_CAUSE = {
     Cause.WRONG_WHEN_COMPILED.code: "Keep the lines that the example names out of compiled code.",
     Cause.WRONG_ON_REPLAY.code: 'Do not capture graphs, nor compile with mode="reduce-overhead".',
@@ -42,7 +52,26 @@ _BY_NATURE = {
 def advice(fault: Fault, working_dtypes: list[str]) -> str:
     known = KNOWN_ISSUES.get(fault.site) if fault.scope == "known" else None
     upgrade = f"It is fixed in torch {known.fixed_in}." if known and known.fixed_in else ""
-    return " ".join(filter(None, [_particular(fault) or _general(fault, working_dtypes), upgrade]))
+    remedy = verified(fault) or _particular(fault) or _general(fault, working_dtypes)
+    return " ".join(filter(None, [_caller(fault), remedy, upgrade]))
+
+
+def verified(fault: Fault) -> str:
+    """A workaround that was tried on the device and helped, or "" if there is none."""
+    # A slow kernel's hint is the layout that was measured to be faster. A cell's workaround is for what stops it.
+    tried = (
+        s.cell.hint if s.nature == "slow" else s.cell.metrics.get("workaround")
+        for s in fault.symptoms
+        if s.nature != FALLBACK or s.cell.status == "pass"
+    )
+    return str(next(filter(None, tried), ""))
+
+
+def _caller(fault: Fault) -> str:
+    """Advice about an op is of no use to a reader who can't find it in their code."""
+    if fault.scope not in ("kernel", "op") or not _OF_OPTIMIZERS.fullmatch(fault.site):
+        return ""
+    return f"The optimizer calls `{fault.site}` in every step, so it may not be in your own code."
 
 
 def _particular(fault: Fault) -> str:
@@ -50,8 +79,6 @@ def _particular(fault: Fault) -> str:
         return str(verified)
     if fault.scope == "known":
         return ""
-    if tried := next(filter(None, (s.cell.hint for s in fault.symptoms if s.nature == "slow")), ""):
-        return tried
     if fault.title and fault.site in table():
         return table()[fault.site].fix
     if fault.nature == FALLBACK:
@@ -69,6 +96,9 @@ def _general(fault: Fault, working_dtypes: list[str]) -> str:
         return _BY_NATURE[fault.nature]
     if codes := sorted(fault.codes & _BY_CAUSE.keys()):
         return _BY_CAUSE[codes[0]]
+    kinds = {problem.kind for symptom in fault.symptoms for problem in symptom.problems}
+    if fault.theme == "dtypes" and "mixed dtypes" not in kinds and (own := sorted(kinds & _BY_KIND.keys())):
+        return _BY_KIND[own[0]]
     if fault.theme != ORDINARY and fault.theme in _BY_THEME:
         return _BY_THEME[fault.theme]
     if "float32" in working_dtypes:

@@ -8,6 +8,8 @@ from pytest_amdgpu.base.advice import named_fault, table
 from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import Cell, Problem
+from pytest_amdgpu.results.fallbacks import falls_back, ops_on_cpu
+from pytest_amdgpu.results.false_alarms import FALSE_ALARMS
 from pytest_amdgpu.results.findings import kernels
 from pytest_amdgpu.results.findings.attribution import workload_of
 from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Fault, Symptom
@@ -47,7 +49,7 @@ def _named_by(symptom: Symptom) -> Fault | None:
 
     code, dtype = symptom.problems[0].code, symptom.cell.dtype
     if symptom.known_fault:
-        known = KNOWN_ISSUES.get(symptom.known_fault)
+        known = KNOWN_ISSUES.get(symptom.known_fault) or FALSE_ALARMS.get(symptom.known_fault)
         return Fault("known", symptom.known_fault, symptom.nature, symptom.theme, title=known.title if known else "")
     if row := named_fault(symptom.words):
         return shared(row, table()[row].title)
@@ -65,10 +67,10 @@ def of_fallbacks(cells: Iterable[Cell], symptoms: Iterable[Symptom]) -> list[Fau
     failing = {symptom.cell.id: symptom for symptom in symptoms}
     faults: dict[str, Fault] = {}
     for cell in cells:
-        if cell.placement == "fallback" or cell.id in failing:
+        if (cell.placement == "fallback" and falls_back(cell)) or cell.id in failing:
             noted = Problem("", "", cell.status, Cause.CPU_FALLBACK.value, 1, code=Cause.CPU_FALLBACK.code)
             symptom = failing.get(cell.id) or Symptom(cell, (noted,), ORDINARY)
-            for kernel in sorted(kernels.kernels_of(cell.fallback_ops)):
+            for kernel in sorted(kernels.kernels_of(ops_on_cpu(cell))):
                 faults.setdefault(kernel, Fault("kernel", kernel, FALLBACK, ORDINARY, kernels={kernel})).add(symptom)
             if not cell.fallback_ops:
                 scope = Fault("op" if cell.traits.is_catalogue else "workload", cell.name, FALLBACK, ORDINARY)

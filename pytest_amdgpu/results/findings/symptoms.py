@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.results.catalogue import BASE_FAMILIES
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, OVER_BUDGET, Cell, Problem, Status
@@ -52,7 +53,7 @@ class Symptom:
     @cached_property
     def is_broad(self) -> bool:
         """Most calls go wrong, so that every op which reaches the kernel would."""
-        if self.theme != ORDINARY:
+        if self.theme != ORDINARY or (self.nature == MISSING and self.cell.status in ("pass", "not_applicable")):
             return False
         own = sum(problem.count for problem in self.problems if problem.family in BASE_FAMILIES)
         tried = sum(sum(self.cell.families.get(family, {}).values()) for family in BASE_FAMILIES)
@@ -71,8 +72,20 @@ def symptoms_of(cell: Cell) -> list[Symptom]:
     problems = [problem for problem in cell.problems if problem.status in NATURES]
     if not problems and (cell.status in FAILING or cell.status == "unsupported"):
         problems = [Problem("", "", cell.status, cell.detail.strip().partition("\n")[0], 1, decides=True)]
-    of_the_device = [x for x in problems if x.code not in (Cause.PROGRAMS_OWN.code, Cause.TOOL_LIMIT.code)]
+    of_the_device = [problem for problem in problems if _points_to_the_device(problem, cell)]
     return [Symptom(cell, tuple(group), theme) for theme, group in _by_theme(of_the_device)]
+
+
+def _points_to_the_device(problem: Problem, cell: Cell) -> bool:
+    """A user's test may fail on any device, so that alone is no evidence. One of our checks, or a known error, is."""
+    if problem.code in (Cause.PROGRAMS_OWN.code, Cause.TOOL_LIMIT.code):
+        return False
+    if not cell.traits.is_users or problem.kind or problem.known_fault:
+        return True
+    is_the_tests_own = problem.code == Cause.ASSERTION_FAILED.code or (
+        problem.code == Cause.RAISED.code and bool(problem.statement)
+    )
+    return not is_the_tests_own or bool(explanations(cell.detail if problem.decides else problem.cause))
 
 
 def separate_faults(problems: Sequence[Problem]) -> list[list[Problem]]:

@@ -9,10 +9,12 @@ from pytest_amdgpu.base.dtypes import TESTED
 from pytest_amdgpu.results import triggers
 from pytest_amdgpu.results.causes import BY_CODE, OPEN_ENDED, Cause
 from pytest_amdgpu.results.findings import kernels
+from pytest_amdgpu.results.findings.severity import slight_error
 from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Fault
 
 _LONGEST_QUOTE = 90
-_LONGEST_SITE = 60
+_LONGEST_ID = 40
+_ABBREVIATIONS = {"_scaled_dot_product": "sdpa", "scaled_dot_product": "sdpa", "_attention": "", "backward": "bwd"}
 _EXCEPTION = re.compile(r"^(RuntimeError|NotImplementedError|AcceleratorError):( |$)")
 _UNWORDED = (WRONG, MISSING, FALLBACK)
 _VERBS = {
@@ -27,16 +29,24 @@ _VERBS = {
 def fault_id(fault: Fault) -> str:
     """The same for one fault in any run, whichever dtypes and depth it had. It needs no quoting in a shell."""
     if fault.scope == "known" or fault.title:
-        return _slug(fault.site)
+        return _slug(fault.site, _LONGEST_ID)
     # Several messages may each be shared by many kernels.
     said = _digest(fault.symptoms[0].words) if fault.scope == "shared" and fault.nature not in _UNWORDED else ""
-    return "-".join(filter(None, [_slug(fault.site), fault.nature, fault.theme, said]))
+    theme = _slug(fault.theme, _LONGEST_ID // 3 + 2) if fault.theme else ""
+    rest = "-".join(filter(None, [fault.nature, theme, said]))
+    return f"{_slug(fault.site, _LONGEST_ID - len(rest) - 1)}-{rest}"
 
 
-def _slug(name: str) -> str:
-    plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", kernels.short_name(name)).strip("-")
-    is_whole = plain == kernels.short_name(name) and len(plain) <= _LONGEST_SITE
-    return plain if is_whole else f"{plain[-_LONGEST_SITE:].lstrip('-')}-{_digest(name)}".lstrip("-")
+def _slug(name: str, longest: int) -> str:
+    """A name that has to be cut or changed gets a digest, so that it stays apart from others."""
+    short = kernels.short_name(name)
+    for word, abbreviation in _ABBREVIATIONS.items():
+        if len(short) > longest:
+            short = short.replace(word, abbreviation)
+    if len(short) <= longest and re.fullmatch(r"\w[\w.-]*", short, re.ASCII):
+        return short
+    plain = re.sub(r"[^\w.-]+", "-", short.rpartition("::")[2], flags=re.ASCII).strip("-")
+    return f"{plain[: max(longest - 7, 0)].rstrip('-')}-{_digest(name)}".lstrip("-")
 
 
 def _digest(text: str) -> str:
@@ -101,20 +111,25 @@ def _what(fault: Fault) -> str:
     if fault.nature == WRONG:
         codes = Counter(problem.code for symptom in fault.symptoms for problem in symptom.problems)
         cause = BY_CODE.get(codes.most_common(1)[0][0], Cause.WRONG_VALUES)
+        if cause is Cause.PREDICTED:
+            said = quotation(fault.symptoms[0].problems[0].cause)
+            return f"predicted to go wrong silently ({said.partition(': ')[2] or said})"
         if cause in OPEN_ENDED:
-            return f'fails with "{_quotation(fault.symptoms[0].problems[0].cause)}"'
+            return f'fails with "{quotation(fault.symptoms[0].problems[0].cause)}"'
         if cause in (Cause.WRONG_VALUES, Cause.WRONG_OP) or (cause, fault.theme) == (Cause.WRONG_NON_FINITE, "values"):
-            return "wrong gradients" if is_gradient else "wrong values"
+            what = "wrong gradients" if is_gradient else "wrong values"
+            return f"slightly {what} (off by {error:.1g})" if (error := slight_error(fault)) else what
         return f"{cause.value[0].lower()}{cause.value[1:].rstrip('.')}{' in backward' if is_gradient else ''}"
     backward = "backward " if is_gradient and fault.nature != FALLBACK else ""
     if fault.nature == MISSING:
         return f"{backward}not supported"
     if fault.nature == "error":
-        said = Counter(filter(None, (_quotation(symptom.words) for symptom in fault.symptoms)))
+        said = Counter(filter(None, (quotation(symptom.words) for symptom in fault.symptoms)))
         return f'{backward}raises "{said.most_common(1)[0][0]}"' if said else f"{backward}raises, with no message"
     return backward + _VERBS.get(fault.nature, fault.nature)
 
 
-def _quotation(words: str) -> str:
+def quotation(words: str) -> str:
+    """A backend's message, cut to fit in a title."""
     text = _EXCEPTION.sub("", words).strip().rstrip(".")
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE].rsplit(' ', 1)[0]}…"

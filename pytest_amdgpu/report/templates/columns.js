@@ -1,21 +1,28 @@
-// The site's results. `cells` only names them; each run has a string with one character for each cell.
+// The results. `cells` only names them; each run has a string with one character for each cell.
 
-const kinds = data.kinds.map(([status, fallsBack, isPartial, isBroken]) => ({
+const kinds = data.kinds.map(([status, fallsBack, isPartial, isBroken, culprit]) => ({
   status,
   placement: fallsBack ? "fallback" : "",
   exceptions: isPartial,
   broken: isBroken,
+  culprit,
 }));
 cells.forEach((cell, index) => Object.assign(cell, { index, aten_ops: cell.ops.map((op) => data.ops[op]) }));
 data.columns.forEach((column, index) => {
   column.index = index;
   for (const run of column.runs) run.column = column;
+  column.supports = new Map(column.supports.map(([name, level, sentence]) => [name, { level, sentence }]));
+  for (const finding of column.findings)
+    Object.assign(finding, { run: column.runs[finding.run], cells: finding.cells.map((index) => cells[index]) });
 });
 const runsByKey = new Map(data.columns.flatMap((column) => column.runs.map((run) => [run.key, run])));
 
 const kindIn = (run, cell) => kinds[run.marks.charCodeAt(cell.index) - data.first_code];
 const runShown = (column, cell) => column.runs.at(column.older[cell.index] ?? -1);
 const kindShown = (column, cell) => kindIn(runShown(column, cell), cell);
+
+/** What a link must say to lead to one environment. */
+const placeOf = (column) => (data.columns.length > 1 ? { columns: column.key } : {});
 
 /** Columns that could not tell do not differ, and nor do a pass and a run whose values went unchecked. */
 function differ(someKinds) {
@@ -58,7 +65,10 @@ const kindsMatch = (someKinds, filters) =>
 function matchingCells(filters, { columns, patterns, patternOf }) {
   const wanted = new Set(patterns.filter((pattern) => kindsMatch(pattern, filters)));
   const inFinding = filters.finding && new Set(findingsNamed(filters.finding, columns).flatMap((one) => one.cells));
-  const isWanted = (cell) => wanted.has(patternOf[cell.index]) && (!inFinding || inFinding.has(cell));
+  const hasSupport = ({ suite, name }) =>
+    suite === "ops" && columns.some(({ supports }) => supports.get(name)?.level === filters.support);
+  const isWanted = (cell) =>
+    wanted.has(patternOf[cell.index]) && (!inFinding || inFinding.has(cell)) && (!filters.support || hasSupport(cell));
   return searchWithin(filters).filter(isWanted);
 }
 

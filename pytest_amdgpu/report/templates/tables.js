@@ -1,4 +1,4 @@
-// What the site's tables share: a heading for each environment, buttons for results, and rows drawn as they are needed.
+// What the tables share: a heading for each environment, buttons for results, and rows drawn as they are needed.
 
 // A batch fills a screen. Counting it in (row, environment) pairs keeps its cost the same for any number of columns.
 const PAIRS_IN_A_BATCH = 120;

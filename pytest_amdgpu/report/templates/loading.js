@@ -1,4 +1,4 @@
-// The details of one cell in one run. They are loaded when asked for, as a script: a page in a folder can't fetch.
+// The details of one cell in one run. A site loads them when asked, as a script: a page in a folder can't fetch.
 
 const scriptUrls = window.trustedTypes?.createPolicy("cells", { createScriptURL: (url) => url });
 const loadedChunks = new Map();
@@ -14,16 +14,18 @@ function loadChunk(url) {
 }
 
 async function loadFile(run, name) {
+  if (!isSite) return data.details[name];
   const url = `runs/${run.key}/${name}.js`;
   if (!loadedChunks.has(url)) loadedChunks.set(url, await loadChunk(url));
   return loadedChunks.get(url);
 }
 
-const loadFindings = (run) => loadFile(run, "findings");
+const loadFinding = async ({ run, id }) => (await loadFile(run, "findings")).find((finding) => finding.id === id);
 
-async function loadCellDetails(run, cell) {
+/** All that one run knows of a cell. */
+async function loadCell(run, cell) {
   const whole = (await loadFile(run, `cells-${cell.chunk}`)).find(({ id }) => id === cell.id);
-  return cellDetails(withEveryField(whole), await loadFindings(run), { columns: run.column.key });
+  return { ...withEveryField(whole), index: cell.index, run };
 }
 
 function elsewhere(cell, runs, nameOf) {
@@ -38,7 +40,7 @@ function elsewhere(cell, runs, nameOf) {
 async function detailsOf(cell, run, columns) {
   const { column } = run;
   const hasIt = (other) => kindIn(other, cell);
-  const content = await loadCellDetails(run, cell).catch(notLoaded);
+  const content = await loadCell(run, cell).then((whole) => cellDetails(whole, column), notLoaded);
   const others = columns.map((one) => runShown(one, cell)).filter(hasIt);
   const page = `runs/${run.key}/matrix.html#${new URLSearchParams({ cell: cell.id })}`;
   return [
@@ -53,18 +55,21 @@ async function detailsOf(cell, run, columns) {
       "Across environments",
       elsewhere(cell, others, (one) => `${columnTitle(one.column)} (${one.label})`),
     ),
-    element("p", {}, element("a", { href: page }, "This run's own page, with its charts")),
+    isSite && element("p", {}, element("a", { href: page }, "This run's own page")),
   ];
 }
 
 let latestRequest = null;
+/** Settles once a view that loads its cells is on the page. */
+let viewDrawn = null;
 
 async function showDetails(cellId, run, columns) {
   const request = (latestRequest = {});
   if (!cellId) return hidePanel();
   const cell = cellsById.get(cellId);
   const isThere = run && kindIn(run, cell);
-  const content = isThere ? await detailsOf(cell, run, columns) : element("p", {}, "This site has no such result.");
+  const content = isThere ? await detailsOf(cell, run, columns) : element("p", {}, "This page has no such result.");
+  await viewDrawn;
   // The reader may have moved on while it loaded.
   if (request === latestRequest)
     showPanel(cell?.name ?? cellId, content, () => (isThere ? buttonFor(cell, run) : null));

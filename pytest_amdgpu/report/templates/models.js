@@ -6,11 +6,20 @@ const GAPS_UNFOLDED = 6;
 function gapLabel(number) {
   const [verdict, text] = data.gaps[number];
   if (verdict !== "fallback")
-    return [statusMark(verdict), element("span", {}, `${data.looks[verdict].label}: ${text}`)];
+    return [statusMark(verdict), element("span", {}, withCode(`${data.looks[verdict].label}: ${text}`))];
   return [
     element("span", { class: "mark not_applicable fallback" }, "\u00a0"),
     element("span", {}, `CPU fallback: ${text}`),
   ];
+}
+
+/** A model that is refused, or that needs a change, fails as surely as one that crashes. */
+function hasStatusSought(standings, filters) {
+  const someKinds = standings.map(({ kind }) => kinds[kind]);
+  if (filters.status !== "failing") return kindsMatch(someKinds, filters);
+  const fails = ({ kind, changes }) =>
+    changes.length > 0 || ![...data.runs_through, ...data.says_nothing].includes(kinds[kind].status);
+  return standings.some(fails) && kindsMatch(someKinds, { ...filters, status: "" });
 }
 
 function matchingWorkloads(filters, columns) {
@@ -25,10 +34,8 @@ function matchingWorkloads(filters, columns) {
       !filters.category &&
       !filters.finding &&
       (!filters.dtype || dtype === filters.dtype) &&
-      kindsMatch(
-        present.map(({ kind }) => kinds[kind]),
-        filters,
-      ) &&
+      !filters.support &&
+      hasStatusSought(present, filters) &&
       (name.toLowerCase().includes(query) ||
         foundModels.has(`${name} ${dtype}`) ||
         present.some(({ gaps }) => gaps.some(isSought)))
@@ -55,8 +62,8 @@ function summaryItem(alike, standing) {
     "li",
     {},
     element("p", {}, statusMark(status), " ", element("b", {}, `${standing.words}: `), names.join("; ")),
-    blocker && element("p", { class: "muted" }, blocker),
-    [...standing.changes, advice].map(adviceLine),
+    blocker && element("p", { class: "muted" }, withCode(blocker)),
+    [...standing.changes, advice].map((text) => adviceLine(text)),
   );
 }
 
@@ -68,7 +75,7 @@ function modelsSummary(workloads, column) {
   const tested = workloads.filter(standingOf).sort((a, b) => rank(standingOf(a)) - rank(standingOf(b)));
   const groups = [...groupBy(tested, (one) => likeness(standingOf(one))).values()];
   const items = element("ul", {}, groups.map((alike) => summaryItem(alike, standingOf(alike[0]))));
-  return groups.length > 0 && element("section", { class: "models-summary" }, environmentHeader(column), items);
+  return groups.length > 0 && element("section", { class: "models-summary" }, isSite && environmentHeader(column), items);
 }
 
 function standingSlot(standing, column) {
@@ -78,7 +85,7 @@ function standingSlot(standing, column) {
     const phases = [...new Set(hits.map((hit) => variantOf({ phase: cells[hit].phase })))].join(", ");
     const [verdict, text] = data.gaps[gap];
     const line = [phases, verdict === "fallback" ? `${text} on the CPU` : text].filter(Boolean).join(": ");
-    const words = element("span", { class: "clipped" }, line);
+    const words = element("span", { class: "clipped" }, withCode(line));
     return fill(button(hits[0], words), { class: "gap", title: words.textContent, "aria-label": words.textContent });
   };
   const rest = standing.gaps.slice(GAPS_IN_A_SLOT);

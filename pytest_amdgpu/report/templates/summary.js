@@ -1,0 +1,115 @@
+// The first screen: for each environment, what works, the worst problems and what to do about them.
+
+const WORST_SHOWN = 3;
+const REASONS_SHOWN = 2;
+const PREDICTION_MARKS = { blocked: "blocked", unknown: "unknown" };
+
+const findingsIn = (columns) => columns.flatMap(({ findings }) => findings);
+const findingsNamed = (id, columns) => findingsIn(columns).filter((finding) => finding.id === id);
+
+/** Those with a cell that matches in their own column, and those that a plain search mentions. The op's own lead. */
+function matchingFindings(filters, columns, matches) {
+  const words = asksForCells(filters) ? [] : wordsIn(filters.q);
+  const isSought = (finding) =>
+    (!filters.finding || finding.id === filters.finding) &&
+    (finding.cells.some((cell) => matches.has(cell) && resultMatches(kindIn(finding.run, cell), filters)) ||
+      findingMentions(finding, words));
+  const sought = findingsIn(columns).filter(isSought);
+  if (!filters.q) return sought;
+  const isExact = exactNameTest(filters.q);
+  const isOwn = ({ name }) => isExact(name) || isExact(withoutOverload(withoutNamespace(name)));
+  const isSubject = ({ kernels, cells: own }) => kernels.some(isExact) || own.every(isOwn);
+  const distance = new Map(sought.map((one) => [one, isSubject(one) ? 0 : one.cells.some(isOwn) ? 1 : 2]));
+  return sought.sort((a, b) => distance.get(a) - distance.get(b));
+}
+
+const shortcut = (state, text) => element("a", { class: "shortcut link", href: `#${new URLSearchParams(state)}` }, text);
+
+function modelsInWords(column) {
+  const standings = data.workloads.map(({ standings: all }) => all[column.index]).filter(Boolean);
+  const counts = [...groupBy(standings, ({ words }) => words)].map(([words, some]) => `${words}: ${some.length}`);
+  return standings.length > 0 && `Models and tests, each in one dtype (${counts.join("; ")}).`;
+}
+
+function whatWorks(column) {
+  const line = (text, view, label) => text && element("p", {}, text, " ", shortcut({ view, ...placeOf(column) }, label));
+  return [line(column.ops_in_words, "ops", "See each op"), line(modelsInWords(column), "workloads", "See each model")];
+}
+
+function targetItem({ name, card, system, build, prediction, alike, total, reasons }) {
+  const said = reasons.map((reason) => element("p", {}, withCode(reason)));
+  const rest = said.slice(REASONS_SHOWN);
+  return element(
+    "li",
+    {},
+    element(
+      "p",
+      {},
+      statusMark(PREDICTION_MARKS[prediction] ?? "no_known_blocker"),
+      " ",
+      element("b", {}, `${card || name} on ${system}: ${prediction}`),
+      total > 1 && ` in ${thousands(alike)} of ${counted(total, "test")}`,
+      element("span", { class: "muted" }, ` (${name}, assuming ${build})`),
+    ),
+    said.slice(0, REASONS_SHOWN),
+    rest.length > 0 && element("details", {}, element("summary", {}, counted(rest.length, "more reason")), rest),
+  );
+}
+
+const targetsPart = ({ targets }) =>
+  targets.length > 0 &&
+  element(
+    "section",
+    { class: "targets" },
+    element("h3", {}, "ROCm targets ", evidenceTag("predicted, not measured on these cards")),
+    element("ul", {}, targets.map(targetItem)),
+  );
+
+function filesLine(column) {
+  const link = (file, text) => element("a", { href: `runs/${column.runs.at(-1).key}/${file}` }, text);
+  const page = link("matrix.html", column.runs.length > 1 ? "The latest run's page" : "The run's page");
+  return isSite && element("p", { class: "muted files" }, page, " · ", link("matrix.json", "matrix.json"));
+}
+
+function columnSummary(column) {
+  // A false alarm is no problem of the reader's.
+  const worst = column.findings.filter(({ origin }) => origin !== "tool").slice(0, WORST_SHOWN);
+  const heading = worst.length > 1 ? `The ${["two", "three"][worst.length - 2]} worst problems` : "The only problem";
+  const others = column.findings.filter((finding) => !worst.includes(finding));
+  return [
+    isSite && column.caveats.map((caveat) => element("p", { class: "caveat" }, caveat)),
+    element("p", { class: "headline" }, column.headline),
+    whatWorks(column),
+    targetsPart(column),
+    worst.length > 0 && element("section", { class: "worst" }, element("h3", {}, heading), worst.map(advisedCard)),
+    findingGroups(others, data.columns.length > 1 ? 0 : WORST_SHOWN, "More findings"),
+    filesLine(column),
+  ];
+}
+
+function findingsView({ columns, chosen, filters, findings }) {
+  const section = (column, content) =>
+    element("section", { class: "environment-findings" }, isSite && environmentHeader(column), content);
+  if (!Object.values(filters).some(Boolean))
+    return element("div", { class: "cards" }, columns.map((column) => section(column, columnSummary(column))));
+  // Every chosen environment that has an answer is listed, in the order of its best one.
+  const byColumn = [...groupBy(findings, ({ run }) => run.column)];
+  const unfolded = chosen.length > 1 ? WORST_SHOWN : 2 * WORST_SHOWN;
+  return element("div", {}, byColumn.map(([column, own]) => section(column, findingGroups(own, unfolded))));
+}
+
+/** If the search names an op: its support in each environment, whichever view is open. */
+function showAnswers(query, columns) {
+  const name = query.trim() && [...opRows.keys()].find(exactNameTest(query));
+  const answer = (column) =>
+    element(
+      "li",
+      {},
+      element("span", { class: "code" }, withoutNamespace(name)),
+      isSite && [` on ${column.name} (${column.backend})`],
+      ": ",
+      supportWords(column, name),
+      isSite && [" ", evidenceTag(column.label, column.trusted)],
+    );
+  byId("answers").replaceChildren(...(name ? columns.map(answer) : []));
+}
