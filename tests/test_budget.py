@@ -50,7 +50,7 @@ def test_a_budget_ends_with_a_matrix_that_resuming_finishes_and_no_gate_passes(p
     matrix = read_matrix()
     assert (result.ret, matrix["complete"], measured(matrix)) == (0, False, ["ops/mul/float32/forward"])
     assert "--amd-budget ran out" in matrix["by_id"]["ops/acos/float32/forward"]["detail"]
-    result.stdout.fnmatch_lines(["INCOMPLETE*", "* with no fault of its own.", "*left out 7 cells.*--amd-resume*"])
+    result.stdout.fnmatch_lines(["INCOMPLETE*", "* No bug was found in it.", "*left out 7 cells.*--amd-resume*"])
     assert "Findings:" not in result.stdout.str()
 
     pytester.makepyfile(test_own="def test_own(amd_device): pass")

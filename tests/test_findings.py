@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from benchmarks.grouping import pair_scores
 from pytest_amdgpu.cli import main
 from pytest_amdgpu.report.headline import headline
-from pytest_amdgpu.report.wording import works_except
 from pytest_amdgpu.results.document import FAILING, CellKey, Problem
 from pytest_amdgpu.results.findings.finding import findings
 from pytest_amdgpu.results.findings.kernels import model_roles
 from pytest_amdgpu.results.outcomes import Outcome, to_cell
 from pytest_amdgpu.results.storage import read_matrix
+from pytest_amdgpu.results.support import works_except
 from pytest_amdgpu.suites.workloads.table import WORKLOADS
 from tests.browser.pages import cell, matrix_of, saved
 from tools.update_kernels import roles_reached
@@ -79,7 +79,7 @@ def test_the_h200s_wrong_gradient_leads_pytorchs_faults_and_every_refusal_follow
     assert (first.title, first.severity) == ("avg_pool2d: wrong gradients for channels-last input", "critical")
     assert "permute(0, 3, 1, 2)" in first.example.script
     assert first.advice == "Call .contiguous() on the op's inputs. It is fixed in torch 2.14."
-    order = [(finding.status == "unsupported", finding.origin) for finding in found]
+    order = [(finding.status == "unsupported", finding.origin) for finding in found if finding.origin != "tool"]
     assert order == sorted(order)
 
 
@@ -164,17 +164,18 @@ def test_severity_runs_from_silent_wrong_values_to_gaps():
         op("lerp", placement="fallback", fallback_ops=["aten::lerp.Scalar_out"]),
         op("e", fails="opinfo", status="error", cause=SAME_MESSAGE),
         op("f", fails="opinfo", status="crash", cause="SIGSEGV"),
-        op("g", fails="layout: channels-last"),
+        op("mm", fails="layout: channels-last"),
+        op("digamma", fails="layout: channels-last"),
     ]
     found = findings(matrix_of(*cells))
     assert [(finding.ops[0], finding.severity) for finding in found] == [
-        *[("g", "critical"), ("f", "high"), ("e", "medium"), ("lerp", "medium")],
+        *[("mm", "critical"), ("digamma", "high"), ("f", "high"), ("e", "medium"), ("lerp", "medium")],
         *[("c", "low"), ("b", "low"), ("a", "gap")],
     ]
-    assert "foreach=False" in found[3].advice
+    assert "foreach=False" in found[4].advice
     assert headline(matrix_of(*cells), found) == (
-        "The device passes 1 of 7 cells, with 5 faults of its own (1 silently wrong on everyday input, 1 fatal), "
-        "1 gap in what it supports and 1 op on the CPU."
+        "The device passes 1 of 8 cells. 6 bugs were found in it, of which 1 gives wrong results in common calls and "
+        "2 crash or hang. The results also show 1 gap in support and 1 kernel that runs on the CPU."
     )
 
 

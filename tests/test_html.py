@@ -9,9 +9,10 @@ from html import unescape
 import pytest
 
 from pytest_amdgpu.report.html import render
-from pytest_amdgpu.report.wording import STATUS_LOOKS, works_except
+from pytest_amdgpu.report.wording import STATUS_LOOKS
 from pytest_amdgpu.results.document import WORST_FIRST, CellKey, Environment, Matrix, Problem, RunInfo
 from pytest_amdgpu.results.summary import CAVEATS
+from pytest_amdgpu.results.support import works_except
 
 
 def cell(name="add", status="pass", dtype="float32", suite="ops", **fields):
@@ -37,9 +38,13 @@ def data_of(page):
     return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
 
 
+def cells_of(page):
+    return [one for name, chunk in data_of(page)["details"].items() if name != "findings" for one in chunk]
+
+
 def test_header_says_what_was_measured():
     text = text_of(page_of(cell(), run=RunInfo(started="2026-01-02", depth="quick")))
-    assert text.index("Radeon on directml The device passes 1 of 1 cell") < text.index("torch 2.4.1 dml")
+    assert text.index("Radeon on directml") < text.index("torch 2.4.1 dml")
     assert "torch 2.4.1 dml 0.2.5 Date 2026-01-02 Depth quick" in text
 
 
@@ -49,7 +54,7 @@ def test_other_evidence_gets_a_banner(evidence):
 
 
 def test_a_whole_run_on_amd_hardware_gets_no_warning():
-    assert not re.search("AMD hardware|Incomplete|catalogue", text_of(page_of(cell())))
+    assert not re.search("(?i)not AMD hardware|Incomplete|catalogue", text_of(page_of(cell())))
 
 
 def test_gaps_in_the_run_are_named():
@@ -61,23 +66,23 @@ def test_gaps_in_the_run_are_named():
 def test_totals_have_their_denominator():
     cells = [cell(placement="fallback"), cell(dtype="bool"), cell("mul", "crash"), cell("resnet", suite="fp16")]
     text = text_of(page_of(*cells))
-    for total in ("4 cells, covering 2 ops", "3 pass of 4", "1 crash of 4", "1 with CPU fallback of 4"):
+    for total in ("Of 4 cells , covering 2 ops", "3 pass", "1 crash", "1 with CPU fallback"):
         assert total in text
     assert "unknown for 2 passing cells" in text
 
 
-def test_each_suite_is_introduced_with_its_totals():
+def test_known_suites_come_in_their_order_and_others_follow():
     cells = [cell(suite="custom"), cell(suite="memory"), cell("gpt", "leak", suite="memory"), cell()]
-    assert re.search("Ops .* 1 pass Memory Whether .* 1 pass L 1 leak custom ✓ 1 pass", text_of(page_of(*cells)))
+    assert [suite["title"] for suite in data_of(page_of(*cells))["suites"]] == ["Ops", "Memory", "custom"]
 
 
 def test_an_empty_matrix_says_so():
-    assert "Nothing was measured" in text_of(page_of())
+    assert data_of(page_of())["columns"][0]["headline"] == "Nothing was checked."
 
 
 def test_a_link_to_a_finding_survives_a_change_of_rank():
     def keys(*cells):
-        return [finding["id"] for finding in data_of(page_of(*cells))["findings"]]
+        return [finding["id"] for finding in data_of(page_of(*cells))["details"]["findings"]]
 
     assert keys(failing("mul", "b")) == keys(failing("mul", "b"), failing("add", "a"))[1:]
 
@@ -107,7 +112,7 @@ def test_a_raw_run_on_the_null_adapter_shows_no_values():
             backend="directml", device_name="Null AMD Radeon", computes_nothing=True, torch="2.4.1"
         ),
     )
-    assert ([one["status"] for one in data_of(page)["cells"]], data_of(page)["findings"]) == (["unchecked"], [])
+    assert ([one["status"] for one in cells_of(page)], data_of(page)["details"]["findings"]) == (["unchecked"], [])
     assert not re.search("12345|Radeon", page)
 
 
@@ -117,7 +122,7 @@ def test_every_status_has_a_symbol_of_its_own():
 
 def test_non_finite_metrics_are_spelled_out():
     page = page_of(cell(metrics={"max_abs_error": float("inf"), "losses": [0.0, float("nan")]}))
-    assert data_of(page)["cells"][0]["metrics"] == {"max_abs_error": "inf", "losses": [0.0, "nan"]}
+    assert cells_of(page)[0]["metrics"] == {"max_abs_error": "inf", "losses": [0.0, "nan"]}
 
 
 def test_driver_text_cannot_become_markup_or_break_the_encoding():

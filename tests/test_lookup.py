@@ -75,7 +75,7 @@ def test_a_failure_comes_with_its_dtype_cause_and_fix(lookup):
 
 
 def test_dtypes_and_phases_narrow_the_answer_with_or_without_quotes(lookup, tmp_path, capsys):
-    assert "add bfloat16 forward: 1 of 1 cell failing" in lookup("add BF16 fwd", MATRIX)[1]
+    assert "add bfloat16 forward: fails on DirectML" in lookup("add BF16 fwd", MATRIX)[1]
     assert "add float16: not tested" in lookup("add torch.half", MATRIX)[1]
     assert "lerp.Scalar_out: CPU fallback" in lookup(f"{WARNING} for Half in backward", MATRIX)[1]
     assert main(["lookup", "add", "float32", *saved(tmp_path, MATRIX)]) == 0

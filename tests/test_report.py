@@ -64,7 +64,7 @@ def test_every_format_has_the_results(report, out):
     assert [one["id"] for one in published["cells"]] == [row["id"] for row in csv_rows(out)] == [ADD, MUL, GPT]
     assert "| AMD hardware | 2026-01-02 | 3 | 1 | 1 | 1 | 1 |" in text(out / "matrix.md")
     assert "| gpt | float32 | ∅ unsupported: aten::tril |" in text(out / "matrix.md")
-    assert badge_texts(out) == ["sim on Radeon", "pass: 1 of 2 applicable cells; 1 with CPU fallback"]
+    assert badge_texts(out) == ["sim on Radeon", "pass: 1 of 3 cells; 1 with CPU fallback; runs on the CPU: 1 of 2 ops"]
 
 
 def test_a_gap_is_named_once_and_for_what_is_missing(report, out):
@@ -91,7 +91,7 @@ TRIED = {"metrics": {"workaround": "Tried."}}
 @pytest.mark.parametrize(
     ("status", "fields", "elsewhere", "expected"),
     [
-        ("error", {"problems": [IN_MODE]}, {"status": "pass"}, "✓ runs, with a change: Use .*no._grad"),
+        ("error", {"problems": [IN_MODE]}, {"status": "pass"}, "✓ runs, with a change: Use `torch.no_grad"),
         ("error", {"problems": [IN_MODE]}, {"status": "crash", "detail": "It died"}, "✕ crash: It died"),
         ("error", {"problems": [IN_MODE, Problem("shapes", "fixed", "error", IN_MODE.cause, 1)]}, {}, ".! error"),
         ("unsupported", NO_LSTM | TRIED, {"status": "unsupported", **NO_LSTM}, "✓ runs, with a change: Replace"),
@@ -145,7 +145,10 @@ def test_a_prediction_never_passes_or_works_and_has_no_speed(report, out):
         ("no_known_blocker", "fallback"),
         ("unknown", "unknown"),
     ]
-    assert not re.search(rb"\bworks\b|987654", b"".join(contents(out).values()))
+    without_code = re.sub(
+        rb'(?s)<(style|script type="module")>.*?</(style|script)>', b"", b"".join(contents(out).values())
+    )
+    assert not re.search(rb"\bworks\b|987654", without_code)
     assert not re.search(r"\bpass", text(out / "matrix.md") + text(out / "badge.svg"))
     assert "directml-0.2.5" in text(out / "matrix.md")
 

@@ -7,9 +7,10 @@ import pytest
 
 from pytest_amdgpu.report.html import render
 from pytest_amdgpu.report.site.gaps import workload_of
-from pytest_amdgpu.report.wording import ROUTING_CAVEAT, evidence_label, verdict
+from pytest_amdgpu.report.wording import ROUTING_CAVEAT, evidence_label
 from pytest_amdgpu.results.document import Problem
 from pytest_amdgpu.results.routing import as_far_as_shown
+from pytest_amdgpu.results.support import verdict
 from tests.browser.pages import cell, matrix_of, saved
 
 SITE = Path(__file__).parents[1] / "site"

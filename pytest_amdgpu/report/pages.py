@@ -13,7 +13,7 @@ from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.report.wording import FAILING_VERDICTS, STATUS_LOOKS
 from pytest_amdgpu.results.findings.severity import MEANINGS
 from pytest_amdgpu.results.spellings import DTYPE_WORDS, MODULE_OPS, PHASE_WORDS
-from pytest_amdgpu.results.support import LEVELS, RUNS_THROUGH, SAYS_NOTHING
+from pytest_amdgpu.results.support import RUNS_THROUGH, SAYS_NOTHING
 
 # A page's scripts are joined in order into one module, so each may use what those before it declare.
 _SCRIPTS = (
@@ -33,14 +33,12 @@ def render_page(data: dict[str, Any], *, is_site: bool, **context: Any) -> str:
         "failing": sorted(FAILING_VERDICTS),
         "runs_through": sorted(RUNS_THROUGH),
         "says_nothing": sorted(SAYS_NOTHING),
-        "levels": LEVELS,
         "severities": MEANINGS,
         "spellings": {"dtypes": DTYPE_WORDS, "phases": PHASE_WORDS, "modules": MODULE_OPS},
     }
     page = render_template(
         "page.html.j2",
         looks=STATUS_LOOKS,
-        levels=LEVELS,
         data=vocabulary | data,
         policy=_content_security_policy(script, style, loads_scripts=is_site),
         script=script,

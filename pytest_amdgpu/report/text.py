@@ -15,7 +15,11 @@ def printable(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     """One line, fit for a table's cell, that makes no link, mention, emoji, formula or HTML."""
-    escaped = re.sub(r"[\\`*_\[\]#|!~$]|^[-+=]", r"\\\g<0>", printable(text).strip())
+    return _escaped(printable(text).strip())
+
+
+def _escaped(line: str) -> str:
+    escaped = re.sub(r"[\\`*_\[\]#|!~$]|^[-+=]", r"\\\g<0>", line)
     escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # GitHub finds addresses and mentions after it has undone the escapes, so they are split by an invisible joiner.
     return re.sub(r"(?i):(?=//)|@|\bwww(?=\.)", "\\g<0>&#8288;", escaped)
@@ -24,10 +28,8 @@ def markdown_text(text: str) -> str:
 def markdown_with_code(text: str) -> str:
     """As `markdown_text`, but what stands between two backticks is shown as code."""
     # A bar would end a table's cell, and a backslash would undo its escape.
-    pieces = re.split(r"(?<!`)(`[^`|\\<]+`)(?!`)", printable(text))
-    return " ".join(filter(None, (x if place % 2 else markdown_text(x) for place, x in enumerate(pieces)))).replace(
-        "` .", "`."
-    )
+    pieces = re.split(r"(?<!`)(`[^`|\\<]+`)(?!`)", printable(text).strip())
+    return "".join(piece if place % 2 else _escaped(piece) for place, piece in enumerate(pieces))
 
 
 def command_line(*words: object) -> str:

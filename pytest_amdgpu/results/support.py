@@ -92,7 +92,7 @@ def in_cell(cell: Cell, evidence: Evidence) -> Support:
         said = "pass"
     is_partial = said in RUNS_THROUGH or bool(works_except(cell))
     symptoms = [s for s in symptoms_of(cell) if s.nature in _EFFECTS and s.known_fault not in FALSE_ALARMS]
-    conditions = tuple(dict.fromkeys(_condition(symptom, is_partial) for symptom in symptoms))
+    conditions = tuple(dict.fromkeys(_condition(symptom, is_partial) + _whose(symptom) for symptom in symptoms))
     on_cpu = ("runs on the CPU",) if falls_back(cell) else ()
     if not is_partial:
         return Support("unsupported" if said in ("unsupported", "blocked") else "fails", conditions)
@@ -111,6 +111,10 @@ def _condition(symptom: Symptom, is_partial: bool) -> str:
         return effect if symptom.is_broad or not symptom.cell.cases else f"{effect} in some calls"
     said = quotation(symptom.words) if symptom.nature in (MISSING, "error") else ""
     return f'{effect} in some calls ("{said}")' if said else f"{effect} in some calls"
+
+
+def _whose(symptom: Symptom) -> str:
+    return " (a known issue of PyTorch's)" if symptom.problems[0].origin == "pytorch" else ""
 
 
 def _joined(parts: Sequence[tuple[Cell, Support]]) -> Support:
@@ -134,8 +138,8 @@ def _place(cells: Sequence[Cell], judged: Sequence[Cell]) -> str:
     phases, dtypes = {cell.phase for cell in cells}, {cell.dtype for cell in cells}
     spares_a_phase = len(phases) == 1 and any(c.dtype in dtypes and c.phase not in phases for c in judged)
     spares_a_dtype = any(cell.phase in phases and cell.dtype not in dtypes for cell in judged)
-    phase = f" in the {min(phases)} pass" if spares_a_phase else ""
-    return phase + (f" in {listed(dtypes_in_order(dtypes), 6)}" if spares_a_dtype else "")
+    in_dtypes = f" in {listed(dtypes_in_order(dtypes), 6)}" if spares_a_dtype else ""
+    return in_dtypes + (f"{',' if in_dtypes else ''} in the {min(phases)} pass" if spares_a_phase else "")
 
 
 def verdict(cell: Cell, evidence: Evidence) -> str:

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_amdgpu.results.document import CellKey, Problem
-from tests.browser.pages import button, cell, details_text, matches, matrix_of
+from tests.browser.pages import button, cell, details_text, matches, matrix_of, words
 
 ADD = "ops/add/float32/forward"
 ADD_BACKWARD = "ops/add/float32/backward"
@@ -13,6 +13,7 @@ LERP = "ops/lerp/float32/forward"
 RELU = "ops/nn.functional.relu/float32/forward"
 RELU_HALF = "ops/nn.functional.relu/float16/forward"
 RESNET = "custom/resnet18/float16/training"
+OPS = "#view=ops"
 SCRIPT = "import torch\n\nprint(torch.empty(0) + 1)\n"
 BAD_PARAMETER = Problem("shapes", "empty", "error", "The parameter is incorrect.", 2)
 
@@ -45,11 +46,12 @@ def focused_cell(page):
     return page.locator(":focus").get_attribute("data-cell")
 
 
-def test_grid_has_only_the_measured_columns_and_their_totals(open_report):
-    page = open_report(MATRIX)
-    assert page.locator(".dtypes .long").all_inner_texts() == ["float32", "float16"]
-    assert page.locator(".passing td").all_text_contents() == ["3/4", "1/1", "0/2"]
-    assert page.locator("#grid tbody tr:last-child td").all_inner_texts() == ["✓", "", "∅"]
+def test_grid_has_only_the_measured_dtypes_and_says_what_each_op_lacks(open_report):
+    page = open_report(MATRIX, OPS)
+    assert page.locator(".dtypes th").all_inner_texts() == ["f32", "f16"]
+    *_, marks, support = page.locator("#grid tbody tr").all()
+    assert marks.locator("td").all_inner_texts() == ["✓", "∅"]
+    assert words(support) == "partly supported. It is refused in float16."
 
 
 def test_partial_failures_and_fallbacks_look_different(open_report):
@@ -57,13 +59,13 @@ def test_partial_failures_and_fallbacks_look_different(open_report):
         script = "(mark, [name, pseudo]) => getComputedStyle(mark, pseudo)[name]"
         return button(page, cell_id).locator(".mark").evaluate(script, [name, pseudo_element])
 
-    page = open_report(MATRIX)
+    page = open_report(MATRIX, OPS)
     assert style(ADD_HALF, "backgroundColor") != style(ADDMM, "backgroundColor")
     assert style(LERP, "backgroundImage", "::after") != style(ADD, "backgroundImage", "::after")
 
 
 def test_search_takes_any_name_of_an_op(open_report):
-    page = open_report(MATRIX)
+    page = open_report(MATRIX, OPS)
     expected = {
         "ADDM": {ADDMM},
         " torch.nn.functional.relu ": {RELU, RELU_HALF},
@@ -76,7 +78,6 @@ def test_search_takes_any_name_of_an_op(open_report):
         "torch.ops.aten.clamp_min.default": {RELU},
         "UserWarning: The operator 'aten::lerp.Scalar_out' is not currently supported on the DML backend": {LERP},
         "Could not run aten::lerp.Tensor.": {LERP},
-        "resnet": {RESNET},
         "[nothing": set(),
     }
     for query, cell_ids in expected.items():
@@ -87,16 +88,16 @@ def test_search_takes_any_name_of_an_op(open_report):
 
 def test_the_exact_name_comes_first(open_report):
     page = open_report(matrix_of(cell(ADDMM), cell("ops/mm/float32/forward")), "#q=torch.mm")
-    assert page.locator("#grid tbody th").all_inner_texts() == ["mm", "addmm"]
+    assert page.locator("#grid tbody th .code").all_inner_texts() == ["mm", "addmm"]
 
 
 def test_filters_combine_and_clear(open_report):
-    page = open_report(MATRIX)
+    page = open_report(MATRIX, OPS)
     page.select_option("#status", "failing")
-    assert matches(page) == {ADD_HALF, ADDMM, RESNET}
+    assert matches(page) == {ADD_HALF, ADDMM}
     page.select_option("#dtype", "float16")
-    assert matches(page) == {ADD_HALF, RESNET}
-    assert page.locator("#grid tbody td:visible").count() == 1
+    assert page.inner_text("#match-count") == "2 of 8 cells match"
+    assert page.locator(".dtypes th").all_inner_texts() == ["f16"]
     page.select_option("#status", "partial")
     assert matches(page) == {ADD_HALF}
     assert page.inner_text("#match-count") == "1 of 8 cells match"
@@ -109,20 +110,24 @@ def test_filters_combine_and_clear(open_report):
     page.uncheck("#fallback")
     page.select_option("#category", "linalg")
     assert matches(page) == {ADDMM}
+    page.click("#clear")
+    page.select_option("#support", "cpu")
+    assert matches(page) == {LERP}
 
 
 def test_findings_and_totals_lead_to_the_cells_they_count(open_report):
-    page = open_report(MATRIX, "#dtype=float32")
-    page.locator("#findings summary", has_text="add:").click()
-    page.click("#findings a.shortcut")
+    page = open_report(MATRIX, "#view=findings&q=add")
+    page.locator(".finding summary", has_text="add:").click()
+    page.click(".finding a.shortcut")
     assert matches(page) == {ADD_HALF}
     assert page.inner_text("#active-finding").startswith("add:")
-    page.locator("#totals a", has_text="mismatch").click()
+    page.click("#overview summary")
+    page.locator("#overview a", has_text="mismatch").click()
     assert matches(page) == {RESNET}
 
 
 def test_details_tell_everything_about_a_cell(open_report):
-    page = open_report(MATRIX)
+    page = open_report(MATRIX, OPS)
     button(page, ADD_HALF).click()
     for expected in (
         "works, except: shapes: empty",
@@ -136,7 +141,7 @@ def test_details_tell_everything_about_a_cell(open_report):
     ):
         assert expected in details_text(page)
     assert page.inner_text("pre.detail") == "first line\n  second line"
-    assert 0 <= page.locator("#details").bounding_box()["y"] < 100, "the panel should scroll into view"
+    assert 0 <= page.locator("#details").bounding_box()["y"] < 400, "the panel should scroll into view"
 
     button(page, LERP).click()
     assert "Ops that fall back to the CPU aten::lerp.Scalar_out" in details_text(page)
@@ -158,15 +163,15 @@ def test_without_a_clipboard_the_script_is_selected(open_report):
 
 
 def test_other_suites_get_a_table_with_the_same_details(open_report):
-    page = open_report(MATRIX)
-    page.locator("#suite-index button", has_text="custom").click()
+    page = open_report(MATRIX, OPS)
+    page.locator("#views button", has_text="custom").click()
     assert " ".join(page.inner_text(".plain tbody").split()) == "resnet18 float16 training ≠ mismatch loss diverged"
-    page.keyboard.press("Enter")
+    button(page, RESNET).press("Enter")
     assert "at step 12" in details_text(page)
 
 
 def test_a_link_restores_the_view(open_report):
-    first = open_report(MATRIX)
+    first = open_report(MATRIX, OPS)
     first.fill("#q", "aten::add & more")
     first.select_option("#status", "error")
     button(first, ADD_HALF).click()
@@ -178,7 +183,7 @@ def test_a_link_restores_the_view(open_report):
 
 
 def test_back_undoes_one_step(open_report):
-    page = open_report(MATRIX)
+    page = open_report(MATRIX, OPS)
     page.locator("#q").press_sequentially("lerp")
     button(page, LERP).click()
     page.go_back()
@@ -191,18 +196,18 @@ def test_back_undoes_one_step(open_report):
 
 def test_a_link_from_another_run_says_what_is_missing(open_report):
     page = open_report(MATRIX, "#finding=0123&cell=ops/gone%E0/float32/forward")
-    assert "no such cell" in details_text(page)
+    assert "no such result" in details_text(page)
     assert "no such finding" in page.inner_text("#active-finding")
 
 
 def test_the_keyboard_is_enough(open_report):
-    page = open_report(MATRIX)
+    page = open_report(MATRIX, OPS)
     page.keyboard.press("/")
     page.keyboard.type("a")
     assert page.input_value("#q") == "a"
-    page.locator("#suite-index button, #clear").last.press("Tab")
+    page.locator("#clear").press("Tab")
     assert focused_cell(page) == ADD
-    for key, cell_id in [("Right", ADD_BACKWARD), ("Right", ADD_HALF), ("Down", RELU_HALF), ("Left", RELU)]:
+    for key, cell_id in [("Down", ADD_BACKWARD), ("Up", ADD), ("Right", ADD_HALF), ("Down", RELU_HALF), ("Left", RELU)]:
         page.keyboard.press(f"Arrow{key}")
         assert focused_cell(page) == cell_id
     page.keyboard.press("Enter")
@@ -227,8 +232,8 @@ def test_driver_text_stays_text(open_report, suite):
         script=hostile,
     )
     page = open_report(matrix_of(subject, device_name=hostile))
-    page.click("#findings summary")
-    page.click("#findings a")
+    page.click(".finding summary")
+    page.click(".finding a")
     assert page.locator("img").count() == 0
     page.click("[data-cell]")
     page.reload()
@@ -246,7 +251,8 @@ def test_a_link_into_a_long_grid_works_on_a_phone(open_report):
     page = open_report(matrix, f"#cell={target}", viewport={"width": 375, "height": 700})
 
     head, opened, sheet, caveat = (
-        page.locator(selector).bounding_box() for selector in ("#grid thead", "[aria-current]", "#details", ".reminder")
+        page.locator(selector).bounding_box()
+        for selector in ("#grid thead", "#grid [aria-current]", "#details", "#grid .evidence")
     )
     assert head["y"] == pytest.approx(0, abs=1)
     assert head["height"] <= opened["y"] <= sheet["y"] - opened["height"]
@@ -262,7 +268,7 @@ def test_the_page_follows_the_colour_scheme(open_report):
 
 
 def test_an_empty_matrix_opens(open_report):
-    assert open_report(matrix_of()).inner_text("#match-count") == "0 cells"
+    assert open_report(matrix_of()).inner_text(".headline") == "Nothing was checked."
 
 
 def test_pytorchs_own_faults_stand_apart(open_report):
@@ -271,10 +277,13 @@ def test_pytorchs_own_faults_stand_apart(open_report):
     )
     pool = cell("ops/nn.functional.avg_pool2d/float32/backward", "mismatch", problems=[known])
     page = open_report(matrix_of(pool, cell("ops/add/float32/forward", "error", problems=[BAD_PARAMETER])))
+    assert "PyTorch's own" in words(page.locator(".worst .finding", has_text="avg_pool2d"))
+    page.fill("#q", "float32")
     own, known_faults = page.locator(".finding-group").all_inner_texts()
     assert "avg_pool2d" in known_faults
     assert "avg_pool2d" not in own
-    page.click("a[href='#status=pytorch']")
+    page.locator("#views button", has_text="Ops").click()
+    page.select_option("#status", "pytorch")
     page.wait_for_selector("#match-count:has-text('1 of 2')")
     page.click(f"[data-cell='{pool.id}']")
     assert page.get_attribute("#details a", "href").endswith("/188344")

@@ -74,7 +74,7 @@ def test_from_the_first_screen_to_a_findings_script_and_cells(open_either):
     first = page.locator(".finding").first
     assert "passes 3 of 5 cells" in page.inner_text(".headline")
     assert page.locator(".headline").bounding_box()["y"] < first.bounding_box()["y"] < 560
-    assert page.locator(".finding-group h3").all_inner_texts()[0].startswith("Findings")
+    assert page.inner_text(".worst h3") == "The three worst problems"
     assert words(first).startswith("critical avg_pool2d: wrong gradients for channels-last input")
 
     first.locator("summary").click()

@@ -131,7 +131,7 @@ def test_a_trend_lists_what_changed_and_opens_an_older_result(open_site):
     page.locator(".elsewhere button", has_text="2026-01-01").click()
     assert "crash" in details(page, "It died.")
     page.locator("#views button", has_text="Ops").click()
-    assert rows(page, "#grid") == ["add fwd !", "lerp fwd ✓", "mm fwd ✓"]
+    assert rows(page, "#grid") == ["add fwd !", "fails. It raises.", "lerp fwd ✓", "mm fwd ✓"]
 
 
 def test_the_keyboard_is_enough(open_site):

@@ -69,7 +69,7 @@ MATRIX = matrix_of(
             "variants": {"cudnn.benchmark=1": {"speedup": 1.2, "verdict": "faster"}},
         },
     ),
-    cell(SPEED_HALF, metrics={"samples_per_second": 40, "float16_speedup": 0.9}),
+    cell(SPEED_HALF, metrics={"samples_per_second": 40, "float16_speedup": 0.9, "reference_samples_per_second": 44}),
     cell("throughput/gpt/float16/inference", "crash"),
     cell("throughput/mlp/float32/training", metrics={"samples_per_second": 400_000}),
     cell("throughput/dataloader/float32/inference", metrics={"loaders": {"0 workers": 1000, "2 workers": 3000}}),
@@ -79,11 +79,18 @@ READ_AXIS = """(axis, coordinate) => [...axis.querySelectorAll("line")].map(
     (line) => [Number(line.getAttribute(coordinate)), Number(line.nextSibling.textContent.replaceAll(",", ""))])"""
 
 
+def show(page, suite):
+    page.evaluate("view => { location.hash = `view=${view}` }", suite)
+    page.wait_for_selector(f'[data-suite="{suite}"] table')
+
+
 def row_text(page, cell_id):
+    show(page, cell_id.partition("/")[0])
     return words(page.locator(".plain tbody", has=button(page, cell_id)))
 
 
 def chart(page, suite, title):
+    show(page, suite)
     return page.locator(f'[data-suite="{suite}"] figure', has=page.locator("figcaption", has_text=title))
 
 
@@ -112,13 +119,11 @@ def with_every_leaf(value, leaf):
     return [with_every_leaf(item, leaf) for item in value] if isinstance(value, list) else leaf
 
 
-def test_links_at_the_top_lead_to_each_suite_without_a_grid(open_report):
-    page = open_report(MATRIX)
+def test_each_suite_has_a_view_that_an_older_link_reaches_too(open_report):
+    page = open_report(MATRIX, "#suite=memory")
     assert page.locator("#grid").count() == 0
     assert "not tested" not in page.inner_text("#legend")
-    page.locator("#suites a", has_text="Memory").click()
     assert matches(page) == {LEAK, MAX_BATCH}
-    assert page.locator("#tables header .tally:visible").all_inner_texts() == ["✓ 1 pass", "L 1 leak"]
     assert page.locator("figure:visible").count() == 2
 
 
@@ -133,7 +138,7 @@ def test_rows_give_the_measurements(open_report):
         MAX_BATCH: "96 out of memory",
         SPEED: "20 quartiles 10\u201330 batch of 8 400 ms first: 2.5 s forward: 100 ms backward: 250 ms "
         "optimizer: 50 ms over CPU: 3.5\u00d7 cudnn.benchmark=1: 1.2\u00d7, faster",
-        SPEED_HALF: "over float32: 2\u00d7",
+        SPEED_HALF: "over float32: 0.9\u00d7 (timed alongside, at 44)",
         ONNX: "0 DmlExecutionProvider Resize: 2",
     }.items():
         assert row_text(page, cell_id).endswith(expected)
@@ -189,6 +194,7 @@ def test_each_workload_has_bars_on_its_own_scale_that_follow_the_filters(open_re
 def test_details_lay_out_nested_metrics(open_report):
     page = open_report(MATRIX, f"#cell={LEAK}")
     assert "fixed shapes steps 0, 10, 40 bytes device no value live tensors 7 MiB," in details_text(page)
+    show(page, "fallback")
     button(page, ADAM).click()
     assert "fallbacks 1 op aten::lerp.Scalar_out module blocks.0 calls 8" in details_text(page)
 
@@ -202,10 +208,12 @@ def test_odd_metrics_break_neither_the_page_nor_a_phone_screen(open_report):
             for depth, metrics in enumerate([with_every_leaf(sound.metrics, odd), dict.fromkeys(sound.metrics, odd)]):
                 cells.append(replace(sound, id=f"{sound.id}{index}.{depth}", metrics=metrics))
     page = open_report(matrix_of(*cells), viewport={"width": 375, "height": 700})
-    assert page.locator("[data-cell]").count() == len(cells)
-    assert page.locator("img").count() == 0
-    assert markup in page.text_content("#tables")
-    assert not re.search(r"NaN|Infinity|undefined|null|\[object", page.inner_html("#tables"))
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    for suite in ("fallback", "fp16", "throughput", "export", "memory"):
+        show(page, suite)
+        assert page.locator("[data-cell]").count() == sum(one.suite == suite for one in cells)
+        assert page.locator("img").count() == 0
+        assert markup in page.text_content("#tables")
+        assert not re.search(r"NaN|Infinity|undefined|null|\[object", page.inner_html("#tables"))
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
     button(page, f"{LEAK}{len(oddities) - 1}.0").click()
     assert "toString no value" in details_text(page)

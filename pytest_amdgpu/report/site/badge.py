@@ -42,8 +42,8 @@ def render(column: Column) -> str:
     if column.fallback_count:
         score += f"; {column.fallback_count:,} with CPU fallback"
     if levels := column.levels:
-        level = next(iter(levels))  # the best
-        score += f"; {LEVELS[level]}: {levels[level]:,} of {sum(levels.values()):,} ops"
+        best_level = next(iter(levels))
+        score += f"; {LEVELS[best_level]}: {levels[best_level]:,} of {sum(levels.values()):,} ops"
     if column.is_amd and column.is_whole and counted:
         share = column.totals.get("pass", 0) / counted
         segments = [subject, Segment(score, next(colour for least, colour in _COLOURS if share >= least))]

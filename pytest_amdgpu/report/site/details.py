@@ -17,7 +17,7 @@ Details = dict[str, list[dict[str, Any]]]
 
 def chunk_of(cell: Cell) -> int:
     """Ops go by name, so that the cells of one row come together. The other suites, which are small, share one."""
-    return zlib.crc32(cell.name.encode()) % _CHUNKS if cell.traits.is_catalogue else _CHUNKS
+    return zlib.crc32(cell.name.encode(errors="replace")) % _CHUNKS if cell.traits.is_catalogue else _CHUNKS
 
 
 def details_of(matrix: Matrix, found: Sequence[Finding]) -> Details:

@@ -20,6 +20,7 @@ from pytest_amdgpu.report.site.runs import Kind, Run
 from pytest_amdgpu.results.document import Cell
 from pytest_amdgpu.results.findings.finding import Finding
 from pytest_amdgpu.results.summary import CAVEATS
+from pytest_amdgpu.results.support import LEVELS
 
 _FIRST_CODE, _ABSENT = ord("?"), " "
 _T = TypeVar("_T", bound=Hashable)
@@ -63,6 +64,7 @@ def _render(columns: Sequence[Column], details: Details | None, **context: str) 
             for key in workload_rows(columns)
         ],
         "messages": _messages(columns, position),
+        "levels": {level: words for level, words in LEVELS.items() if any(level in c.levels for c in columns)},
         "first_code": _FIRST_CODE,
         "details": details,
     }
@@ -75,7 +77,6 @@ def _render(columns: Sequence[Column], details: Details | None, **context: str) 
         totals=wording.count_verdicts(kind.verdict for kind in kinds),
         has_partial=any(kind.is_partial for kind in kinds),
         has_broken=any(kind.is_broken for kind in kinds),
-        present_levels={level for column in columns for level in column.levels},
         culprits={kind.culprit for kind in kinds},
         **context,
     )

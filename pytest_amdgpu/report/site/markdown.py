@@ -40,7 +40,7 @@ def _findings(column: Column) -> list[str]:
     for text in filter(None, [*column.caveats, column.headline, ops_in_words(column.levels)]):
         lines += ["", markdown_text(text)]
     for heading, group in sections([finding for _, finding in column.findings]).items():
-        rows = ([one.severity, one.title, f"{len(one.cells):,}", one.advice] for one in group[:_FINDINGS_SHOWN])
+        rows = ([x.severity, x.title, f"{len(x.cells):,}", _Advice(x.advice)] for x in group[:_FINDINGS_SHOWN])
         lines += ["", *_table(["Severity", heading, "Cells", "What to do"], rows)]
         if len(group) > _FINDINGS_SHOWN:
             lines += ["", f"And {len(group) - _FINDINGS_SHOWN:,} more."]
@@ -63,9 +63,17 @@ def _standing(standing: Standing | None) -> str:
     gaps = [f"{gap.text} on the CPU" if gap.verdict == FALLBACK else gap.text for gap in unsolved]
     more = [f"{len(gaps) - _GAPS_SHOWN} more"] if len(gaps) > _GAPS_SHOWN else []
     reasons = " ".join([*standing.changes, "; ".join([*gaps[:_GAPS_SHOWN], *more])]).strip()
-    return ": ".join(filter(None, [f"{STATUS_LOOKS[standing.kind.verdict].symbol} {standing.words}", reasons]))
+    text = ": ".join(filter(None, [f"{STATUS_LOOKS[standing.kind.verdict].symbol} {standing.words}", reasons]))
+    return _Advice(text) if standing.changes else text
+
+
+class _Advice(str):
+    """Text of ours, whose backticks mark code. A driver's are only backticks."""
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    head, *body = (f"| {' | '.join(map(markdown_with_code, row))} |" for row in (headings, *rows))
+    def escaped(text: str) -> str:
+        return markdown_with_code(text) if isinstance(text, _Advice) else markdown_text(text)
+
+    head, *body = (f"| {' | '.join(map(escaped, row))} |" for row in (headings, *rows))
     return [head, "|---" * len(headings) + "|", *body]

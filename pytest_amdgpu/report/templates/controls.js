@@ -63,7 +63,7 @@ function setUpControls() {
   });
 }
 
-function showControls(filters, matchCount, cellCount) {
+function showControls(filters, matchCount, { cellCount, columns }) {
   // Assigning an equal value would still interrupt an input method in mid-word.
   if (byId("q").value !== filters.q) byId("q").value = filters.q;
   for (const select of selects) select.value = filters[select.id];
@@ -72,6 +72,7 @@ function showControls(filters, matchCount, cellCount) {
   const isFiltered = Object.values(filters).some(Boolean);
   const all = counted(cellCount, "cell");
   byId("match-count").textContent = isFiltered ? `${thousands(matchCount)} of ${all} match` : all;
+  if (columns.length > 1) byId("match-count").append(`, over ${columns.length} environments`);
   byId("clear").hidden = !isFiltered;
 }
 

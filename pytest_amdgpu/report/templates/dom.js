@@ -23,4 +23,6 @@ const withCode = (text) =>
   text.split(/`([^`\n]+)`/).map((piece, index) => (index % 2 ? element("code", {}, piece) : piece));
 
 const thousands = new Intl.NumberFormat("en-US").format;
+const firstFew = (names, most) =>
+  names.slice(0, most).join(", ") + (names.length > most ? ` and ${thousands(names.length - most)} more` : "");
 const counted = (count, noun) => `${thousands(count)} ${noun}${count === 1 ? "" : "s"}`;

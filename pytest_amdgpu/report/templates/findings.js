@@ -20,15 +20,15 @@ function adviceLine(advice, evidence) {
 }
 
 function findingAdvice({ advice, is_advice_verified: isVerified, origin, run }) {
-  const tried = isVerified ? evidenceTag(`verified on this device (${run.label})`, run.column.trusted) : "";
+  const tried = isVerified ? evidenceTag(`verified on the device: ${run.label}`, run.column.trusted) : "";
   const untried = origin !== "tool" && element("span", { class: "untried" }, "suggested, not verified");
   return adviceLine(advice, [" ", tried || untried]);
 }
 
 /** A real model's recorded call was seen to fail. One of ours may only use the kernel, and never set the fault off. */
 function modelLines({ real_models: real, models }, most) {
-  const some = (names) => names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
-  const line = (label, names) => names.length > 0 && element("p", { class: "models" }, element("b", {}, label), some(names));
+  const line = (label, names) =>
+    names.length > 0 && element("p", { class: "models" }, element("b", {}, label), firstFew(names, most));
   return [line("Real models whose recorded calls fail: ", real), line("Built-in models that may meet it: ", models)];
 }
 

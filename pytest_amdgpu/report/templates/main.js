@@ -85,7 +85,7 @@ function showView(state, compared, columns, anchor, isSameSelection) {
   const isNewView = view !== viewShown;
   [viewBefore, viewShown] = [viewShown, view];
 
-  showControls({ ...filters, q: typed }, matching.length, compared.cellCount);
+  showControls({ ...filters, q: typed }, matching.length, compared);
   showSuggestions(findings.length ? "" : filters.q);
   showAnswers(filters.q, columns);
   for (const other of views) {

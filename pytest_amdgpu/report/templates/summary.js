@@ -2,6 +2,7 @@
 
 const WORST_SHOWN = 3;
 const REASONS_SHOWN = 2;
+const SUCCESS_WORDS = { pass: "Run", unchecked: "Run (values unchecked)", no_known_blocker: "No known blocker" };
 const PREDICTION_MARKS = { blocked: "blocked", unknown: "unknown" };
 
 const findingsIn = (columns) => columns.flatMap(({ findings }) => findings);
@@ -25,10 +26,22 @@ function matchingFindings(filters, columns, matches) {
 
 const shortcut = (state, text) => element("a", { class: "shortcut link", href: `#${new URLSearchParams(state)}` }, text);
 
+/** Names the models, by how they fare over all their dtypes. */
 function modelsInWords(column) {
-  const standings = data.workloads.map(({ standings: all }) => all[column.index]).filter(Boolean);
-  const counts = [...groupBy(standings, ({ words }) => words)].map(([words, some]) => `${words}: ${some.length}`);
-  return standings.length > 0 && `Models and tests, each in one dtype (${counts.join("; ")}).`;
+  const judged = data.workloads
+    .map(({ name, standings }) => ({ name, ...standings[column.index] }))
+    .filter(({ kind }) => kind !== undefined && !data.says_nothing.includes(kinds[kind].status));
+  const runs = ({ kind }) => data.runs_through.includes(kinds[kind].status);
+  function outcome(dtypes) {
+    const running = dtypes.find(runs);
+    if (!running) return column.evidence === "predicted" ? "Blocked" : "Do not pass";
+    const words = SUCCESS_WORDS[kinds[running.kind].status];
+    if (!dtypes.every(runs)) return `${words} in some dtypes`;
+    return dtypes.some(({ changes }) => changes.length) ? `${words} with a change` : words;
+  }
+  const groups = groupBy([...groupBy(judged, ({ name }) => name)], ([, dtypes]) => outcome(dtypes));
+  const sentences = [...groups].map(([words, models]) => `${words}: ${firstFew(models.map(([name]) => name), MODELS_NAMED)}.`);
+  return sentences.length > 0 && [element("b", {}, "Models and tests. "), sentences.join(" ")];
 }
 
 function whatWorks(column) {
@@ -72,13 +85,16 @@ function filesLine(column) {
 }
 
 function columnSummary(column) {
-  // A false alarm is no problem of the reader's.
-  const worst = column.findings.filter(({ origin }) => origin !== "tool").slice(0, WORST_SHOWN);
-  const heading = worst.length > 1 ? `The ${["two", "three"][worst.length - 2]} worst problems` : "The only problem";
+  // PyTorch's own issues harm the reader as much as the device's do. A false alarm does not.
+  const rank = ({ severity }) => Object.keys(data.severities).indexOf(severity);
+  const real = column.findings.filter(({ origin }) => origin !== "tool");
+  const worst = real.sort((a, b) => rank(a) - rank(b)).slice(0, WORST_SHOWN);
+  const [outcome, ...tally] = column.headline.split(/(?<=\.) /);
+  const heading = worst.length > 1 ? `The ${["two", "three"][worst.length - 2]} worst problems` : "The only finding";
   const others = column.findings.filter((finding) => !worst.includes(finding));
   return [
     isSite && column.caveats.map((caveat) => element("p", { class: "caveat" }, caveat)),
-    element("p", { class: "headline" }, column.headline),
+    element("p", { class: "headline" }, element("b", {}, outcome), tally.map((sentence) => ` ${sentence}`)),
     whatWorks(column),
     targetsPart(column),
     worst.length > 0 && element("section", { class: "worst" }, element("h3", {}, heading), worst.map(advisedCard)),
