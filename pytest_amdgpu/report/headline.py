@@ -39,14 +39,14 @@ def headline_of(
     if unjudged == len(verdicts):
         return "Nothing was checked."
     through = sum(counts[name] for name in RUNS_THROUGH)
-    share = f"{through:,} of {counted(len(verdicts), 'cell')}"
+    share = f"{through:,} of {counted(len(verdicts), 'cell')}{'' if whole else ' so far'}"
     if evidence == "predicted":
         outcome = f"{share} {'has' if through == 1 else 'have'} no known blocker"
     elif routing_only:
         outcome = f"The backend took {share}, whose values were not checked"
     else:
         outcome = f"The device passes {share}"
-    outcome += ("" if whole else " so far") + (f"; {unjudged:,} could not be judged." if unjudged else ".")
+    outcome += f"; {unjudged:,} {'was' if unjudged == 1 else 'were'} not judged." if unjudged else "."
     explained = {cell_id for finding in found if finding.status != "pass" for cell_id in finding.cells}
     failing = {cell_id for cell_id, name in verdicts.items() if name in wording.FAILING_VERDICTS - SAYS_NOTHING}
     unexplained = _agreeing(len(failing - explained), "cell fails", "cells fail")

@@ -165,6 +165,8 @@ OVER_BUDGET = "over_budget"
 """Among the metrics of a cell that --amd-budget left out."""
 SKIPPED_AS_KNOWN = "skipped_as_known"
 """Among the metrics of a cell that was left out because it is known to crash or hang."""
+PARTLY = "takes_ordinary_calls"
+"""Among the metrics of a cell, on a device that computes nothing, in which only some calls were turned down."""
 NON_FINITE_ERROR = 1e300
 """The relative error of a wrong NaN or infinity, since JSON has neither."""
 

@@ -4,14 +4,18 @@ import re
 
 from pytest_amdgpu.results.document import Cell
 
-_NO_KERNEL = re.compile(r"Could not run '(aten::\w+)")
+_NO_CPU_KERNEL = re.compile(r"Could not run (?:'(aten::\w+)[\w.]*'|…) with arguments from the 'CPU' backend")
 
 
 def refused_ops(cell: Cell) -> set[str]:
-    """The ATen ops, without their overloads, for which torch said that it has no kernel."""
+    """The ATen ops, without their overloads, that were handed to the CPU and have no kernel there either."""
     if cell.status == "pass" and not cell.problems:
         return set()
-    return {op for text in (cell.detail, *(x.detail for x in cell.problems)) for op in _NO_KERNEL.findall(text)}
+    texts = [cell.detail, *(text for problem in cell.problems for text in (problem.detail, problem.cause))]
+    found = {op for text in texts for op in _NO_CPU_KERNEL.findall(text)}
+    if found == {""} and len(cell.fallback_ops) == 1:  # a cause leaves out the name
+        return {cell.fallback_ops[0].partition(".")[0]}
+    return found - {""}
 
 
 def ops_on_cpu(cell: Cell) -> list[str]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pytest_amdgpu.base.advice import named_fault
 from pytest_amdgpu.results.catalogue import BASE_FAMILIES
-from pytest_amdgpu.results.document import Cell, CellKey, Matrix, Problem, worst
+from pytest_amdgpu.results.document import PARTLY, Cell, CellKey, Matrix, Problem, worst
 from pytest_amdgpu.results.fallbacks import refused_ops
 
 NO_GPU = "No GPU (null adapter)"
@@ -32,12 +32,11 @@ def _is_routing(problem: Problem) -> bool:
     return problem.status == "unsupported" or (problem.status != "mismatch" and bool(named_fault(problem.cause)))
 
 
-def _lacks_only_some_forms(cell: Cell, problems: list[Problem]) -> bool:
+def _takes_ordinary_calls(cell: Cell, problems: list[Problem]) -> bool:
     """A wrong value here is a call that the backend took. Even a missing kernel takes a few, such as empty ones."""
     samples = sum((Counter(cell.families.get(family, {})) for family in BASE_FAMILIES), Counter())
-    taken = samples["pass"] + samples["mismatch"]
-    is_only_refused = bool(problems) and all(problem.status == "unsupported" for problem in problems)
-    return is_only_refused and not refused_ops(cell) and 3 * taken > samples["unsupported"]
+    turned_down = sum(problem.count for problem in problems if problem.family in BASE_FAMILIES)
+    return not refused_ops(cell) and 3 * (samples["pass"] + samples["mismatch"]) > turned_down
 
 
 def _with_its_example(problem: Problem, cell: Cell) -> Problem:
@@ -56,14 +55,15 @@ def _reduce(cell: Cell) -> Cell:
     )
     workaround = {name: cell.metrics[name] for name in ("workaround",) if name in cell.metrics}
     problems = [problem for problem in cell.problems if _is_routing(problem)]
-    if cell.status == "pass" or _lacks_only_some_forms(cell, problems):
+    partly = {PARTLY: True} if problems and (cell.status == "pass" or _takes_ordinary_calls(cell, problems)) else {}
+    if cell.status == "pass" or (partly and all(problem.status == "unsupported" for problem in problems)):
         refused = [_with_its_example(problem, cell) for problem in problems]
-        return replace(bare, detail=_RAN, problems=refused, metrics={"routing": "ran", **workaround})
+        return replace(bare, detail=_RAN, problems=refused, metrics={"routing": "ran", **partly, **workaround})
     if not problems:
         ran = cell.status == "mismatch" and all(problem.status == "mismatch" for problem in cell.problems)
         return replace(bare, detail=_RAN if ran else _UNKNOWN, metrics={"routing": "ran" if ran else "unknown"})
     status = worst(problem.status for problem in problems)
-    bare = replace(bare, status=status, problems=problems, metrics={"routing": status, **workaround})
+    bare = replace(bare, status=status, problems=problems, metrics={"routing": status, **partly, **workaround})
     if status == cell.status and all(_is_routing(p) for p in cell.problems if p.decides or p.status == status):
         return replace(bare, detail=cell.detail, hint=cell.hint, script=cell.script)
     example = next(problem for problem in problems if problem.status == status)

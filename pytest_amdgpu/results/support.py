@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pytest_amdgpu.results.catalogue import BASE_FAMILIES
-from pytest_amdgpu.results.document import Cell, Evidence, Matrix, Status
+from pytest_amdgpu.results.document import PARTLY, Cell, Evidence, Matrix, Status
 from pytest_amdgpu.results.fallbacks import falls_back
 from pytest_amdgpu.results.false_alarms import FALSE_ALARMS, only_false_alarms
 from pytest_amdgpu.results.findings.symptoms import MISSING, WRONG, Symptom, symptoms_of
@@ -95,7 +95,9 @@ def in_cell(cell: Cell, evidence: Evidence) -> Support:
     conditions = tuple(dict.fromkeys(_condition(symptom, is_partial) + _whose(symptom) for symptom in symptoms))
     on_cpu = ("runs on the CPU",) if falls_back(cell) else ()
     if not is_partial:
-        return Support("unsupported" if said in ("unsupported", "blocked") else "fails", conditions)
+        if said in ("unsupported", "blocked") or any(s.nature == MISSING and s.is_broad for s in symptoms):
+            return Support("unsupported", (_EFFECTS[MISSING],))
+        return Support("fails", conditions)
     if conditions or said not in RUNS_THROUGH:
         return Support("partly", (*conditions, *on_cpu))
     return Support("cpu", on_cpu) if on_cpu else Support("works" if said == "pass" else said)
@@ -155,8 +157,10 @@ def verdict(cell: Cell, evidence: Evidence) -> str:
 
 def works_except(cell: Cell) -> list[str]:
     """The case kinds that go wrong in a cell that passes, or whose ordinary samples do; empty for any other."""
-    if cell.status == "pass" or cell.metrics.get("routing") == "ran":
-        return _refused_kinds(cell)
+    if PARTLY in cell.metrics:
+        return sorted({kind_label(problem.family, problem.kind) for problem in cell.problems})
+    if refused := lacks(cell):
+        return refused
     base = sum((Counter(cell.families.get(family, {})) for family in BASE_FAMILIES), Counter())
     explained_samples = sum(problem.count for problem in cell.problems if problem.trigger)
     failed_samples = sum(count for status, count in base.items() if status not in _HARMLESS)
@@ -192,11 +196,8 @@ def _passing_share(cases: Sequence[Outcome]) -> float:
 
 def lacks(cell: Cell) -> list[str]:
     """The kinds of case that are refused in a cell that passes."""
-    return _refused_kinds(cell) if cell.status == "pass" else []
-
-
-def _refused_kinds(cell: Cell) -> list[str]:
-    return sorted({kind_label(x.family, x.kind) for x in cell.problems if x.status == "unsupported"})
+    refused = [problem for problem in cell.problems if problem.status == "unsupported" and cell.status == "pass"]
+    return sorted({kind_label(problem.family, problem.kind) for problem in refused})
 
 
 def as_working(cell: Cell) -> Cell:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import Cell
+from pytest_amdgpu.results.fallbacks import refused_ops
 from pytest_amdgpu.results.findings import kernels
 from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Fault, Scope, Symptom
 from pytest_amdgpu.results.triggers import ORDINARY, leading_theme
@@ -141,6 +142,8 @@ def _is_front(kernel: str, cell: Cell) -> bool:
 
 def _best_suspect(symptom: Symptom, evidence: _Evidence) -> str | None:
     cell = symptom.cell
+    if symptom.nature == MISSING and (lacking := kernels.kernels_of(refused_ops(cell))):
+        return min(lacking)  # it raised before it could be counted among the kernels that the cell reached
     if sole := evidence.sole_kernel(cell):
         return sole
     refused = kernels.kernels_of(re.findall(r"Could not run '(aten::[\w.]+)'", cell.detail))

@@ -4,7 +4,7 @@ import re
 
 from pytest_amdgpu.base.advice import advice_for, likeliest, table
 from pytest_amdgpu.results.causes import Cause
-from pytest_amdgpu.results.findings.symptoms import FALLBACK, Fault
+from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, Fault
 from pytest_amdgpu.results.known_issues import KNOWN_ISSUES
 from pytest_amdgpu.results.triggers import ORDINARY
 
@@ -81,8 +81,8 @@ def _particular(fault: Fault) -> str:
         return ""
     if fault.title and fault.site in table():
         return table()[fault.site].fix
-    if fault.nature == FALLBACK:
-        row = advice_for(f"aten::{fault.site}")
+    row = advice_for(f"aten::{fault.site}")
+    if fault.nature == FALLBACK or (row and fault.nature == MISSING and fault.broad_dtypes):
         return row.fix if row else ""
     for symptom in fault.symptoms[:20]:
         decides, cell = any(problem.decides for problem in symptom.problems), symptom.cell

@@ -9,7 +9,7 @@ from typing import Literal
 from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.results.catalogue import BASE_FAMILIES
 from pytest_amdgpu.results.causes import Cause
-from pytest_amdgpu.results.document import FAILING, OVER_BUDGET, Cell, Problem, Status
+from pytest_amdgpu.results.document import FAILING, OVER_BUDGET, PARTLY, Cell, Problem, Status
 from pytest_amdgpu.results.summary import cause_in_words
 from pytest_amdgpu.results.triggers import ORDINARY, Trigger, leading_theme, trigger_of
 
@@ -53,7 +53,8 @@ class Symptom:
     @cached_property
     def is_broad(self) -> bool:
         """Most calls go wrong, so that every op which reaches the kernel would."""
-        if self.theme != ORDINARY or (self.nature == MISSING and self.cell.status in ("pass", "not_applicable")):
+        is_partial = PARTLY in self.cell.metrics or (self.nature == MISSING and self.cell.status == "pass")
+        if self.theme != ORDINARY or is_partial:
             return False
         own = sum(problem.count for problem in self.problems if problem.family in BASE_FAMILIES)
         tried = sum(sum(self.cell.families.get(family, {}).values()) for family in BASE_FAMILIES)
