@@ -79,7 +79,7 @@ def test_dtypes_and_phases_narrow_the_answer_with_or_without_quotes(lookup, tmp_
     assert "add float16: not tested" in lookup("add torch.half", MATRIX)[1]
     assert "lerp.Scalar_out: CPU fallback" in lookup(f"{WARNING} for Half in backward", MATRIX)[1]
     assert main(["lookup", "add", "float32", *saved(tmp_path, MATRIX)]) == 0
-    assert "add float32: 0 of 1 cell failing" in capsys.readouterr().out
+    assert "add float32: works on DirectML" in capsys.readouterr().out
 
 
 def test_another_overloads_result_is_not_given_as_this_ones(lookup):

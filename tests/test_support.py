@@ -23,7 +23,7 @@ from pytest_amdgpu.results.false_alarms import with_false_alarms_marked
 from pytest_amdgpu.results.findings.finding import findings
 from pytest_amdgpu.results.routing import as_far_as_shown
 from pytest_amdgpu.results.storage import read_matrix
-from pytest_amdgpu.results.support import LEVELS, count_levels, supports
+from pytest_amdgpu.results.support import LEVELS, SAYS_NOTHING, count_levels, supports
 from tests.browser.pages import cell, matrix_of, saved
 from tests.random_matrices import random_matrix
 from tests.test_findings import op
@@ -207,7 +207,8 @@ def test_every_format_agrees_on_each_ops_support_and_on_the_totals(seed, tmp_pat
     texts = "\n".join(terminal.summary(matrix, None)), said_by("findings", path), (out / "matrix.md").read_text("utf-8")
     for text in texts:
         assert headline(matrix, findings(matrix)) in text
-        assert f"{through} of {len(rows)} cells" in text
+        is_judged = statuses.keys() - SAYS_NOTHING
+        assert (f"{through} of {len(rows)} cells" if is_judged else "Nothing was checked.") in text
         assert sentence in text
     badge = (out / "badge.svg").read_text(encoding="utf-8")
     words, count, total = re.search(r"; ([^;:]+): (\d+) of (\d+) ops", badge).groups()

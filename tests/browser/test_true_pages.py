@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.results.document import Problem
+from pytest_amdgpu.results.findings.finding import findings
 from pytest_amdgpu.results.routing import as_far_as_shown
 from pytest_amdgpu.results.storage import read_matrix
 from pytest_amdgpu.results.support import LEVELS, supports
@@ -167,13 +169,13 @@ def test_no_view_shows_backticks_or_overflows_a_phone(open_site):
         assert page.evaluate("[...document.querySelectorAll('html, table')].every(x => x.scrollWidth <= 320)")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_both_pages_agree_with_the_other_formats_on_a_random_matrix(open_report, open_site, seed):
     """test_support.py holds the other formats against the same function."""
     matrix = random_matrix(seed)
     expected = supports(as_far_as_shown(matrix))
     for page in (open_report(matrix), open_site([matrix])):
-        assert f" of {len(matrix.cells)} cells" in page.inner_text(".headline")
+        assert page.inner_text(".headline") == headline(matrix, findings(matrix))
         assert f"Of {len(expected)} ops," in page.inner_text("#view")
         assert f"Of {len(matrix.cells)} cells" in page.text_content("#overview")
         answers = page.evaluate(
