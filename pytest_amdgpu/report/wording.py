@@ -80,7 +80,9 @@ def is_routing_only(matrix: Matrix) -> bool:
 
 def caveats(matrix: Matrix) -> list[str]:
     routing = ROUTING_CAVEAT if is_routing_only(matrix) else ""
-    return list(filter(None, [CAVEATS.get(matrix.evidence), routing, _older_judge(matrix)]))
+    workarounds = matrix.run.options.get("--amd-workarounds")
+    changed = workarounds and f"Measured with workarounds, so this is not the device by itself: {workarounds}."
+    return list(filter(None, [CAVEATS.get(matrix.evidence), routing, changed, _older_judge(matrix)]))
 
 
 def _older_judge(matrix: Matrix) -> str:
