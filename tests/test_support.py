@@ -133,8 +133,7 @@ def test_one_refused_argument_is_partial_support_in_every_format(said_by, tmp_pa
     assert (support.level, "ivisor" in support.sentence) == ("partly", True)
     assert f"ops/nn.functional.avg_pool2d: {support}" in said_by("lookup", "avg_pool2d", NULL_ADAPTER)
     titles = [finding.title for finding in findings(matrix) if "avg_pool2d" in finding.title]
-    assert titles
-    assert not any(title.endswith("not supported") for title in titles)
+    assert titles == ['avg_pool2d: not supported for some inputs ("Divisor override isn\'t supported for DirectML")']
 
 
 def test_a_fallback_that_raises_did_not_run_on_the_cpu(said_by):

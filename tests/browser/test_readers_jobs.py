@@ -148,7 +148,7 @@ def test_which_models_run_what_they_need_and_the_way_back(open_site, viewport):
     assert fits(page)
 
     page.locator("#views button", has_text="Memory").click()
-    assert "pass live tensors 3 MiB growth 2 KiB a step" in words(page.locator("#view tbody"))
+    assert "pass not measurable 3 MiB 2 KiB" in words(page.locator("#view tbody"))
 
     page.locator("#views button", has_text="Findings").click()
     page.get_by_text("The run's page").first.click()

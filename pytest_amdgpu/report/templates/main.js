@@ -73,7 +73,8 @@ function showView(state, compared, columns, anchor, isSameSelection) {
   const workloads = matchingWorkloads(filters, compared.columns);
   const matches = new Set(matching);
   const findings = matchingFindings(filters, compared.columns, matches);
-  const listed = new Map([[leadingView, findings], [workloadsView, workloads]]);
+  const ops = [...new Set(bySuite.get("ops")?.map(({ name }) => name))];
+  const listed = new Map([[leadingView, findings], [opsViews[0], ops], [workloadsView, workloads]]);
   const countOf = (view) => (listed.get(view) ?? bySuite.get(view.suite) ?? []).length;
   const findingsLead = !asksForCells(filters) && (!filters.q || findings.length > 0);
   const view =

@@ -108,7 +108,8 @@ function search(query) {
 
 /** Takes a backend's or a card's name out of a query, as in "directml lerp". `columns` are those that it names. */
 function withoutEnvironment(query) {
-  const namesOf = (column) => (column.words ??= wordsIn(`${column.backend} ${column.name} ${column.arch}`));
+  const aliases = ({ backend, name, arch, targets }) => [backend, name, arch, targets.map((one) => [one.name, one.card])];
+  const namesOf = (column) => (column.words ??= wordsIn(aliases(column).join(" ")));
   const names = (column, word) => wordsIn(word).length > 0 && wordsIn(word).every((one) => namesOf(column).includes(one));
   const isAnOp = (word) => isQualifier(word) || cells.some((cell) => squashedNameOf(cell) === squashed(word));
   const [named, rest] = partition(

@@ -49,9 +49,11 @@ function whatWorks(column) {
   return [line(column.ops_in_words, "ops", "See each op"), line(modelsInWords(column), "workloads", "See each model")];
 }
 
-function targetItem({ name, card, system, build, prediction, alike, total, reasons }) {
+function targetItem({ name, card, system, build, prediction, alike, total, reasons }, _, every) {
+  // Many targets must still fit on one screen.
+  const shown = every.length > WORST_SHOWN ? 0 : REASONS_SHOWN;
   const said = reasons.map((reason) => element("p", {}, withCode(reason)));
-  const rest = said.slice(REASONS_SHOWN);
+  const rest = said.slice(shown);
   return element(
     "li",
     {},
@@ -64,8 +66,8 @@ function targetItem({ name, card, system, build, prediction, alike, total, reaso
       total > 1 && ` in ${thousands(alike)} of ${counted(total, "test")}`,
       element("span", { class: "muted" }, ` (${name}, assuming ${build})`),
     ),
-    said.slice(0, REASONS_SHOWN),
-    rest.length > 0 && element("details", {}, element("summary", {}, counted(rest.length, "more reason")), rest),
+    said.slice(0, shown),
+    rest.length > 0 && element("details", {}, element("summary", {}, counted(rest.length, shown ? "more reason" : "reason")), rest),
   );
 }
 

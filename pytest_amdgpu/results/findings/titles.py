@@ -16,6 +16,7 @@ _LONGEST_QUOTE = 90
 _LONGEST_ID = 40
 _ABBREVIATIONS = {"_scaled_dot_product": "sdpa", "scaled_dot_product": "sdpa", "_attention": "", "backward": "bwd"}
 _EXCEPTION = re.compile(r"^(RuntimeError|NotImplementedError|AcceleratorError):( |$)")
+_UNEXPLAINED = "for some inputs"
 _UNWORDED = (WRONG, MISSING, FALLBACK)
 _VERBS = {
     "crash": "crashes the process",
@@ -73,7 +74,9 @@ def title(fault: Fault, only_in: Sequence[str]) -> str:
     if fault.nature == "error":  # the quotation is long, so it goes last
         circumstances = " ".join(filter(None, [when, dtypes]))
         return f"{_subject(fault)}: {circumstances}{', ' if circumstances else ''}{what}"
-    return " ".join(filter(None, [f"{_subject(fault)}:", what, when, dtypes]))
+    # Where the cases don't show what is refused, the backend's message mostly does.
+    said = quotation(fault.symptoms[0].words) if (fault.nature, when) == (MISSING, _UNEXPLAINED) else ""
+    return " ".join(filter(None, [f"{_subject(fault)}:", what, when, dtypes, said and f'("{said}")']))
 
 
 def trigger_words(fault: Fault) -> str:
@@ -90,7 +93,7 @@ def trigger_words(fault: Fault) -> str:
         return ""
     phrases = Counter(trigger.words for symptom in symptoms for trigger in symptom.triggers)
     telling = sorted(phrases, key=lambda phrase: (-phrases[phrase], -len(phrase)))
-    return telling[0] if "" not in phrases and len(phrases) <= 2 else "for some inputs"
+    return telling[0] if "" not in phrases and len(phrases) <= 2 else _UNEXPLAINED
 
 
 def _subject(fault: Fault) -> str:
