@@ -1,18 +1,10 @@
 """The order in which cells are worth measuring: what real models use comes first."""
 
-import re
-from functools import cache
-
 from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.results.document import CellKey
-from pytest_amdgpu.results.findings.kernels import model_roles, short_name, stem
+from pytest_amdgpu.results.findings.kernels import is_a_layer, is_in_models
 
 _IN_MODELS, _LAYER, _OTHER = range(3)
-_CALLED_AS = re.compile(
-    r"nn\.functional\.(conv2d|linear|cross_entropy|dropout|scaled_dot_product_attention.*|interpolate\.(nearest|bilinear))"
-    r"|nn\.LSTM|matmul|reshape|contiguous|to|__getitem__"
-)
-"""Models reach these under another name than their kernel's."""
 _DTYPE_GROUPS = {"float32": 0, "float16": 1, "bfloat16": 1}
 _RARE_DTYPE = 2
 _WHOLE_MODELS = "whole models"
@@ -31,18 +23,5 @@ def rank(key: CellKey) -> tuple[int, bool]:
     return stage, catalogue()[key.name].category in _SLOW_CATEGORIES
 
 
-def is_common(op: str) -> bool:
-    """Whether models call this op of the catalogue, or are made of layers like it."""
-    return _use_of(op) != _OTHER
-
-
-@cache
 def _use_of(op: str) -> int:
-    if stem(short_name(op).partition(".")[0]) in _stems_in_models() or _CALLED_AS.fullmatch(op):
-        return _IN_MODELS
-    return _LAYER if op.startswith("nn.") or catalogue()[op].category in ("optimizer", "matmul") else _OTHER
-
-
-@cache
-def _stems_in_models() -> frozenset[str]:
-    return frozenset(stem(role) for roles in model_roles().values() for role in roles)
+    return _IN_MODELS if is_in_models(op) else _LAYER if is_a_layer(op) else _OTHER

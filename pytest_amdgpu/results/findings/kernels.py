@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.results.document import Cell
 
 MODEL_KERNELS = Path(__file__).with_name("model_kernels.json")
@@ -26,6 +27,11 @@ _SAME_ROLE = {
     r"_foreach_(\w+)": r"\1",
 }
 """Backends choose different kernels for one layer, and the models' kernels were listed on the CPU."""
+_CALLED_AS = re.compile(
+    r"nn\.functional\.(conv2d|linear|cross_entropy|dropout|scaled_dot_product_attention.*|interpolate\.(nearest|bilinear))"
+    r"|nn\.LSTM|matmul|reshape|contiguous|to|__getitem__"
+)
+"""Models reach these under another name than their kernel's."""
 
 
 @cache
@@ -82,3 +88,19 @@ def model_roles() -> dict[str, frozenset[str]]:
 @cache
 def models_using(kernel: str) -> tuple[str, ...]:
     return tuple(model for model, roles in model_roles().items() if role(kernel) in roles)
+
+
+@cache
+def is_in_models(op: str) -> bool:
+    """Whether the curated models call this op of the catalogue."""
+    return stem(short_name(op).partition(".")[0]) in _stems_in_models() or bool(_CALLED_AS.fullmatch(op))
+
+
+def is_a_layer(op: str) -> bool:
+    """Whether this op of the catalogue is of the kind that models are made of."""
+    return op.startswith("nn.") or catalogue()[op].category in ("optimizer", "matmul")
+
+
+@cache
+def _stems_in_models() -> frozenset[str]:
+    return frozenset(stem(role) for roles in model_roles().values() for role in roles)

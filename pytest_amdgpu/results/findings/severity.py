@@ -4,8 +4,8 @@ from typing import Literal, get_args
 
 from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.results.causes import Cause
+from pytest_amdgpu.results.findings.kernels import is_a_layer, is_in_models
 from pytest_amdgpu.results.findings.symptoms import FALLBACK, MISSING, WRONG, Fault, Symptom
-from pytest_amdgpu.results.usefulness import is_common
 
 Severity = Literal["critical", "high", "medium", "low", "gap"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -54,4 +54,4 @@ def _is_common(symptom: Symptom) -> bool:
     cell = symptom.cell
     if not cell.traits.is_catalogue or cell.name not in catalogue():
         return True
-    return cell.dtype != "float64" and (symptom.is_broad or is_common(cell.name))
+    return cell.dtype != "float64" and (symptom.is_broad or is_in_models(cell.name) or is_a_layer(cell.name))

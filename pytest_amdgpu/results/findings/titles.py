@@ -115,8 +115,8 @@ def _what(fault: Fault) -> str:
         codes = Counter(problem.code for symptom in fault.symptoms for problem in symptom.problems)
         cause = BY_CODE.get(codes.most_common(1)[0][0], Cause.WRONG_VALUES)
         if cause is Cause.PREDICTED:
-            said = quotation(fault.symptoms[0].problems[0].cause)
-            return f"predicted to go wrong silently ({said.partition(': ')[2] or said})"
+            how = quotation(fault.symptoms[0].problems[0].cause)
+            return f"predicted to go wrong silently ({how.partition(': ')[2] or how})"
         if cause in OPEN_ENDED:
             return f'fails with "{quotation(fault.symptoms[0].problems[0].cause)}"'
         if cause in (Cause.WRONG_VALUES, Cause.WRONG_OP) or (cause, fault.theme) == (Cause.WRONG_NON_FINITE, "values"):
