@@ -74,7 +74,7 @@ def test_progress_gives_the_time_left_and_the_worst_finding(pytester, run_pytest
     )
     run_pytest(*OPS, faults="scale=2@mul").stdout.fnmatch_lines(
         [
-            "amdgpu: 7 cells left, and about * s. The device passes 0 of 1 cell so far*",
+            "amdgpu: 7 cells left, and about * s. The device passes 0 of 8 cells so far*",
             "amdgpu: The worst so far: *mul*",
         ]
     )

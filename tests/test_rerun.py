@@ -31,7 +31,7 @@ def statuses(matrix):
 
 def test_findings_cells_and_the_last_failed_are_measured_again_in_place(run, read_matrix, pytester):
     first = run(*SUITE, faults="spoil@abs; spoil@neg")
-    first.stdout.fnmatch_lines(["The device passes 1 of 3 cells, with 2 faults*", "*abs: wrong values [[]abs-wrong, *"])
+    first.stdout.fnmatch_lines(["The device passes 1 of 3 cells. 2 bugs*", "*abs: wrong values [[]abs-wrong, *"])
     started = read_matrix()["run"]["started"]
 
     run("--amd-rerun=abs-wrong", faults="spoil@neg").assert_outcomes(passed=1)
