@@ -179,6 +179,13 @@ def test_a_script_from_sim_carries_the_planted_fault(run_pytest, pytester, monke
     assert (ran.returncode, "AssertionError" in ran.stderr) == (1, True)
 
 
+def test_a_run_with_workarounds_does_not_hide_the_devices_own_results(tmp_path):
+    mended = replace(matrix_of(op("mm")), run=RunInfo(started="2026-02-01", options={"--amd-workarounds": "1 rule"}))
+    columns = build([matrix_of(op("mm", fails="opinfo"), started="2026-01-01"), mended], tmp_path / "site")
+    found = [(column.supports["mm"].level, "with workarounds" in column.facts) for column in columns]
+    assert found == [("fails", False), ("works", True)]
+
+
 def test_the_random_matrices_reach_every_level():
     found = {one.level for seed in range(18) for one in supports(as_far_as_shown(random_matrix(seed))).values()}
     assert found == set(LEVELS)

@@ -67,7 +67,9 @@ class Column:
     def facts(self) -> list[str]:
         found = self.environment
         named = {"torch": found.torch, "driver": found.driver, **found.versions, "from the profile": found.profile}
-        return [*(f"{name} {value}" for name, value in named.items() if value), *filter(None, [found.arch, found.os])]
+        changed = "with workarounds" if self.runs[-1].info.options.get("--amd-workarounds") else ""
+        others = filter(None, [changed, found.arch, found.os])
+        return [*(f"{name} {value}" for name, value in named.items() if value), *others]
 
     @cached_property
     def sources(self) -> dict[str, Run]:

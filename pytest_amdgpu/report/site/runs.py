@@ -116,7 +116,14 @@ def _column_key(matrix: Matrix) -> str:
     """The same in every build, so that links and badges last. Unlike evidence never shares a column."""
     found = matrix.environment
     identity = (found.backend, found.device_name, found.arch, found.driver, found.torch, found.os, found.profile)
-    everything = (*identity, sorted(found.versions.items()), matrix.evidence, wording.is_routing_only(matrix))
+    everything: tuple[object, ...] = (
+        *identity,
+        sorted(found.versions.items()),
+        matrix.evidence,
+        wording.is_routing_only(matrix),
+    )
+    # Results with workarounds are not the device's own, so they must not replace those.
+    everything += tuple(filter(None, [matrix.run.options.get("--amd-workarounds")]))
     words = "-".join(re.findall(r"[a-z0-9]+", f"{found.backend} {found.device_name}".lower()))[:32].rstrip("-")
     return f"{words or 'device'}-{hashlib.sha256(ascii(everything).encode()).hexdigest()[:8]}"
 

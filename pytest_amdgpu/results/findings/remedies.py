@@ -75,8 +75,6 @@ def _caller(fault: Fault) -> str:
 
 
 def _particular(fault: Fault) -> str:
-    if verified := next(filter(None, (s.cell.metrics.get("workaround") for s in fault.symptoms)), ""):
-        return str(verified)
     if fault.scope == "known":
         return ""
     if fault.title and fault.site in table():
