@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -171,21 +172,28 @@ def _targets(matrix: Matrix) -> list[Target]:
     return targets
 
 
+@lru_cache(maxsize=4096, typed=True)
+def _shared(value: Any) -> Any:
+    """The first of equal values. Most cells are alike, and a site keeps those of every run."""
+    return value
+
+
 def _result(cell: Cell, evidence: Evidence) -> Result:
     names = ("id", "suite", "name", "dtype", "phase", "category", "status", "placement")
     kept: dict[str, Any] = {name: sys.intern(getattr(cell, name)) for name in names}
     if cell.fallback_ops:
         kept["fallback_ops"] = list(map(sys.intern, cell.fallback_ops))
     is_partial = bool(exceptions_of(cell, evidence))
+    kind = Kind(verdict(cell, evidence), falls_back(cell), is_partial, is_broken(cell, evidence), culprit_of(cell))
     gaps = gaps_of(cell, evidence) if workload_of(cell) else ()
     return Result(
         msgspec.structs.replace(_BLANK, **kept),
-        Kind(verdict(cell, evidence), falls_back(cell), is_partial, is_broken(cell, evidence), culprit_of(cell)),
+        _shared(kind),
         () if evidence == "predicted" else tuple(figures_of(cell).items()),
         gaps,
         avoidable(cell, gaps),
-        in_cell(cell, evidence),
-        tuple(map(sys.intern, cell.aten_ops)),
+        _shared(in_cell(cell, evidence)),
+        _shared(tuple(map(sys.intern, cell.aten_ops))),
         _messages(cell),
         tuple(cell.notes) if cell.traits.runs_workloads else (),
     )

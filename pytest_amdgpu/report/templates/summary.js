@@ -18,8 +18,9 @@ function matchingFindings(filters, columns, matches) {
   const sought = findingsIn(columns).filter(isSought);
   if (!filters.q) return sought;
   const isExact = exactNameTest(filters.q);
-  const isOwn = ({ name }) => isExact(name) || isExact(withoutOverload(withoutNamespace(name)));
-  const isSubject = ({ kernels, cells: own }) => kernels.some(isExact) || own.every(isOwn);
+  const own = new Set([...matches].filter(({ name }) => isExact(name) || isExact(withoutOverload(withoutNamespace(name)))));
+  const isOwn = (cell) => own.has(cell);
+  const isSubject = (finding) => finding.kernels.some(isExact) || finding.cells.every(isOwn);
   const distance = new Map(sought.map((one) => [one, isSubject(one) ? 0 : one.cells.some(isOwn) ? 1 : 2]));
   return sought.sort((a, b) => distance.get(a) - distance.get(b));
 }
@@ -105,14 +106,16 @@ function columnSummary(column) {
   ];
 }
 
-function findingsView({ columns, chosen, filters, findings }) {
+function findingsView({ columns, filters, findings }) {
   const section = (column, content) =>
     element("section", { class: "environment-findings" }, isSite && environmentHeader(column), content);
   if (!Object.values(filters).some(Boolean))
     return element("div", { class: "cards" }, columns.map((column) => section(column, columnSummary(column))));
-  // Every chosen environment that has an answer is listed, in the order of its best one.
-  const byColumn = [...groupBy(findings, ({ run }) => run.column)];
-  const unfolded = chosen.length > 1 ? WORST_SHOWN : 2 * WORST_SHOWN;
+  // The environments on the screen, in the order of their best answers. If they have none, others answer.
+  const answering = [...groupBy(findings, ({ run }) => run.column)];
+  const onScreen = answering.filter(([column]) => columns.includes(column));
+  const byColumn = onScreen.length ? onScreen : answering.slice(0, columns.length);
+  const unfolded = Math.ceil((2 * WORST_SHOWN) / columns.length);
   return element("div", {}, byColumn.map(([column, own]) => section(column, findingGroups(own, unfolded))));
 }
 
