@@ -16,6 +16,7 @@ _COMMANDS = {
     "fix": "find and verify a workaround for each call that the device gets wrong",
     "exec": "run a program to its end, with `cuda` mapped and the workarounds on",
     "model": "test models from Hugging Face, timm or torchvision, with no code",
+    "record": "save a program's distinct calls, with no data, for replay on another machine's GPU",
     "run": "run the curated suites; takes pytest's options",
     "doctor": "say why the GPU doesn't work, and the fix",
     "predict": "say what would block a function on DirectML, with no GPU",
@@ -26,7 +27,7 @@ _COMMANDS = {
     "lookup": "say whether an op is supported",
     "schema": "print the JSON Schema of matrix.json",
 }
-_PASS_ARGUMENTS_ON = ("check", "fix", "exec", "model", "run")
+_PASS_ARGUMENTS_ON = ("check", "fix", "exec", "model", "record", "run")
 """They parse their own arguments, to pass some on."""
 
 

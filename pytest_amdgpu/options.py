@@ -19,6 +19,7 @@ _VALUES = {
     ),
     "device": ("INDEX", "which of the backend's devices; by default the best AMD one"),
     "suite": ("LIST", f"run the curated suites: {', '.join(SUITES)}, or all"),
+    "calls": ("FILE", "replay the calls that `pytest-amdgpu record` saved in this file, as the calls suite"),
     "ops": ("LIST", "only the cells with these names or globs"),
     "dtypes": ("LIST", "only the cells in these dtypes"),
     "cases": ("LIST", "only these case families; opinfo is OpInfo's own samples"),

@@ -4,7 +4,7 @@ Whatever has a saved call to judge ends here, as `fix` does.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -27,7 +27,7 @@ from pytest_amdgpu.numerics.call import Call, NotRepeatable, TensorSpec, gradien
 from pytest_amdgpu.numerics.portable import common_name, portable
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.numerics.scripts import script_for
-from pytest_amdgpu.process.steps import Context, raised
+from pytest_amdgpu.process.steps import Context, Step, raised
 from pytest_amdgpu.results.causes import BY_CODE, Cause
 from pytest_amdgpu.results.document import FAILING
 from pytest_amdgpu.results.outcomes import Outcome, failure
@@ -51,6 +51,13 @@ def check_call(call: Call, backend: Backend, seed: int = 0, values: Values = ())
     replay = Replay(call, Context(backend), seed, values)
     replay.prepare()
     return replay.run()
+
+
+def steps_for(context: Context, calls: Sequence[Call], seed: int, family: str) -> Iterator[Step]:
+    """A step for each call."""
+    for call in calls:
+        replay = Replay(call, context, seed)
+        yield Step(replay.run, family, prepare=replay.prepare, script=replay.script)
 
 
 class Replay:

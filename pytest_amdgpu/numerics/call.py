@@ -352,6 +352,7 @@ _POSITIVE_ARGUMENT = re.compile(r"(^|_)(var|rstd|std|invstd|total_weight|scale|s
 _DATA_ARGUMENTS = ("self", "input", "other", "mat2", "src", "source", "values", "tensors", "exponent", "out")
 _DATA_ARE_INDICES = re.compile(r"one_hot|_convert_indices|_assert")
 _READS_BY_INDEX = ("embedding", "index_select", "gather", "index", "take", "nll_loss_forward", "nll_loss2d_forward")
+_WRITES_BY_INDEX = re.compile(r"(scatter(_add|_reduce)?|index_(add|copy|fill|put))_?")
 
 
 def _safe_range(call: Call, named: Mapping[str, Argument], name: str, spec: TensorSpec) -> tuple[float, float]:
@@ -370,7 +371,10 @@ def _safe_range(call: Call, named: Mapping[str, Argument], name: str, spec: Tens
     if name in _DATA_ARGUMENTS:
         return 1, 7
     table = named.get("self", named.get("weight"))
-    if op in _READS_BY_INDEX and isinstance(table, TensorSpec) and spec.dtype in ("int32", "int64"):
+    if isinstance(rows := named.get("num_weights"), int) and name == "indices":
+        return 0, max(rows - 1, 0)
+    is_indexed = op in _READS_BY_INDEX or _WRITES_BY_INDEX.fullmatch(op)
+    if is_indexed and isinstance(table, TensorSpec) and spec.dtype in ("int32", "int64"):
         return 0, max(min(table.shape, default=1) - 1, 0)
     return 0, 0
 

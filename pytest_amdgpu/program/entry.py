@@ -86,8 +86,11 @@ class _Process:
         programs_path, sys.path = sys.path, [*self._path_at_start, *sys.path]
         try:
             from pytest_amdgpu.program.child import Attached
+            from pytest_amdgpu.program.messages import RECORDED
+            from pytest_amdgpu.program.recording_child import RecordedProcess
 
-            self._attached = Attached(self._folder, is_first, self._stop)
+            kind = RecordedProcess if (self._folder / RECORDED).is_dir() else Attached
+            self._attached = kind(self._folder, is_first, self._stop)
             if is_first:  # others, such as a DataLoader's workers, open the device only if they come to need it
                 self._attached.backend  # noqa: B018
         except ModuleNotFoundError as error:

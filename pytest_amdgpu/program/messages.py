@@ -17,6 +17,8 @@ CALL, BACKWARD, UPDATE = UNITS = ("model call", "gradient step", "optimizer step
 TRAINING, EVALUATION = PHASES = ("training", "evaluation")
 REQUEST = "request.json"
 FAILURES = "failures"
+RECORDED = "recorded"
+"""Under `record` this folder exists, and each process lists its calls there."""
 
 How = Literal["finished", "stopped", "interrupted", "refused", "needs cuda", "predicted", "raised", "died"]
 """`refused` is a stop before a change to a file whose original could not be kept."""
@@ -33,6 +35,8 @@ class Program(msgspec.Struct, frozen=True):
     """By default, it runs until it ends or has made no new call for a while."""
     runs_again: bool = False
     """Then it leaves its folder as it found it, so that no result is written twice and no cache hides a failure."""
+    fakes_values: bool = False
+    """It is recorded without computing its large calls, so what it writes is worthless."""
 
 
 class Request(msgspec.Struct, frozen=True):

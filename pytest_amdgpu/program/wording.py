@@ -95,6 +95,7 @@ def _not_reached(verdict: Verdict) -> str:
 def file_notes(result: Result) -> list[str]:
     files, originals = result.files, f"{result.files.folder}/originals"
     why = "It runs again" if result.request.program.runs_again else "It was cut short"
+    why = "Its values were fake" if result.request.program.fakes_values else why
     lists = {
         f"It replaced or deleted these, and the originals are in {originals}": files.kept,
         "It moved": files.moved,

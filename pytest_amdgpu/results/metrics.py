@@ -63,6 +63,8 @@ class Metrics(TypedDict, total=False):
     ops_unchecked: dict[str, int]
     about_the_model: list[str]
     not_checked: list[str]
+    models: list[str]
+    """The real models that make the calls which failed, such as `timm/resnet50`."""
     mapped_calls: Mapping[str, Any]
     # Placement
     fallbacks: Sequence[Mapping[str, Any]]

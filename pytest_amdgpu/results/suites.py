@@ -91,6 +91,12 @@ ALL_SUITES = {
         is_single_op=True,
         runs_alone=True,
     ),
+    "calls": Suite(
+        "Real models' calls",
+        "Whether the calls that real models, or a program, were recorded to make agree with the CPU.",
+        is_single_op=True,
+        preloads=("pytest_amdgpu.checks.one_call",),
+    ),
     "compile": Suite(
         "Compiled code", "Whether compiled blocks, Triton kernels and replayed graphs agree with the CPU."
     ),

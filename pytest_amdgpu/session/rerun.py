@@ -129,7 +129,7 @@ def repeat_command(what: str, settings: Settings, config: pytest.Config) -> str:
     """`what` is a value of --amd-rerun. For a cell, the command works on a machine that has no report, too."""
     is_own = suite_of(what).is_users or not (settings.suites or "/" in what)
     words = ["pytest"] if is_own else ["pytest-amdgpu", "run"]
-    paths = ("data", "profile", "report", "workarounds")
+    paths = ("data", "calls", "profile", "report", "workarounds")
     for name in ("backend", "target", "device", "depth", "cases", "timeout", "layers", *paths):
         if (value := option_values.value(config, name)) is not None:
             is_path = name in paths and config.getoption(f"amd_{name}") is None

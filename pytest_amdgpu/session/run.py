@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from pytest_amdgpu.api.record import Record
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.base.dtypes import TESTED
 from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.process.device import Device
 from pytest_amdgpu.process.hardware import Hardware
@@ -59,7 +60,8 @@ def plan_cells(suites: Iterable[str], settings: Settings, only: Collection[str] 
         known = list(dict.fromkeys(key.name for key in keys))
         wanted = {name for pattern in settings.names for name in _matching(pattern, known)}
         keys = [key for key in keys if key.name in wanted]
-    chosen = {key: recipes[key] for key in keys if key.dtype in settings.dtypes}
+    # Unless --amd-dtypes is given, a recorded call is replayed in whatever dtype it has.
+    chosen = {key: recipes[key] for key in keys if key.dtype in settings.dtypes or settings.dtypes == TESTED}
     if not chosen:
         raise SetupError(
             f"--amd-dtypes: the chosen cells do not exist in {', '.join(settings.dtypes)}. "
@@ -76,7 +78,7 @@ def plan_cells(suites: Iterable[str], settings: Settings, only: Collection[str] 
 
 def _matching(pattern: str, known: list[str]) -> list[str]:
     """The names that a glob matches. A plain name that is no cell's, or is a workload's, stands for its variants."""
-    for candidate in (pattern, f"{pattern}.*", pattern.removeprefix("torch.")):
+    for candidate in (pattern, f"{pattern}.*", pattern.removeprefix("torch."), f"*:{pattern}"):
         if names := [name for name in known if fnmatchcase(name, candidate)]:
             return names + [name for name in known if pattern in WORKLOADS and name.startswith(f"{pattern}.")]
     raise SetupError(f"--amd-ops: {unknown_name('op', pattern, known)} List them with --collect-only -q.")

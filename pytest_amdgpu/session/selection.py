@@ -75,7 +75,7 @@ class Selection:
     def _review_baseline(self, config: pytest.Config, is_first_shard: bool) -> None:
         entries = self._run.inputs.gate.entries
         everything = dataclasses.replace(
-            self._run.settings.choices, depth="full", families=FAMILIES, max_batch=True, models=()
+            self._run.settings.choices, depth="full", families=FAMILIES, max_batch=True, models=(), calls=None
         )
         suites = {cell_id.partition("/")[0] for cell_id in entries}
         curated = {key.id for suite in suites & set(SUITES) for key in recipes_of(suite, everything)}

@@ -65,6 +65,7 @@ class Settings:
     models: tuple[NamedModel, ...] = ()
     budget: float = math.inf
     """In seconds."""
+    calls: Path | None = None
     target: RocmTarget | None = None
     workarounds: Path | None = None
     """It may be `builtin`, which is no file."""
@@ -80,13 +81,14 @@ class Settings:
 
     @property
     def choices(self) -> Choices:
-        return Choices(self.depth, self.families, self.data, self.max_batch, self.variants, self.models)
+        return Choices(self.depth, self.families, self.data, self.max_batch, self.variants, self.models, self.calls)
 
     @property
     def run_info(self) -> RunInfo:
         """As much as is known before the run."""
         options = {
             "--amd-data": self.data.name if self.data else "",
+            "--amd-calls": self.calls.name if self.calls else "",
             "--amd-variant": ",".join(without_paths(f"{name}={value}") for name, value in self.variants),
             "--amd-layers": next((str(model.layers) for model in self.models if model.layers), ""),
             "--amd-workarounds": self.workarounds_label,
@@ -116,10 +118,16 @@ def read_settings(config: pytest.Config) -> Settings:
         return (config.rootpath if from_ini else config.invocation_params.dir) / Path(text).expanduser()
 
     suites: tuple[str, ...] = read("suite", lambda text: _choices("suite", text, list(SUITES)), ())
+    calls = read("calls", lambda text: _recording(path("calls", text)), None)
+    if config.getoption("amd_calls"):  # in an ini file it waits for its suite
+        given = suites if config.getoption("amd_suite") else ()
+        suites = tuple(suite for suite in SUITES if suite in (*given, "calls"))
     layers, trust = read("layers", _layers, None), _switch(config, "trust_remote_code")
     models = tuple(
         dict.fromkeys(NamedModel.parse(name, layers, trust) for name in option_values.values(config, "model"))
     )
+    if models and config.getoption("amd_calls"):
+        raise SetupError("--amd-calls and --amd-model are two runs. Leave one of them out.")
     if models:
         suites = tuple(suite for suite in suites or SUITES if suite in FOR_NAMED_MODELS)
         if not suites:
@@ -162,6 +170,7 @@ def read_settings(config: pytest.Config) -> Settings:
         workarounds=read(
             "workarounds", lambda text: Path(text) if text == BUILT_IN else path("workarounds", text), None
         ),
+        calls=calls,
     )
     if target := config.stash.get(targets.TARGET, None):
         settings = replace(settings, backend=PREDICTING_ROCM, target=target, as_cuda=True)
@@ -230,6 +239,13 @@ def _data_folder(folder: Path) -> Path:
 
     check_folder(folder)
     return folder
+
+
+def _recording(file: Path) -> Path:
+    from pytest_amdgpu.suites.calls.cells import cells_of
+
+    cells_of(file)
+    return file
 
 
 def _variant(text: str) -> tuple[str, str]:

@@ -27,6 +27,8 @@ class Choices:
     variants: tuple[tuple[str, str], ...] = ()
     models: tuple[NamedModel, ...] = ()
     """They take the place of the curated workloads, and of all cells that are about none."""
+    calls: Path | None = None
+    """A recording, which the calls suite replays in place of its corpus."""
 
     @property
     def small(self) -> bool:

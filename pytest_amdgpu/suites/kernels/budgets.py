@@ -60,14 +60,24 @@ def budget_for(layer: Layer, backward: bool, depth: str, setting: Setting) -> Bu
         rate = _coarse_rate(setting.speed)
         flops, first = rate * _CALL_SECONDS * min(effort, 2), rate * _FIRST_CALL_SECONDS
         activations = parameters = _GPU_ELEMENTS
-    most = psutil.virtual_memory().total / 2 / _HOST_BYTES / setting.sharers
+    most = most_host_elements(setting)
     budget = Budget(flops, min(activations * effort, most), min(parameters * effort, most), setting.memory_bytes, first)
     if setting.naive_kernel == "harmless" or not isinstance(layer.shape, Convolution):
         return budget
-    safe = _safe_for_the_naive_kernel(setting)
+    safe = safe_for_the_naive_kernel(setting)
     # A search can't be timed apart from its compilation, so smaller calls can't show how far it is safe to go.
     searched = safe if setting.naive_kernel == "searched" else math.inf
     return replace(budget, first_flops=min(first, safe), searched_flops=searched)
+
+
+def most_host_elements(setting: Setting) -> float:
+    """The size of the largest call that can be checked in half of the main memory."""
+    return float(psutil.virtual_memory().total / 2 / _HOST_BYTES / setting.sharers)
+
+
+def safe_for_one_call(setting: Setting) -> float:
+    """The arithmetic that a GPU's usual kernels finish well before the watchdog resets it."""
+    return _coarse_rate(setting.speed) * _CALL_SECONDS * 2 if setting.speed else _ON_HOST.flops
 
 
 def _coarse_rate(speed: Speed) -> float:
@@ -75,7 +85,7 @@ def _coarse_rate(speed: Speed) -> float:
     return float(4.0 ** math.floor(math.log(speed.float32_flops, 4)))
 
 
-def _safe_for_the_naive_kernel(setting: Setting) -> float:
+def safe_for_the_naive_kernel(setting: Setting) -> float:
     """The arithmetic that it finishes well before the watchdog resets the GPU."""
     if setting.speed is None:
         return _ON_HOST.first_flops

@@ -29,7 +29,7 @@ _SHORT_LIMIT, _LEAST_SECONDS = 1 / 6, 10
 class _Learnt:
     """About one device, in this run."""
 
-    settings: dict[str, Setting] = field(default_factory=dict)
+    settings: dict[tuple[str, bool], Setting] = field(default_factory=dict)
     has_reset_when_timed: bool = False
 
 
@@ -37,18 +37,32 @@ _learnt: WeakKeyDictionary[Device, _Learnt] = WeakKeyDictionary()
 
 
 def measure(key: CellKey, device: Device, depth: str, is_alone: bool = False) -> Cell:
-    if fatal := device.fatal_dtype(key.dtype):
-        return to_cell(key, [fatal])
+    """Runs one layer. A cell that fails names the models that have the layer."""
+    cell = _measure(key, device, depth, is_alone)
+    has_failed = cell.status in (FAILING | {"unsupported"}) - {"not_run"}
+    return replace(cell, metrics=cell.metrics | {"models": list(layers()[key.name].models)}) if has_failed else cell
+
+
+def measured_setting(device: Device, dtype: str, is_alone: bool = False) -> tuple[Setting, Outcome | None]:
+    """The device's setting with its speed, which is measured once. The outcome is given if that reset the GPU."""
     learnt = _learnt.setdefault(device, _Learnt())
-    layer, backward = layers()[key.name], key.phase == "backward"
-    is_predicted = device.detection.opened.info.evidence == "predicted"
-    if key.dtype not in learnt.settings:
-        learnt.settings[key.dtype], reset = _setting(device, key.dtype, learnt, is_alone)
+    if (dtype, is_alone) not in learnt.settings:
+        learnt.settings[dtype, is_alone], reset = _setting(device, dtype, learnt, is_alone)
         if reset:
             learnt.has_reset_when_timed = True
             detail = f"The plain product and sum that measure this device's speed did this.\n{reset.detail}"
-            return to_cell(key, [replace(reset, detail=detail)])
-    setting = learnt.settings[key.dtype]
+            return learnt.settings[dtype, is_alone], replace(reset, detail=detail)
+    return learnt.settings[dtype, is_alone], None
+
+
+def _measure(key: CellKey, device: Device, depth: str, is_alone: bool) -> Cell:
+    if fatal := device.fatal_dtype(key.dtype):
+        return to_cell(key, [fatal])
+    layer, backward = layers()[key.name], key.phase == "backward"
+    is_predicted = device.detection.opened.info.evidence == "predicted"
+    setting, reset = measured_setting(device, key.dtype, is_alone)
+    if reset:
+        return to_cell(key, [reset])
     budget = budget_for(layer, backward, "quick" if is_predicted else depth, setting)
     work, notes = sizing.fitted(sizing.Work(layer.shape, key.dtype, backward), budget)
     if setting.speed is None:

@@ -143,6 +143,8 @@ def an_ulp_or_two(call, run):
         return run(call)
     if call.named.get("p") == math.inf:  # a maximum, which backward looks for again among the same rounded terms
         return run(call)
+    if name in ("scatter", "index_copy") and not call.named.get("reduce"):  # another writer's value is not rounded
+        return run(call)
     widened = map_leaves(widen, (call.args, call.kwargs))
     result = run(call)
     try:

@@ -1,0 +1,1 @@
+"""The calls suite: replays the calls that real models, or a user's program, were recorded to make."""
