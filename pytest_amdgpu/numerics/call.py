@@ -360,6 +360,8 @@ def _safe_range(call: Call, named: Mapping[str, Argument], name: str, spec: Tens
     namespace, op, _ = call.path
     if name == "is_target":  # a mask, though its dtype is a float
         return 0, 0
+    if name in ("params", "w_ih", "w_hh") and spec.shape and spec.shape[-1]:  # larger weights saturate an RNN's gates
+        return -(spec.shape[-1] ** -0.5), spec.shape[-1] ** -0.5
     if "float" in spec.dtype or "complex" in spec.dtype:
         return (0.1, 0.9) if _TAKES_PROBABILITIES.search(op) or _POSITIVE_ARGUMENT.search(name) else (-1, 1)
     if "pivots" in name or op.startswith("_assert"):  # pivots count from one
