@@ -14,6 +14,16 @@ def outside_ci():
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def sim_before_any_backward(request):
+    """Autograd makes its threads at the first backward pass, and has none for a device that is registered later."""
+    torch = vars(request.module).get("torch")
+    if torch and torch.__version__ >= "2.10" and request.path.parent.name == "tests":
+        from pytest_amdgpu.backends.sim import device
+
+        device.install()
+
+
 @pytest.fixture
 def run_pytest(pytester, monkeypatch):
     """Runs pytest in a process of its own, in an empty folder, perhaps with faults planted in `sim`."""

@@ -20,6 +20,7 @@ from pytest_amdgpu.as_cuda.insiders import package_of
 from pytest_amdgpu.as_cuda.mapping import Function, Mapping
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.backends.rocm_targets import RocmTarget
+from pytest_amdgpu.base.torch_private import DISTRIBUTED_CORE
 from pytest_amdgpu.checks.callers import is_installed
 
 __tracebackhide__ = True
@@ -94,8 +95,8 @@ def _without_distributed(mapping: Mapping) -> None:
 
     def import_without_c10d(name: str, *args: Any, **kwargs: Any) -> Any:
         if name.startswith("torch.") and _NEED_C10D.match(name) and _is_shown(mapping, sys._getframe(1)):
-            lacking = "torch._C._distributed_c10d"
-            raise ModuleNotFoundError(f"No module named {lacking!r}; 'torch._C' is not a package", name=lacking)
+            lacking, parent = DISTRIBUTED_CORE, DISTRIBUTED_CORE.rpartition(".")[0]
+            raise ModuleNotFoundError(f"No module named {lacking!r}; {parent!r} is not a package", name=lacking)
         return original(name, *args, **kwargs)
 
     mapping.set(builtins, "__import__", import_without_c10d)

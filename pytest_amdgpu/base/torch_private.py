@@ -82,6 +82,8 @@ PLACES = {
     "set_conj": "torch._C:_set_conj",
     "set_neg": "torch._C:_set_neg",
 }
+DISTRIBUTED_CORE = "torch._C._distributed_c10d"
+"""The module that a build without torch.distributed fails to import."""
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,21 @@
 """Lists the aten ops that some code reaches."""
 
+import sys
 from typing import Any
 
+from pytest_amdgpu.backends.dxcore import is_stand_in
 from pytest_amdgpu.base.torch_private import OpOverload, TorchDispatchMode
+from pytest_amdgpu.numerics.wine import surviving_wine
 
 
 class PlainDispatchMode(TorchDispatchMode):
+    """The base of all our dispatch modes."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if sys.platform == "win32" and is_stand_in() and (dispatch := vars(cls).get("__torch_dispatch__")):
+            cls.__torch_dispatch__ = surviving_wine(dispatch)
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # otherwise the first op imports torch._dynamo, which takes seconds

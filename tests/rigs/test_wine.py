@@ -135,6 +135,23 @@ def test_a_cuda_program_and_its_spawned_loader_run_as_they_are(windows):
     ]
 
 
+def test_what_fails_in_backward_is_named_and_fix_and_exec_get_round_it(windows):
+    (windows.path / "train.py").write_text(
+        "import torch\n"
+        "x = torch.linspace(-1, 1, 12).reshape(3, 4).to('cuda' if torch.cuda.is_available() else 'cpu')\n"
+        "norm = torch.nn.LayerNorm(4).to(x.device)\n"
+        "norm(x.requires_grad_()).sin().sum().backward()\n"
+        "print(f'RESULT {norm.weight.grad.cpu().abs().sum():.3f}')\n"
+    )
+    name, file = f"{windows.name}/train.py", f"--amd-workarounds={windows.name}/rules.json"
+    report, command = f"--amd-report={windows.name}/report", ("-m", "pytest_amdgpu")
+    code, output = windows.python(*command, "check", *DIRECTML, report, name)
+    assert (code, "works on the CPU: aten::native_layer_norm_backward" in output) == (1, True)
+    assert windows.python(*command, "fix", *DIRECTML, report, file, name)[0] == 0
+    code, output = windows.python(*command, "exec", *DIRECTML, file, name)
+    assert (code, windows.python(name)[1].splitlines()[-1] in output) == (0, True)
+
+
 def test_onnx_runtime_is_given_the_selected_adapter(windows):
     code = "from pytest_amdgpu.backends.directml import DirectML\nd = DirectML()\nd.device = d.open(0)\n"
     code += "print(d.onnx_options())"

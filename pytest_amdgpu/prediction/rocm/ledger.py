@@ -14,6 +14,7 @@ from pytest_amdgpu.backends.protocol import Backend, DeviceInfo
 from pytest_amdgpu.backends.rocm_targets import RocmTarget, System, parse_targets, target_for
 from pytest_amdgpu.base.advice import table
 from pytest_amdgpu.base.errors import ToolLimit
+from pytest_amdgpu.base.torch_private import DISTRIBUTED_CORE
 from pytest_amdgpu.checks.callers import UNKNOWN_PLACE, is_installed, place_of, user_place
 from pytest_amdgpu.prediction.ledger import Finding, Ledger, open_ledgers
 from pytest_amdgpu.prediction.rocm import packages, requirements
@@ -135,7 +136,7 @@ class RocmLedger(Ledger):
 
     def _missing_part(self, error: BaseException) -> Finding | None:
         is_of_distributed = getattr(error, "obj", None) is torch.distributed or (
-            isinstance(error, ImportError) and error.name in ("torch.distributed", "torch._C._distributed_c10d")
+            isinstance(error, ImportError) and error.name in ("torch.distributed", DISTRIBUTED_CORE)
         )
         if is_of_distributed and not self.target.build.has_distributed:
             cause = f"is missing from {self.target.build_name} for {self.target.system}: {_in_short(error)}"
