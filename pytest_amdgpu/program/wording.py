@@ -34,6 +34,8 @@ def lines(verdict: Verdict, cell: Cell, report: Path) -> list[str]:
             rows.setdefault(outcome.family.capitalize(), []).append(outcome.detail)
     if cell.script:
         rows["Script"] = [f"To repeat the call alone: {command_line('python', report / script_path(cell))}"]
+    if result.request.checks_values and (cell.script or cell.fallback_ops) and ending.culprit != "program":
+        rows["Next"] = ["Run the same command with `fix` in place of `check`, to look for workarounds."]
     rows["Mapped"] = [] if "targets" in cell.metrics else mapped_calls.lines(cell.metrics["mapped_calls"])
     rows["Notes"] = list(dict.fromkeys(note for outcome in verdict.outcomes[:-1] for note in outcome.notes))
     rows["Files"] = file_notes(result)
