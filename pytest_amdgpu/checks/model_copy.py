@@ -18,6 +18,7 @@ from pytest_amdgpu.checks.compiled import eagerly, naming_compiler_failures
 from pytest_amdgpu.checks.duplication import UnfitModel, duplicate
 from pytest_amdgpu.checks.generators import generator_states, seeded_generators
 from pytest_amdgpu.checks.streams import wait_for
+from pytest_amdgpu.numerics.compare import as_real
 from pytest_amdgpu.numerics.custom_kernels import detour
 
 ModelSource = nn.Module | Callable[[], nn.Module]
@@ -81,7 +82,7 @@ class Subject:
     def dtypes(self) -> set[torch.dtype]:
         return {x.dtype for x in (*self.model.parameters(), *self.model.buffers()) if x.is_floating_point()}
 
-    def run(self, backward: bool = False) -> Leaves:
+    def run(self, backward: bool = False, joins_gradients: bool = True) -> Leaves:
         """Every output, on the CPU; with `backward`, all gradients too, as one vector."""
         inputs: list[torch.Tensor] = []
 
@@ -105,7 +106,8 @@ class Subject:
             if not tensors_in(output):
                 raise TypeError(f"the model returned {type(output).__name__}, with no tensor in it to compare.")
             if backward:
-                leaves[GRADIENTS] = self._gradients(output, inputs)
+                sources = self._differentiate(output, inputs)
+                leaves |= {GRADIENTS: _joined_gradients(sources)} if joins_gradients else {}
         return leaves
 
     def _place(self, tensor: torch.Tensor, backward: bool) -> torch.Tensor:
@@ -113,7 +115,8 @@ class Subject:
         moved = tensor.detach().to(dtype or tensor.dtype).to(self.device, copy=True)
         return moved.requires_grad_(backward and tensor.requires_grad)
 
-    def _gradients(self, output: Any, inputs: list[torch.Tensor]) -> torch.Tensor:
+    def _differentiate(self, output: Any, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Returns the tensors that were to get a gradient."""
         outputs = [y for y in tensors_in(output) if y.requires_grad]
         sources = [x for x in (*self.model.parameters(), *inputs) if x.requires_grad and x.is_leaf and not is_lazy(x)]
         if not outputs or not sources:
@@ -124,10 +127,16 @@ class Subject:
             source.grad = None
         # Reentrant checkpointing refuses autograd.grad.
         torch.autograd.backward(outputs, [u.to(y.dtype).to(y.device) for u, y in zip(upstream, outputs, strict=True)])
-        grads = [torch.zeros(x.shape) if x.grad is None else x.grad.cpu().to_dense() for x in sources]
-        return torch.cat(
-            [(torch.view_as_real(grad) if grad.is_complex() else grad).flatten().float() for grad in grads]
-        )
+        return sources
+
+
+def _joined_gradients(sources: list[torch.Tensor]) -> torch.Tensor:
+    sizes = [x.numel() * (1 + x.is_complex()) for x in sources]
+    whole = torch.empty(sum(sizes), dtype=torch.float32, device=CPU)
+    for part, source in zip(whole.split(sizes), sources, strict=True):
+        grad, source.grad = source.grad, None  # so that a large model never holds them twice
+        part.copy_(torch.zeros(()) if grad is None else as_real(grad.detach().cpu().to_dense()).flatten())
+    return whole
 
 
 def _refresh_scripted_rnns(model: nn.Module) -> None:

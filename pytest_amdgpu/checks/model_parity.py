@@ -49,13 +49,15 @@ def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backwar
     batch = replayable(batch)
     with custom_ops_on(device):
         rehearse(model, batch, device)
-        error = _error_of(Subject(model, batch, device), backward)
+        actual, error = _attempt(Subject(model, batch, device), backward)
         parity = Parity(_check_ops(model, batch, device, backward, each_op), error, compiled_in_place(model))
         learn_from_device(list(parity.ops.unchecked), is_complete=not parity.ops.stopped_by)
-        return parity if error else _with_outputs(parity, model, batch, device, backward)
+        return parity if error else _with_outputs(parity, actual, model, batch, device, backward)
 
 
-def _with_outputs(parity: Parity, model: nn.Module, batch: Any, device: torch.device, backward: bool) -> Parity:
+def _with_outputs(
+    parity: Parity, actual: Leaves, model: nn.Module, batch: Any, device: torch.device, backward: bool
+) -> Parity:
     __tracebackhide__ = True
     twin = Subject(model, batch, CPU)
     expected = twin.run(backward)
@@ -66,7 +68,7 @@ def _with_outputs(parity: Parity, model: nn.Module, batch: Any, device: torch.de
         parity = replace(parity, draws_random_numbers=True, outputs_compared=not twin.drew_random_numbers)
         if not parity.outputs_compared:
             return parity
-    actual = Subject(model, batch, device).run(backward)
+        actual = Subject(model, batch, device).run(backward)
     if different := [name for name in expected | actual if name not in expected or name not in actual]:
         return replace(parity, one_sided=different[0])
     dtypes = twin.dtypes | {leaf.dtype for leaf in actual.values()}
@@ -83,13 +85,12 @@ def _with_outputs(parity: Parity, model: nn.Module, batch: Any, device: torch.de
         return replace(parity, sensitivity_failure=error)
 
 
-def _error_of(subject: Subject, backward: bool) -> Exception | None:
+def _attempt(subject: Subject, backward: bool) -> tuple[Leaves, Exception | None]:
     """An exception counts only outside a dispatch mode."""
     try:
-        subject.run(backward)
+        return subject.run(backward), None
     except Exception as error:
-        return error
-    return None
+        return {}, error
 
 
 def _check_ops(model: nn.Module, batch: Any, device: torch.device, backward: bool, each_op: EachOp) -> OpFindings:
@@ -97,7 +98,7 @@ def _check_ops(model: nn.Module, batch: Any, device: torch.device, backward: boo
         subject = Subject(model, batch, device)
     except Exception as error:  # the first run lost the device
         return OpFindings((), 0, Counter(), error)
-    return each_op(subject.model, lambda: subject.run(backward))
+    return each_op(subject.model, lambda: subject.run(backward, joins_gradients=False))
 
 
 def _with_first_gap(

@@ -20,7 +20,7 @@ from pytest_amdgpu.checks.compiled import eagerly
 from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
-from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
+from pytest_amdgpu.checks.parity.judging import Judgement, agrees_with_cpu, precision_of
 from pytest_amdgpu.checks.parity.pooling import UnseenIndices, pools_with_indices, replace_foreign_indices
 from pytest_amdgpu.checks.parity.randomness import check_random
 from pytest_amdgpu.checks.parity.reference_thread import in_reference_thread
@@ -327,6 +327,8 @@ class OpChecker(PlainDispatchMode):
         try:
             if torch.Tag.nondeterministic_seeded in op.tags and not reference_for(op):
                 check_random(call, returned)
+                return None, ""
+            if agrees_with_cpu(call, returned):
                 return None, ""
             judgement = Judgement(call, returned, written, updated)
             mismatch = judgement.mismatch()

@@ -49,6 +49,11 @@ _COMBINES_TERMS = re.compile(
     r"mm$|mv$|dot|conv|norm|^var|^std|avg_pool|upsample|grid_sampler|fft|linalg|lerp|dist|fused|backward|attention"
     r"|sum$|mean$|prod$|_add$|index_put|_reduce$"
 )
+_PLAIN = {
+    *("convolution", "convolution_backward", "mm", "addmm", "bmm", "baddbmm", "_softmax", "_log_softmax", "cat"),
+    *("native_layer_norm", "native_layer_norm_backward", "native_batch_norm_backward"),
+}
+"""Like the pointwise ops, these have one right answer and write to none of their arguments."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,24 @@ def precision_of(arguments: dict[str, Any]) -> torch.dtype:
     """The coarsest of the inputs' dtypes."""
     dtypes = {x.dtype for x in tensors_in(arguments) if x.dtype in OP_TOLERANCES}
     return max(dtypes, key=OP_TOLERANCES.__getitem__, default=torch.float32)
+
+
+def agrees_with_cpu(call: HostCall, returned: list[Any]) -> bool:
+    """The quick way for most float32 calls: a result near the CPU's own passes anyway, and float64 is far slower."""
+    op, results = call.op, tensors_in(returned)
+    is_plain = op._opname in _PLAIN or torch.Tag.pointwise in op.tags
+    if not is_plain or op._schema.is_mutable or not results or any(x.dtype != torch.float32 for x in results):
+        return False
+    if op._opname == "native_batch_norm_backward":  # its forward is run again, and updates the statistics
+        call = replace(call, arguments={name: _widened(None, x) for name, x in call.arguments.items()})
+    try:
+        own = by_place(enumerate(specified(call, as_list(run_on_cpu(call), op))))
+    except _REFUSALS:
+        return False
+    found = by_place(enumerate(specified(call, returned)))
+    return own.keys() == found.keys() and not any(
+        compare(found[place], x, policies.one_op(x)).is_wrong for place, x in own.items()
+    )
 
 
 class Judgement:
