@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 # A saved call may come from a stranger, and its names end up in scripts.
 Identifier = Annotated[str, Meta(pattern=r"^\w+\Z")]
 Count = Annotated[int, Meta(ge=0)]
-Setting = Literal["inference_mode", "deterministic", "cudnn_benchmark", "cudnn_disabled"]
+Setting = Literal[
+    "inference_mode", "deterministic", "cudnn_benchmark", "cudnn_disabled", "tunable_op", "blas_lt", "blas_plain"
+]
 
 
 class NotRepeatable(SetupError):
@@ -39,6 +41,8 @@ class TensorSpec(Struct, frozen=True, omit_defaults=True, tag="tensor"):
     strides: tuple[Count, ...]
     offset: Count = 0
     on_host: bool = False
+    between: tuple[float, float] | None = None
+    """The range of its made-up values, if the call's source chose one. Bools above 1 are viewed from such bytes."""
 
     @property
     def is_contiguous(self) -> bool:
@@ -55,7 +59,8 @@ class TensorSpec(Struct, frozen=True, omit_defaults=True, tag="tensor"):
     def __str__(self) -> str:
         strides = "" if self.is_contiguous else f" strides {self.strides}"
         offset = f" offset {self.offset}" if self.offset else ""
-        return f"{self.dtype}{list(self.shape)}{strides}{offset}{' on the CPU' if self.on_host else ''}"
+        values = " from {:g} to {:g}".format(*self.between) if self.between not in (None, (-1, 1)) else ""
+        return f"{self.dtype}{list(self.shape)}{strides}{offset}{values}{' on the CPU' if self.on_host else ''}"
 
 
 class Scalar(Struct, frozen=True, tag="scalar"):
@@ -204,7 +209,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
         """Its tensors in order: those of `args`, those of `kwargs` sorted by name, and any upstream gradient."""
         named = self.named
         operands = [
-            Operand(name, spec, *_safe_range(self, named, name, spec))
+            Operand(name, spec, *(spec.between or _safe_range(self, named, name, spec)))
             for name, argument in named.items()
             for spec in _specs_in(argument)
         ]
@@ -337,12 +342,34 @@ def in_force(settings: Sequence[str]) -> Iterator[None]:
         cudnn.benchmark, cudnn.enabled = "cudnn_benchmark" in settings, "cudnn_disabled" not in settings
         if switches:
             torch.use_deterministic_algorithms("deterministic" in settings)
-        with torch.inference_mode() if "inference_mode" in settings else contextlib.nullcontext():
+        mode = torch.inference_mode() if "inference_mode" in settings else contextlib.nullcontext()
+        with mode, blas_in_force(settings):
             yield
     finally:
         cudnn.benchmark, cudnn.enabled = before
         if switches:
             torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+
+
+@contextlib.contextmanager
+def blas_in_force(settings: Sequence[str]) -> Iterator[None]:
+    """Chooses the library for products, or turns TunableOp on. Without these settings the user's own choice stays."""
+    import os
+
+    import torch
+
+    with contextlib.ExitStack() as undo:
+        for setting, library in {"blas_lt": "cublaslt", "blas_plain": "cublas"}.items():
+            if setting in settings and torch.cuda.is_available():
+                prefer = torch.backends.cuda.preferred_blas_library
+                undo.callback(prefer, prefer())
+                prefer(library)
+        if "tunable_op" in settings and torch.cuda.is_available() and not torch.cuda.tunable.is_enabled():
+            torch.cuda.tunable.set_filename(os.devnull)  # or it would overwrite the user's own results
+            torch.cuda.tunable.set_max_tuning_iterations(1)  # every kernel is still tried
+            undo.callback(torch.cuda.tunable.enable, False)
+            torch.cuda.tunable.enable(True)
+        yield
 
 
 # Made-up values. A GPU answers an invalid index or probability with an assertion or a memory fault.
@@ -386,6 +413,8 @@ def random_memory(count: int, dtype: torch.dtype, low: float, high: float, seed:
     import torch
 
     generator = torch.Generator().manual_seed(seed)
+    if dtype == torch.bool and high > 1:
+        return random_memory(count, torch.uint8, low, high, seed).view(dtype)
     if not (dtype.is_floating_point or dtype.is_complex):
         return torch.randint(int(low), int(high) + 1, (count,), generator=generator, device="cpu").to(dtype)
     working = dtype if dtype.itemsize >= 8 else torch.float32
@@ -417,6 +446,8 @@ def lay_out(
     """A tensor on the device, over a copy of `memory` that starts `offset` elements into its storage."""
     import torch
 
+    if memory.dtype == torch.bool and (memory.view(torch.uint8) > 1).any():  # a copy of bools makes them 0 or 1
+        return lay_out(memory.view(torch.uint8), shape, strides, offset, device).view(torch.bool)
     if offset:
         memory = torch.cat([memory.new_zeros(offset), memory])
     elif memory.numel() == math.prod(shape) and memory.view(shape).stride() == tuple(strides):

@@ -54,7 +54,8 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     statement: str = ""
     """In a user's own test, the source of the statement that failed."""
     trigger: str = ""
-    """Among an op's own samples, what these have and those that pass lack, such as `empty` or `keepdim=True`."""
+    """Among an op's own samples, what these have and those that pass lack, such as `empty` or `keepdim=True`.
+    From the search it is a clause, such as `the filter is 1 x 1`."""
     lengths: tuple[int, int] | None = None
     """If only long inputs fail: the longest axis that passed, and the shortest beyond it that failed."""
     max_rel_error: float = 0.0

@@ -56,6 +56,8 @@ class Metrics(TypedDict, total=False):
     wrong_ops: list[WrongOp]
     raising_ops: list[RaisingOp]
     smallest_block: list[str]
+    trigger: str
+    """What a failure of the search needs, as a clause: `the filter is 1 x 1 and the input is not contiguous`."""
     # Coverage
     cases: int
     steps: int

@@ -127,7 +127,7 @@ def cases_by_problem(outcomes: Sequence[Outcome]) -> dict[Problem, list[Outcome]
         lengths = _lengths(cases, outcomes) if trigger_of(problem.family, problem.kind).theme == "size" else None
         triggers = circumstances_of_failure([case.circumstances for case in cases], passed)
         for case, trigger in zip(cases, triggers, strict=True):
-            problems[replace(problem, trigger=trigger, lengths=lengths)].append(case)
+            problems[replace(problem, trigger=case.metrics.get("trigger", trigger), lengths=lengths)].append(case)
     return problems
 
 

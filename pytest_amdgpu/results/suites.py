@@ -23,6 +23,8 @@ class Suite(NamedTuple):
     """Under a time budget it comes straight after the ops that real models use."""
     runs_alone: bool = False
     """It is timed or needs every GPU, so nothing else may run meanwhile."""
+    searches: bool = False
+    """It makes new calls for as long as the budget lasts, so it runs last, and only if it is named."""
     measures_fallbacks: bool = False
     """It takes a model's step apart into phases, and lists what each runs on the CPU."""
     measures_memory: bool = False
@@ -104,6 +106,13 @@ ALL_SUITES = {
         "Several cards",
         "Whether each card computes, and copies, collectives and DDP between them are right.",
         runs_alone=True,
+    ),
+    "search": Suite(
+        "Search",
+        "Whether ops are right on new calls, with sizes, layouts, values and settings drawn in combination.",
+        is_single_op=True,
+        searches=True,
+        preloads=("pytest_amdgpu.checks.one_call",),
     ),
 }
 """In the order in which they are run and shown."""

@@ -99,6 +99,8 @@ _EXPLAINED_BY = {
 
 
 def trigger_of(family: str, kind: str, circumstance: str = "") -> Trigger:
+    if circumstance and family == "search":  # the search gives a whole clause
+        return Trigger(circumstance, f"when {circumstance}")
     if circumstance:
         words = circumstance.removeprefix("a ") if circumstance.endswith("s") else circumstance
         return _KINDS.get((_FAMILY_OF.get(circumstance, ""), circumstance), Trigger(ORDINARY, f"with {words}"))

@@ -20,7 +20,7 @@ from pytest_amdgpu.suites.protocol import Choices, recipes_of
 
 def added_coverage() -> Coverage:
     """What this release measures beyond the first."""
-    keys = [key for suite in SUITES for key in recipes_of(suite, Choices(max_batch=True))]
+    keys = [key for suite in SUITES for key in recipes_of(suite, Choices(max_batch=True, names_cells=True))]
     names, dtypes = frozenset(f"{key.suite}/{key.name}" for key in keys), frozenset(key.dtype for key in keys)
     return Coverage(names, dtypes, frozenset({*FAMILIES, *ADDED_KINDS, UNASKED})) - first_coverage()
 

@@ -36,7 +36,7 @@ def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
     with as_usage_error():
         recipes = {key: recipe for key, recipe in run.planned.items() if key.suite == suite}
     choices, device = run.settings.choices, partial(run.device_or_skip, None)
-    timing = run.inputs.times_alone, needs_pytest_benchmark(run.config)
+    timing = run.inputs.times_alone, needs_pytest_benchmark(run.config), run.seconds_left
     cells = [PlannedCell(key, recipe, choices, device, report, *timing) for key, recipe in recipes.items()]
     metafunc.parametrize("cell", cells, ids=[key.id for key in recipes])
 

@@ -130,7 +130,7 @@ def repeat_command(what: str, settings: Settings, config: pytest.Config) -> str:
     is_own = suite_of(what).is_users or not (settings.suites or "/" in what)
     words = ["pytest"] if is_own else ["pytest-amdgpu", "run"]
     paths = ("data", "calls", "profile", "report", "workarounds")
-    for name in ("backend", "target", "device", "depth", "cases", "timeout", "layers", *paths):
+    for name in ("backend", "target", "device", "depth", "cases", "timeout", "layers", "seed", *paths):
         if (value := option_values.value(config, name)) is not None:
             is_path = name in paths and config.getoption(f"amd_{name}") is None
             words.append(f"{option_values.flag(name)}={getattr(settings, name) if is_path else value}")

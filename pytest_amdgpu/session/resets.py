@@ -75,7 +75,7 @@ def shows_a_reset(cell: Cell) -> bool:
 def _tags_of(key: CellKey) -> set[str]:
     """What kinds of work a cell is, in any dtype and phase. A `layer` is an op at the sizes of real models."""
     first_word = key.name.partition(".")[0]
-    if key.traits.is_catalogue:
+    if key.traits.is_catalogue or key.traits.searches:
         return {_op_tag(key.name)}
     if key.traits.is_single_op:
         return {_layer_tag(first_word)}

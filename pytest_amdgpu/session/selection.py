@@ -107,7 +107,8 @@ class Selection:
 def _run_order(item: pytest.Item) -> tuple[object, ...]:
     """The user's own tests keep their order, and come first."""
     key = key_of(item.nodeid)
-    return (key.traits.measures_speed, runs_alone(key), *rank(key)) if is_curated(item.nodeid) else ()
+    traits = key.traits
+    return (traits.searches, traits.measures_speed, runs_alone(key), *rank(key)) if is_curated(item.nodeid) else ()
 
 
 def _keep_only(kept: set[pytest.Item], items: list[pytest.Item], config: pytest.Config) -> None:

@@ -66,6 +66,7 @@ class Settings:
     budget: float = math.inf
     """In seconds."""
     calls: Path | None = None
+    seed: int = 0
     target: RocmTarget | None = None
     workarounds: Path | None = None
     """It may be `builtin`, which is no file."""
@@ -81,7 +82,8 @@ class Settings:
 
     @property
     def choices(self) -> Choices:
-        return Choices(self.depth, self.families, self.data, self.max_batch, self.variants, self.models, self.calls)
+        choices = Choices(self.depth, self.families, self.data, self.max_batch, self.variants, self.models, self.calls)
+        return replace(choices, seed=self.seed, names_cells=bool(self.names or self.rerun), report=self.report)
 
     @property
     def run_info(self) -> RunInfo:
@@ -91,6 +93,7 @@ class Settings:
             "--amd-calls": self.calls.name if self.calls else "",
             "--amd-variant": ",".join(without_paths(f"{name}={value}") for name, value in self.variants),
             "--amd-layers": next((str(model.layers) for model in self.models if model.layers), ""),
+            "--amd-seed": str(self.seed or ""),
             "--amd-workarounds": self.workarounds_label,
         }
         return RunInfo(
@@ -117,7 +120,7 @@ def read_settings(config: pytest.Config) -> Settings:
         from_ini = config.getoption(f"amd_{name}") is None and config.inipath
         return (config.rootpath if from_ini else config.invocation_params.dir) / Path(text).expanduser()
 
-    suites: tuple[str, ...] = read("suite", lambda text: _choices("suite", text, list(SUITES)), ())
+    suites: tuple[str, ...] = read("suite", _suites, ())
     calls = read("calls", lambda text: _recording(path("calls", text)), None)
     if config.getoption("amd_calls"):  # in an ini file it waits for its suite
         given = suites if config.getoption("amd_suite") else ()
@@ -171,6 +174,7 @@ def read_settings(config: pytest.Config) -> Settings:
             "workarounds", lambda text: Path(text) if text == BUILT_IN else path("workarounds", text), None
         ),
         calls=calls,
+        seed=read("seed", _seed, 0),
     )
     if target := config.stash.get(targets.TARGET, None):
         settings = replace(settings, backend=PREDICTING_ROCM, target=target, as_cuda=True)
@@ -205,6 +209,10 @@ def _refuse_idle_options(config: pytest.Config, settings: Settings) -> None:
     needs = {
         "--amd-model=NAME": (settings.models, ("layers", "trust_remote_code")),
         "--amd-suite=all, or another suite": (settings.suites or names_a_suite or settings.rerun, _FOR_SUITES_ONLY),
+        "--amd-suite=search": (
+            any(SUITES[s].searches for s in settings.suites) or names_a_suite or settings.rerun,
+            ("seed",),
+        ),
     }
     for addition, (is_there, names) in needs.items():
         for name in names:
@@ -232,6 +240,18 @@ def _choice(what: str, text: str, known: Sequence[str]) -> str:
 def _choices(what: str, text: str, known: Sequence[str]) -> tuple[str, ...]:
     chosen = {_choice(what, item, [*known, "all"]) for item in _items(text)}
     return tuple(name for name in known if chosen & {name, "all"})
+
+
+def _suites(text: str) -> tuple[str, ...]:
+    """`all` leaves out a search, which has no end of its own."""
+    named = _items(text.lower())
+    return tuple(name for name in _choices("suite", text, list(SUITES)) if name in named or not SUITES[name].searches)
+
+
+def _seed(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,15}", text):
+        raise SetupError(f"{text!r} is not a seed. Give a whole number from 0, of at most 15 digits.")
+    return int(text)
 
 
 def _data_folder(folder: Path) -> Path:

@@ -1,6 +1,7 @@
 """What a suite's file is given, and what it gives."""
 
 import importlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +30,10 @@ class Choices:
     """They take the place of the curated workloads, and of all cells that are about none."""
     calls: Path | None = None
     """A recording, which the calls suite replays in place of its corpus."""
+    seed: int = 0
+    names_cells: bool = False
+    """Whether the run asks for cells by name, so that a suite which samples its cells must offer them all."""
+    report: Path = Path("amd-report")
 
     @property
     def small(self) -> bool:
@@ -80,6 +85,8 @@ class PlannedCell:
     """Though this is one of xdist's workers, it gets timed cells only once the others have ended."""
     needs_pytest_benchmark: bool = False
     """It can't be timed where pytest-benchmark has turned itself off."""
+    seconds_left: Callable[[], float] = lambda: math.inf
+    """Of --amd-budget."""
 
     def measure(self) -> Cell:
         return self.recipe.measure(self.key, self.device())

@@ -7,7 +7,7 @@ from pytest_amdgpu.suites.compiling.program import Program
 
 CHAINS = 6
 # Each keeps the shape, passes an error in `h` on, and is smooth in it. Ops with a kink or a step read `y`, an input.
-_POINTWISE = (
+POINTWISE = (
     *(f"h / 2 + h.{name}()" for name in ("tanh", "sigmoid", "sin", "cos", "erf", "atan", "asinh")),
     *(f"h / 2 + F.{name}(h)" for name in ("silu", "gelu", "softplus")),
     *(f"h + (y.square() + 0.5).{name}()" for name in ("log", "log1p", "sqrt", "rsqrt", "reciprocal", "log2", "log10")),
@@ -29,7 +29,7 @@ _POINTWISE = (
     "torch.lerp(h, y, 0.25)",
     "h.flip(1) + y.roll(3, -1)",
 )
-_REDUCTIONS = (
+REDUCTIONS = (
     "h - h.mean(-1, keepdim=True) / 2",
     "h + h.sum(1, keepdim=True) / 32",
     "h + h.square().mean().sqrt()",
@@ -48,7 +48,7 @@ _REDUCTIONS = (
 def chain(number: int, seed: int) -> Program:
     """The chains of one seed hold every op once between them."""
     generator = random.Random(seed)
-    hands = [generator.sample(ops, len(ops))[number::CHAINS] for ops in (_POINTWISE, _REDUCTIONS)]
+    hands = [generator.sample(ops, len(ops))[number::CHAINS] for ops in (POINTWISE, REDUCTIONS)]
     links = [link for hand in hands for link in hand]
     generator.shuffle(links)
     names = ["x", *(f"h{n + 1}" for n in range(len(links)))]

@@ -25,7 +25,6 @@ REPLAYS: tuple[Sizes, ...] = ((2, 33, 264),) * 8
 
 
 def plan_compiled(context: Context, programs: list[Program], dtype: str, backward: bool, depth: str) -> Iterator[Step]:
-    compiler = context.backend.compiler()
     shapes = {"static shapes": STATIC}
     # Shapes change a kernel's indexing, which is the same in every dtype.
     if depth == "full" or (depth == "standard" and dtype in ("float32", "int64")):
@@ -34,11 +33,17 @@ def plan_compiled(context: Context, programs: list[Program], dtype: str, backwar
         shapes["one token"] = DECODING
     for program in programs:
         for kind, calls in shapes.items():
-            arguments = {"compiler": compiler, "dynamic": calls is DYNAMIC}
-            way = Way(f"compiled by {compiler} with {kind}", Cause.WRONG_WHEN_COMPILED, ways.compiled, arguments)
-            yield _step(
-                context, Trial(program, dtype, backward, calls, way), [toolchain.why_no_compiler], "compiled", kind
-            )
+            yield compiled_step(context, program, dtype, backward, calls, kind)
+
+
+def compiled_step(
+    context: Context, program: Program, dtype: str, backward: bool, calls: tuple[Sizes, ...], kind: str
+) -> Step:
+    """Compiles a block and calls it at each of the sizes. With several, its shapes are dynamic."""
+    compiler = context.backend.compiler()
+    arguments = {"compiler": compiler, "dynamic": len(calls) > 1}
+    way = Way(f"compiled by {compiler} with {kind}", Cause.WRONG_WHEN_COMPILED, ways.compiled, arguments)
+    return _step(context, Trial(program, dtype, backward, calls, way), [toolchain.why_no_compiler], "compiled", kind)
 
 
 def plan_triton(context: Context, name: str, dtype: str) -> Iterator[Step]:
