@@ -50,6 +50,7 @@ def selection(op: str, new: Builder) -> Call:
 def scan(op: str, new: Builder) -> Call:
     """An op that keeps the shape, as softmax does too."""
     shape, dim = _shape(new, _LONGEST_IN_ONE_THREAD)
+    new.adds_in_its_dtype = op == "cumsum"
     return new.call(op, new.data("the input", shape), dim, result=shape)
 
 
@@ -67,6 +68,7 @@ def by_index(op: str, new: Builder) -> Call:
     """Writes only add or take a maximum, so repeated indices leave one right answer."""
     shape, dim = _shape(new)
     count = new.draw.size("the number of indices", 5, most=_LONGEST_IN_ONE_THREAD)
+    new.adds_in_its_dtype = op in ("scatter_add", "index_add", "index_put")
     x, picked = new.data("the input", shape), _with(shape, dim, count)
     if op.startswith(("gather", "scatter")):
         index = new.indices("the index", picked, shape[dim])

@@ -12,6 +12,7 @@ from pytest_amdgpu.numerics.call import Argument, Call, Items, TensorSpec
 from pytest_amdgpu.suites.search.building import CONVOLUTION_SETTINGS, PRODUCT_SETTINGS, Builder
 
 _MULTIPLIES = re.compile(r"conv|mm$|mv$|linear$|matmul|attention")
+_ADDS = re.compile(r"conv|mm$|mv$|linear$|matmul|cumsum|_add|index_put")
 _GROWS_FAST = re.compile(r"kron|combinations|cartesian|meshgrid|block_diag|repeat|tile|vander|einsum|tensordot|inner")
 """Their results may be as large as the product of all their inputs."""
 _LONGEST, _LONGEST_ELEMENTWISE = 1100, 2**22
@@ -31,6 +32,7 @@ def around(known: Call, is_elementwise: bool, has_known_cost: bool, new: Builder
             elif size not in resized:
                 name = f"the length of axis {axis} of tensor {number}"
                 resized[size] = new.draw.size(name, min(size, 5), most=max(most, size), near=size)
+    new.adds_in_its_dtype = bool(_ADDS.search(op))
     tensors: list[TensorSpec] = []
 
     def varied(argument: Argument, in_a_list: bool = False) -> Any:
@@ -38,7 +40,8 @@ def around(known: Call, is_elementwise: bool, has_known_cost: bool, new: Builder
             return [varied(item, True) for item in argument.items]
         if isinstance(argument, TensorSpec) and not argument.on_host:
             name, shape = f"tensor {len(tensors) + 1}", [resized[size] for size in argument.shape]
-            if argument.dtype != new.target.dtype:
+            is_a_running_statistic = "batch_norm" in op and len(tensors) > 2
+            if argument.dtype != new.target.dtype or is_a_running_statistic:
                 tensors.append(new.tensor(name, shape, argument.between, argument.dtype))
             elif tensors and not is_elementwise:  # it may be an index, a variance or a probability
                 tensors.append(new.weight(name, shape, argument.between))

@@ -22,6 +22,7 @@ _FLOATS: dict[str, Range] = {
     "large and negative": (-2000, -1),
     "very large": (-3e4, 3e4),
 }
+_FOR_SUMS_IN_FLOAT16 = {name: (low, high) for name, (low, high) in _FLOATS.items() if low >= -100}
 _BEYOND_FLOAT16: dict[str, Range] = {"beyond float16's range": (-1e6, 1e6)}
 _RANGES: dict[str, dict[str, Range]] = {
     "float16": _FLOATS,
@@ -53,12 +54,16 @@ class Builder:
 
     def __init__(self, draw: Draw, target: Target) -> None:
         self.draw, self.target = draw, target
+        self.adds_in_its_dtype = False
+        """Set for an op whose partial sums a correct kernel may keep in the dtype, where they could overflow."""
         self._wanted: list[TensorSpec] = []
 
     def data(self, name: str, shape: Sequence[int], ordinary: Range | None = None) -> TensorSpec:
         """A tensor in the cell's dtype, in any layout and of any magnitude. All of a call's data share the latter."""
         dtype = self.target.dtype
         ranges = _RANGES.get(dtype) or _FLOATS | _BEYOND_FLOAT16
+        if dtype == "float16" and self.adds_in_its_dtype:
+            ranges = _FOR_SUMS_IN_FLOAT16
         known = self.draw.choices.get("the data")
         magnitude = str(known.value) if known else self.draw.seldom("the data", *ranges)
         return self.weight(name, shape, ordinary if ordinary and magnitude == "ordinary" else ranges[magnitude])

@@ -28,7 +28,7 @@ def _planes(new: Builder) -> list[int]:
 
 
 def convolution(rank: int, transposed: bool, new: Builder) -> Call:
-    draw = new.draw
+    draw, new.adds_in_its_dtype = new.draw, True
     window = draw.per_axis("the filter", rank, _FILTERS if rank < 3 else _FILTERS[:-3])
     stride, dilation = draw.per_axis("the stride", rank, _STRIDES), draw.per_axis("the dilation", rank, _DILATIONS)
     padding = draw.per_axis("the padding", rank, _PADDINGS)
@@ -58,7 +58,7 @@ def convolution(rank: int, transposed: bool, new: Builder) -> Call:
 
 
 def product(op: str, new: Builder) -> Call:
-    draw = new.draw
+    draw, new.adds_in_its_dtype = new.draw, True
     ranks = {"bmm": (1,), "baddbmm": (1,), "matmul": (1, 0, 2), "linear": (1, 0, 2)}.get(op, (0,))
     batch = [draw.size(name, 2) for name in ("the batch", "the inner batch")[: draw.pick("the batch's rank", *ranks)]]
     rows, inner = draw.size("the number of rows", 4), draw.size("the inner size", 4, most=2**22)
