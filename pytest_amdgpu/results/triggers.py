@@ -100,7 +100,7 @@ _EXPLAINED_BY = {
 
 def trigger_of(family: str, kind: str, circumstance: str = "") -> Trigger:
     if circumstance and family == "search":  # the search gives a whole clause
-        return Trigger(circumstance, f"when {circumstance}")
+        return Trigger("combination", f"when {circumstance}")
     if circumstance:
         words = circumstance.removeprefix("a ") if circumstance.endswith("s") else circumstance
         return _KINDS.get((_FAMILY_OF.get(circumstance, ""), circumstance), Trigger(ORDINARY, f"with {words}"))
@@ -108,7 +108,7 @@ def trigger_of(family: str, kind: str, circumstance: str = "") -> Trigger:
         return _KINDS[family, kind]
     if family == "layout":
         return _for("layout", f"{kind} input")
-    if family == "grids":
+    if family in ("grids", "limits"):
         return _for("size", kind)
     if family == "attention":
         return _for("head-size" if kind.startswith("heads of ") else kind.replace(" ", "-"), kind)

@@ -8,7 +8,7 @@ DERIVED_FAMILIES = (
     *("attention", "training", "grids"),
 )
 """Each is a module of `families/`, with a function `cases(seeds)`."""
-FAMILIES = (*BASE_FAMILIES, *DERIVED_FAMILIES)
+FAMILIES = (*BASE_FAMILIES, *DERIVED_FAMILIES, "limits")
 
 SAMPLES_READ = {"quick": 48, "standard": None, "full": None}
 """A few ops have over a thousand samples, and making them all would be most of a quick run."""

@@ -1,6 +1,7 @@
 """The parent's side of the ops suite."""
 
 import re
+from functools import partial
 from itertools import compress
 
 from msgspec.structs import replace
@@ -14,12 +15,14 @@ from pytest_amdgpu.results.findings.symptoms import separate_faults
 from pytest_amdgpu.results.known_issues import KnownIssue, suspects
 from pytest_amdgpu.results.outcomes import Outcome, cases_by_problem, deciding_case, to_cell
 from pytest_amdgpu.results.support import as_working, ordinary_cases_pass
+from pytest_amdgpu.suites.ops import limits
 from pytest_amdgpu.suites.ops.cell import PARTNERS, OpCell
 from pytest_amdgpu.suites.ops.recipes import BlameCases, ExplainCase, ListUncatalogued, RunCases
 
 _MOST_OTHER_SCRIPTS = 2
 _MOST_AVOIDED = 3
-_NAMED_LAUNCH_LIMIT = re.compile(r"(than|exceeds?|most|<=?|limit\w*( of| is)?) \(?6553[56]\b")
+_OF_LARGE_LAUNCHES = ("grids", limits.FAMILY, "search")
+_NAMED_LAUNCH_LIMIT = re.compile(r"(than|exceeds?|most|<=?|limit\w*( of| is)?) \(?6553[56]\b|INT_MAX|32.?bit index")
 _REFUSED_LAUNCH = re.compile(r"(CUDA|HIP) error: invalid (configuration )?argument")
 _BATCH_ON_A_SHORT_AXIS = re.compile(r"nn\.functional\.(scaled_dot_product_attention|pad)\b")
 """PyTorch puts their batch on an axis of the launch grid that holds 65,535, for every vendor (pytorch#142228)."""
@@ -40,12 +43,7 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
     request, result = _run_cases(
         device, OpCell(key.name, key.dtype, key.phase == "backward", families, depth, partners)
     )
-    outcomes = [
-        case.failed(Cause.UNSUPPORTED, case.detail, "unsupported", case.cause)
-        if _is_beyond_a_launch_limit(key.name, case)
-        else case
-        for case in result.outcomes
-    ]
+    outcomes = [within_launch_limits(key.name, case) for case in result.outcomes]
     for issue in suspects(key.name, key.dtype, key.phase):
         if device.supervisor.resets == resets:
             outcomes = _blamed(issue, outcomes, device, request)
@@ -54,6 +52,9 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
         for case in (deciding, *_of_other_faults(deciding, outcomes)):
             explained = _explained(case, device, request, has_reset=device.supervisor.resets > resets)
             outcomes = [explained if outcome is case else outcome for outcome in outcomes]
+    # At these sizes an op that already fails would only cost time, and one that has hung the GPU must not run again.
+    if limits.FAMILY in families and device.supervisor.resets == resets and _may_go_further(outcomes):
+        outcomes += map(partial(within_launch_limits, key.name), limits.run_limits(key, device, depth))
     cell = to_cell(key, outcomes, category=category, flaky=result.flaky)
     if cell.status == "unsupported" and "pass" in cell.cases and _op_works(outcomes, device, request):
         return as_working(cell)
@@ -79,9 +80,22 @@ def _run_cases(device: Device, request: OpCell) -> tuple[OpCell, TaskResult]:
     return request, result
 
 
+def _may_go_further(outcomes: list[Outcome]) -> bool:
+    statuses = {case.status for case in outcomes} - {None}
+    return not statuses or (
+        "pass" in statuses and not any(case.family == "grids" and case.status != "pass" for case in outcomes)
+    )
+
+
+def within_launch_limits(op: str, case: Outcome) -> Outcome:
+    """The case, as `unsupported` if PyTorch refused a size that its kernel is not meant to take."""
+    if _is_beyond_a_launch_limit(op, case):
+        return case.failed(Cause.UNSUPPORTED, case.detail, "unsupported", case.cause)
+    return case
+
+
 def _is_beyond_a_launch_limit(op: str, case: Outcome) -> bool:
-    """Whether PyTorch refused a size that its kernel is not meant to take."""
-    if case.family != "grids" or case.code != Cause.RAISED.code:
+    if case.family not in _OF_LARGE_LAUNCHES or case.code != Cause.RAISED.code:
         return False
     is_known = _BATCH_ON_A_SHORT_AXIS.match(op) and _REFUSED_LAUNCH.search(case.detail)
     return bool(is_known or _NAMED_LAUNCH_LIMIT.search(case.detail))

@@ -9,9 +9,9 @@ import msgspec
 import torch
 from msgspec.structs import replace
 
-from pytest_amdgpu.numerics.tracing import PlainDispatchMode
 from pytest_amdgpu.base.trees import tensors_in
 from pytest_amdgpu.numerics.call import Argument, Call, Items, TensorSpec
+from pytest_amdgpu.numerics.tracing import PlainDispatchMode
 from pytest_amdgpu.process.steps import Step
 from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.suites.ops import traits

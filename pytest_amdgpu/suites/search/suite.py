@@ -24,6 +24,7 @@ from pytest_amdgpu.results.document import FAILING, Cell, CellKey
 from pytest_amdgpu.results.outcomes import Outcome, deciding_case, to_cell
 from pytest_amdgpu.results.support import as_working
 from pytest_amdgpu.suites.calls.tasks import ReplayCalls
+from pytest_amdgpu.suites.ops.suite import within_launch_limits
 from pytest_amdgpu.suites.search import kept
 from pytest_amdgpu.suites.search.building import Target
 from pytest_amdgpu.suites.search.chains import chain
@@ -163,7 +164,7 @@ class _CallSearch(_Search):
         found = {}
         for outcome in result.outcomes:
             if outcome.family:
-                found[outcome.index] = outcome
+                found[outcome.index] = within_launch_limits(self._key.name, outcome)
             else:  # about the worker or the device, and no one call
                 self.outcomes.append(outcome)
                 self._is_over |= outcome.status is not None
