@@ -143,6 +143,11 @@ class Case(Generic[_Built]):
         return Case.of(self.generator, Draw({**self.values, **changes}))
 
 
+def most_after(made: int) -> int:
+    """How costly a cell's next case may be. Cheap ones come first, so that a cell with little time keeps to it."""
+    return 2**16 if made < 12 else 2**19 if made < 28 else 2**22 if made < 80 else 2**25
+
+
 def draw_case(generator: Callable[[Draw], _Built], chance: random.Random, most: int) -> Case[_Built]:
     """A new case that costs about `most` elements or fewer."""
     (allowed,) = chance.choices(list(_SHARES_BY_ELEMENTS), list(_SHARES_BY_ELEMENTS.values()))

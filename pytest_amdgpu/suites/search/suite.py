@@ -28,7 +28,7 @@ from pytest_amdgpu.suites.ops.suite import within_launch_limits
 from pytest_amdgpu.suites.search import kept
 from pytest_amdgpu.suites.search.building import Target
 from pytest_amdgpu.suites.search.chains import chain
-from pytest_amdgpu.suites.search.choices import Case, Draw, draw_case
+from pytest_amdgpu.suites.search.choices import Case, Draw, draw_case, most_after
 from pytest_amdgpu.suites.search.shrinking import Shrinker, Trigger, Verdict
 from pytest_amdgpu.suites.search.sources import GENERATORS, Source
 from pytest_amdgpu.suites.search.tasks import FAMILY, CompileChain, DescribeSamples
@@ -148,7 +148,8 @@ class _CallSearch(_Search):
                     self._try([(case, failure.around)], failure.seed)
         made, count = 0, _CALLS[self._request.depth]
         while self._goes_on(made, count) and not self._is_over:
-            drawn = [self._source.draw(self._chance, self._most) for _ in range(min(made or 1, _LARGEST_BATCH))]
+            numbers = range(made, made + min(made or 1, _LARGEST_BATCH))
+            drawn = [self._source.draw(self._chance, min(self._most, most_after(number))) for number in numbers]
             self._try([each for each in drawn if each[0].cost <= 2 * self._most], self._request.seed)
             made += len(drawn)
         self._report_what_was_left_out()
