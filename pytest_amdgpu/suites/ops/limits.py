@@ -115,18 +115,27 @@ class RunLimits(Task, frozen=True):
         return plan_limits(context, self)
 
 
-def run_limits(key: CellKey, device: Device, depth: str) -> list[Outcome]:
-    """The outcomes of a cell's cases. One that is not run leaves a note that says why."""
+def run_limits(key: CellKey, device: Device, depth: str, earlier: list[Outcome], has_reset: bool) -> list[Outcome]:
+    """The outcomes of a cell's cases. One that is not run leaves a note that says why.
+
+    `earlier` has the outcomes of the other families.
+    """
     info, backward = device.detection.opened.info, key.phase == "backward"
     extents = extents_of(key.name, key.dtype, backward, depth)
     if not extents or info.computes_nothing or info.evidence == "predicted":
         return []
+    judged = [case for case in earlier if case.status]
+    fails_sooner = any(case.family == "grids" and case.status != "pass" for case in judged)
+    if has_reset or fails_sooner or (judged and all(case.status != "pass" for case in judged)):
+        return [Outcome(status=None, notes=["The cases at the 32-bit limits were not run: smaller ones do not pass."])]
     why_not = ""
     if info.software:
         why_not = "a processor takes too long over gigabytes"
     elif depth != "full" and (info.integrated or may_drive_a_display(info)):
         why_not = "this GPU may drive a display or share the host's memory, so that takes --amd-depth=full"
     sharers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
-    return device.supervisor.run(
-        RunLimits(key.name, key.dtype, backward, extents, why_not, info.software, sharers)
-    ).outcomes
+    task = RunLimits(key.name, key.dtype, backward, extents, why_not, info.software, sharers)
+    outcomes = device.supervisor.run(task).outcomes
+    if not judged and not any(case.status for case in outcomes):
+        return [Outcome(status="not_applicable", detail=" ".join(note for case in outcomes for note in case.notes))]
+    return outcomes

@@ -1,7 +1,6 @@
 """The parent's side of the ops suite."""
 
 import re
-from functools import partial
 from itertools import compress
 
 from msgspec.structs import replace
@@ -52,9 +51,9 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
         for case in (deciding, *_of_other_faults(deciding, outcomes)):
             explained = _explained(case, device, request, has_reset=device.supervisor.resets > resets)
             outcomes = [explained if outcome is case else outcome for outcome in outcomes]
-    # At these sizes an op that already fails would only cost time, and one that has hung the GPU must not run again.
-    if limits.FAMILY in families and device.supervisor.resets == resets and _may_go_further(outcomes):
-        outcomes += map(partial(within_launch_limits, key.name), limits.run_limits(key, device, depth))
+    if limits.FAMILY in families:
+        beyond = limits.run_limits(key, device, depth, outcomes, has_reset=device.supervisor.resets > resets)
+        outcomes += [within_launch_limits(key.name, case) for case in beyond]
     cell = to_cell(key, outcomes, category=category, flaky=result.flaky)
     if cell.status == "unsupported" and "pass" in cell.cases and _op_works(outcomes, device, request):
         return as_working(cell)
@@ -78,13 +77,6 @@ def _run_cases(device: Device, request: OpCell) -> tuple[OpCell, TaskResult]:
     request, result = _run_cases(device, replace(request, families=others))
     result.note(f"The {family} family was left out: the CPU's own kernel crashes or hangs on its cases.")
     return request, result
-
-
-def _may_go_further(outcomes: list[Outcome]) -> bool:
-    statuses = {case.status for case in outcomes} - {None}
-    return not statuses or (
-        "pass" in statuses and not any(case.family == "grids" and case.status != "pass" for case in outcomes)
-    )
 
 
 def within_launch_limits(op: str, case: Outcome) -> Outcome:

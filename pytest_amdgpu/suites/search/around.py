@@ -13,6 +13,8 @@ from pytest_amdgpu.suites.search.building import CONVOLUTION_SETTINGS, PRODUCT_S
 
 _MULTIPLIES = re.compile(r"conv|mm$|mv$|linear$|matmul|attention")
 _ADDS = re.compile(r"conv|mm$|mv$|linear$|matmul|cumsum|_add|index_put")
+_RESIZES = re.compile(r"upsample|adaptive")
+"""Their second argument is the size of the result's images."""
 _GROWS_FAST = re.compile(r"kron|combinations|cartesian|meshgrid|block_diag|repeat|tile|vander|einsum|tensordot|inner")
 """Their results may be as large as the product of all their inputs."""
 _LONGEST, _LONGEST_ELEMENTWISE = 1100, 2**22
@@ -53,14 +55,14 @@ def around(known: Call, is_elementwise: bool, has_known_cost: bool, new: Builder
         return resized.get(argument, argument) if is_a_size else argument  # type: ignore[arg-type]
 
     args, kwargs = [varied(each) for each in known.args], {key: varied(value) for key, value in known.kwargs}
-    new.draw.elements += _further_cost(op, tensors)
+    new.draw.elements += _further_cost(op, tensors, args)
     if not (is_elementwise or has_known_cost) and new.draw.elements > _MOST_ELEMENTS_OF_A_SAMPLE:
         new.draw.elements *= 2**12
     libraries = CONVOLUTION_SETTINGS if "conv" in op else PRODUCT_SETTINGS if _MULTIPLIES.search(op) else None
     return new.call(known.name, *args, libraries=libraries, **kwargs)
 
 
-def _further_cost(op: str, tensors: list[TensorSpec]) -> int:
+def _further_cost(op: str, tensors: list[TensorSpec], args: list[Any]) -> int:
     """A generous guess, in elements, at the result and the arithmetic."""
     if not tensors:
         return 0
@@ -68,6 +70,8 @@ def _further_cost(op: str, tensors: list[TensorSpec]) -> int:
         longest = max(max(spec.shape, default=1) for spec in tensors)
         window = math.prod(tensors[1].shape[2:]) if "conv" in op and len(tensors) > 1 else 1
         return max(math.prod(spec.shape) for spec in tensors) * longest * window // 16
+    if _RESIZES.search(op) and isinstance(args[1], list):
+        return math.prod(tensors[0].shape[: -len(args[1])]) * math.prod(args[1])
     broadcast: Counter[int] = Counter()
     for spec in tensors:
         broadcast |= Counter(spec.shape)

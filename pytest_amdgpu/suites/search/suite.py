@@ -44,6 +44,7 @@ _LARGEST_BATCH = 8
 _MOST_BUGS = 3
 """After so many different failures a cell's time is better spent on the next cell."""
 _LEAST_SHRINKING_SECONDS, _MOST_SHRINKING_SECONDS = 10, 120
+_NO_MEMORY = "the device lacked the memory"
 _GOES_WRONG = (*FAILING, "unsupported")
 
 
@@ -147,12 +148,16 @@ class _CallSearch(_Search):
                 if case.cost <= 2 * _MOST_ELEMENTS["full"] and not self._has_reset:
                     self._try([(case, failure.around)], failure.seed)
         made, count = 0, _CALLS[self._request.depth]
-        while self._goes_on(made, count) and not self._is_over:
+        while (self._goes_on(made, count) or self._has_yet_to_judge(made)) and not self._is_over:
             numbers = range(made, made + min(made or 1, _LARGEST_BATCH))
             drawn = [self._source.draw(self._chance, min(self._most, most_after(number))) for number in numbers]
             self._try([each for each in drawn if each[0].cost <= 2 * self._most], self._request.seed)
             made += len(drawn)
         self._report_what_was_left_out()
+
+    def _has_yet_to_judge(self, made: int) -> bool:
+        """However short its time, a cell does not give up because the CPU refused its first few calls."""
+        return made < _CALLS["standard"] and not any(outcome.status for outcome in self.outcomes)
 
     def usual_call_works(self) -> bool:
         passed = sum(outcome.status == "pass" for outcome in self.outcomes)
@@ -175,7 +180,7 @@ class _CallSearch(_Search):
         found = self._replay([case.built for case, _ in cases], seed)
         for index, outcome in found.items():
             if outcome.code == Cause.OUT_OF_MEMORY.code:
-                self._left_out["the device lacked the memory"] += 1
+                self._left_out[_NO_MEMORY] += 1
             elif outcome.status == "not_applicable":
                 self._left_out["PyTorch does not take them"] += 1
             elif outcome.status == "not_run":
@@ -237,10 +242,11 @@ class _CallSearch(_Search):
 
     def _report_what_was_left_out(self) -> None:
         if not any(outcome.status for outcome in self.outcomes):
-            reasons = "; ".join(self._left_out)
-            status = "not_applicable" if list(self._left_out) == ["PyTorch does not take them"] else "not_run"
-            detail = f"None of the calls that were drawn was judged: {reasons or 'the CPU did not finish them'}."
-            self.outcomes.append(Outcome(status=status, code=Cause.NOT_MEASURED.code, detail=detail))  # type: ignore[arg-type]
+            reasons = "; ".join(self._left_out) or "the CPU did not finish them"
+            outcome = Outcome(status="not_applicable", detail=f"None of the calls drawn was judged: {reasons}.")
+            if _NO_MEMORY in self._left_out or not self._left_out:
+                outcome = replace(outcome, status="not_run", code=Cause.NOT_MEASURED.code)
+            self.outcomes.append(outcome)
             return
         for reason, count in self._left_out.items():
             self._note(f"{count} of the calls that were drawn went unjudged: {reason}.")
