@@ -9,12 +9,11 @@ from collections import Counter
 from typing import Any
 
 from pytest_amdgpu.numerics.call import Argument, Call, Items, TensorSpec
+from pytest_amdgpu.suites.calls.cost import cost_of
 from pytest_amdgpu.suites.search.building import CONVOLUTION_SETTINGS, PRODUCT_SETTINGS, Builder
 
 _MULTIPLIES = re.compile(r"conv|mm$|mv$|linear$|matmul|attention")
 _ADDS = re.compile(r"conv|mm$|mv$|linear$|matmul|cumsum|_add|index_put")
-_RESIZES = re.compile(r"upsample|adaptive")
-"""Their second argument is the size of the result's images."""
 _GROWS_FAST = re.compile(r"kron|combinations|cartesian|meshgrid|block_diag|repeat|tile|vander|einsum|tensordot|inner")
 """Their results may be as large as the product of all their inputs."""
 _LONGEST, _LONGEST_ELEMENTWISE = 1100, 2**22
@@ -55,24 +54,17 @@ def around(known: Call, is_elementwise: bool, has_known_cost: bool, new: Builder
         return resized.get(argument, argument) if is_a_size else argument  # type: ignore[arg-type]
 
     args, kwargs = [varied(each) for each in known.args], {key: varied(value) for key, value in known.kwargs}
-    new.draw.elements += _further_cost(op, tensors, args)
-    if not (is_elementwise or has_known_cost) and new.draw.elements > _MOST_ELEMENTS_OF_A_SAMPLE:
-        new.draw.elements *= 2**12
     libraries = CONVOLUTION_SETTINGS if "conv" in op else PRODUCT_SETTINGS if _MULTIPLIES.search(op) else None
-    return new.call(known.name, *args, libraries=libraries, **kwargs)
+    call = new.call(known.name, *args, libraries=libraries, **kwargs)
+    new.draw.elements, new.draw.flops = cost_of(call)
+    if not (is_elementwise or has_known_cost) and _all_pairs(tensors) > _MOST_ELEMENTS_OF_A_SAMPLE:
+        new.draw.elements = max(new.draw.elements, _all_pairs(tensors)) * 2**12  # so that it is made smaller
+    return call
 
 
-def _further_cost(op: str, tensors: list[TensorSpec], args: list[Any]) -> int:
-    """A generous guess, in elements, at the result and the arithmetic."""
-    if not tensors:
-        return 0
-    if _MULTIPLIES.search(op):
-        longest = max(max(spec.shape, default=1) for spec in tensors)
-        window = math.prod(tensors[1].shape[2:]) if "conv" in op and len(tensors) > 1 else 1
-        return max(math.prod(spec.shape) for spec in tensors) * longest * window // 16
-    if _RESIZES.search(op) and isinstance(args[1], list):
-        return math.prod(tensors[0].shape[: -len(args[1])]) * math.prod(args[1])
-    broadcast: Counter[int] = Counter()
+def _all_pairs(tensors: list[TensorSpec]) -> int:
+    """The number of elements if the tensors' axes are matched by length and broadcast, as in `outer` or `cdist`."""
+    lengths: Counter[int] = Counter()
     for spec in tensors:
-        broadcast |= Counter(spec.shape)
-    return math.prod(broadcast.elements())
+        lengths |= Counter(spec.shape)
+    return math.prod(lengths.elements())
