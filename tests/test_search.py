@@ -104,6 +104,12 @@ def test_other_ops_are_searched_around_opinfos_samples():
         open_device("")
 
 
+def test_the_cost_of_a_variation_counts_what_broadcasting_makes():
+    known = Call("aten::mul.Tensor", (TensorSpec("float32", (5, 1), (1, 1)), TensorSpec("float32", (1, 5), (5, 1))))
+    generator = Source("mul", Target("float32"), [known]).generator(known)
+    assert Case.of(generator, Draw({"the length of axis 0 of tensor 1": 2**15})).cost > 2**30
+
+
 @pytest.mark.parametrize("dtype", ["int64", "float32"])
 def test_chains_are_valid_blocks(dtype):
     chance = random.Random(0)

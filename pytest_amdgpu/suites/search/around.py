@@ -8,6 +8,8 @@ import re
 from collections import Counter
 from typing import Any
 
+from msgspec.structs import replace
+
 from pytest_amdgpu.numerics.call import Argument, Call, Items, TensorSpec
 from pytest_amdgpu.suites.calls.cost import cost_of
 from pytest_amdgpu.suites.search.building import CONVOLUTION_SETTINGS, PRODUCT_SETTINGS, Builder
@@ -41,8 +43,9 @@ def around(known: Call, is_elementwise: bool, has_known_cost: bool, new: Builder
             return [varied(item, True) for item in argument.items]
         if isinstance(argument, TensorSpec) and not argument.on_host:
             name, shape = f"tensor {len(tensors) + 1}", [resized[size] for size in argument.shape]
-            is_a_running_statistic = "batch_norm" in op and len(tensors) > 2
-            if argument.dtype != new.target.dtype or is_a_running_statistic:
+            if re.search("(batch|instance)_norm", op) and len(tensors) > 2:  # running statistics, which it writes to
+                tensors.append(replace(argument, shape=tuple(shape), strides=(1,) * len(shape), offset=0))
+            elif argument.dtype != new.target.dtype:
                 tensors.append(new.tensor(name, shape, argument.between, argument.dtype))
             elif tensors and not is_elementwise:  # it may be an index, a variance or a probability
                 tensors.append(new.weight(name, shape, argument.between))

@@ -119,6 +119,12 @@ def other_ties(call):
     return values, indices
 
 
+def on_a_dense_copy(call):
+    """The CPU's own median is wrong along an expanded axis."""
+    call.args[0] = call.args[0].contiguous()
+    return call.run()
+
+
 def other_signs(call):
     result = call.run()
     name = call.op._opname
@@ -154,6 +160,8 @@ def an_ulp_or_two(call, run):
     for found, wide in zip(tensors_in(result), tensors_in(exact), strict=False):
         if found.dtype in NARROW and found.shape == wide.shape and found.numel() and not found._is_zerotensor():
             rounded = (found != wide) | (name in APPROXIMATED and found.dtype == torch.float32)
+            if name == "exp":  # C requires exp(0) to be exactly 1
+                rounded &= wide != 1
             rounded &= found.isfinite() & (found.abs() > torch.finfo(found.dtype).tiny)
             rounded &= found.abs() < torch.finfo(found.dtype).max / 2
             bits = found.view(torch.int32 if found.dtype == torch.float32 else torch.int16)
@@ -168,6 +176,7 @@ DIFFERENCES = {
     **dict.fromkeys(("sum", "mean"), sequential_sum),
     **dict.fromkeys(SCAN_STEPS, scan_in_own_dtype),
     "native_batch_norm": rounded_mean,
+    **dict.fromkeys(("median", "nanmedian"), on_a_dense_copy),
     **dict.fromkeys(("mm", "bmm", "dot", "addmm", "baddbmm", "addmv"), reversed_product),
     **dict.fromkeys(("scatter", "scatter_add", "index_add", "index_copy"), reversed_scatter),
     **dict.fromkeys(("sort", "topk", "kthvalue"), other_ties),
