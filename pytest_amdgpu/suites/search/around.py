@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_amdgpu.numerics.call import Argument, Call, Items, TensorSpec
+from pytest_amdgpu.numerics.call import Argument, Call, Items, Scalar, TensorSpec
 from pytest_amdgpu.suites.calls.cost import cost_of
 from pytest_amdgpu.suites.search.building import CONVOLUTION_SETTINGS, PRODUCT_SETTINGS, Builder
 
@@ -52,6 +52,8 @@ def around(known: Call, is_elementwise: bool, has_known_cost: bool, new: Builder
             else:
                 tensors.append(new.data(name, shape, argument.between))
             return tensors[-1]
+        if "upsample" in op and isinstance(argument, Scalar) and not in_a_list and type(argument.value) is float:
+            return None  # a factor that the output's size was computed from, and no longer agrees with
         # A small number is more likely an axis or a stride than a size.
         is_a_size = isinstance(argument, int) and argument > (3 if in_a_list else 8)
         return resized.get(argument, argument) if is_a_size else argument  # type: ignore[arg-type]
