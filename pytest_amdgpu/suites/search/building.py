@@ -11,6 +11,8 @@ from pytest_amdgpu.suites.search.choices import Draw
 CONTIGUOUS = "contiguous"
 STRIDED = ("channels-last", "transposed", "permuted", "stepped", "a slice of longer rows", "expanded")
 _OFFSET = "at an odd offset"
+_MOST_REPEATS = 1024
+"""A sum of one number over and over rounds the same way each time, so a correct kernel drifts on longer ones."""
 Range = tuple[float, float]
 _FLOATS: dict[str, Range] = {
     "ordinary": (-1, 1),
@@ -88,6 +90,8 @@ class Builder:
     def tensor(self, name: str, shape: Sequence[int], between: Range | None, dtype: str = "") -> TensorSpec:
         """A tensor in any layout, which gets no gradient."""
         layout = self.draw.seldom(name, *_LAYOUTS_BY_RANK[min(len(shape), 3)])
+        if layout == "expanded" and shape[0] > _MOST_REPEATS:
+            layout = CONTIGUOUS
         self.draw.elements += math.prod(shape)
         strides, offset = _strides(shape, layout), int(layout == _OFFSET)
         return TensorSpec(dtype or self.target.dtype, tuple(shape), strides, offset, between=between)
