@@ -1,5 +1,6 @@
 """The search suite: its generators, its shrinking, and a run of it on a device with planted bugs."""
 
+import importlib
 import json
 import os
 import random
@@ -17,6 +18,7 @@ from pytest_amdgpu.backends.sim import open_device
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.checks.one_call import check_call
 from pytest_amdgpu.numerics.call import Call, TensorSpec, in_force
+from pytest_amdgpu.process.steps import Context
 from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.suites.compiling.program import Program
 from pytest_amdgpu.suites.search import kept, samples
@@ -118,6 +120,16 @@ def test_chains_are_valid_blocks(dtype):
         defined = Program(built.lines).define(dtype)
         (result,) = defined["block"](*defined["make_inputs"](*built.sizes)).values()
         assert (result.dtype, result.shape) == (getattr(torch, dtype), built.sizes)
+
+
+def test_a_chain_of_integer_ops_finds_a_miscompiled_division(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent / "rigs" / "compilers")
+    backend = importlib.import_module("miscompiler").Miscompiling()
+    backend.device = backend.open(0)
+    task = chain(Target("int64"), Draw({"link 0": "h % divisors", "link 1": "~h"}))
+    for fault, status in (("", "pass"), ("spoil_last@remainder", "mismatch")):
+        monkeypatch.setenv("MISCOMPILED", fault)
+        assert [step.run().status for step in task.plan(Context(backend))] == [status]
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,12 @@ def on_a_dense_copy(call):
     return call.run()
 
 
+def with_dense_parameters(call):
+    """Some of the CPU's norms ignore the strides of their weights and statistics."""
+    call.args[:] = [x.contiguous() if isinstance(x, torch.Tensor) and x.dim() == 1 else x for x in call.args]
+    return call.run()
+
+
 def other_signs(call):
     result = call.run()
     name = call.op._opname
@@ -177,6 +183,7 @@ DIFFERENCES = {
     **dict.fromkeys(SCAN_STEPS, scan_in_own_dtype),
     "native_batch_norm": rounded_mean,
     **dict.fromkeys(("median", "nanmedian"), on_a_dense_copy),
+    **dict.fromkeys(("native_group_norm", "native_batch_norm_backward"), with_dense_parameters),
     **dict.fromkeys(("mm", "bmm", "dot", "addmm", "baddbmm", "addmv"), reversed_product),
     **dict.fromkeys(("scatter", "scatter_add", "index_add", "index_copy"), reversed_scatter),
     **dict.fromkeys(("sort", "topk", "kthvalue"), other_ties),
