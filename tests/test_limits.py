@@ -10,17 +10,17 @@ from benchmarks import in_process
 from pytest_amdgpu.backends.sim import open_device
 from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.suites.ops import limit_steps
-from pytest_amdgpu.suites.ops.limits import LIMITS, RunLimits, extents_of
+from pytest_amdgpu.suites.ops.limit_cases import LIMITS, LimitCell, extents_of
 
 LAYER_NORM = "nn.functional.layer_norm"
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def outcomes(name, extents, faults="", backward=False, **options):
-    task = RunLimits(name, "float16", backward, extents, **{"is_on_the_host": True, **options})
+    cell = LimitCell(name, "float16", backward, extents, **{"is_on_the_host": True, **options})
     open_device(faults)
     try:
-        return [step.run() for step in task.plan(in_process.CONTEXT)]
+        return [step.run() for step in limit_steps.plan_limits(in_process.CONTEXT, cell)]
     finally:
         open_device("")
 

@@ -18,7 +18,7 @@ from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.process.steps import Context, Step, raised
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome, failure
-from pytest_amdgpu.suites.ops.limits import FAMILY, LIMITS, Extent, RunLimits
+from pytest_amdgpu.suites.ops.limit_cases import FAMILY, LIMITS, Extent, LimitCell
 
 _PERIOD = 61
 """Odd, so that an index which wraps round at a power of two lands on another row."""
@@ -76,23 +76,23 @@ def first_wrong_rows(found: Tensor, rows: int, usual: Tensor, exact: Tensor, tol
     return ""
 
 
-def plan_limits(context: Context, task: RunLimits) -> Iterator[Step]:
+def plan_limits(context: Context, cell: LimitCell) -> Iterator[Step]:
     stopped: list[str] = []
-    for extent in task.extents:
-        case = _Case(context, task, extent)
+    for extent in cell.extents:
+        case = _Case(context, cell, extent)
         yield Step(partial(case.run, stopped), FAMILY, extent.kind, case.label, script=case.script)
 
 
 class _Case:
-    def __init__(self, context: Context, task: RunLimits, extent: Extent) -> None:
-        self._context, self._task, self._extent = context, task, extent
-        self._source = f"lambda x, w: {LIMITS[task.name].expression}"
-        self._dtype: torch.dtype = getattr(torch, task.dtype)
+    def __init__(self, context: Context, cell: LimitCell, extent: Extent) -> None:
+        self._context, self._cell, self._extent = context, cell, extent
+        self._source = f"lambda x, w: {LIMITS[cell.name].expression}"
+        self._dtype: torch.dtype = getattr(torch, cell.dtype)
         self._tolerance = OP_TOLERANCES[self._dtype]
 
     def label(self) -> str:
         shape = [self._extent.rows, *self._extent.row]
-        return f"{LIMITS[self._task.name].expression} with x of {self._task.dtype}{shape}"
+        return f"{LIMITS[self._cell.name].expression} with x of {self._cell.dtype}{shape}"
 
     def run(self, stopped: list[str]) -> Outcome:
         """`stopped` says why larger cases are not to be run, and is added to."""
@@ -118,7 +118,7 @@ class _Case:
             usual, exact = (self._run(_PERIOD, "cpu", wide)[0] for wide in (False, True))
         except (RuntimeError, AttributeError):  # an older torch lacks the op, or its half-precision kernel
             return self._not_run("the CPU has no reference for it")
-        if not self._task.is_on_the_host:
+        if not self._cell.is_on_the_host:
             few = rows // _TRIAL_SHARE
             seconds = min(self._run(few, backend.device)[1] for _ in range(2))  # the first call may compile a kernel
             if seconds * _TRIAL_SHARE > _MOST_SECONDS:
@@ -132,21 +132,21 @@ class _Case:
     def _run(self, rows: int, device: Any, wide: bool = False) -> tuple[Tensor, float]:
         op = eval(self._source, {"torch": torch, "F": torch.nn.functional})  # one of our own table's
         self._context.alive()
-        return run_periodic(op, self._extent.row, rows, self._dtype, device, self._task.backward, wide)
+        return run_periodic(op, self._extent.row, rows, self._dtype, device, self._cell.backward, wide)
 
     def _why_no_room(self) -> str:
-        task, extent = self._task, self._extent
+        cell, extent = self._cell, self._extent
         if extent.elements <= _MOST_ORDINARY_ELEMENTS:
             return ""
-        if task.why_no_gigabytes:
-            return task.why_no_gigabytes
+        if cell.why_no_gigabytes:
+            return cell.why_no_gigabytes
         size = extent.elements * self._dtype.itemsize
-        on_device, host = size * _COPIES[task.backward], psutil.virtual_memory().available
-        free = host if task.is_on_the_host else self._context.backend.memory_free()
+        on_device, host = size * _COPIES[cell.backward], psutil.virtual_memory().available
+        free = host if cell.is_on_the_host else self._context.backend.memory_free()
         if free is None:
             return "the backend does not say how much memory is free"
         for what, needed, left in (("the device", on_device, free), ("the host", 2 * size, host)):
-            if needed > 0.8 * left / task.sharers:
+            if needed > 0.8 * left / cell.sharers:
                 return f"it needs {needed / 2**30:.0f} GiB, and {what} has too little free"
         return ""
 
@@ -154,7 +154,7 @@ class _Case:
         return Outcome(status=None, notes=[f"The case with {self._extent.kind} was not run: {why}."])
 
     def script(self) -> str:
-        row, rows, backward = self._extent.row, self._extent.rows, self._task.backward
+        row, rows, backward = self._extent.row, self._extent.rows, self._cell.backward
         check = [
             f"op, row, dtype = {self._source}, {row}, {self._dtype}",
             f'usual, exact = (run_periodic(op, row, 61, dtype, "cpu", {backward}, wide)[0] for wide in (False, True))',

@@ -14,13 +14,13 @@ from pytest_amdgpu.results.findings.symptoms import separate_faults
 from pytest_amdgpu.results.known_issues import KnownIssue, suspects
 from pytest_amdgpu.results.outcomes import Outcome, cases_by_problem, deciding_case, to_cell
 from pytest_amdgpu.results.support import as_working, ordinary_cases_pass
-from pytest_amdgpu.suites.ops import limits
+from pytest_amdgpu.suites.ops import limit_cases, limits
 from pytest_amdgpu.suites.ops.cell import PARTNERS, OpCell
 from pytest_amdgpu.suites.ops.recipes import BlameCases, ExplainCase, ListUncatalogued, RunCases
 
 _MOST_OTHER_SCRIPTS = 2
 _MOST_AVOIDED = 3
-_OF_LARGE_LAUNCHES = ("grids", limits.FAMILY, "search")
+_OF_LARGE_LAUNCHES = ("grids", limit_cases.FAMILY, "search")
 _NAMED_LAUNCH_LIMIT = re.compile(r"(than|exceeds?|most|<=?|limit\w*( of| is)?) \(?6553[56]\b|INT_MAX|32.?bit index")
 _REFUSED_LAUNCH = re.compile(r"(CUDA|HIP) error: invalid (configuration )?argument")
 _BATCH_ON_A_SHORT_AXIS = re.compile(r"nn\.functional\.(scaled_dot_product_attention|pad)\b")
@@ -51,7 +51,7 @@ def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...])
         for case in (deciding, *_of_other_faults(deciding, outcomes)):
             explained = _explained(case, device, request, has_reset=device.supervisor.resets > resets)
             outcomes = [explained if outcome is case else outcome for outcome in outcomes]
-    if limits.FAMILY in families:
+    if limit_cases.FAMILY in families:
         beyond = limits.run_limits(key, device, depth, outcomes, has_reset=device.supervisor.resets > resets)
         outcomes += [within_launch_limits(key.name, case) for case in beyond]
     cell = to_cell(key, outcomes, category=category, flaky=result.flaky)

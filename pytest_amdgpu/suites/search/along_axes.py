@@ -77,7 +77,7 @@ def by_index(op: str, new: Builder) -> Call:
     place: tuple[object, ...] = ([*[None] * dim, index],) if op in ("index.Tensor", "index_put") else (dim, index)
     if op in ("gather", "index_select", "index.Tensor"):
         return new.call(op, x, *place, result=picked)
-    rest = {"index_put": [True], "scatter_reduce.two": ["amax"]}.get(op, [])
+    rest = [True] if op == "index_put" else ["amax"] if op == "scatter_reduce.two" else []
     return new.call(op, x, *place, new.data("the source", picked), *rest, result=shape)
 
 
