@@ -1,5 +1,6 @@
 """Normalisations. Their statistics are computed afresh, since each backend saves them in a form of its own."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,12 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_amdgpu.numerics.host_call import HostCall, Reference, gradients
+from pytest_amdgpu.numerics.host_call import HostCall, Reference, Unchecked, gradients
 
 Normalise = Callable[[HostCall, Tensor, Tensor | None, Tensor | None], Tensor]
 
 
 def _standardised(call: HostCall, x: Tensor, dims: list[int], centred: bool = True) -> Tensor:
+    is_half = call["precision"] in (torch.float16, torch.bfloat16)
+    if x.requires_grad and centred and is_half and math.prod(x.shape[dim] for dim in dims) == 2:
+        raise Unchecked("any two values normalise to 1 and -1, so in half precision their gradient is only rounding")
     mean = x.mean(dims, keepdim=True) if centred else x.new_zeros(())
     variance = (x - mean).square().mean(dims, keepdim=True)
     inverse_deviation = (variance + call.first("eps", "epsilon")).rsqrt()

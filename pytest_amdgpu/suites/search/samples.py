@@ -26,6 +26,7 @@ _MUST_NOT_VARY = (
     traits.reads_storage,
     traits.casts_to_integer,
     traits.multiplies_along,
+    lambda name: name.startswith("mvlgamma"),  # it is defined only above a bound that another argument sets
 )
 """With other values or sizes these have no one right answer, or read outside their tensors."""
 

@@ -44,6 +44,7 @@ _LARGEST_BATCH = 8
 _MOST_BUGS = 3
 """After so many different failures a cell's time is better spent on the next cell."""
 _LEAST_SHRINKING_SECONDS, _MOST_SHRINKING_SECONDS = 10, 120
+_SMALL_ERROR = 0.1
 _NO_MEMORY = "the device lacked the memory"
 _GOES_WRONG = (*FAILING, "unsupported")
 
@@ -185,6 +186,8 @@ class _CallSearch(_Search):
                 self._left_out["PyTorch does not take them"] += 1
             elif outcome.status == "not_run":
                 self._left_out[outcome.detail.rstrip(".")] += 1
+            elif self._is_an_unlucky_draw(cases[index][0].built, outcome, seed):
+                self._left_out["their small error in half precision did not recur with other values"] += 1
             elif outcome.status in _GOES_WRONG:
                 self._investigate(*cases[index], outcome, seed)
             else:
@@ -192,6 +195,13 @@ class _CallSearch(_Search):
         rest = cases[max(found, default=len(cases)) + 1 :]
         if rest and not (self._is_over or self._has_reset):
             self._try(rest, seed)
+
+    def _is_an_unlucky_draw(self, call: Call, outcome: Outcome, seed: int) -> bool:
+        """Among thousands of calls, some values cancel by chance. A kernel's bug shows with other values too."""
+        is_small = outcome.code == Cause.WRONG_VALUES.code and outcome.metrics.get("max_rel_error", 1) < _SMALL_ERROR
+        if not is_small or "16" not in self._key.dtype:
+            return False
+        return all(x.status == "pass" for other in (1, 2) for x in self._replay([call], seed + other).values())
 
     def _investigate(self, case: Case[Call], known: Call | None, outcome: Outcome, seed: int) -> None:
         """Counts a failure that an earlier trigger explains, and shrinks any other."""
