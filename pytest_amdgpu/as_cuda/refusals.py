@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import inspect
+import io
 import logging
 import os
 import sys
@@ -115,6 +116,8 @@ def _extensions(mapping: Mapping) -> None:
     with contextlib.suppress(ImportError), contextlib.ExitStack() as quiet:  # it needs setuptools
         quiet.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.ERROR)  # of a missing CUDA runtime
+        for redirect in (contextlib.redirect_stdout, contextlib.redirect_stderr):  # an older torch prints that
+            quiet.enter_context(redirect(io.StringIO()))
         from torch.utils import cpp_extension
 
         for name in ("load", "load_inline"):

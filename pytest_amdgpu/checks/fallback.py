@@ -166,7 +166,7 @@ class Watcher:
             for line in self._announcements(written.decode(errors="replace")):
                 if line not in self._printed:
                     self._note(line, UNKNOWN_PLACE)
-        calls = self._announced + self._silent_calls()
+        calls = self._silent_calls() + self._announced
         transferred = not self._is_in_worker and any(span.name in _TRANSFERS for span in self._spans)
         for found in self._audience:
             found.calls += calls
@@ -190,6 +190,11 @@ class Watcher:
             for span in self._spans
             if span.name.startswith(_LINE_PREFIX) and span.parent
         }
+        for op, line in list(self._announced):  # one that came on stderr has no line of its own
+            places = Counter(lines[x] for x in generic if x in lines and kernel_name(x.name) == kernel_name(op))
+            if line == UNKNOWN_PLACE and places:
+                del self._announced[op, line]
+                self._announced.update({(op, place): count for place, count in places.items()})
         announced = {kernel_name(op) for op, _ in self._announced}
         silent = [call for call in generic if kernel_name(call.name) not in announced]
         named = [(f"{call.name}.*", lines.get(call, UNKNOWN_PLACE)) for call in silent]

@@ -82,6 +82,11 @@ def _fallbacks(result: Result, allowed: list[str] | None) -> Outcome:
     calls: Counter[tuple[str, str]] = Counter()
     for seen in result.processes:
         calls.update({(op, line): count for op, line, count in seen.fallbacks})
+    # Under a dispatch mode, an op's warning comes only after the profiler has named it without its overload.
+    warned = {(placement.kernel_name(op), line) for op, line in calls if not op.endswith(".*")}
+    for op, line in [site for site in calls if site[0].endswith(".*")]:
+        if (placement.kernel_name(op), line) in warned:
+            del calls[op, line]
     known = {placement.kernel_name(op) for op, _ in calls}
     printed = result.announced_fallbacks.items()
     calls.update({(op, UNKNOWN_PLACE): count for op, count in printed if placement.kernel_name(op) not in known})

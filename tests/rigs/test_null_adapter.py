@@ -132,7 +132,7 @@ def test_an_isolated_test_survives_an_abort_and_every_kind_of_fallback_has_its_l
     result.stdout.fnmatch_lines(
         [
             "*Invalid or unsupported data type BFloat16*",
-            "E*CPU fallback aten::lgamma, 1 call, from test_mine.py:4.",
+            "E*CPU fallback aten::lgamma.out, 1 call, from test_mine.py:4.",
             "E*CPU fallback aten::index_add.out, 1 call, from Tensor.backward (test_mine.py:7).",
         ]
     )
