@@ -32,6 +32,7 @@ _PASS_ARGUMENTS_ON = ("check", "fix", "exec", "model", "record", "run")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the subcommand that the arguments name, and returns its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):  # a Windows code page can't show every device's name
         if isinstance(stream, io.TextIOWrapper):

@@ -71,6 +71,7 @@ def _flag(name: str) -> str:
 
 
 def add_options(parser: pytest.Parser) -> None:
+    """Registers every `--amd-` option and its ini key with pytest."""
     group = parser.getgroup("amdgpu", "PyTorch on AMD GPUs")
 
     def add(name: str, text: str, ini: dict[str, Any], **option: Any) -> None:
@@ -91,7 +92,10 @@ def described(name: str) -> tuple[str, str, str]:
 
 
 def wants_cuda_mapped(config: pytest.Config) -> bool:
-    """Before the options are parsed in full. In an ini file it waits for a backend, as a baseline does."""
+    """Whether `--amd-as-cuda` applies, asked before the options are parsed in full.
+
+    If it is set in an ini file, it applies only to runs that also select a backend.
+    """
     given = config.known_args_namespace
     try:
         in_ini = config.getini("amd_as_cuda") and (given.amd_backend or config.getini("amd_backend"))
@@ -111,7 +115,10 @@ def predicts_rocm(config: pytest.Config) -> bool:
 
 
 def refuse_unknown_ini_keys(config: pytest.Config) -> None:
-    """pytest only warns of them, and a misspelt key would turn a gate off. Another plugin may have `amd_` keys too."""
+    """Stops the run if an ini key looks like a misspelling of one of ours.
+
+    pytest only warns of them, and a misspelt key would turn a gate off. Another plugin may have `amd_` keys too.
+    """
     for key in sorted(config._get_unknown_ini_keys()):
         spelt = key.lower().lstrip("-").replace("-", "_")
         if spelt.startswith(("amd_", "amdgpu_")):
@@ -121,6 +128,7 @@ def refuse_unknown_ini_keys(config: pytest.Config) -> None:
 
 
 def any_given(config: pytest.Config) -> bool:
+    """Whether the command line or the ini file sets any of this plugin's options."""
     try:
         return any(config.getoption(key) not in (None, False) or config.getini(key) for key in _KEYS)
     except (ValueError, TypeError, pytest.UsageError):  # reading the settings will word it

@@ -67,6 +67,7 @@ def _backend_of(device: torch.device) -> str:
 
 
 def assert_matches_cpu(make_model: ModelSource, batch: Any, backward: bool = False, *, device: Where = None) -> None:
+    """Fails unless each op and every output of the model agree with the CPU's, and names the wrong ops."""
     __tracebackhide__ = True
     open_amd(device).assert_matches_cpu(make_model, batch, backward)
 
@@ -74,6 +75,7 @@ def assert_matches_cpu(make_model: ModelSource, batch: Any, backward: bool = Fal
 def assert_fp16_safe(
     load_fp32: ModelSource, batch: Any, half: HalfSource | None = None, *, device: Where = None
 ) -> None:
+    """Fails if the model overflows or goes wrong in half precision, and names the first module that overflows."""
     __tracebackhide__ = True
     open_amd(device).assert_fp16_safe(load_fp32, batch, half)
 
@@ -85,22 +87,27 @@ def check_op(
     *,
     device: Where = None,
 ) -> None:
+    """Fails unless `function` gives the right results on the device for each sample of arguments."""
     __tracebackhide__ = True
     open_amd(device).check_op(function, samples, reference)
 
 
 def no_cpu_fallback(allow: str | Iterable[str] = (), *, device: Where = None) -> AbstractContextManager[None]:
+    """Returns a context manager that fails at its end if an op ran on the CPU, unless `allow` lists it."""
     return open_amd(device).no_cpu_fallback(allow)
 
 
 def assert_no_leak(step: Callable[[], object], warmup: int = 20, steps: int = 80, *, device: Where = None) -> None:
+    """Fails if memory keeps growing as `step` is repeated, after `warmup` steps."""
     __tracebackhide__ = True
     open_amd(device).assert_no_leak(step, warmup, steps)
 
 
 def benchmark(step: Callable[[], object], items: float = 1, *, device: Where = None) -> Throughput | None:
+    """Times `step`, which handles `items` samples. Returns None where a time would mean nothing."""
     return open_amd(device).benchmark(step, items)
 
 
 def synchronize(device: Where = None) -> None:
+    """Waits for the device's queued work."""
     open_amd(device).synchronize()

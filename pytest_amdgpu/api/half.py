@@ -14,6 +14,7 @@ HalfSource = nn.Module | Callable[[], nn.Module] | Callable[[nn.Module], nn.Modu
 
 
 def in_half(model: nn.Module, batch: Any, device: torch.device, half: HalfSource | None) -> Subject:
+    """Makes the half-precision copy of the model that `assert_fp16_safe` runs on the device."""
     __tracebackhide__ = True
     rehearse(model, batch, device)
     if half is None:

@@ -10,6 +10,8 @@ from pytest_amdgpu.results.document import Evidence
 
 @dataclass(frozen=True)
 class Info:
+    """Describes the selected device: its backend, name, driver, memory and capabilities."""
+
     backend: str
     name: str
     vendor: str

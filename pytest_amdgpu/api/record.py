@@ -13,6 +13,8 @@ class CheckFailed(AssertionError):
 
 @dataclass
 class Record:
+    """Collects the outcomes of one test's checks, from which the test's result in the report is made."""
+
     allowed_fallbacks: list[str] = field(default_factory=list)
     """Those that the baseline has for this test."""
     outcomes: list[Outcome] = field(default_factory=list)

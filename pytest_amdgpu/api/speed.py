@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Throughput:
+    """The speed of a step, as `benchmark` measured it."""
+
     items_per_second: float
     step_seconds: float
     """The median of the rounds."""

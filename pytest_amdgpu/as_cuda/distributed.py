@@ -78,6 +78,7 @@ for _names, _method in ((_IN_PLACE, _keep), (_COPYING, _copy)):
 
 
 def install(mapping: Mapping) -> None:
+    """Lets code that asks for NCCL run as one rank on the selected device."""
     for module in (dist, distributed_c10d):
         mapping.wrap(module, "init_process_group", partial(_initializing, mapping))
         mapping.wrap(module, "new_group", _grouping)

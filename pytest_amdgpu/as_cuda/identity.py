@@ -44,6 +44,7 @@ class Properties:
 
 
 def total_memory(card: Card) -> int:
+    """Returns the bytes of memory that the program is told of, with a default where the backend does not say."""
     return card.info.memory_bytes or _UNKNOWN_MEMORY
 
 
@@ -75,6 +76,7 @@ def _of_rocm_target(target: RocmTarget, is_integrated: bool) -> Properties:
 
 
 def install(mapping: Mapping) -> None:
+    """Answers `torch.cuda`'s questions about the GPU's name, capability and properties."""
     properties = cache(lambda: _properties(mapping.card))
 
     def architecture() -> str:

@@ -28,6 +28,7 @@ class _WithNewInPython:
 
 
 def install(mapping: Mapping) -> None:
+    """Replaces the constructor of `torch.device` for as long as the mapping lasts."""
     address = _get_slot(torch.device, _NEW_SLOT)
     original = _Constructor(address)
     words = (ctypes.c_void_p * _WORDS_OF_A_TYPE).from_address(id(torch.device))

@@ -12,7 +12,9 @@ _OPS_OF_EVERY_BACKEND = ("aten::empty.memory_format", "aten::empty_strided", "at
 
 
 class Insiders:
-    """torch, this package and the backend are insiders, since they choose kernels by the device.
+    """Decides which callers see the real device.
+
+    torch, this package and the backend are insiders, since they choose kernels by the device.
 
     So is whatever a backend's kernel calls, wherever that was written. Each function is judged once, because this is
     asked at every read of `Tensor.device`.
@@ -44,6 +46,7 @@ class Insiders:
 
 
 def package_of(frame: FrameType) -> str:
+    """Names the top-level package whose code a frame runs."""
     return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 

@@ -10,7 +10,10 @@ from pytest_amdgpu.backends.protocol import Backend
 
 
 def map_cuda(open_card: Callable[[], Card], backend: Backend | None = None) -> Mapping:
-    """`backend` need not be open. One that imitates a ROCm card shows that build from the start."""
+    """Makes `cuda` mean the device that `open_card` gives.
+
+    `backend` need not be open. One that imitates a ROCm card shows that build from the start.
+    """
     mapping = Mapping(open_card)
     for part in (refusals, placing, indices, precision, identity, runtime, seeds, streams):
         part.install(mapping)

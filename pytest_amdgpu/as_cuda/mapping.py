@@ -48,6 +48,8 @@ class NoEquivalent(NotImplementedError):
 
 @dataclass(frozen=True)
 class Card:
+    """The GPU that `cuda` is mapped to, with its backend."""
+
     backend: Backend
     """It is open."""
     info: DeviceInfo
@@ -182,12 +184,14 @@ class Mapping(ExitStack):
 
 
 def names_cuda(device: Any) -> bool:
+    """Whether a device argument means a CUDA device, as a bare index does too."""
     if isinstance(device, str):
         return device.startswith("cuda")
     return device.type == "cuda" if isinstance(device, torch.device) else type(device) is int
 
 
 def require_one_rank(ranks: int) -> None:
+    """Raises ToolLimit for a program with several ranks, which would each need a device."""
     if ranks > 1:
         raise ToolLimit(
             f"The program runs {ranks} ranks, but `cuda` is mapped to one device, and each rank needs its own.",

@@ -24,6 +24,7 @@ _BEFORE_CUDAS_OWN = 11  # a priority among torch.load's ways of restoring a stor
 
 
 def install(mapping: Mapping) -> None:
+    """Redirects the factories, `.to`, `.cuda` and `torch.load` to the selected device."""
     torch_private.device_constructors()  # a default device knows the factories by this list, which is made only once
     for owner, name in _factories():
         mapping.wrap(owner, name, partial(_factory, mapping))

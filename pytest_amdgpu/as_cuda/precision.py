@@ -9,6 +9,7 @@ from pytest_amdgpu.as_cuda.mapping import Function, Mapping, names_cuda
 
 
 def install(mapping: Mapping) -> None:
+    """Makes CUDA's autocast and gradient scaler act on the selected device."""
     usual_dtype = torch.get_autocast_dtype("cuda")
 
     def autocast(original: Function) -> Function:

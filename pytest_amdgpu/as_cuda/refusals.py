@@ -54,6 +54,7 @@ _SWITCHED_OFF = ("is_available", "is_enabled", "tuning_is_enabled", "record_untu
 
 
 def install(mapping: Mapping) -> None:
+    """Makes the features that only CUDA has raise an error that names a workaround."""
     for error, places in _REFUSED.items():
         for modules, names in places.items():
             for module in modules.split():
@@ -171,7 +172,7 @@ def _compiler(mapping: Mapping) -> None:
 
 
 def need_for_cuda(error: BaseException) -> tuple[str, str] | None:
-    """If that is why it was raised: what was needed, and the workaround."""
+    """Returns what was needed and the workaround, if an error was raised for lack of CUDA itself."""
     for link in _chain(error):
         if isinstance(link, NoEquivalent):
             return str(link), link.workaround

@@ -35,6 +35,8 @@ _NEED_C10D = re.compile(
 
 
 def install(mapping: Mapping, target: RocmTarget, backend: Backend) -> None:
+    """Makes torch look like the target's ROCm build, and hides NVIDIA's tools."""
+
     def on_version_read(name: str, reader: FrameType) -> None:
         if name == "cuda" and not is_installed(reader.f_code.co_filename):  # libraries read it as they are imported
             backend.note_identity_read("version")

@@ -23,12 +23,13 @@ _READ_AS_ZERO = """
 
 
 def modules(*submodules: str) -> list[Any]:
-    """`torch.cuda` and `torch.accelerator`, with those of the named submodules that this torch has."""
+    """Lists `torch.cuda` and `torch.accelerator`, with those of the named submodules that this torch has."""
     packages = [torch.cuda, getattr(torch, "accelerator", None)]
     return list(filter(None, [*packages, *(getattr(package, n, None) for package in packages for n in submodules)]))
 
 
 def install(mapping: Mapping) -> None:
+    """Answers questions about availability, device count and memory for the selected device."""
     answers: dict[str, Function] = {
         **dict.fromkeys(_DO_NOTHING.split(), _nothing),
         **dict.fromkeys(_READ_AS_ZERO.split(), lambda: 0),

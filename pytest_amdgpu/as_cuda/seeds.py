@@ -14,6 +14,8 @@ from pytest_amdgpu.backends.sim.accelerator import class_made_by
 
 
 def install(mapping: Mapping) -> None:
+    """Redirects CUDA's seeds and random states to the generator that the selected device uses."""
+
     def own(name: str) -> Any:
         return getattr(getattr(torch, mapping.device.type, None), name, None)
 

@@ -105,6 +105,7 @@ class StreamContext:
 
 
 def install(mapping: Mapping) -> None:
+    """Replaces CUDA's streams and events with stand-ins that work on the selected device."""
     default, numbers = Stream(mapping), itertools.count(1)
 
     def stream(device: Any = None, priority: int = 0, **kwargs: Any) -> Stream:

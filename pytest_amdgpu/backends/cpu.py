@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class Cpu(Backend):
+    """The adapter for `--amd-backend=cpu`."""
+
     onnx_providers = MappingProxyType({"CPUExecutionProvider": "onnxruntime"})
     # oneDNN has half-precision kernels only for some processors.
     error_texts: Mapping[ErrorKind, str] = {"unsupported": r"could not create a primitive descriptor"}

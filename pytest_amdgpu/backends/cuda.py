@@ -25,6 +25,8 @@ _WITHOUT_HIPBLASLT = ("gfx10", "gfx900", "gfx906", "gfx90c")
 
 
 class Cuda(Backend):
+    """The adapter for NVIDIA GPUs, and the base of ROCm's."""
+
     functions_take_device = True
     runs_triton = True
     graph_module = "torch.cuda"
@@ -68,6 +70,8 @@ class Cuda(Backend):
 
 
 class Rocm(Cuda):
+    """The adapter for AMD GPUs under a ROCm build of torch."""
+
     amd_only = True
     onnx_providers = MappingProxyType(
         {"MIGraphXExecutionProvider": "onnxruntime-migraphx", "ROCMExecutionProvider": "onnxruntime-rocm"}

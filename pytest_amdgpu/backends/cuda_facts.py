@@ -31,6 +31,7 @@ _TRITONS = ("triton", "pytorch-triton-rocm", "triton-rocm", "triton-windows", "p
 
 
 def settings() -> dict[str, str]:
+    """Collects the environment variables and torch flags that choose kernels, with no paths."""
     chosen = {name: value for name, value in sorted(os.environ.items()) if _CHOOSE_KERNELS.fullmatch(name)}
     found = {
         name: "set" if name.endswith("FILENAME") or set(value) & {"/", "\\"} else value
@@ -44,6 +45,7 @@ def settings() -> dict[str, str]:
 
 
 def versions() -> dict[str, str]:
+    """Collects the versions of the GPU libraries and Triton that this build of torch uses."""
     askers = (
         _of_rocm() if torch.version.hip else {"cuda": lambda: torch.version.cuda, "cudnn": lambda: _built_with("CuDNN")}
     )
@@ -87,7 +89,7 @@ def _built_with(library: str) -> str:
 
 
 def driver(name: str) -> str:
-    """`name` is the GPU's."""
+    """Finds the version of the named GPU's driver."""
     if adapter := next((adapter for adapter in dxcore.adapters() if adapter.name == name), None):
         return adapter.driver
     if not torch.version.hip:
@@ -100,7 +102,7 @@ def driver(name: str) -> str:
 
 
 def real_target(properties: Any) -> str:
-    """From the kernel, since an override changes what the runtime says."""
+    """Reads a GPU's gfx target from the kernel, since an override changes what the runtime says."""
     targets = {kfd.address_in(node)[:7]: kfd.target_in(node) for _, node in kfd.gpu_nodes(kfd.ROOT)}
     if len(set(targets.values())) == 1:
         return next(iter(targets.values()))

@@ -31,6 +31,8 @@ _TILE_BYTES = 1_000_000
 
 
 class DirectML(Backend):
+    """The adapter for `--amd-backend=directml`."""
+
     amd_only = True
     packages = (("torch_directml", "Run `pip install torch-directml`, on Windows or WSL2 with Python 3.12 or older."),)
     onnx_providers = MappingProxyType({"DmlExecutionProvider": "onnxruntime-directml"})

@@ -7,6 +7,7 @@ from pytest_amdgpu.backends.protocol import PCI_VENDORS, DeviceInfo
 
 
 def may_drive_a_display(info: DeviceInfo) -> bool:
+    """Whether a monitor may depend on this GPU. On Windows and WSL2 that is so for any real one."""
     if info.software:
         return False
     # Windows draws through any of its GPUs, whether or not a monitor is plugged into it.

@@ -21,6 +21,8 @@ _SHARED_MEMORY, _SMALL_HEAP = 9, 3 << 29
 
 @dataclass(frozen=True)
 class Adapter:
+    """One GPU, as DXCore describes it."""
+
     name: str
     vendor_id: int
     hardware: bool
@@ -81,6 +83,7 @@ def _describe(listing: ctypes.c_void_p, index: int) -> Adapter:
 
 
 def call(interface: ctypes.c_void_p, slot: int, *args: Any) -> int:
+    """Invokes a COM method by its slot in the interface's table, and raises if it fails."""
     table = ctypes.cast(interface, ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p)))[0]
     types = [type(arg) if isinstance(arg, ctypes.c_uint32 | ctypes.c_size_t) else ctypes.c_void_p for arg in args]
     return _check(ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, *types)(table[slot])(interface, *args))

@@ -12,6 +12,7 @@ _ENUM_ADAPTERS, _GET_DESCRIPTION, _NAME_BYTES = 7, 8, 256
 
 
 def adapter_names() -> list[str]:
+    """Lists the GPUs in DXGI's order. The list is empty where there is no DXGI."""
     names, factory = [], ctypes.c_void_p()
     with contextlib.suppress(OSError):  # which is also how the list ends
         if ctypes.CDLL("dxgi.dll").CreateDXGIFactory1(_FACTORY, ctypes.byref(factory)) < 0:

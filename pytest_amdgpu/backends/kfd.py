@@ -19,7 +19,7 @@ def read(path: Path) -> str:
 
 
 def names_in(folder: Path) -> list[str]:
-    """In the order of their numbers: node 10 comes after node 9."""
+    """Lists a folder in numeric order, so that node 10 comes after node 9. It is empty if it can't be read."""
     try:
         return sorted(os.listdir(folder), key=lambda name: (len(name), name))
     except OSError:
@@ -27,6 +27,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 def parse_properties(text: str) -> dict[str, int]:
+    """Reads the `name number` lines of a node's properties file."""
     return {name: int(value) for name, value in re.findall(r"(?m)^(\w+) +([0-9]{1,20})\s*$", text)}
 
 
@@ -40,16 +41,18 @@ def gpu_nodes(root: Path = ROOT) -> Iterator[tuple[int, dict[str, int]]]:
 
 
 def target_name(major: int, minor: int, stepping: int) -> str:
+    """Spells a GPU's version numbers as a gfx target, such as gfx90a."""
     return f"gfx{major}{minor:x}{stepping:x}"
 
 
 def target_in(properties: dict[str, int]) -> str:
+    """Returns the gfx target that a node's properties give, or ""."""
     version = properties.get("gfx_target_version")  # old kernels lack it
     return target_name(version // 10000, version // 100 % 100, version % 100) if version else ""
 
 
 def address_in(properties: dict[str, int]) -> str:
-    """As HIP writes a PCI address."""
+    """Returns a node's PCI address, as HIP writes it."""
     place = properties.get("location_id", 0)
     return f"{properties.get('domain', 0):04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}"
 

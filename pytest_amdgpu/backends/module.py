@@ -18,6 +18,8 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 class ModuleDevice(Backend):
+    """The adapter for a backend that the user gives as a module to import and a device's name."""
+
     def __init__(self, module: str, device: str) -> None:
         self.module = module
         self.device_string = device

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class OpenCL(Backend):
+    """The adapter for `--amd-backend=opencl`."""
+
     amd_only = True
     packages = (("pyopencl", "Run `pip install pyopencl`."),)
     error_texts: Mapping[ErrorKind, str] = {

@@ -80,6 +80,7 @@ class DeviceInfo:
 
 
 def evidence_for(vendor: str, software: bool) -> Evidence:
+    """Says what a device's results are evidence of: AMD hardware, other hardware, or software."""
     if software or kfd.is_pretended():
         return "software"
     if not vendor:
@@ -231,6 +232,7 @@ class Backend(ABC):
 
 
 def package_versions(*names: str) -> dict[str, str]:
+    """Returns the version of each named package that is installed, without importing it."""
     from importlib import metadata
 
     return {name: found.version for name in names for found in metadata.distributions(name=name)}

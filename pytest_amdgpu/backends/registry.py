@@ -50,6 +50,7 @@ def backend_name(given: str) -> str:
 
 
 def create(name: str, profile: str = "") -> Backend:
+    """Makes the adapter for a backend's name, or one that predicts if there is a profile."""
     if profile:
         return adapter_class(name if name == PREDICTING_ROCM else PREDICTING)(profile)
     if ":" in name:

@@ -65,6 +65,7 @@ class _Table(msgspec.Struct, frozen=True):
 
 @cache
 def table() -> _Table:
+    """Loads the shipped data about ROCm targets and builds."""
     return tables.load("rocm_targets.json", _Table)
 
 

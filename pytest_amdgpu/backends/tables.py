@@ -59,6 +59,7 @@ class _Targets(msgspec.Struct, frozen=True):
 
 
 def load(name: str, type: type[_T]) -> _T:
+    """Reads one of the JSON data files beside this module as the given type."""
     return msgspec.json.decode(Path(__file__).with_name(name).read_bytes(), type=type)
 
 
@@ -74,6 +75,7 @@ def target_of(pci_id: str, name: str) -> str:
 
 
 def is_integrated(target: str) -> bool:
+    """Whether a gfx target is known to be a GPU that is built into a processor."""
     return target in TARGETS and TARGETS[target].integrated
 
 
@@ -84,4 +86,5 @@ def numbers(version: str) -> tuple[int, ...]:
 
 
 def series(version: str) -> str:
+    """Shortens a version to its major and minor numbers."""
     return ".".join(map(str, numbers(version)[:2]))

@@ -18,6 +18,8 @@ _INTEGRATED = re.compile(r"\bGraphics\b|Radeon(\(TM\))? \d{3}M\b")
 
 
 class Vulkan(Backend):
+    """The adapter for `--amd-backend=vulkan`."""
+
     amd_only = True
     functions_take_device = True
     packages = (("torchvulkan", "Run `pip install torchvulkan`, with torch 2.10 or newer."),)

@@ -50,6 +50,8 @@ class Advice:
 
 @dataclass(frozen=True)
 class Explanation:
+    """The cause of an error text that was recognised, and its fix."""
+
     id: str
     severity: Severity
     cause: str
@@ -60,6 +62,7 @@ class Explanation:
 
 @cache
 def table() -> dict[str, Advice]:
+    """Loads all the shipped advice, by id."""
     rows, common = (json.loads(Path(__file__).with_name(name).read_bytes()) for name in _FILES)
     for row in rows:
         row["variants"] = [common[one] if isinstance(one, str) else one for one in row.get("variants", ())]
@@ -67,7 +70,10 @@ def table() -> dict[str, Advice]:
 
 
 def advice_for(symptom: str) -> Advice | None:
-    """`symptom` holds the name of an op that falls back or fails, or its error."""
+    """Finds the first row of advice that matches a symptom.
+
+    `symptom` holds the name of an op that falls back or fails, or its error.
+    """
     return next((row for row in table().values() if row.symptom and re.search(row.symptom, symptom)), None)
 
 

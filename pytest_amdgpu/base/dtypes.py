@@ -28,4 +28,5 @@ def dtype_name(given: object, allowed: Sequence[str] = KNOWN) -> str:
 
 
 def short_name(dtype: object) -> str:
+    """Spells `torch.float16` as `float16`."""
     return str(dtype).removeprefix("torch.")

@@ -41,6 +41,7 @@ class PredictedFault(Exception):
 
 
 def unknown_name(what: str, given: str, known: Iterable[str], lists_all: bool = True) -> SetupError:
+    """Makes the error for a mistyped name, with the nearest known ones."""
     import difflib  # an idle plugin, and each process of a checked program, imports this module
 
     names = list(known)

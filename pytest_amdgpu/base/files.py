@@ -41,7 +41,10 @@ def decode_text(data: bytes, errors: str = "replace") -> str:
 
 
 def read_text(path: Path, what: str) -> str:
-    """`what` names the kind of file in errors."""
+    """Loads a user's text file however it was saved, or raises SetupError with the cause.
+
+    `what` names the kind of file in errors.
+    """
     too_large = SetupError(f"{path} is larger than {MOST_BYTES >> 20} MiB, which no {what} is. Check the path.")
     try:
         status = path.stat()

@@ -10,6 +10,7 @@ _hooks: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
 def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
+    """Calls `hook` with the named module once it has been imported, or at once if it already is."""
     if name in sys.modules:
         return hook(sys.modules[name])
     if not _hooks:

@@ -18,12 +18,14 @@ def uniform(shape: tuple[int, ...], low: float, high: float, dtype: torch.dtype,
 
 
 def lone(shape: tuple[int, ...], usual: int, last: int, dtype: torch.dtype) -> torch.Tensor:
+    """Makes a tensor of one value, but for its last element."""
     values = torch.full(shape, usual, dtype=dtype)
     values.view(-1)[-1:] = last
     return values
 
 
 def cycled(period: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """Fills a shape by repeating the values of `period`."""
     count = math.prod(shape)
     return period.expand(count // len(period) + 1, -1).contiguous().view(-1)[:count].reshape(shape)
 

@@ -28,6 +28,7 @@ def named_leaves(value: Any, name: str = "output", within: tuple[int, ...] = ())
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Lists every tensor in a nested value."""
     return [leaf for _, leaf in named_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
@@ -69,7 +70,10 @@ def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
-    """For an op's arguments. It runs for every case of the ops suite, and `tree_map` takes seven times as long."""
+    """Applies `change` to each leaf of an op's arguments.
+
+    It runs for every case of the ops suite, and `tree_map` takes seven times as long.
+    """
     kind = type(value)
     if kind is tuple or kind is list:
         return kind([map_leaves(change, item) for item in value])

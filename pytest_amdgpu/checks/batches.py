@@ -22,14 +22,18 @@ class Replay:
 
 
 def replayable(batch: Any) -> Any:
+    """Wraps a batch's iterators so that each run gets the same values from them."""
     return map_leaves(lambda part: Replay(part) if isinstance(part, Iterator) else part, batch)
 
 
 def has_iterators(batch: Any) -> bool:
+    """Whether any part of a batch is an iterator, wrapped or not."""
     return any(isinstance(part, Replay | Iterator) for part in leaves(batch))
 
 
 def placed(batch: Any, place: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Applies `place` to each tensor of a batch, including those that its wrapped iterators give."""
+
     def place_part(part: Any) -> Any:
         if isinstance(part, Replay):
             return (map_tensors(place, item) for item in part())

@@ -26,7 +26,7 @@ def user_line() -> str:
 
 
 def user_place() -> str:
-    """Only where: `train.py:41`."""
+    """Names the file and line of the user's code that is running, as in `train.py:41`."""
     return _innermost_line(user_path, False) or _innermost_line(_library_path, False) or UNKNOWN_PLACE
 
 
@@ -73,6 +73,7 @@ def _method(frame: FrameType) -> str:
 
 @cache
 def is_installed(file: str) -> bool:
+    """Whether a file belongs to Python or an installed package, and not to the user's project."""
     torch_file = getattr(sys.modules.get("torch"), "__file__", None)  # a build from source lies anywhere
     folders = (*_OURS, *_INSTALLED, *([os.path.dirname(torch_file) + os.sep] if torch_file else []))
     return file.startswith(folders) or not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)

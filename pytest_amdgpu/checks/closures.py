@@ -14,7 +14,10 @@ _OPAQUE = (type, types.ModuleType, torch.Tensor)
 
 
 class Rebinder:
-    """Only what leads back to the model is replaced, so a hook still fills the test's own list."""
+    """Rebuilds the functions that refer to a model, so that they refer to its copy.
+
+    Only what leads back to the model is replaced, so a hook still fills the test's own list.
+    """
 
     def __init__(self, owned: Iterable[Any], memo: dict[int, Any]) -> None:
         """`owned` are the parts of the model that can change, and `memo` is that of its `deepcopy`."""

@@ -36,6 +36,7 @@ def eagerly() -> Iterator[None]:
 
 @contextmanager
 def naming_compiler_failures(device: torch.device) -> Iterator[None]:
+    """Turns a failure of torch's compiler within the block into an error that gives a workaround."""
     __tracebackhide__ = True
     try:
         yield
@@ -55,5 +56,6 @@ def compiled_in_place(model: nn.Module) -> tuple[str, ...]:
 
 
 def is_compiled(model: nn.Module) -> bool:
+    """Whether `torch.compile` has replaced the `forward` of any of a model's modules."""
     forwards = (vars(module).get("forward") for module in model.modules())
     return any(hasattr(forward, "_torchdynamo_orig_callable") for forward in forwards)

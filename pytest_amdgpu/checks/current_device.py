@@ -11,7 +11,10 @@ import torch
 
 @contextmanager
 def as_current_device(device: torch.device) -> Iterator[None]:
-    """For this thread, and for those that start within the block, since each new thread begins on device 0."""
+    """Makes this the current CUDA device within the block.
+
+    That holds for this thread and for those that start meanwhile, since each new thread begins on device 0.
+    """
     if device.type != "cuda" or not device.index:
         yield
         return

@@ -31,6 +31,8 @@ Call = tuple[str, int]
 
 @dataclass(frozen=True)
 class Decision:
+    """The discrete results of one op, such as argmax, with the values that it chose from."""
+
     inputs: list[Tensor]
     """Only the floating-point ones."""
     choices: list[Tensor]
@@ -40,6 +42,7 @@ class Decision:
 
 
 def count_flips(ours: list[Tensor], theirs: list[Tensor]) -> int:
+    """Counts the choices on which two runs disagree."""
     pairs = zip(ours, theirs, strict=False)
     return sum(int((a != b).sum()) if a.shape == b.shape else max(a.numel(), b.numel()) for a, b in pairs)
 

@@ -28,7 +28,9 @@ _WAY_ROUND = (
 
 
 def rehearse(model: nn.Module, batch: Any, device: torch.device, dtype: torch.dtype | None = None) -> None:
-    """Raises UnfitModel. Any other exception is left to the check itself, since these runs are under a mode.
+    """Tries a copy of the model before a check, and raises UnfitModel if it can't be checked as it is.
+
+    Any other exception is left to the check itself, since these runs are under a mode.
 
     `dtype` is that of the inputs, for a model that is in half precision.
     """

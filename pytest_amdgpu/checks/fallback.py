@@ -280,19 +280,23 @@ _watchers: dict[torch.device, Watcher] = {}
 
 
 def watcher_for(backend: Backend) -> Watcher:
+    """Returns the one fallback watcher of a backend's device, which is made on first use."""
     if backend.device not in _watchers:
         _watchers[backend.device] = Watcher(backend)
     return _watchers[backend.device]
 
 
 def watch_fallbacks(backend: Backend, found: Fallbacks) -> AbstractContextManager[Fallbacks]:
-    """For a suite's step, in a worker."""
+    """Collects in `found` the ops that run on the CPU during a suite's step, in a worker."""
     return watcher_for(backend).watching(found, in_worker=True)
 
 
 @contextmanager
 def unwatched() -> Iterator[None]:
-    """For work under a dispatch mode, where other backward formulas run than the user's own code would."""
+    """Stops noting fallbacks within the block.
+
+    This is for work under a dispatch mode, where other backward formulas run than the user's own code would.
+    """
     with ExitStack() as watchers:
         for watcher in _watchers.values():
             watchers.enter_context(watcher.looking_away())
@@ -304,7 +308,10 @@ def has_generic_fallback(backend: Backend) -> bool:
 
 
 def generic_fallbacks(spans: Iterable[Span]) -> list[Span]:
-    """torch's generic fallback copies its arguments with `_to_cpu`, whether or not the backend warns."""
+    """Finds the profiled ops that went through torch's generic CPU fallback.
+
+    torch's generic fallback copies its arguments with `_to_cpu`, whether or not the backend warns.
+    """
     return list(dict.fromkeys(span.parent for span in spans if span.name == GENERIC_FALLBACK and span.parent))
 
 

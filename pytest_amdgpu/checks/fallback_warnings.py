@@ -20,7 +20,7 @@ _already_heard = ContextVar("already_heard", default=False)
 
 
 def announce(message: str, also_warn: bool) -> None:
-    """For a simulated device, which can tell the listeners directly."""
+    """Hands a simulated device's fallback warning straight to the listeners."""
     _tell_listeners(message)
     if also_warn:
         token = _already_heard.set(True)
@@ -74,7 +74,10 @@ class _Screen:
 
 @contextmanager
 def listening_to_warnings(hear: Hear, shows: Shows = lambda _: False, every_time: str = "") -> Iterator[None]:
-    """`hear` gets all warnings, and `shows` picks those to show. Any that match `every_time` get past outer filters."""
+    """Intercepts Python's warnings within the block.
+
+    `hear` gets all warnings, and `shows` picks those to show. Any that match `every_time` get past outer filters.
+    """
     with warnings.catch_warnings(), _first_among_filters(), ExitStack() as undo:
         warnings.filterwarnings("always", every_time)
         show = warnings.showwarning

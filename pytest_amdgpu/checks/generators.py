@@ -11,6 +11,7 @@ import torch
 
 @contextmanager
 def keeping_generators(device: torch.device) -> Iterator[None]:
+    """Restores the random states of Python, NumPy, torch and the device after the block."""
     with ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(numpy.random.set_state, numpy.random.get_state())
@@ -32,4 +33,5 @@ def seeded_generators() -> Iterator[None]:
 
 
 def generator_states() -> tuple[object, ...]:
+    """Takes a snapshot of the host's random states, to tell later whether numbers were drawn."""
     return torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(numpy.random.get_state())

@@ -23,6 +23,8 @@ from pytest_amdgpu.results.outcomes import Outcome
 
 @dataclass(frozen=True)
 class ModelRun:
+    """A model, with a function that runs it on its batch."""
+
     model: nn.Module
     run: Callable[[], Leaves]
 
@@ -71,7 +73,10 @@ class HalfFindings:
 
 
 def check_half(half: ModelRun, in_float32: ModelRun, dtype: torch.dtype, each_op: EachOp) -> HalfFindings:
-    """`half` is on the device, and `in_float32` on the CPU."""
+    """Compares a model in half precision with its float32 twin.
+
+    `half` is on the device, and `in_float32` on the CPU.
+    """
     actual, extents = _with_extents(half)
     ops = each_op(half.model, half.run)
     learn_from_device(list(ops.unchecked), is_complete=not ops.stopped_by)

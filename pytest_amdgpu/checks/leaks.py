@@ -73,6 +73,7 @@ class Reading:
 
 
 def take_reading(backend: Backend, step: int) -> Reading:
+    """Measures the device's and the host's memory, and the live tensors, after a garbage collection."""
     gc.collect()
     backend.synchronize()
     device = backend.memory_allocated()
@@ -166,7 +167,10 @@ class Origin:
 
 
 def leak_outcome(rates: dict[str, float], steps: int, piles: Counter[str], origins: Sequence[Origin]) -> Outcome:
-    """`rates` are from `leak_rates`, and `piles` is the difference of two calls of `tensor_census`."""
+    """Passes if no memory grows, and otherwise says how fast it does and which tensors pile up.
+
+    `rates` are from `leak_rates`, and `piles` is the difference of two calls of `tensor_census`.
+    """
     if not rates:
         return Outcome(status="pass")
     counters = ", ".join(f"{name} by {rate:,.0f} bytes" for name, rate in rates.items())
@@ -205,7 +209,10 @@ def measure_growth(
     cycle: int = 1,
     locate: Callable[[], str] = user_line,
 ) -> Growth:
-    """`cycle` is the number of steps after which the shapes repeat. `locate` names the line that makes a tensor."""
+    """Repeats `step`, and finds out whether memory keeps growing.
+
+    `cycle` is the number of steps after which the shapes repeat. `locate` names the line that makes a tensor.
+    """
     if warmup < 0 or steps < WINDOWS:
         raise ValueError(f"warmup has to be 0 or more, and steps {WINDOWS} or more; they are {warmup} and {steps}.")
     require_step(step)
@@ -314,6 +321,7 @@ def _heap() -> int | None:
 
 
 def tensor_kind(tensor: torch.Tensor) -> str:
+    """Describes a tensor by its dtype, shape and device, so that leaked ones can be counted by kind."""
     graph = " with grad_fn" if tensor.grad_fn else ""
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} on {tensor.device}{graph}"
 

@@ -29,6 +29,7 @@ Leaves = dict[str, torch.Tensor]
 
 
 def load(source: ModelSource, argument: str) -> nn.Module:
+    """Gets the model from a module or a function that returns one. `argument` names it in errors."""
     model = source() if callable(source) and not isinstance(source, nn.Module) else source
     if not isinstance(model, nn.Module):
         raise TypeError(
@@ -46,6 +47,8 @@ def _tied_parameters(model: nn.Module) -> dict[str, str]:
 
 
 class Subject:
+    """The copy of a model and its batch that a check runs, so that the user's own stay as they are."""
+
     def __init__(
         self,
         model: nn.Module,

@@ -22,6 +22,8 @@ from pytest_amdgpu.numerics.policies import OUTPUT_TOLERANCES
 
 @dataclass(frozen=True)
 class Parity:
+    """What the comparison of a model with the CPU has found, before it is worded."""
+
     ops: OpFindings
     error: Exception | None = None
     """What the model raised on the device. Then only single ops were checked."""
@@ -45,6 +47,7 @@ class Parity:
 
 
 def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backward: bool, each_op: EachOp) -> Parity:
+    """Checks each of a model's ops on the device, and then its outputs, against the CPU."""
     __tracebackhide__ = True
     batch = replayable(batch)
     with custom_ops_on(device):

@@ -21,6 +21,8 @@ _SAMPLED_VALUES = 16384
 
 @dataclass(frozen=True)
 class DeviceTrace:
+    """What a run on the device gave: the model's outputs, its modules', and its discrete choices."""
+
     outputs: Leaves
     modules: Leaves
     decisions: dict[Call, Decision]
@@ -33,6 +35,8 @@ class DeviceTrace:
 
 @dataclass(frozen=True)
 class CpuTrace:
+    """What a run on the CPU gave when it followed the device's discrete choices."""
+
     outputs: Leaves
     modules: Leaves
     grounds: Leaves
@@ -46,6 +50,8 @@ class CpuTrace:
 
 @dataclass(frozen=True)
 class Tracer:
+    """Runs fresh copies of a model on the device and on the CPU, and keeps their intermediate values."""
+
     model: nn.Module
     batch: Any
     device: torch.device

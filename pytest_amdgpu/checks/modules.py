@@ -43,6 +43,8 @@ def after_each_module(model: nn.Module, note: Callable[[str, int, object], None]
 
 
 class ModuleTracker:
+    """Follows a model as it runs, so that an op can be put down to the module that called it."""
+
     def __init__(self, model: nn.Module | None) -> None:
         self._model = model
         self._stack: list[tuple[str, torch.profiler.record_function | None]] = []

@@ -14,7 +14,7 @@ from pytest_amdgpu.results.outcomes import Outcome, failure
 
 
 def kind_of(found: WrongOp | RaisingOp) -> str:
-    """Without the module, since another layer meets the same fault."""
+    """Names a failing op and its phase for a baseline. The module is left out, since other layers fail alike."""
     return f"{found.op} ({found.phase})"
 
 
@@ -41,6 +41,7 @@ def further_problems(check: str, parity: Parity, backend: Backend) -> list[Outco
 
 
 def wrong_op_outcome(wrong: WrongOp) -> Outcome:
+    """Makes the failing outcome for an op that gave a wrong result."""
     outcome = failure(Cause.WRONG_OP, f"{wrong}.", words=cause_in_words(wrong))
     return _blamed(outcome.with_metrics({"max_rel_error": wrong.error}), kind_of(wrong), wrong.known_fault)
 

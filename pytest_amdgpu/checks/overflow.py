@@ -29,6 +29,8 @@ Extents = dict[tuple[str, int], Extent]
 
 @dataclass(frozen=True)
 class Overflow:
+    """A module whose half-precision output is not finite, with how large that output is in float32."""
+
     module: str
     reference_peak: float
 
@@ -38,6 +40,7 @@ class Overflow:
 
 @contextmanager
 def recording_extents(model: nn.Module, extents: Extents) -> Iterator[None]:
+    """Notes each module's largest output, and how many are not finite, within the block."""
     devices = {weight.device for weight in (*model.parameters(), *model.buffers())}
 
     def record(name: str, call: int, output: object) -> None:
@@ -64,7 +67,7 @@ def first_overflow(reference: Extents, half: Extents) -> Overflow | None:
 
 
 def overflowing_peak(op: OpOverload, given: Sequence[Any], made: Sequence[Tensor]) -> float:
-    """With no float32 twin to compare with: the largest input of an op that overflows float16, or else 0.
+    """Returns the largest input of an op that overflows float16, or else 0. It needs no float32 twin.
 
     A mask becomes minus infinity on purpose, and a division by zero is no overflow.
     """

@@ -11,6 +11,7 @@ from pytest_amdgpu.results.outcomes import Outcome
 
 
 def parity_outcome(parity: Parity) -> Outcome:
+    """Turns a comparison with the CPU into a pass or a failure, or raises the model's own exception again."""
     __tracebackhide__ = True
     if parity.error:
         if lines := [*map(str, parity.ops.raising_ops), *map(str, distinct(parity.ops.wrong_ops))]:

@@ -62,11 +62,13 @@ class Fallbacks:
 
 
 def kernel_name(op: str) -> str:
+    """Reduces an op's name to what its overloads and its in-place form share."""
     # `add_` reaches the backend as `add.out`, and the profiler shows only the former.
     return op.partition(".")[0].removesuffix("_")
 
 
 def patterns(allow: str | Iterable[str]) -> list[str]:
+    """Turns the user's `allow` argument into patterns for full op names."""
     given = allow.replace(",", " ").split() if isinstance(allow, str) else allow
     names = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(name, str) for name in names):
@@ -95,6 +97,7 @@ def describe_sites(found: Fallbacks, allowed: Iterable[str] = ()) -> list[str]:
 
 
 def placement_of(found: Fallbacks) -> Outcome:
+    """Makes an outcome that says where the ops ran, and neither passes nor fails."""
     return Outcome(
         status=None,
         placement="fallback" if found.calls else "device",
@@ -104,6 +107,7 @@ def placement_of(found: Fallbacks) -> Outcome:
 
 
 def judge(found: Fallbacks, allowed: list[str]) -> Outcome:
+    """Fails, with any known workarounds, if an op ran on the CPU that `allowed` does not match."""
     outcome = replace(placement_of(found), status="pass")
     if not (sites := describe_sites(found, allowed)):
         return outcome

@@ -20,6 +20,8 @@ _OUTPUT_MARGIN, _INNER_MARGIN = 3.0, 6.0
 
 @dataclass(frozen=True)
 class Tolerances:
+    """How far each of a model's outputs and gradients may be from the CPU's."""
+
     output: float
     in_half: bool
 
@@ -46,6 +48,8 @@ class Gap:
 
 @dataclass(frozen=True)
 class Sensitivity:
+    """How much of a model's difference from the CPU is explained by rounding, and what is left."""
+
     reference: CpuTrace
     errors: dict[str, float]
     """Against the CPU when it makes the device's choices."""
@@ -130,4 +134,5 @@ def _error(found: torch.Tensor | None, wanted: torch.Tensor) -> float:
 
 
 def is_exact(leaf: torch.Tensor) -> bool:
+    """Whether a tensor holds integers or booleans, which don't round."""
     return not (leaf.is_floating_point() or leaf.is_complex())

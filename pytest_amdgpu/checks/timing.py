@@ -19,6 +19,8 @@ Repeat = Callable[[Callable[[], None], int, int], object]
 
 @dataclass(frozen=True)
 class Timing:
+    """The measured times of a step, and whether the device's `synchronize()` could be trusted."""
+
     first_step_seconds: float
     step_seconds: list[float]
     """One figure for each round."""
@@ -74,6 +76,7 @@ class _Rounds:
 
 
 def repeat_plainly(advance: Callable[[], None], rounds: int, steps: int) -> None:
+    """Runs the timed rounds in a plain loop, where pytest-benchmark does not drive them."""
     for _ in range(rounds * steps):
         advance()
 
@@ -86,7 +89,10 @@ def time_steps(
     alive: Callable[[], None] = lambda: None,
     repeat: Repeat = repeat_plainly,
 ) -> Timing:
-    """`step` should return a tensor that depends on all of its work. `repeat` runs the rounds that count."""
+    """Measures how long a step takes on the device, over several rounds.
+
+    `step` should return a tensor that depends on all of its work. `repeat` runs the rounds that count.
+    """
     require_step(step)
 
     def trial(steps: int) -> float:

@@ -17,6 +17,7 @@ _OPTIONS = (
 
 
 def main(argv: Sequence[str]) -> int:
+    """Runs `pytest-amdgpu check` on the program that the arguments name, and returns the exit status."""
     parser = parser_for(
         "check",
         "[OPTIONS] (SCRIPT | NOTEBOOK | COMMAND | -m MODULE) [ARGS...]",
@@ -55,6 +56,7 @@ def parse_with_program(parser: argparse.ArgumentParser, argv: Sequence[str]) -> 
 
 
 def step_count(text: str) -> int:
+    """Parses the value of `--steps`."""
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of steps. Give a whole number above 0.")
     return int(text)

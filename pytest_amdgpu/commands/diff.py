@@ -11,6 +11,7 @@ from pytest_amdgpu.results.diff import Runs, compare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `pytest-amdgpu diff`."""
     parser.epilog = (
         "It exits 1 if a cell got worse: in status, in its failing cases, by a fallback, or in speed or memory."
     )
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Prints the changes between two matrices, and returns 1 if anything got worse."""
     old, new = (load(path, arguments.allow_incomplete) for path in (arguments.old, arguments.new))
     difference = compare(old.cells, new.cells, Runs.of(old.run, new.run))
     text = DiffText(old, new, difference)

@@ -19,6 +19,7 @@ _STANDARD_INPUT = "-"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `pytest-amdgpu doctor`."""
     form = parser.add_mutually_exclusive_group()
     parser.add_argument(
         "--explain",
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Prints a diagnosis, and returns 1 if no backend is usable. With `--explain`, it explains an error text."""
     if arguments.explain is not None:
         return _explain(arguments)
     saved = arguments.saved and anonymous_facts(read_facts(arguments.saved), masked)

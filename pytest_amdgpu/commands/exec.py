@@ -20,6 +20,7 @@ from pytest_amdgpu.workarounds.rules import BUILT_IN, DEFAULT_FILE
 
 
 def main(argv: Sequence[str]) -> int:
+    """Runs `pytest-amdgpu exec`, and returns the program's own exit status."""
     parser = parser_for(
         "exec",
         "[OPTIONS] (SCRIPT | NOTEBOOK | COMMAND | -m MODULE) [ARGS...]",

@@ -20,6 +20,7 @@ from pytest_amdgpu.results.support import count_levels, supports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `pytest-amdgpu findings`."""
     parser.add_argument("matrix", metavar="MATRIX", type=Path, help="a matrix.json, or its report folder")
     parser.add_argument("--against", metavar="MATRIX", type=Path, help="leave out what this other device has too")
     formats = parser.add_mutually_exclusive_group()
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Prints a matrix's findings as text or JSON, or one of them as a bug report."""
     # What an interrupted run has found is no less true.
     matrix = load(arguments.matrix, allow_incomplete=True)
     if arguments.issue is not None:

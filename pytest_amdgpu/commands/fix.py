@@ -36,6 +36,7 @@ _QUIET_SECONDS = 600
 
 
 def main(argv: Sequence[str]) -> int:
+    """Runs `pytest-amdgpu fix` on a program or a matrix, and returns the exit status."""
     given, words = parse_with_program(_parser(), argv)
     matrix_file = _matrix_file(words)
     subject = read_matrix(matrix_file) if matrix_file else program_from(words, given.steps)

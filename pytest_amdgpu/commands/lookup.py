@@ -15,6 +15,7 @@ from pytest_amdgpu.results.spellings import without_namespace
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `pytest-amdgpu lookup`."""
     parser.add_argument("op", metavar="OP", help="an op, a layer or a quoted warning; a dtype or a phase may follow")
     parser.add_argument(
         "matrices",
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Prints what the given matrices, or else the shipped DirectML profile, say about an op."""
     # Without quotes, the float16 of `lookup conv2d float16` arrives as a matrix.
     narrowing = [path for path in arguments.matrices if is_qualifier(str(path)) and not path.exists()]
     paths = [path for path in arguments.matrices if path not in narrowing]

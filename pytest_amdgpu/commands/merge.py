@@ -15,12 +15,14 @@ from pytest_amdgpu.results.storage import encode, read_matrix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `pytest-amdgpu merge`."""
     parser.add_argument("shards", metavar="SHARD", nargs="+", type=Path, help="a matrix.json, or its report folder")
     parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="where to write the whole matrix")
     parser.add_argument("--allow-incomplete", action="store_true", help="accept gaps, and mark the result incomplete")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Writes the shards' results as one matrix, and keeps any earlier one that has other results."""
     paths, out = expand(arguments.shards), arguments.out
     whole = merge([(str(path), read_matrix(path)) for path in paths], arguments.allow_incomplete)
     whole = matrix_without_secrets(whole)

@@ -13,6 +13,7 @@ _OPTIONS = (
 
 
 def main(argv: Sequence[str]) -> int:
+    """Runs `pytest-amdgpu model` on the named models, and returns the exit status."""
     parser = parser_for(
         "model",
         "NAME... [OPTIONS]",

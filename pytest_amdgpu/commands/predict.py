@@ -25,12 +25,14 @@ from pytest_amdgpu.report.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `pytest-amdgpu predict`."""
     help_text = "package.module:function, which runs the model; it is given the device if it takes an argument"
     parser.add_argument("targets", metavar="FUNCTION", nargs="+", help=help_text)
     parser.add_argument("--profile", metavar="MATRIX", type=Path, help="a measured matrix.json, in place of DirectML")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Calls each function on the simulated device, prints its prediction, and returns the exit status."""
     backend = Imitation(msgspec.json.encode(profile_from_file(arguments.profile)).decode() if arguments.profile else "")
     registry.require_packages("sim")
     [info] = backend.describe()

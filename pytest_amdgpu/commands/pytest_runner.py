@@ -20,6 +20,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser_for(command: str, usage: str, description: str, epilogue: str | None = None) -> argparse.ArgumentParser:
+    """Makes a subcommand's argument parser, with the help layout that they all share."""
     return _Parser(
         f"pytest-amdgpu {command}",
         f"%(prog)s {usage}",
@@ -31,6 +32,7 @@ def parser_for(command: str, usage: str, description: str, epilogue: str | None 
 
 
 def add_amd_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    """Gives a subcommand the named `--amd-` options, with the same help as they have in pytest."""
     for name in names:
         flag, metavar, text = options.described(name)
         if metavar:
@@ -40,7 +42,7 @@ def add_amd_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> No
 
 
 def amd_arguments(given: argparse.Namespace) -> list[str]:
-    """For pytest, which checks them."""
+    """Turns the parsed `--amd-` options back into arguments for pytest, which validates them."""
     words = []
     for name, values in vars(given).items():
         if name.startswith("amd_") and values:
@@ -50,6 +52,7 @@ def amd_arguments(given: argparse.Namespace) -> list[str]:
 
 
 def run_pytest(arguments: Sequence[str], *plugins: object) -> int:
+    """Runs pytest in this process, isolated from the project's config, and returns its exit status."""
     # The folder's conftest and ini files could add fixtures, filters or options that change the results.
     ini = Path(__file__).parents[1] / "shielded.ini"
     shield = [f"--config-file={ini}", f"--rootdir={Path.cwd()}", "--noconftest", "-p", "no:cacheprovider"]

@@ -30,6 +30,7 @@ _FAILED, _INTERRUPTED, _NOTHING_RECORDED = 1, 2, 5
 
 
 def main(argv: Sequence[str]) -> int:
+    """Runs `pytest-amdgpu record` on the program that the arguments name, and returns the exit status."""
     given, words = parse_with_program(_parser(), argv)
     if given.fake and given.amd_backend not in (None, "cpu"):
         raise SetupError("--fake runs on the CPU. Leave --amd-backend out.")

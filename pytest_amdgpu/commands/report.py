@@ -14,6 +14,7 @@ from pytest_amdgpu.results.document import Matrix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the arguments of `pytest-amdgpu report`."""
     parser.add_argument("matrices", metavar="MATRIX", type=Path, nargs="+", help="matrix.json files, or their folders")
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder for the site")
     parser.add_argument("--title", default=DEFAULT_TITLE, help="the site's heading (default: %(default)s)")
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Builds the site from the given matrices and those that it has published before."""
     matrices = (load(path, arguments.allow_incomplete) for path in expand(arguments.matrices))
     published = published_runs(arguments.out)  # the site may hold the last copy of them
     columns = build(itertools.chain(map(_load_published, published), matrices), arguments.out, arguments.title)

@@ -10,6 +10,7 @@ _LAST_FAILED = ("--lf", "--last-failed")
 
 
 def main(argv: Sequence[str]) -> int:
+    """Runs `pytest-amdgpu run`, which hands its arguments on to pytest, and returns the exit status."""
     if {"-h", "--help"} & set(argv):
         _print_help()
         return 0

@@ -7,9 +7,10 @@ from pytest_amdgpu.results.document import json_schema
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """Declares nothing, since `pytest-amdgpu schema` takes no arguments."""
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Prints the schema to standard output."""
     print(json.dumps(json_schema(), indent=1))
     return 0

@@ -11,6 +11,8 @@ _TIED_TO_THE_OLD_TORCH = ("torchaudio", "torch-directml")
 
 
 class Recommendation(msgspec.Struct, frozen=True):
+    """The backend that suits a machine best, with the reason and the commands that install it."""
+
     backend: str
     reason: str
     installed: bool
@@ -19,7 +21,7 @@ class Recommendation(msgspec.Struct, frozen=True):
 
 
 def recommend(facts: Facts) -> Recommendation | None:
-    """None without an AMD GPU, or on a system that has no backend."""
+    """Chooses a backend for the machine. Returns None without an AMD GPU, or on a system that has no backend."""
     gpu = facts.best_gpu
     if not gpu or facts.system.os not in ("Linux", "Windows", "WSL2", "WSL1"):
         return None
@@ -58,6 +60,7 @@ def install_fix(facts: Facts) -> str:
 
 
 def has_rocm_wheel(facts: Facts, gpu: Gpu) -> bool:
+    """Whether AMD publishes torch for this GPU on this system."""
     system = "WSL2" if facts.system.os == "WSL1" else facts.system.os
     return gpu.target in TARGETS and system in TARGETS[gpu.target].wheels
 
@@ -95,6 +98,7 @@ def rocm_commands(facts: Facts, gpu: Gpu) -> list[str]:
 
 
 def directml_commands(facts: Facts) -> list[str]:
+    """Lists the commands that install torch-directml, in a new environment if this Python is too new."""
     if not python_too_new_for_directml(facts):
         return _replacing_torch(facts, "directml", "torch-directml")
     start = shell.new_environment(facts.system, ".venv-directml", RELEASES.directml_newest_python)
@@ -102,6 +106,7 @@ def directml_commands(facts: Facts) -> list[str]:
 
 
 def python_too_new_for_directml(facts: Facts) -> bool:
+    """Whether torch-directml is absent and has no wheel for this Python."""
     too_new = numbers(facts.system.python)[:2] > numbers(RELEASES.directml_newest_python)
     return too_new and "torch-directml" not in facts.packages
 

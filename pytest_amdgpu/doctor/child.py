@@ -25,6 +25,7 @@ _DETAIL_LENGTH = 1500
 
 
 def main() -> NoReturn:
+    """Runs the probe that the command line names, and reports each step to the doctor."""
     parent, task, spare_rocm = int(sys.argv[1]), sys.argv[2], sys.argv[3] == "True"
     del sys.argv[1:]
     become_disposable(parent)

@@ -23,7 +23,10 @@ _Progress = Callable[[str], None]
 
 
 def collect(seconds: float, progress: _Progress = lambda doing: None, root: Path = Path("/")) -> Facts:
-    """`seconds` is the limit for each step of a child."""
+    """Examines this machine: its system, GPUs and packages, and a probe of each backend.
+
+    `seconds` is the limit for each step of a child.
+    """
     opencl = _meanwhile(lambda: run_child("opencl-devices", seconds).probe)
     found = _meanwhile(lambda: machine(seconds, root))
     packages = installed_packages()

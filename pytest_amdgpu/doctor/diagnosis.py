@@ -60,6 +60,8 @@ _BY_BACKEND: dict[str, list[Rule]] = {
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
+    """The doctor's whole report: the usable backends, what is wrong, what to install, and the facts."""
+
     format_version: int = FORMAT_VERSION
     kind: str = KIND
     usable: list[str]
@@ -77,7 +79,7 @@ class _Saved(msgspec.Struct):
 
 
 def read_facts(path: Path) -> Facts:
-    """From what `--json` prints, or from the block of JSON in what `--markdown` prints."""
+    """Loads the facts from what `--json` prints, or from the block of JSON in what `--markdown` prints."""
     report = read_text(path, KIND) if os.path.isfile(path) else ""  # a pipe can be read only once
     if block := re.search(r"(?ms)^`{3,}json\r?\n(.*?)(?:^`{3}|\Z)", report):
         try:
@@ -100,6 +102,7 @@ def _with_codes(facts: Facts) -> Facts:
 
 
 def diagnose(facts: Facts) -> Diagnosis:
+    """Applies every rule to a machine's facts, and orders what they find."""
     machine, general = _apply(_MACHINE, facts), _apply(_GENERAL, facts)
     findings = machine + general
     for backend, rules in _BY_BACKEND.items():

@@ -32,6 +32,7 @@ _IN_WORDS = {
 
 
 def traits_of(facts: Facts) -> set[str]:
+    """Lists the properties of a machine that make one cause of an error likelier than another."""
     gpus = facts.amd_gpus
     discrete = sum(not gpu.integrated for gpu in gpus)
     holds = {

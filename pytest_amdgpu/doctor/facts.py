@@ -17,6 +17,8 @@ STAGES = (*CORE_STAGES, "convolution", "batchnorm", "backward", "float16")
 
 
 class System(msgspec.Struct, frozen=True):
+    """The operating system, Python, shell and device files of a machine."""
+
     os: str
     """Linux, WSL2, WSL1, Windows or Darwin."""
     python: str
@@ -57,6 +59,8 @@ class Gpu(msgspec.Struct, frozen=True):
 
 
 class Package(msgspec.Struct, frozen=True):
+    """What an installed package's metadata says."""
+
     version: str
     requires: dict[str, str] = {}
     """Its version specifiers for Python and for the other collected packages."""
@@ -81,6 +85,8 @@ class Build(msgspec.Struct, frozen=True):
 
 
 class Step(msgspec.Struct, frozen=True):
+    """The result of one stage of a probe."""
+
     name: str
     status: StepStatus
     detail: str = ""
@@ -124,6 +130,8 @@ class Probe(msgspec.Struct):
 
 
 class HipGpu(msgspec.Struct, frozen=True):
+    """A GPU as the HIP runtime lists it."""
+
     name: str
     address: str
     target: str
@@ -138,6 +146,8 @@ class HipAnswer(msgspec.Struct, frozen=True):
 
 
 class Facts(msgspec.Struct, frozen=True):
+    """Everything that the doctor has collected about one machine."""
+
     system: System
     gpus: list[Gpu] = []
     variables: dict[str, str] = {}

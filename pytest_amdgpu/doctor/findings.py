@@ -28,6 +28,8 @@ _SEVERITIES = ("error", "warning", "info")
 
 
 class Finding(msgspec.Struct, frozen=True):
+    """One thing that is wrong with a machine's setup, and its fix."""
+
     id: str
     severity: Severity
     message: str
@@ -45,6 +47,7 @@ def importance(finding: Finding) -> tuple[int, int]:
 
 
 def with_commands(sentence: str, *commands: str) -> str:
+    """Words a fix as a sentence, followed by commands on indented lines."""
     return "\n".join([sentence, *(COMMAND_INDENT + command for command in commands)])
 
 
@@ -54,4 +57,5 @@ def severity_for(facts: Facts, backend: str) -> Severity:
 
 
 def first_line(step: Step) -> str:
+    """Returns the start of a failed step's error, short enough to quote in a sentence."""
     return step.detail.partition("\n")[0][:300].rstrip(". ") or step.status

@@ -21,13 +21,18 @@ _ALSO_KNOWN = (
 
 
 class HipDevice(msgspec.Struct, frozen=True):
+    """One entry of HIP's list of devices, tied to the GPU that it is."""
+
     gpu: int | None
     """Its place in the facts' GPUs. None if HIP lists a GPU that the system does not."""
     target: str
 
 
 def runtime_order(facts: Facts) -> list[Gpu]:
-    """On Linux it is the kernel's. Windows tends to put the integrated GPU first."""
+    """Lists the working AMD GPUs as the runtime numbers them.
+
+    On Linux the order is the kernel's. Windows tends to put the integrated GPU first.
+    """
     working = [gpu for gpu in facts.amd_gpus if not gpu.problem]
     if facts.system.os == "Linux":
         return [gpu for gpu in working if gpu.kfd_node is not None] or working
@@ -41,7 +46,10 @@ def masks(facts: Facts) -> list[str]:
 
 
 def after_masks(facts: Facts, names: list[str], keeps: Callable[[Gpu], bool] = lambda gpu: True) -> list[Gpu]:
-    """`keeps` picks among the GPUs after ROCr has counted them, and before HIP does."""
+    """Lists the GPUs that the named visibility variables leave.
+
+    `keeps` picks among the GPUs after ROCr has counted them, and before HIP does.
+    """
     gpus = runtime_order(facts)
     gpus = list(filter(keeps, _as_rocr_picks(gpus, facts.variables[ROCR]) if ROCR in names else gpus))
     for name in (name for name in names if name != ROCR):
@@ -96,6 +104,7 @@ def target_for(value: str) -> str:
 
 
 def is_known_target(target: str) -> bool:
+    """Whether ROCm's runtime recognises a gfx target."""
     return target in TARGETS or target in _ALSO_KNOWN
 
 
@@ -130,6 +139,8 @@ def starts(facts: Facts) -> bool:
 
 
 def modelled_devices(facts: Facts) -> list[HipDevice]:
+    """Predicts HIP's list of devices from the machine's GPUs and variables."""
+
     def is_known(gpu: Gpu) -> bool:
         return not override_for(facts, gpu) or is_known_target(pretended_target(facts, gpu))
 

@@ -35,7 +35,7 @@ def _within(folders: list[Path]) -> Iterator[Path]:
 
 
 def gpus(library: str) -> list[HipGpu]:
-    """It launches no kernel, so it is safe under any override."""
+    """Lists the devices that a HIP library sees. It launches no kernel, so it is safe under any override."""
     hip, count = ctypes.CDLL(library), ctypes.c_int()
     if (code := hip.hipGetDeviceCount(ctypes.byref(count))) == _NO_DEVICE:
         return []

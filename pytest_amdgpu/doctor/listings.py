@@ -23,7 +23,7 @@ _CAPPED_MEMORY = 0xFFF00000  # AdapterRAM has 32 bits, so every larger GPU repor
 
 
 def windows_gpus(seconds: float) -> list[Gpu]:
-    """On WSL2 these are the host's."""
+    """Lists Windows' video controllers through PowerShell. On WSL2 these are the host's."""
     names = ("powershell", "pwsh") if sys.platform == "win32" else ("powershell.exe", "pwsh.exe", _WSL_POWERSHELL)
     program = next(filter(None, map(shutil.which, names)), None)
     command = ["-NoProfile", "-NonInteractive", "-Command", _QUERY]
@@ -63,6 +63,7 @@ def _controller(fields: dict[str, Any]) -> Gpu | None:
 
 
 def identified(name: str, vendor_id: int, device_id: int) -> Gpu:
+    """Works out a GPU's vendor and gfx target, and whether it is integrated, from its name and PCI ids."""
     vendor, pci_id = PCI_VENDORS.get(vendor_id, f"vendor 0x{vendor_id:04X}"), f"{vendor_id:04x}:{device_id:04x}"
     target = tables.target_of(pci_id, name) if vendor == AMD else ""
     integrated = tables.is_integrated(target) if target else name.endswith("Graphics")
@@ -75,6 +76,7 @@ def merge_adapters(controllers: list[Gpu], adapters: list[Gpu]) -> list[Gpu]:
 
 
 def nvidia_gpus(seconds: float) -> list[Gpu]:
+    """Lists the GPUs that nvidia-smi reports, if it is installed."""
     program = shutil.which("nvidia-smi")
     query = ["--query-gpu=name,driver_version,memory.total", "--format=csv,noheader,nounits"]
     return parse_nvidia_smi(output_of([program, *query], seconds)) if program else []

@@ -12,6 +12,8 @@ class Proceed(Message):
 
 
 class Report(Message, omit_defaults=True):
+    """One piece of news from a probing child: a step that starts or ends, or something that it has learnt."""
+
     starting: str = ""
     """Announced first, so that a death is charged to this step."""
     finished: Step | None = None

@@ -53,6 +53,7 @@ def _effect(facts: Facts, gpu: Gpu) -> str:
 
 
 def bad_values(facts: Facts) -> Iterator[Finding]:
+    """Reports an override that is malformed, or that can't work on this system."""
     in_force = {override_for(facts, gpu) for gpu in runtime_order(facts)}
     for name in (name for name in facts.variables if re.fullmatch(rf"{OVERRIDE}(_[0-9]+)?", name)):
         if facts.system.os == "Windows":
@@ -76,6 +77,7 @@ def bad_values(facts: Facts) -> Iterator[Finding]:
 
 
 def effects(facts: Facts) -> Iterator[Finding]:
+    """Reports what the override does to each GPU, and whether it is needed or harmful."""
     if "rocm" not in facts.probes:
         return
     overridden = [gpu for gpu in working_gpus(facts) if gpu.target and is_known_target(pretended_target(facts, gpu))]
@@ -103,6 +105,7 @@ def effects(facts: Facts) -> Iterator[Finding]:
 
 
 def remove_override(facts: Facts, gpu: Gpu) -> str:
+    """Words the fix that unsets the override, and installs another torch if this one lacks the GPU's kernels."""
     fix = unset(facts, "Remove the override:", override_for(facts, gpu) or OVERRIDE)
     return fix if has_kernels(facts, gpu.target) else f"{fix}\n{install_fix(facts)}"
 

@@ -27,6 +27,7 @@ _MODULES = {
 
 
 def installed_packages() -> dict[str, Package]:
+    """Finds the packages on `sys.path` that matter to a diagnosis, by name."""
     packages: dict[str, Package] = {}
     for entry in sys.path:
         # Folder names tell which are relevant. Reading every package's metadata can take longer than importing torch.

@@ -32,7 +32,10 @@ class Result:
 def run_child(
     task: str, seconds: float, spare_rocm: bool = False, variables: Mapping[str, str] | None = None
 ) -> Result:
-    """`seconds` is the limit for each step. With `spare_rocm`, the child launches no ROCm kernel."""
+    """Runs one probe in a process of its own, and returns how far it got.
+
+    `seconds` is the limit for each step. With `spare_rocm`, the child launches no ROCm kernel.
+    """
     with contextlib.ExitStack() as cleanup:
         settings, can_write = {"CUDA_CACHE_DISABLE": "1", **(variables or {})}, False
         with contextlib.suppress(OSError):  # Mesa and PoCL would leave their caches in the home folder

@@ -19,7 +19,7 @@ _LABEL_WIDTH = 11
 
 
 def as_json(document: object) -> str:
-    """In ASCII, which survives any code page and any shell's redirection."""
+    """Writes a report as JSON in ASCII, which survives any code page and any shell's redirection."""
     return json.dumps(msgspec.to_builtins(document), indent=1)
 
 
@@ -34,6 +34,7 @@ def as_text(diagnosis: Diagnosis) -> str:
 
 
 def findings_as_text(findings: list[Finding]) -> str:
+    """Words each finding and its fix for a terminal."""
     return "\n\n".join(
         f"{finding.severity.upper()} {finding.id}\n{_wrapped(finding.message, '  ')}\n"
         + _indented(f"Fix: {finding.fix}", "  ")
@@ -42,6 +43,7 @@ def findings_as_text(findings: list[Finding]) -> str:
 
 
 def as_markdown(diagnosis: Diagnosis) -> str:
+    """Words a diagnosis for a bug report, with the facts that `doctor --from` reads back."""
     rows = [f"| {_inline(label)} | {_inline(value)} |" for label, value in _rows(diagnosis.facts)]
     saved = {"format_version": diagnosis.format_version, "kind": diagnosis.kind, "facts": diagnosis.facts}
     parts = [
@@ -58,6 +60,7 @@ def as_markdown(diagnosis: Diagnosis) -> str:
 
 
 def findings_as_markdown(findings: list[Finding]) -> str:
+    """Words each finding and its fix for a bug report."""
     return "\n\n".join(
         f"**{finding.severity} `{finding.id}`**: {_inline(finding.message)}\n\n{_markdown_block(f'Fix: {finding.fix}')}"
         for finding in findings

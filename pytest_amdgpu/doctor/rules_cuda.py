@@ -11,6 +11,7 @@ from pytest_amdgpu.report.text import printable
 
 
 def driver(facts: Facts) -> Iterator[Finding]:
+    """Reports why torch can't reach an NVIDIA GPU, such as an old driver or a variable that hides it."""
     gpu = next((gpu for gpu in facts.gpus if gpu.vendor == "NVIDIA"), None)
     probe = facts.probes.get("cuda")
     if not (gpu and probe and facts.torch) or probe.passed(*CORE_STAGES):
@@ -34,6 +35,7 @@ def driver(facts: Facts) -> Iterator[Finding]:
 
 
 def kernels(facts: Facts) -> Iterator[Finding]:
+    """Reports a torch that has no kernels for the NVIDIA GPU, or that loads the wrong cuDNN."""
     probe = facts.probes.get("cuda")
     if not (probe and probe.device and facts.torch):
         return

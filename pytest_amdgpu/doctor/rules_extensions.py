@@ -25,6 +25,7 @@ _LOADER_VARIABLES = {
 
 
 def directml(facts: Facts) -> Iterator[Finding]:
+    """Reports why DirectML finds no device."""
     probe = facts.probes.get("directml")
     if not (probe and probe.failure and probe.found_no_device):
         return
@@ -46,6 +47,7 @@ def directml(facts: Facts) -> Iterator[Finding]:
 
 
 def opencl(facts: Facts) -> Iterator[Finding]:
+    """Reports what OpenCL lacks: its torch backend, or a driver for the AMD GPU."""
     has_provider = "pytorch-ocl" in facts.packages
     if not has_provider and (facts.usable or not {"pyopencl", "torch-opencl"} & set(facts.packages)):
         return
@@ -73,6 +75,7 @@ def opencl(facts: Facts) -> Iterator[Finding]:
 
 
 def foreign_devices(facts: Facts, backend: str, devices: list[DeviceInfo], severity: Severity) -> Iterator[Finding]:
+    """Reports a backend that lists only software devices or other vendors' GPUs."""
     if not devices or any(device.is_amd for device in devices):
         return
     software = all(device.software for device in devices)
@@ -86,6 +89,7 @@ def foreign_devices(facts: Facts, backend: str, devices: list[DeviceInfo], sever
 
 
 def driver_fix(facts: Facts, backend: str) -> str:
+    """Words how to make a backend see the AMD GPU on this system."""
     if restricting := [name for name in _LOADER_VARIABLES.get(backend, ()) if name in facts.variables]:
         commands = (shell.unset_variable(facts.system, name) for name in restricting)
         return with_commands("Remove what limits the list:", *commands)

@@ -15,6 +15,7 @@ _WSL_FLAGS = "--device /dev/dxg -v /usr/lib/wsl:/usr/lib/wsl -e LD_LIBRARY_PATH=
 
 
 def no_gpu(facts: Facts) -> Iterator[Finding]:
+    """Reports a system that lists no AMD GPU."""
     system = facts.system
     if facts.best_gpu or (system.os.startswith("WSL") and system.nodes.get("/dev/dxg") != "ok"):
         return
@@ -28,6 +29,7 @@ def no_gpu(facts: Facts) -> Iterator[Finding]:
 
 
 def driver(facts: Facts) -> Iterator[Finding]:
+    """Reports each AMD GPU whose driver is missing or not working."""
     best = facts.best_gpu
     for gpu in (gpu for gpu in facts.amd_gpus if gpu.problem):
         if facts.system.os != "Linux":
@@ -47,6 +49,7 @@ def driver(facts: Facts) -> Iterator[Finding]:
 
 
 def wsl_device(facts: Facts) -> Iterator[Finding]:
+    """Reports a WSL distribution that has no access to GPUs."""
     system = facts.system
     if system.os == "WSL1":
         fix = with_commands("In Windows, convert the distribution:", "wsl --list", "wsl --set-version NAME 2")
@@ -63,6 +66,7 @@ def wsl_device(facts: Facts) -> Iterator[Finding]:
 
 
 def linux_devices(facts: Facts) -> Iterator[Finding]:
+    """Reports device files of the GPU that are missing, or that this user may not open."""
     system, gpu, best = facts.system, facts.best_gpu, recommend(facts)
     if system.os != "Linux" or not facts.amd_gpus or not gpu or gpu.problem:
         return
@@ -108,6 +112,7 @@ _TF32 = "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
 
 
 def invented(facts: Facts) -> Iterator[Finding]:
+    """Reports DirectML variables that nothing reads, or whose value is written wrongly."""
     if names := [name for name in VARIABLES.invented if name in facts.variables]:
         message = f"No DirectML package reads {' or '.join(names)}, whatever tutorials say."
         yield Finding(

@@ -21,6 +21,7 @@ _KINDS = {"rocm": "ROCm", "cu": "CUDA", "cpu": "CPU"}
 
 
 def absent_torch(facts: Facts) -> Iterator[Finding]:
+    """Reports that torch is not installed, or that the withdrawn pytorch-directml is."""
     best = recommend(facts)
     if "pytorch-directml" in facts.packages:
         message = "pytorch-directml is installed: a withdrawn fork of torch 1.8, which overwrites torch's files."
@@ -45,6 +46,7 @@ def absent_torch(facts: Facts) -> Iterator[Finding]:
 
 
 def failed_import(facts: Facts) -> Iterator[Finding]:
+    """Reports that `import torch` fails, with the likely cause."""
     if not (failure := facts.torch_failure):
         return
     message = f"`import torch` fails: {first_line(failure)}."
@@ -69,6 +71,7 @@ def failed_import(facts: Facts) -> Iterator[Finding]:
 
 
 def wrong_build(facts: Facts) -> Iterator[Finding]:
+    """Reports a CPU or CUDA build of torch, which can't use an AMD GPU by itself."""
     build, cuda = facts.torch, facts.probes.get("cuda")
     if not build or build.hip or facts.usable or "torch-directml" in facts.packages:
         return
@@ -83,6 +86,7 @@ def wrong_build(facts: Facts) -> Iterator[Finding]:
 
 
 def not_for_rocm(facts: Facts) -> Iterator[Finding]:
+    """Reports the installed packages that don't work with ROCm on this GPU."""
     gpu = facts.best_gpu
     target = gpu and target_for(gpu.target, "Windows" if facts.system.os == "Windows" else "Linux")
     if not target or not (facts.torch and facts.torch.hip):
@@ -95,6 +99,7 @@ def not_for_rocm(facts: Facts) -> Iterator[Finding]:
 
 
 def mismatches(facts: Facts) -> Iterator[Finding]:
+    """Reports the packages that were made for another version or build of torch."""
     for name, needed, specifier, found in _unmet_requirements(facts):
         message = f"{name} {facts.packages[name].version} needs {needed}{specifier}, and {needed} is {found}."
         backend = next((backend for backend, package in EXTENSIONS.items() if package == name), "")
@@ -123,6 +128,7 @@ def mismatches(facts: Facts) -> Iterator[Finding]:
 
 
 def outside_the_tables(facts: Facts) -> Iterator[Finding]:
+    """Reports a torch that is too old for the suites, and whatever the shipped tables don't list."""
     if not (build := facts.torch):
         return
     if numbers(build.version) < _OLDEST_TORCH:

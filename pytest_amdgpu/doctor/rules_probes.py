@@ -15,6 +15,7 @@ _LOAD_FAILURE = re.compile(r"ImportError|ModuleNotFoundError|OSError|undefined s
 
 
 def failure(facts: Facts, backend: str) -> Iterator[Finding]:
+    """Reports the stage at which a backend's probe failed."""
     probe = facts.probes[backend]
     if not (step := probe.failure):
         return

@@ -35,6 +35,7 @@ _MISSING_KERNELS = {
 
 
 def missing_target(facts: Facts) -> Iterator[Finding]:
+    """Reports a GPU that this build of torch has no kernels for."""
     probe = facts.probes.get("rocm")
     if not (facts.torch and probe) or endangers_the_gpu(facts):
         return
@@ -61,6 +62,7 @@ def missing_target(facts: Facts) -> Iterator[Finding]:
 
 
 def integrated_gpu(facts: Facts) -> Iterator[Finding]:
+    """Reports an integrated GPU that gets in the way of a discrete one."""
     probe = facts.probes.get("rocm")
     discrete = next((gpu for gpu in runtime_order(facts) if not gpu.integrated), None)
     integrated = next((gpu for gpu in runtime_order(facts) if gpu.integrated), None)
@@ -89,6 +91,7 @@ def integrated_gpu(facts: Facts) -> Iterator[Finding]:
 
 
 def wsl_runtime(facts: Facts) -> Iterator[Finding]:
+    """Reports why ROCm's runtime sees no GPU on WSL2."""
     probe, gpu, system = facts.probes.get("rocm"), facts.best_gpu, facts.system
     if not (facts.torch and probe and probe.found_no_device and system.os == "WSL2"):
         return
@@ -148,7 +151,7 @@ def _hide_integrated(facts: Facts, kinds: list[bool]) -> str:
 
 
 def torch_or_rocm(facts: Facts) -> Iterator[Finding]:
-    """For a torch that sees no GPU, where nothing else says why."""
+    """Reports whether torch or ROCm is to blame, when torch sees no GPU and nothing else says why."""
     probe = facts.probes.get("rocm")
     if not (probe and probe.found_no_device and facts.hip):
         return

@@ -19,6 +19,7 @@ _TYPE, _VENDOR_ID, _MEMORY, _NAME, _VENDOR, _DRIVER, _UNIFIED = 0x1000, 0x1001, 
 
 
 def dxcore_gpus() -> list[Gpu]:
+    """Lists the hardware GPUs that DXCore sees, without Microsoft's virtual ones."""
     return [
         msgspec.structs.replace(
             identified(adapter.name, adapter.vendor_id, adapter.device_id),

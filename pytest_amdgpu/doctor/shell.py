@@ -4,6 +4,7 @@ from pytest_amdgpu.doctor.facts import System
 
 
 def set_variable(system: System, name: str, value: str) -> str:
+    """Spells the command that sets an environment variable."""
     forms = {
         "powershell": f'$env:{name} = "{value}"',
         "cmd": f'set "{name}={value}"',
@@ -14,6 +15,7 @@ def set_variable(system: System, name: str, value: str) -> str:
 
 
 def unset_variable(system: System, name: str) -> str:
+    """Spells the command that removes an environment variable."""
     forms = {
         "powershell": f"Remove-Item Env:{name}",
         "cmd": f'set "{name}="',
@@ -24,11 +26,13 @@ def unset_variable(system: System, name: str) -> str:
 
 
 def install(system: System, *arguments: str) -> str:
+    """Spells the pip or uv command that installs packages, quoted for the shell."""
     quoted = [f'"{argument}"' if set(argument) & set("[<>*!,") else argument for argument in arguments]
     return " ".join(["uv pip install" if system.installer == "uv" else "python -m pip install", *quoted])
 
 
 def uninstall(system: System, *names: str) -> str:
+    """Spells the pip or uv command that removes packages."""
     return " ".join(["uv pip uninstall" if system.installer == "uv" else "python -m pip uninstall -y", *names])
 
 

@@ -21,7 +21,10 @@ _ROCDXG_FOLDERS = ("opt/rocm*/lib", "opt/rocm*/core*/lib", "usr/lib", "usr/lib64
 
 
 def describe_system(root: Path, environment: Mapping[str, str]) -> System:
-    """`root` is the folder that holds /proc, /sys and /dev."""
+    """Collects the facts about the operating system that the doctor runs on.
+
+    `root` is the folder that holds /proc, /sys and /dev.
+    """
     python, shell = platform.python_version(), _shell(environment)
     uv = not find_spec("pip") and re.search(r"(?m)^uv ?=", read(Path(sys.prefix, "pyvenv.cfg")))
     if sys.platform != "linux":

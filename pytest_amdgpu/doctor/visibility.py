@@ -11,20 +11,23 @@ _ORDINAL = "GPU_DEVICE_ORDINAL"
 
 
 def visible_gpus(facts: Facts) -> list[Gpu]:
-    """If HIP lists none, those that it would once its way to them is mended."""
+    """Lists the GPUs that HIP shows. If it shows none, lists those that it would once it could reach them."""
     listed = [facts.gpus[device.gpu] for device in hip_devices(facts) if device.gpu is not None]
     return listed or after_masks(facts, masks(facts))
 
 
 def settings(facts: Facts, *names: str) -> str:
+    """Words the named variables with their values, for a message."""
     return " and ".join(f"{name}={facts.variables[name] or chr(34) * 2}" for name in names)
 
 
 def unset(facts: Facts, sentence: str, *names: str) -> str:
+    """Words a fix that removes the named variables."""
     return with_commands(sentence, *(shell.unset_variable(facts.system, name) for name in names))
 
 
 def hidden_gpus(facts: Facts) -> Iterator[Finding]:
+    """Reports a visibility variable that hides every GPU from ROCm."""
     probe, gpus, names = facts.probes.get("rocm"), runtime_order(facts), masks(facts)
     if not (probe and probe.found_no_device and gpus) or hip_devices(facts):
         return
@@ -40,6 +43,7 @@ def hidden_gpus(facts: Facts) -> Iterator[Finding]:
 
 
 def conflicts(facts: Facts) -> Iterator[Finding]:
+    """Reports visibility variables that contradict each other."""
     if facts.usable and not facts.is_rocm:
         return
     values, names = {name: _tokens(value) for name, value in facts.variables.items()}, masks(facts)

@@ -72,6 +72,7 @@ class Difference:
 
 
 def compare(actual: Tensor, expected: Tensor, policy: Policy = EXACT) -> Difference:
+    """Judges a tensor's dtype, shape and values against the expected one's, within the policy's tolerances."""
     form = compare_form(actual, policy.dtype or expected.dtype, expected.shape)
     if form.is_wrong or not expected.numel():
         return form
@@ -82,6 +83,7 @@ def compare(actual: Tensor, expected: Tensor, policy: Policy = EXACT) -> Differe
 
 
 def compare_form(actual: Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> Difference:
+    """Judges only a tensor's dtype and shape."""
     if actual.dtype != dtype:
         return Difference("wrong_dtype", math.inf, words=f"is {actual.dtype}, and should be {dtype}")
     if actual.shape != shape:
@@ -184,7 +186,7 @@ def _with_worst_element(
 
 
 def nearby(tensor: Tensor) -> Tensor:
-    """For each element, the size of the terms that it is likely made of, even if they cancel in it.
+    """Estimates, for each element, the size of the terms that it is made of, even if they cancel in it.
 
     That is the largest of its own size, the RMS of each line of the tensor that passes through it, and that of all.
     """
@@ -244,10 +246,12 @@ def distance(actual: Tensor, expected: Tensor) -> float:
 
 
 def in_words(error: float) -> str:
+    """Words a relative error, to follow the name of what is wrong."""
     return f"is {100 * error:.3g}% off" if math.isfinite(error) else "is not zero, and should be"
 
 
 def as_real(tensor: Tensor) -> Tensor:
+    """Views a complex tensor as pairs of real numbers, and returns any other as it is."""
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 

@@ -113,7 +113,7 @@ def detour() -> AbstractContextManager[object]:
 
 
 class OnlyCpuKernels(PlainDispatchMode):
-    """Raises before such an op runs."""
+    """A dispatch mode that raises before an op runs, unless it is known to have a CPU kernel."""
 
     def __init__(self) -> None:
         super().__init__()

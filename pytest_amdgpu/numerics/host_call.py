@@ -30,6 +30,8 @@ def _exact(tensor: Tensor, in_accumulator: bool = False) -> Tensor:
 
 @dataclass
 class HostCall:
+    """An op with its arguments by name, from which a reference computes the expected results."""
+
     op: OpOverload
     arguments: dict[str, Any]
     """Those that were given. The dispatcher leaves out trailing defaults."""

@@ -29,6 +29,7 @@ def kept_values(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantiti
 
 
 def linalg_svd(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantities:
+    """Returns the singular values, and products that don't depend on the vectors' signs."""
     u, s, vh = _wide(out)
     k = s.shape[-1]
     product = u[..., :k] * s.unsqueeze(-2) @ vh[..., :k, :]
@@ -41,6 +42,7 @@ def svd(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantities:
 
 
 def eigh(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantities:
+    """Returns the eigenvalues, and products that don't depend on the eigenvectors' signs."""
     values, v = _wide(out)
     return {"the eigenvalues": values, "V L Vh": v * values.unsqueeze(-2) @ v.mH, "Vh V": v.mH @ v}
 
@@ -89,6 +91,7 @@ def selection(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantities
 
 
 def ordering(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantities:
+    """Returns what a sort or a top-k has to get right, however it breaks ties."""
     dim, indices = arguments.get("dim", -1), out[-1]
     found = {"the values at the indices": _along(indices, x, dim), **({"the values": out[0]} if len(out) > 1 else {})}
     if not arguments.get("sorted", True):
@@ -108,6 +111,7 @@ def mode(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantities:
 
 
 def pooled_maximum(out: Tensors, x: torch.Tensor, arguments: Arguments) -> Quantities:
+    """Returns max pooling's values and those that its indices point at, which ties don't change."""
     if len(out) == 1 or x.numel() == 0:
         return {"the values": out[0]}
     planes = x.dim() - arguments["spatial_dims"]
@@ -139,6 +143,8 @@ def gradient_scaling(grad: torch.Tensor, out: Tensors, x: torch.Tensor, upstream
 
 @dataclass(frozen=True)
 class Invariants:
+    """Says how to reduce an op's outputs and gradient to what all correct results share."""
+
     outputs: Callable[[Tensors, torch.Tensor, Arguments], Quantities] | None = None
     gradient: Callable[[torch.Tensor, Tensors, torch.Tensor, torch.Tensor], torch.Tensor] | None = None
     """Applies to the first input's gradient."""
@@ -167,6 +173,6 @@ _FORMS = {
 
 
 def of_op(name: str) -> Invariants:
-    """For an op of the ops suite, whatever its variant."""
+    """Looks up the invariants of an op of the ops suite, whatever its variant."""
     forms = (form for op, form in _FORMS.items() if re.fullmatch(rf"(nn\.functional\.)?({op})(\.[\w-]+)?", name))
     return next(forms, Invariants())

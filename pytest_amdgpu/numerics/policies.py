@@ -25,7 +25,7 @@ def denormal_step(dtype: torch.dtype) -> float:
 
 
 def one_op(result: Tensor, coarsest_input: torch.dtype | None = None) -> Policy:
-    """For one op of a running model, against the same call in higher precision."""
+    """Returns the tolerances for one op of a running model, against the same call in higher precision."""
     dtype = result.dtype.to_real()
     if dtype not in OP_TOLERANCES:
         return Policy(result.dtype)
@@ -58,12 +58,17 @@ ATTENTION_SLACK = 2
 
 
 def for_layer(tolerance: float, scale: Tensor | float, size: float) -> Policy:
-    """For a layer at a real model's size. `scale` is that of an element's terms, and `size` the norm to judge on."""
+    """Returns the tolerances for a layer at a real model's size.
+
+    `scale` is that of an element's terms, and `size` the norm to judge on.
+    """
     return Policy(norm=0.0, norm_slack=tolerance * size, element=LAYER_ELEMENT_MARGIN * tolerance, scale=scale)
 
 
 def for_block(usual: Tensor, exact: Tensor, tolerance: float) -> Policy:
-    """For a few ops together: one op's tolerance, and four times the error of `usual`, the CPU's result in that dtype.
+    """Returns the tolerances for a few ops together.
+
+    They are one op's, plus four times the error of `usual`, the CPU's result in that dtype.
 
     Scripts carry this function's source.
     """
@@ -83,7 +88,7 @@ FLIPS_IN_HALF = 0.1
 
 
 def whole_model(tolerance: float, dtype: torch.dtype | None = None, slack: float = 0.0) -> Policy:
-    """For what has passed through many ops: an output, a gradient or a buffer. `slack` is an L2 distance.
+    """Returns the tolerances for an output, a gradient or a buffer of a model. `slack` is an L2 distance.
 
     A model amplifies rounding unevenly, so an element is judged on the scale of the largest.
     """
@@ -92,18 +97,27 @@ def whole_model(tolerance: float, dtype: torch.dtype | None = None, slack: float
 
 
 def against_float32(half: torch.dtype, dtype: torch.dtype) -> Policy:
-    """For an output of a model in `half`. A sharp softmax lets rounding move a few of its elements a long way."""
+    """Returns the tolerances for an output of a model in `half`, against the same model in float32.
+
+    A sharp softmax lets rounding move a few of its elements a long way.
+    """
     policy = whole_model(OUTPUT_TOLERANCES[half], dtype)
     return replace(policy, element=max(policy.element, 0.25))
 
 
 def plausible(dtype: torch.dtype) -> Policy:
-    """Only keeps garbage from being timed. Loose enough for half precision and TF32, which stays as it was set."""
+    """Returns tolerances that only keep garbage from being timed.
+
+    They are loose enough for half precision and TF32, which stays as it was set.
+    """
     return whole_model(0.1, dtype)
 
 
 def twin_update(change: Tensor) -> Policy:
-    """For a float32 weight after a step from equal gradients: 1% of the step, and the weight's own rounding."""
+    """Returns the tolerances for a float32 weight after a step from equal gradients.
+
+    They are 1% of the step, and the weight's own rounding.
+    """
     largest = float(change.abs().max()) if change.numel() else 0.0
     return replace(whole_model(1e-6), norm_slack=0.01 * norm(change), element_slack=ELEMENT_MARGIN * 0.01 * largest)
 

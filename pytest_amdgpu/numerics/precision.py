@@ -30,7 +30,10 @@ _HALF_SUMS = (
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """No TF32 or bfloat16 in float32 ops, and no half-precision partial sums. The flags are put back afterwards."""
+    """Runs a block at full precision, and then puts torch's flags back.
+
+    Within it, float32 ops use no TF32 or bfloat16, and there are no half-precision partial sums.
+    """
     with ExitStack() as restore:
         if hasattr(cudnn, "conv"):  # not `fp32_precision`, which an older torch lets anyone assign, to no effect
             _turn_off_both_sets(restore)

@@ -40,7 +40,7 @@ class Recording(Struct, frozen=True, kw_only=True):
 
 
 def read_recording(path: Path) -> Recording:
-    """Raises SetupError, with the cause, for a file that is not a recording."""
+    """Loads a file of recorded calls. Raises SetupError, with the cause, for any other file."""
     return read_document(path, KIND, Recording, FORMAT_VERSION)
 
 

@@ -37,7 +37,7 @@ def jittered(tensor: Tensor, size: float, generator: torch.Generator) -> Tensor:
 
 
 def flushed(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """With zeros for the values that are denormal in `dtype`."""
+    """Replaces the values that are denormal in `dtype` with zeros, as a GPU may."""
     return tensor.masked_fill(tensor.abs() < torch.finfo(dtype).tiny, 0)
 
 
@@ -171,7 +171,10 @@ def shortened(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class RoundEveryOp(PlainDispatchMode):
-    """In a float64 run, jitters each result that a kernel in `dtype` would round. Copies and selections stay exact."""
+    """A dispatch mode for a float64 run, which jitters each result that a kernel in `dtype` would round.
+
+    Copies and selections stay exact.
+    """
 
     def __init__(
         self,

@@ -94,6 +94,7 @@ def _sources_of_called(code: str, helpers: Iterable[Any]) -> list[str]:
 
 
 def is_ours(candidate: object) -> bool:
+    """Whether this is a function of this package, whose source a script has to carry."""
     return inspect.isfunction(candidate) and candidate.__module__.startswith("pytest_amdgpu.")
 
 
@@ -144,10 +145,12 @@ def _tensor_literal(tensor: torch.Tensor) -> str:
 
 
 def argument_list(args: Any, kwargs: dict[str, Any], name_of: Callable[[Any], str] | None = None) -> list[str]:
+    """Writes each of a call's arguments as Python source."""
     return [*(literal(arg, name_of) for arg in args), *(f"{key}={literal(v, name_of)}" for key, v in kwargs.items())]
 
 
 def indented(lines: Iterable[str]) -> list[str]:
+    """Moves lines of source one level in."""
     return [textwrap.indent(line, "    ") for line in lines]
 
 
@@ -155,10 +158,12 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 
 def flatten(value: Any) -> list[Any]:
+    """Lists the leaves of nested tuples and lists."""
     return [leaf for item in value for leaf in flatten(item)] if isinstance(value, tuple | list) else [value]
 
 
 def host(value: Any) -> torch.Tensor:
+    """Makes a dense tensor on the CPU of any result."""
     return torch.as_tensor(value).detach().cpu().to_dense().resolve_conj()
 
 

@@ -22,6 +22,8 @@ class PlainDispatchMode(TorchDispatchMode):
 
 
 class OpRecorder(PlainDispatchMode):
+    """A dispatch mode that collects the names of the ops that run under it."""
+
     def __init__(self) -> None:
         super().__init__()
         self.ops: set[str] = set()

@@ -17,4 +17,5 @@ def composite_key(op: str) -> str:
 
 
 def run_composite(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs an op through torch's own decomposition of it."""
     return op._op_dk(torch_private.parse_key(composite_key(op.name())), *args, **kwargs)

@@ -14,6 +14,7 @@ _RANKS = (2, 3, 4, 5, 8)
 
 
 def features(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> frozenset[str]:
+    """Describes a call in the phrases that a profile's rules are matched against."""
     found: set[str] = set()
     inputs: list[torch.Tensor] = []
     values: dict[str, Any] = {}

@@ -17,6 +17,7 @@ from pytest_amdgpu.results.storage import read_matrix
 
 
 def profile_from_file(path: Path) -> Profile:
+    """Loads the matrix of `--amd-profile` as a profile. Raises SetupError if it can't serve as one."""
     matrix = read_matrix(path)
     if matrix.evidence == "predicted":
         problem = "is itself a prediction. Give a matrix that was measured on the device"

@@ -41,6 +41,7 @@ def _starts_the_code(frame: FrameType) -> bool:
 
 
 def would_be_caught(error: type[BaseException]) -> bool:
+    """Whether some caller would handle an exception of this type. Where the source can't tell, it says yes."""
     known: type[BaseException] | None = error
     for frame in callers():
         guards = _guards(frame.f_code, frame.f_lineno)
@@ -107,7 +108,7 @@ def _value(expression: ast.expr, names: Names) -> Any:
 
 @cache
 def parsed_module(file: str) -> ast.Module | None:
-    """None if the file can't be read or parsed."""
+    """Returns a source file's syntax tree, or None if it can't be read or parsed."""
     try:
         return ast.parse(source) if (source := "".join(linecache.getlines(file))) else None
     except SyntaxError:  # the file has changed since

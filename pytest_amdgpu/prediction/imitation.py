@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Imitation(Simulated):
+    """The adapter that predicts from a profile, by default DirectML's."""
+
     predicts = True
     onnx_providers = MappingProxyType({})
 

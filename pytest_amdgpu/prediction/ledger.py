@@ -28,6 +28,8 @@ _CATCHABLE = ("raises", "unsupported")
 
 
 class Finding(NamedTuple):
+    """One thing that the real device is predicted to do to a call, such as refuse it or fall back."""
+
     effect: Effect
     op: str
     """The overload; or the dtype or mode, where it hits every op."""
@@ -163,12 +165,14 @@ open_ledgers: list[Ledger] = []
 
 
 def note(finding: Finding) -> None:
+    """Adds a finding to the innermost open ledger, if there is one."""
     for ledger in open_ledgers[-1:]:
         ledger.note(finding)
 
 
 @contextmanager
 def keeping(ledger: Ledger) -> Iterator[Ledger]:
+    """Makes this the ledger that gets the findings within the block."""
     open_ledgers.append(ledger)
     try:
         yield ledger

@@ -42,6 +42,8 @@ _BEFORE_TORCHS_OWN = 15  # a priority among torch.load's ways of restoring a sto
 
 
 class OpaqueTensors:
+    """Makes the simulated device's tensors behave as if they had no storage."""
+
     def __init__(self, router: Router, device_type: str) -> None:
         self._router, self._device_type = router, device_type
         self._surface = {name: replace(rule, op=name) for name, rule in directml().surface.items() if rule}

@@ -47,6 +47,8 @@ class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Describes which calls a device runs, refuses, dies of or hands to the CPU."""
+
     name: str
     backend: str
     torch: str
@@ -76,6 +78,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 @cache
 def directml() -> Profile:
+    """Loads the shipped profile of torch-directml."""
     return msgspec.json.decode(DIRECTML.read_bytes(), type=Profile)
 
 

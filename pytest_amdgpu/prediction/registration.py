@@ -47,6 +47,8 @@ _COPIES = ("copy_", "_to_copy", "_copy_from", "_copy_from_and_resize", "_unsafe_
 
 
 class Registration:
+    """Registers a profile's kernels with torch's dispatcher, and sends their calls through the router."""
+
     def __init__(self, profile: Profile, device_type: str) -> None:
         self._profile, self._router = profile, Router(profile, device_type)
         self._device_type = device_type

@@ -86,6 +86,8 @@ _WOULD = {"crash": "would end the process", "timeout": "would hang", "mismatch":
 
 
 class Router:
+    """Matches calls against a profile's rules, and notes or raises what the real device would."""
+
     def __init__(self, profile: Profile, device_type: str) -> None:
         self.profile, self._device_type = profile, device_type
         self._rules: dict[str, list[Rule]] = defaultdict(list)

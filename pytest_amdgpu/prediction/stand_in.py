@@ -19,6 +19,7 @@ class _OlderTorchForTrainer:
 
 
 def offer_torch_directml(open_device: Callable[[], object]) -> None:
+    """Makes `import torch_directml` give a stand-in whose device is the simulated one."""
     module = module_from_spec(ModuleSpec(_NAME, None))
     vars(module).update(
         device=lambda device_id=None: open_device(),

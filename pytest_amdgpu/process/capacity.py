@@ -27,6 +27,8 @@ _UNKNOWN_MEMORY = 4e9
 
 @dataclass(frozen=True)
 class Host:
+    """The cores and the free memory that this machine offers to workers."""
+
     cores: int
     free_bytes: float
 
@@ -65,7 +67,7 @@ def _of_container(*files: str) -> list[int]:
 
 
 def workers_that_fit(host: Host, gpus: Sequence[DeviceInfo], free_device_bytes: int | None) -> tuple[int, str]:
-    """With what sets the number. The GPUs are identical."""
+    """Returns how many workers the host and its identical GPUs can hold, and what sets that number."""
     gpu = gpus[0]
     host_bytes = _HOST_BYTES + (_DEVICE_BYTES if gpu.integrated else 0)
     limits = {"the host's cores": host.cores, "the host's memory": int(host.free_bytes // host_bytes)}

@@ -26,6 +26,7 @@ NO_FORK_VARIABLE = "PYTEST_AMDGPU_NO_FORK"
 
 
 def main() -> NoReturn:
+    """Serves the parent's requests until it is told to stop. This is a worker's entry point."""
     parent, preload = int(sys.argv[1]), [name for name in sys.argv[2].split(",") if name]
     del sys.argv[1:]
     channel = Channel[m.Request](m.Request)

@@ -87,10 +87,12 @@ class Death:
 
 
 def crash(status: int, log: str, place: str = "") -> Death:
+    """Describes a process that died with this exit status."""
     return Death("crash", f"died with {describe_exit(status)}", log, place)
 
 
 def hang(seconds: float, log: str, was_on_device: bool = True) -> Death:
+    """Describes a process that made no progress for so many seconds."""
     return Death("timeout", f"made no progress for {seconds:g} s", log, was_on_device=was_on_device)
 
 
@@ -137,4 +139,5 @@ def place_in(output: str, user_path: Callable[[str], str]) -> str:
 
 
 def with_log(log: str) -> str:
+    """Words a process's last output, to be appended to a message. It is empty if there was none."""
     return f"\nIts last output:\n{log}" if log else ""

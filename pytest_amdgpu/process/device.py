@@ -62,6 +62,8 @@ class Detection(msgspec.Struct, frozen=True):
 
 
 class Device:
+    """The parent's handle on one device: what was detected about it, and the supervisor that runs its tasks."""
+
     def __init__(self, detection: Detection, supervisor: Supervisor) -> None:
         self.detection = detection
         self.supervisor = supervisor

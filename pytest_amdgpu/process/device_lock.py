@@ -12,6 +12,8 @@ _POLL_SECONDS = 0.005
 
 
 class DeviceLock:
+    """Coordinates the processes that share a GPU, and tells each of the others' hangs and resets."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._troubles = folder, folder / "troubles"
         self._resets = folder / "resets"

@@ -14,6 +14,8 @@ from pytest_amdgpu.process.worker import DEFAULT_TIMEOUT
 
 
 class Hardware:
+    """Finds a run's devices on first use, and remembers each one, or why it is missing."""
+
     def __init__(
         self,
         wanted: Open | None = None,

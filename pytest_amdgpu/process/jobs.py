@@ -20,6 +20,7 @@ _CHECKS_PER_JOB = 2
 
 
 def run_job(backend: Backend, job: m.Job, send: Send) -> None:
+    """Runs a job's steps in the worker, and tells the parent of each outcome and of a lost device."""
     try:
         lost = _run_steps(backend, job, send)
     except Exception:

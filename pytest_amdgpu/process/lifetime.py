@@ -19,12 +19,14 @@ def is_death(returncode: int, windows: bool = sys.platform == "win32") -> bool:
 
 
 def is_running(pid: int) -> bool:
+    """Whether a process exists and is not a zombie."""
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
 
 
 def kill_tree(pid: int) -> None:
+    """Kills a process and all of its descendants."""
     with contextlib.suppress(psutil.Error):
         root = psutil.Process(pid)
         for process in [*root.children(recursive=True), root]:
@@ -40,6 +42,7 @@ def adopt_orphans() -> None:
 
 
 def reap_orphans(but: int) -> None:
+    """Collects this process's ended children on Linux, and stops at `but`, whose status is wanted elsewhere."""
     if sys.platform == "linux":
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and ended.si_pid != but:
@@ -47,6 +50,7 @@ def reap_orphans(but: int) -> None:
 
 
 def descendants() -> list[psutil.Process]:
+    """Lists the processes below this one that are still running."""
     return [process for process in psutil.Process().children(recursive=True) if is_running(process.pid)]
 
 

@@ -15,6 +15,8 @@ from pytest_amdgpu.results.outcomes import Outcome
 
 
 class Open(Message):
+    """Asks a worker to open a backend's device."""
+
     backend: str
     index: int | None
     any_vendor: bool
@@ -69,22 +71,30 @@ class Collect(Message):
 
 
 class RunTest(Message):
+    """Asks an isolated pytest to run one test."""
+
     node_id: str
     following: str
     """The next test, whose fixtures may stay set up."""
 
 
 class Reported(Message):
+    """Carries one of a test's reports back from an isolated pytest."""
+
     node_id: str
     report: dict[str, Any]
 
 
 class Started(Message):
+    """Says that a worker is ready for requests."""
+
     pid: int
     forked: bool
 
 
 class Opened(Message):
+    """Says that the device is open, and describes it."""
+
     device: str
     info: DeviceInfo
     torch: str
@@ -94,11 +104,13 @@ class Opened(Message):
 
 
 class Refused(Message):
+    """Says why the device could not be opened."""
+
     reason: str
 
 
 class Planning(Message):
-    """From here on, what happens between steps is the planning of this family; "" once planning is over."""
+    """Says that what happens between steps from here on is the planning of this family; "" once that is over."""
 
     family: str
     case: str = ""
@@ -115,6 +127,8 @@ class Preparing(Message):
 
 
 class Running(Message):
+    """Announces a step before it runs, so that a crash or a hang can be put down to it."""
+
     index: int
     family: str
     kind: str
@@ -128,10 +142,14 @@ class Alive(Message):
 
 
 class Answer(Message, kw_only=True):
+    """The base of a worker's replies to a job, which carry that job's number."""
+
     job: int = 0
 
 
 class Finished(Answer):
+    """Carries the outcome of one step."""
+
     outcome: Outcome | None
 
 
@@ -143,7 +161,7 @@ class Lost(Answer):
 
 
 class Done(Answer):
-    pass
+    """Says that a job has no more steps."""
 
 
 Request = Open | Job | Fork | Collect | RunTest

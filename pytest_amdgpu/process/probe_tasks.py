@@ -7,6 +7,8 @@ from pytest_amdgpu.results.outcomes import Outcome
 
 
 class Probe(Task, frozen=True):
+    """Runs one of the small computations that tell whether the device works."""
+
     name: str
 
     def plan(self, context: Context) -> Iterator[Step]:
@@ -16,6 +18,8 @@ class Probe(Task, frozen=True):
 
 
 class CopyDtype(Task, frozen=True):
+    """Tries whether a tensor of this dtype can go to the device and back."""
+
     dtype: str
 
     def plan(self, context: Context) -> Iterator[Step]:
@@ -25,6 +29,8 @@ class CopyDtype(Task, frozen=True):
 
 
 class TryCapability(Task, frozen=True):
+    """Tries whether the device has a feature, such as autocast."""
+
     name: str
 
     def plan(self, context: Context) -> Iterator[Step]:
@@ -34,10 +40,14 @@ class TryCapability(Task, frozen=True):
 
 
 class AskVersions(Task, frozen=True):
+    """Fetches the library versions that are known only once the device has been used."""
+
     def plan(self, context: Context) -> Iterator[Step]:
         yield Step(lambda: Outcome(status=None, metrics={"versions": context.backend.late_versions()}), advisory=True)
 
 
 class AskFreeMemory(Task, frozen=True):
+    """Fetches the number of bytes that are free on the device."""
+
     def plan(self, context: Context) -> Iterator[Step]:
         yield Step(lambda: Outcome(status=None, metrics={"bytes": context.backend.memory_free()}), advisory=True)

@@ -43,10 +43,13 @@ def symptom(backend: Backend, health: Mapping[str, Status]) -> str:
 
 
 def plan_probe(context: Context, name: str) -> Iterator[Step]:
+    """Yields the step that runs the named probe."""
     yield Step(partial(run_probe, context.backend, name), prepare=lambda: f"the {name} probe")
 
 
 def plan_dtype(context: Context, dtype: str) -> Iterator[Step]:
+    """Yields the step that copies a tensor of this dtype to the device and back."""
+
     def round_trip() -> Outcome:
         torch.ones(3, dtype=getattr(torch, dtype)).to(context.backend.device).cpu()
         return Outcome(status="pass")

@@ -20,11 +20,15 @@ _TAIL_BYTES = 1 << 20
 
 
 class Message(msgspec.Struct, tag=True):
+    """The base of all that passes between processes, tagged with its class's name."""
+
     def line(self) -> bytes:
         return msgspec.json.encode(self) + b"\n"
 
 
 class Died(Message):
+    """Says that a process has ended, and with which exit status."""
+
     returncode: int
 
 

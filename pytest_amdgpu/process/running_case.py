@@ -12,6 +12,8 @@ _RECORD_BYTES = 1024
 
 
 class Position(msgspec.Struct):
+    """The cell and the case that one process was running."""
+
     cell_id: str
     case: str = ""
     stalled: bool = False
@@ -50,6 +52,7 @@ RUNNING_CASE = RunningCase()
 
 
 def read_positions(folder: Path) -> list[Position]:
+    """Loads what each process of a run was last running, and leaves out any file that can't be read."""
     positions = []
     for path in position_files(folder):
         with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
@@ -58,4 +61,5 @@ def read_positions(folder: Path) -> list[Position]:
 
 
 def position_files(folder: Path) -> list[Path]:
+    """Lists the files in which a run's processes note what they are running."""
     return list(folder.glob(f"{_PREFIX}*"))

@@ -22,6 +22,8 @@ class Answer:
 
 
 class SharedAnswers:
+    """A cache in a temporary folder, which all of a run's processes read and write."""
+
     def __init__(self, run_id: str | None) -> None:
         """`run_id` is the same in all of a run's processes, and None if there is only one."""
         self._folder = Path(tempfile.gettempdir(), f"{_PREFIX}{run_id}") if run_id else None

@@ -30,7 +30,7 @@ def claim() -> None:
 
 @contextmanager
 def reading_back(may_relay: bool) -> Iterator[Read | None]:
-    """None if it can't be read."""
+    """Yields a function that reads this process's new output on stderr, or None if that can't be read."""
     with ExitStack() as undo:
         read = None
         with suppress(OSError):  # it is closed, or no process can be started

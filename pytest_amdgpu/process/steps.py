@@ -20,11 +20,13 @@ Announce = Callable[[str, str], None]
 
 
 def unannounced(family: str, case: str) -> None:
-    pass
+    """Ignores an announcement of planning, where no parent is listening."""
 
 
 @dataclass(frozen=True)
 class Context:
+    """What a task is given in the worker: the open backend, and ways to report progress."""
+
     backend: Backend
     alive: Callable[[], None] = lambda: None
     """Long steps call this as they make progress."""

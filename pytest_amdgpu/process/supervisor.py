@@ -24,6 +24,8 @@ _MOST_REPLAYS = 2
 
 @dataclass
 class TaskResult:
+    """The outcomes of all of a task's steps, across every worker that it took."""
+
     outcomes: list[Outcome] = field(default_factory=list)
     flaky: bool = False
     unplannable: m.Planning | None = None
@@ -34,6 +36,8 @@ class TaskResult:
 
 
 class Supervisor:
+    """Runs tasks in a worker, replaces the worker after a crash or a hang, and checks that failures recur."""
+
     def __init__(self, worker: Worker, health: dict[str, Status] | None = None) -> None:
         self.worker = worker
         self.health = health or {}
@@ -209,6 +213,7 @@ class Supervisor:
 
 
 def outcome_of(incident: Incident, last_words: str = "") -> Outcome:
+    """Turns a crash or a hang into an outcome, with a caveat if other processes shared the GPU."""
     outcome = incident.death.outcome(last_words)
     if not incident.is_shared:
         return outcome

@@ -33,6 +33,8 @@ class Incident:
 
 @dataclass
 class Attempt:
+    """What one worker made of a job: its outcomes, and the crash or hang that ended it, if any."""
+
     outcomes: list[Outcome] = field(default_factory=list)
     incident: Incident | None = None
     slow_steps: list[str] = field(default_factory=list)
@@ -40,6 +42,8 @@ class Attempt:
 
 
 class Worker:
+    """Starts a child process on the device, sends it jobs, and holds each step to a time limit."""
+
     def __init__(
         self, request: m.Open, timeout: float, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None
     ) -> None:

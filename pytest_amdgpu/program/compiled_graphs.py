@@ -72,7 +72,7 @@ class _Paused(threading.local):
 
 
 def follow_compiler(findings: Callable[[], CompiledGraphs], compares: bool) -> None:
-    """For the rest of the process."""
+    """Hooks into `torch.compile` for the rest of the process, so that its graphs can be checked."""
     thread = _Paused()
 
     def pausing(function: Function) -> Function:

@@ -33,6 +33,8 @@ _MOST_REPLAYS = 200
 
 @dataclass(frozen=True)
 class FailedCall:
+    """A call that raised on the device, with whose failure that is and a script that repeats it."""
+
     call: Call
     message: str
     culprit: Culprit | None
@@ -62,6 +64,8 @@ class _Repeated:
 
 
 class DeviceErrors:
+    """Keeps track of the calls that raise on the device, including those whose errors the program catches."""
+
     def __init__(self, each_call: EachCall) -> None:
         self._each_call = each_call
         self._calls: dict[Call, FailedCall] = {}

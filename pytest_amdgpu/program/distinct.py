@@ -75,7 +75,7 @@ class DistinctCalls:
 
 
 def signature_of(op: OpOverload, args: Iterable[Any], kwargs: dict[str, Any]) -> tuple[Signature, bool]:
-    """With whether the call involves a device."""
+    """Returns a key that a call shares with its repeats, and whether the call involves a device."""
     parts: list[Any] = [id(op), torch.is_grad_enabled(), torch.is_inference_mode_enabled()]
     on_device = _describe(args, parts)
     if kwargs:

@@ -36,7 +36,10 @@ _LONGEST_STATEMENT = 100
 def ending_by(
     error: BaseException, call: FailedCall | None, request: Request, backend: Backend, ledger: Ledger, calls: EachCall
 ) -> Ending:
-    """`call` is the one on the device that raised the error, if any did."""
+    """Works out how the program ended, and whose failure that was, from the exception that ended it.
+
+    `call` is the one on the device that raised the error, if any did.
+    """
     place, statement = place_of(traceback.extract_tb(error.__traceback__))
     at = f"At {place}: {statement}" if place else ""
     outcome = raised(backend, error)

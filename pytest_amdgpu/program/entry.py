@@ -36,6 +36,7 @@ _exit_at_once = os._exit
 
 
 def variables_for(folder: Path, backend_modules: Sequence[str], imitates: str) -> dict[str, str]:
+    """Returns the environment variables that put each of the program's Python processes under `check`."""
     path = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {
         "PYTHONPATH": os.pathsep.join(path),
@@ -47,6 +48,7 @@ def variables_for(folder: Path, backend_modules: Sequence[str], imitates: str) -
 
 
 def enter() -> None:
+    """Sets this process up for `check` or `exec`, if its environment asks for that. `sitecustomize` calls it."""
     if address := os.environ.get(audit.ADDRESS):
         audit.install(address)
     if folder := os.environ.get(_FOLDER):

@@ -26,6 +26,7 @@ class Plan(msgspec.Struct, frozen=True):
 
 
 def is_attached() -> bool:
+    """Whether `exec` has already set this process up."""
     return bool(_kept_alive)
 
 

@@ -12,11 +12,13 @@ _MODULES = "PYTEST_AMDGPU_EXEC_MODULES"
 
 
 def variables_for(plan: str, backend_modules: list[str]) -> dict[str, str]:
+    """Returns the environment variables that put each of the program's Python processes under `exec`."""
     path = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {"PYTHONPATH": os.pathsep.join(path), PLAN: plan, _MODULES: " ".join(backend_modules)}
 
 
 def enter() -> None:
+    """Arranges for the plan to be applied as soon as the program has imported torch or the backend."""
     plan, path_at_start = os.environ[PLAN], list(sys.path)
 
     def attach() -> None:

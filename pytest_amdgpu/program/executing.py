@@ -31,7 +31,7 @@ def variables_for(plan: Plan) -> dict[str, str]:
 
 
 def file_to_apply(given: str | os.PathLike[str] | None) -> Path | None:
-    """By default the folder's, if it has one."""
+    """Chooses the workarounds file: the given one, or else the current folder's. None means only the built-in ones."""
     if given is None:
         return Path(DEFAULT_FILE) if os.path.lexists(DEFAULT_FILE) else None
     return None if given == BUILT_IN else Path(given).expanduser()

@@ -32,6 +32,8 @@ _DRAIN_SECONDS = 0.5
 
 
 class Launch(msgspec.Struct, frozen=True):
+    """Tells the guardian which command to run, and where to keep the originals of its files."""
+
     command: list[str]
     variables: dict[str, str]
     keep_in: str
@@ -42,6 +44,8 @@ class Launch(msgspec.Struct, frozen=True):
 
 
 class Exit(msgspec.Struct, frozen=True):
+    """The guardian's report of how the program ended, and of what it did to files."""
+
     status: int | None
     """None if we stopped it."""
     files: FileChanges

@@ -16,7 +16,10 @@ _innermost_mode = torch_private.innermost_dispatch_mode
 
 
 class ThreadMode(PlainDispatchMode):
-    """It is pushed and popped directly, since `with` sets flags that hold for all threads, and stop `torch.compile`."""
+    """The base of the dispatch modes that see every op of one of the program's threads.
+
+    It is pushed and popped directly, since `with` sets flags that hold for all threads, and stop `torch.compile`.
+    """
 
     supports_higher_order_operators = True
 
@@ -63,7 +66,10 @@ def leave_this_thread() -> ThreadMode | None:
 
 @contextmanager
 def paused() -> Iterator[ThreadMode | None]:
-    """For work of our own, and for work that a mode would change. Gives the mode that has been set aside."""
+    """Sets this thread's mode aside for a block, and yields it.
+
+    This is for work of our own, and for work that a mode would change.
+    """
     mode = leave_this_thread()
     try:
         yield mode
@@ -74,6 +80,7 @@ def paused() -> Iterator[ThreadMode | None]:
 
 @contextmanager
 def resumed(mode: ThreadMode) -> Iterator[None]:
+    """Puts a mode that `paused` has set aside back in force for a block."""
     torch_private.push_dispatch_mode(mode)
     try:
         yield

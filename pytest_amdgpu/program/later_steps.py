@@ -43,7 +43,10 @@ class _Reading:
 
 
 class LaterSteps:
-    """It keeps a fixed number of readings, and so takes them ever further apart."""
+    """Samples memory and time as the program's steps go by, to find leaks and to measure speed.
+
+    It keeps a fixed number of readings, and so takes them ever further apart.
+    """
 
     def __init__(self, backend: Backend, freezes: bool = True) -> None:
         self._backend = backend

@@ -26,6 +26,8 @@ Culprit = Literal["device", "program", "tool"]
 
 
 class Program(msgspec.Struct, frozen=True):
+    """The user's program: the command that starts it, and how far to run it."""
+
     name: str
     """Its name in reports and baselines."""
     command: tuple[str, ...]
@@ -40,6 +42,8 @@ class Program(msgspec.Struct, frozen=True):
 
 
 class Request(msgspec.Struct, frozen=True):
+    """Tells each of the program's processes which device to use and what to check."""
+
     program: Program
     backend: str
     profile: str
@@ -65,6 +69,8 @@ class Request(msgspec.Struct, frozen=True):
 
 
 class Ending(msgspec.Struct, frozen=True):
+    """How a program's run came to an end, and whose failure that was, if it failed."""
+
     how: How
     failure: Outcome | None = None
     culprit: Culprit | None = None
@@ -124,6 +130,7 @@ class Seen(msgspec.Struct, frozen=True):
 
 
 def seen_file(folder: Path, pid: int | str) -> Path:
+    """Returns the file in which one process saves what it has seen."""
     return folder / f"seen-{pid}.json"
 
 

@@ -26,6 +26,8 @@ _MOST_SKIPS = 40
 
 
 class NonFinite:
+    """Collects a running program's overflows and bad losses, and judges whether they matter."""
+
     def __init__(self) -> None:
         self.has_float16 = False
         self._overflow = self._first_nan = self._bad_output = self._bad_loss = ""

@@ -47,7 +47,7 @@ class _Notebook(msgspec.Struct):
 
 
 def code_cells(path: Path) -> dict[int, _Cell]:
-    """By their number among all cells, from 1."""
+    """Reads a notebook's code cells, keyed by their number among all its cells, from 1."""
     try:
         cells = msgspec.json.decode(decode_text(path.read_bytes()), type=_Notebook).cells
     except (OSError, msgspec.DecodeError) as error:

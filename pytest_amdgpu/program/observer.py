@@ -55,6 +55,8 @@ HERE = _Here()
 
 
 class Observer:
+    """Connects the checks to the calls and passes of one process, and gathers their outcomes."""
+
     def __init__(self, request: m.Request, process: Process) -> None:
         self._request, self._process, self.open_log = request, process, process.open_log
         self.calls = EachCall(self, request.device == "cpu", request.checks_values)

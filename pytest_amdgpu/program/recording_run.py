@@ -9,7 +9,10 @@ from pytest_amdgpu.program.running import ProgramRun
 
 
 class RecordingRun(ProgramRun):
-    """After `check`, `calls` has the distinct calls of all the program's processes, however it ended."""
+    """A run of a program that also collects its calls.
+
+    After `check`, `calls` has the distinct calls of all the program's processes, however it ended.
+    """
 
     calls: list[Call]
 

@@ -69,6 +69,8 @@ class WriteScript(Task, frozen=True):
 
 
 class ProgramRun:
+    """Starts the user's program, relays its output, stops it if need be, and collects its processes' results."""
+
     def __init__(self, device: Device, timeout: float, keep_in: Path, show: Callable[[str], None]) -> None:
         """The originals of the program's files are kept in `keep_in`. `show` gets each line that it prints."""
         self._device, self._timeout, self._keep_in, self._show = device, timeout, keep_in, show

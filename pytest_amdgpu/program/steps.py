@@ -35,7 +35,10 @@ class _Thread(threading.local):
 
 
 def listen(listener: Callable[[], Listener], cpu_is_device: bool) -> None:
-    """For the rest of the process. No module gets a hook, which would keep it from its fused kernel."""
+    """Tells the listener of each model call, backward pass and optimizer step, for the rest of the process.
+
+    No module gets a hook, which would keep it from its fused kernel.
+    """
     thread = _Thread()
     call_module, run_backward, make_optimizer = nn.Module.__call__, torch.autograd.backward, Optimizer.__init__
     update_scale = torch.amp.GradScaler.update

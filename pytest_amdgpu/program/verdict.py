@@ -22,6 +22,8 @@ _WORST_PREDICTION_FIRST = (BLOCKED, UNKNOWN, FALLS_BACK, CLEAR)
 
 @dataclass(frozen=True)
 class Verdict:
+    """What `check` concludes about a program, from all of its processes."""
+
     result: Result
     lead: m.Seen
     """The process that has made the most steps, whose memory and speed are reported."""
@@ -44,7 +46,7 @@ class Verdict:
 
 
 def judge(result: Result, allowed_fallbacks: list[str] | None) -> Verdict:
-    """With a list of the allowed fallbacks, any other fails."""
+    """Reaches the verdict on a program's run. If there is a list of allowed fallbacks, any other fails."""
     users = [seen for seen in result.processes if seen.used_device]
     lead = max(
         users or result.processes or [m.Seen(0, True)], key=lambda x: (x.steps > 0, m.UNITS.index(x.unit), x.steps)

@@ -17,6 +17,7 @@ _LABEL_WIDTH, _MOST_FILES = 14, 10
 
 
 def lines(verdict: Verdict, cell: Cell, report: Path) -> list[str]:
+    """Returns the report that `check` prints: a headline, and then labelled rows."""
     result, ending = verdict.result, verdict.result.ending
     if verdict.nothing_checked:
         hints = _row("Warning", predictions.warnings_for_target(verdict.outcomes))
@@ -95,6 +96,7 @@ def _not_reached(verdict: Verdict) -> str:
 
 
 def file_notes(result: Result) -> list[str]:
+    """Says which files the program changed, and where their originals are."""
     files, originals = result.files, f"{result.files.folder}/originals"
     why = "It runs again" if result.request.program.runs_again else "It was cut short"
     why = "Its values were fake" if result.request.program.fakes_values else why

@@ -46,6 +46,7 @@ def tracker(finding: Finding, matrix: Matrix) -> str:
 
 
 def bug_report(finding: Finding, matrix: Matrix) -> list[str]:
+    """Returns the lines of an issue about a finding, with its example and the versions that showed it."""
     example, environment = finding.example, matrix.environment
     about = {label: text for label, text in facts(finding).items() if label not in ("Example", "Report")}
     about["Workaround"] = about.pop("What to do", "")

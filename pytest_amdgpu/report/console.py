@@ -20,8 +20,10 @@ def for_terminal(text: str) -> str:
 
 
 def show_json(data: object) -> None:
+    """Prints data as JSON that no CI runner takes for a command."""
     print(json.dumps(data, indent=1).replace("##", "#\\u0023"))  # a CI runner would obey `##[`
 
 
 def show(lines: Iterable[str]) -> None:
+    """Prints lines so that no CI runner takes them for commands."""
     print("\n".join(map(without_commands, lines)))

@@ -25,6 +25,8 @@ class Entry(NamedTuple):
 
 
 class DiffText:
+    """Sorts the changes between two runs into sections, and words them in each format."""
+
     def __init__(self, old: Matrix, new: Matrix, difference: Difference) -> None:
         self.old, self.new, self.difference = old, new, difference
         sections = {

@@ -54,6 +54,8 @@ _OUR_NAME = re.compile(r"\d{4}-\d\d-\d\d-\d{6}(-\d+)?")
 
 
 class EarlierReports:
+    """Moves a folder's report aside before a new one would overwrite results that it alone has."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.moved_to: Path | None = None

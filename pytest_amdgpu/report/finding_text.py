@@ -15,7 +15,7 @@ _LONGEST_LINE = 300
 
 
 def sections(found: Sequence[Finding]) -> dict[str, list[Finding]]:
-    """In the findings' own order."""
+    """Groups findings under their headings, in the findings' own order."""
     grouped: dict[str, list[Finding]] = {}
     for finding in found:
         grouped.setdefault(section_of(finding), []).append(finding)
@@ -28,6 +28,7 @@ def section_of(finding: Finding) -> str:
 
 
 def briefly(found: Sequence[Finding]) -> list[str]:
+    """Lists the first few findings under each heading, for the summary of a run."""
     lines = []
     for heading, group in sections(found).items():
         lines.append(
@@ -43,11 +44,12 @@ def briefly(found: Sequence[Finding]) -> list[str]:
 
 
 def first_line(finding: Finding) -> str:
+    """Words a finding in one line: its severity, title, id and extent."""
     return f"  {finding.severity:<8} {finding.title} [{finding.id}, {counted(len(finding.cells), 'cell')}]"
 
 
 def facts(finding: Finding) -> dict[str, str]:
-    """Under their labels, without the empty ones."""
+    """Returns what is known of a finding, by label, without the empty entries."""
     said = {
         "When": finding.trigger,
         "Still works": finding.still_works,
@@ -68,6 +70,7 @@ def _ends(detail: str) -> list[str]:
 
 
 def in_full(finding: Finding, more: dict[str, str]) -> list[str]:
+    """Words a finding with all of its facts, and those in `more`."""
     return [
         first_line(finding),
         *(f"{'':11}{label}: {text}" for label, text in (facts(finding) | more).items() if text),
@@ -75,6 +78,7 @@ def in_full(finding: Finding, more: dict[str, str]) -> list[str]:
 
 
 def as_data(finding: Finding) -> dict[str, Any]:
+    """Converts a finding to what `findings --json` prints."""
     names = ("id", "title", "severity", "origin", "ops", "cells", "status", "kernels", "trigger", "still_works")
     data = {
         name: getattr(finding, name)

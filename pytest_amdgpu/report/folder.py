@@ -78,6 +78,7 @@ def _write_scripts(matrix: Matrix, folder: Path) -> list[Path]:
 
 
 def rescue(matrix: Matrix) -> str:
+    """Saves a matrix to a temporary file, and returns a sentence that says where, or "" if that fails too."""
     with contextlib.suppress(OSError):
         with tempfile.NamedTemporaryFile(prefix="amd-matrix-", suffix=".json", delete=False) as file:
             file.write(encode(matrix))

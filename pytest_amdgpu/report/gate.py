@@ -12,6 +12,8 @@ _MOST_LISTED = 15
 
 @dataclass(frozen=True)
 class GateReport:
+    """The part of a run's summary that compares it with the baseline."""
+
     gate: Gate
     cells: Sequence[Cell]
     regressions: dict[str, str]

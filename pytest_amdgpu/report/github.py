@@ -70,6 +70,7 @@ def _table(heading: str, columns: Sequence[str], rows: Sequence[Sequence[object]
 def annotations(
     matrix: Matrix | None, regressions: Mapping[str, str], failures: Mapping[str, Place], errors: Sequence[str]
 ) -> list[str]:
+    """Returns the workflow commands that mark a run's errors and failures. Outside GitHub Actions there are none."""
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return []
     lines = [_annotation("amdgpu", masked(error), None) for error in errors]

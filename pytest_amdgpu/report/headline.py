@@ -24,7 +24,7 @@ _OF_OPS = {
 
 
 def headline(matrix: Matrix, found: Sequence[Finding]) -> str:
-    """Of one run."""
+    """Sums up one run in a few sentences."""
     matrix = as_far_as_shown(matrix)
     verdicts = {cell.id: verdict(cell, matrix.evidence) for cell in matrix.cells}
     return headline_of(verdicts, found, matrix.evidence, wording.is_routing_only(matrix), wording.is_whole(matrix))
@@ -33,7 +33,10 @@ def headline(matrix: Matrix, found: Sequence[Finding]) -> str:
 def headline_of(
     verdicts: Mapping[str, str], found: Sequence[Finding], evidence: Evidence, routing_only: bool, whole: bool
 ) -> str:
-    """`verdicts` are by the id of their cell. Its total is that of every table: all of the cells."""
+    """Says how many cells pass, and how many bugs were found.
+
+    `verdicts` are by the id of their cell. Its total is that of every table: all of the cells.
+    """
     counts = Counter(verdicts.values())
     unjudged = sum(counts[name] for name in SAYS_NOTHING)
     if unjudged == len(verdicts):

@@ -49,6 +49,7 @@ _SHAPE_MODES = ("fixed shapes", "changing shapes")
 
 
 def figures_of(cell: Cell) -> dict[str, float]:
+    """Picks the measurements by which a cell is compared across devices."""
     present = (name for name in cell.traits.main_metrics if _is_number(cell.metrics.get(name)))
     main = {name: cell.metrics[name]} if (name := next(present, "")) else {}
     return main | _memory_figures(cell) if cell.traits.measures_memory else main
@@ -95,6 +96,7 @@ def exceptions_of(cell: Cell, evidence: Evidence) -> str:
 
 
 def is_of_inference_mode(problem: Problem) -> bool:
+    """Whether a problem comes from the case that runs under `torch.inference_mode`."""
     return (problem.family, problem.kind) == ("modes", "inference_mode")
 
 
@@ -104,7 +106,7 @@ def is_broken(cell: Cell, evidence: Evidence) -> bool:
 
 
 def culprit_of(cell: Cell) -> str:
-    """`pytorch` or `tool`, for a cell in which nothing is the device's fault. Otherwise it is empty."""
+    """Returns `pytorch` or `tool` for a cell in which nothing is the device's fault, and otherwise ""."""
     if only_false_alarms(cell):
         return "tool"
     is_the_devices = any(x.status in FAILING and not x.known_fault for x in cell.problems)
@@ -117,6 +119,7 @@ def placement_of(cell: Cell) -> str:
 
 
 def cell_data(cell: Cell, evidence: Evidence) -> dict[str, Any]:
+    """Converts a cell to what a page's scripts read, without its empty fields."""
     fields: dict[str, Any] = msgspec.structs.asdict(cell) | {
         "status": verdict(cell, evidence),
         "placement": placement_of(cell),

@@ -16,6 +16,7 @@ from pytest_amdgpu.results.storage import read_matrix
 
 
 def add_incomplete_option(parser: argparse.ArgumentParser) -> None:
+    """Gives a subcommand `--allow-incomplete`."""
     parser.add_argument(
         "--allow-incomplete", action="store_true", help="take an interrupted run or a single shard, and mark it so"
     )
@@ -32,6 +33,7 @@ def expand(paths: Iterable[Path]) -> list[Path]:
 
 
 def load(path: Path, allow_incomplete: bool) -> Matrix:
+    """Reads a matrix for display, with secrets masked. It refuses a partial run unless that is allowed."""
     matrix = as_far_as_shown(matrix_without_secrets(read_matrix(path)))
     if not is_whole(matrix) and not allow_incomplete:
         if matrix.complete:

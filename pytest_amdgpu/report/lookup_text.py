@@ -20,6 +20,7 @@ _LONGEST_REASON = 200
 
 
 def answer(name: str, query: Query, matrix: Matrix, everything: bool) -> list[str]:
+    """Words how well a device supports an op: a headline, and then the results behind it."""
     cells = list(filter(query.admits, find(name, matrix.cells)))
     of_ops = supports(replace(matrix, cells=cells))
     asked = " ".join([name, *query.dtypes, *query.phases])

@@ -26,6 +26,7 @@ _KINDS = {
 
 
 def joined(several: Iterable[Calls]) -> dict[str, list[str]]:
+    """Merges several records of mapped calls, and lists each place once."""
     places: dict[str, dict[str, None]] = {}
     for calls in several:
         for call, found in calls.items():

@@ -38,7 +38,7 @@ class _Sighting(NamedTuple):
 
 
 def by_cause(matrix: Matrix) -> list[str]:
-    """For each model, what is wrong and what to do about it, and then what was not checked."""
+    """Words, for each model, what is wrong and what to do about it, and then what was not checked."""
     lines = []
     for name, cells in _by_model(matrix).items():
         causes: dict[tuple[str, str], list[_Sighting]] = defaultdict(list)

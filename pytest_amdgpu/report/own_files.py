@@ -20,18 +20,19 @@ _JOURNAL_START = b'{"type":"Began"'
 
 
 def saved_matrix(path: Path) -> Matrix | None:
-    """None if there is none that can be read."""
+    """Loads the matrix at a path, or returns None if there is none that can be read."""
     with contextlib.suppress(SetupError):
         return read_matrix(path) if path.is_file() else None
     return None
 
 
 def is_matrix(path: Path) -> bool:
-    """Also one that is cut short, or is of a later format."""
+    """Whether a file is a matrix of ours, even one that is cut short or is of a later format."""
     return bool(_MATRIX_START.match(_start_of(path)) or saved_matrix(path))
 
 
 def is_page(path: Path) -> bool:
+    """Whether a file is an HTML page that this tool wrote."""
     return _PAGE_FOOTER in _start_of(path, 1 << 28)
 
 
@@ -60,7 +61,7 @@ def _holds(path: Path, text: str) -> bool:
 
 
 def require_free(folder: Path) -> None:
-    """Raises SetupError if something of the user's has a name that a report needs."""
+    """Makes sure that a report would overwrite none of the user's files, and otherwise raises SetupError."""
     tests = {MATRIX_JSON: is_matrix, MATRIX_HTML: is_page, JOURNAL: is_journal}
     for name, is_ours in (tests | dict.fromkeys((SCRIPTS, EARLIER), Path.is_dir)).items():
         path = folder / name

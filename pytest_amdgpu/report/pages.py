@@ -51,6 +51,7 @@ def render_page(data: dict[str, Any], *, is_site: bool, **context: Any) -> str:
 
 
 def render_template(name: str, **context: Any) -> str:
+    """Fills in one of the shipped Jinja templates."""
     return _templates().get_template(name).render(context)
 
 

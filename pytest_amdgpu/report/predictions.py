@@ -61,6 +61,7 @@ def by_cause(reasons: Iterable[Reason]) -> list[Reason]:
 
 
 def verdicts(matrix: Matrix) -> list[Row]:
+    """Lists each predicted test with its verdict and reasons, the worst first."""
     predicted = [cell for cell in matrix.cells if cell.metrics.get("prediction") in VERDICTS]
     rows = [(cell.name, cell.metrics["prediction"], cell.metrics.get("reasons", [])) for cell in predicted]
     return sorted(rows, key=lambda row: VERDICTS.index(row[1]))
@@ -93,6 +94,7 @@ def summary(matrix: Matrix) -> list[str]:
 
 
 def lines(rows: Sequence[Row], profile: str) -> list[str]:
+    """Words the totals of a prediction, and then the tests that are worth listing."""
     clear = sum(verdict == CLEAR for _, verdict, _ in rows)
     text = [_counts(rows, profile)]
     for name, verdict, reasons in rows:
@@ -124,7 +126,7 @@ def rows_for_target(cell: Cell, usual: dict[str, list[str]]) -> dict[str, list[s
 
 
 def warnings_for_target(outcomes: Iterable[Outcome]) -> list[str]:
-    """For a program that got no verdict, since they may say why it kept away from the card."""
+    """Lists the warnings for a program that got no verdict, since they may say why it kept off the GPU."""
     causes = (cause for each in outcomes if "targets" in each.metrics for cause in each.metrics["causes"])
     return [str(reason) for reason in msgspec.convert(list(causes), list[Reason]) if reason.verdict == CLEAR]
 

@@ -11,7 +11,10 @@ from pytest_amdgpu.results.document import Matrix
 
 
 def summary(matrix: Matrix, folder: Path, page: Path) -> str:
-    """pytest-html inserts this as it is, so all text is escaped here."""
+    """Returns the run's summary as HTML, with a link to its matrix.
+
+    pytest-html inserts this as it is, so all text is escaped here.
+    """
     try:
         link = quote(Path(os.path.relpath(folder / MATRIX_HTML, page.parent)).as_posix())
     except ValueError:  # on another Windows drive

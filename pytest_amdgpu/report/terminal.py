@@ -22,6 +22,7 @@ INCOMPLETE = "INCOMPLETE: some planned cells did not run."
 
 
 def describe(environment: Environment) -> str:
+    """Names a run's backend, device and versions in one line."""
     versions = {"torch": environment.torch, **environment.versions, "driver": environment.driver}
     is_posing = environment.real_arch not in ("", environment.arch)
     arch = f"{environment.real_arch} posing as {environment.arch}" if is_posing else environment.arch
@@ -30,6 +31,7 @@ def describe(environment: Environment) -> str:
 
 
 def header(environment: Environment, evidence: Evidence, health: Mapping[str, Status]) -> list[str]:
+    """Returns the lines that open a run: the device, any caveat about it, and the probes that it fails."""
     lines = [describe(environment)]
     if evidence in CAVEATS:
         lines.append(CAVEATS[evidence])
@@ -47,7 +49,10 @@ def totals(matrix: Matrix) -> list[str]:
 def summary(
     matrix: Matrix, folder: Path | None, gate: Sequence[str] = (), repeat: Callable[[str], str] | None = None
 ) -> list[str]:
-    """`repeat` gives the command that measures a finding again."""
+    """Returns the lines that end a run: its headline, findings and totals, and where the report is.
+
+    `repeat` gives the command that measures a finding again.
+    """
     lines = [describe(matrix.environment), *caveats(matrix)]
     matrix = as_far_as_shown(matrix)
     if not matrix.complete:

@@ -26,7 +26,7 @@ def _escaped(line: str) -> str:
 
 
 def markdown_with_code(text: str) -> str:
-    """As `markdown_text`, but what stands between two backticks is shown as code."""
+    """Escapes a text as `markdown_text` does, but shows what stands between two backticks as code."""
     # A bar would end a table's cell, and a backslash would undo its escape.
     pieces = re.split(r"(?<!`)(`[^`|\\<]+`)(?!`)", printable(text).strip())
     return "".join(piece if place % 2 else _escaped(piece) for place, piece in enumerate(pieces))
@@ -39,4 +39,5 @@ def command_line(*words: object) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Words a number with its noun, in the singular or the plural."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

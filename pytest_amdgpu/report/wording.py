@@ -63,6 +63,7 @@ def is_predicted_speed(cell: Cell, evidence: Evidence) -> bool:
 
 
 def in_words(cell: Cell, evidence: Evidence) -> str:
+    """Words a cell's verdict, with any fallback, and says so if the device is not to blame."""
     words = STATUS_LOOKS[verdict(cell, evidence)].label + (" with CPU fallback" if falls_back(cell) else "")
     if only_false_alarms(cell):
         return f"{words}, a false alarm of this tool"
@@ -70,15 +71,18 @@ def in_words(cell: Cell, evidence: Evidence) -> str:
 
 
 def count_verdicts(verdicts: Iterable[str]) -> dict[str, int]:
+    """Totals verdicts, in the order in which reports show them."""
     counts = Counter(verdicts)
     return {name: counts[name] for name in STATUS_LOOKS if name in counts}
 
 
 def is_routing_only(matrix: Matrix) -> bool:
+    """Whether a run shows only where calls go, because its device computes no values."""
     return matrix.environment.computes_nothing or any("routing" in cell.metrics for cell in matrix.cells)
 
 
 def caveats(matrix: Matrix) -> list[str]:
+    """Lists what a reader has to know before trusting a run's results."""
     routing = ROUTING_CAVEAT if is_routing_only(matrix) else ""
     workarounds = matrix.run.options.get("--amd-workarounds")
     changed = workarounds and f"Measured with workarounds, so this is not the device by itself: {workarounds}."
@@ -95,10 +99,12 @@ def _older_judge(matrix: Matrix) -> str:
 
 
 def is_whole(matrix: Matrix) -> bool:
+    """Whether a run was finished, and is not just one shard of several."""
     return matrix.complete and matrix.run.shard in ("", "1/1")
 
 
 def label(evidence: Evidence, routing_only: bool, whole: bool) -> str:
+    """Words what kind of device gave some results, and whether they are partial."""
     parts = [EVIDENCE_LABELS[evidence]]
     if routing_only:
         parts.append("routing only")
@@ -108,10 +114,12 @@ def label(evidence: Evidence, routing_only: bool, whole: bool) -> str:
 
 
 def evidence_label(matrix: Matrix) -> str:
+    """Words what kind of device a matrix comes from, and whether it is partial."""
     return label(matrix.evidence, is_routing_only(matrix), is_whole(matrix))
 
 
 def exceptions(cell: Cell, evidence: Evidence) -> str:
+    """Words the kinds of case in which an otherwise working op fails, or returns ""."""
     kinds = ", ".join(works_except(cell))
     usual = "no known blocker" if evidence == "predicted" else "runs" if "routing" in cell.metrics else "works"
     return kinds and f"{usual}, except: {kinds}"

@@ -128,6 +128,8 @@ FORMAT_VERSION = 3
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a baseline tolerates of one cell."""
+
     status: Status | list[Status]
     """Several, for a flaky cell."""
     placement: Placement = "unknown"
@@ -188,6 +190,8 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Baseline(msgspec.Struct, frozen=True):
+    """The results that a repository accepts, by cell id, with the environment that gave them."""
+
     environment: Origin = Origin()
     cells: dict[str, Entry] = {}
     knows: Coverage = Coverage()
@@ -201,6 +205,7 @@ class _File(msgspec.Struct):
 
 
 def read_baseline(path: Path) -> Baseline:
+    """Loads and validates a baseline file. Raises SetupError, with the cause, if it is not one."""
     file = read_document(path, "baseline", _File, FORMAT_VERSION)
     entries = {cell_id: _entry(path, cell_id, raw) for cell_id, raw in file.cells.items()}
     return Baseline(file.environment, _without_secrets(entries), file.knows)
@@ -238,6 +243,7 @@ def _entry(path: Path, cell_id: str, raw: msgspec.Raw) -> Entry:
 
 
 def write_baseline(baseline: Baseline, path: Path) -> None:
+    """Saves a baseline atomically. Raises SetupError, and leaves the old file, if it can't."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, encode(baseline))
@@ -249,6 +255,8 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
 
 
 def encode(baseline: Baseline) -> bytes:
+    """Writes a baseline as JSON with one sorted line for each cell, so that it diffs well."""
+
     def line(value: object) -> bytes:
         return msgspec.json.format(msgspec.json.encode(value, order="deterministic"), indent=0)
 

@@ -11,6 +11,8 @@ BASE_FAMILIES = ("opinfo", "models")
 
 
 class Listing(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One op's category, and the dtypes in which it can be tested forward and backward."""
+
     category: str
     forward: list[str]
     backward: list[str] = []
@@ -21,4 +23,5 @@ class Listing(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @cache
 def catalogue() -> dict[str, Listing]:
+    """Returns every op of the ops suite, by name."""
     return msgspec.json.decode(PATH.read_bytes(), type=dict[str, Listing])

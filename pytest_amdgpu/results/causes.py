@@ -5,7 +5,7 @@ from enum import Enum, unique
 
 @unique
 class Cause(Enum):
-    """Its code is its name in lower case."""
+    """The ways in which a case can fail. Each one's code is its name in lower case."""
 
     # One op, against the CPU
     WRONG_VALUES = "Wrong values"

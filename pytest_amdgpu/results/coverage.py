@@ -21,6 +21,8 @@ ADDED_KINDS = {
 
 
 class Coverage(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A set of ops, dtypes and kinds of case that a release can measure."""
+
     names: frozenset[str] = frozenset()
     """Of curated cells, as `suite/name`."""
     dtypes: frozenset[str] = frozenset()
@@ -37,11 +39,13 @@ class Coverage(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def includes_problem(cases: frozenset[str], problem: Problem) -> bool:
+    """Whether a problem comes from one of these families or kinds of case."""
     kind = kind_label(problem.family, problem.kind)
     return problem.family in cases or any(fnmatchcase(kind, pattern) for pattern in cases)
 
 
 def release_of(run: RunInfo) -> Version | None:
+    """Returns the version of this tool that made a run, or None if that is not a valid version."""
     try:
         return Version(run.tool_version)
     except InvalidVersion:

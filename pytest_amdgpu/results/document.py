@@ -33,6 +33,7 @@ FAILING: frozenset[Status] = frozenset({"crash", "timeout", "mismatch", "leak", 
 
 
 def worst(statuses: Iterable[Status]) -> Status:
+    """Picks the most serious of some statuses."""
     return min(statuses, key=WORST_FIRST.index)
 
 
@@ -200,4 +201,5 @@ class CellKey(msgspec.Struct, frozen=True):
 
 
 def json_schema() -> dict[str, Any]:
+    """Returns the JSON Schema that matrix.json follows."""
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Matrix)}

@@ -31,6 +31,8 @@ def device_label(environment: Environment) -> str:
 
 
 class Gate(msgspec.Struct, frozen=True):
+    """Decides which results fail a run, given its baseline and an earlier run's speeds."""
+
     name: str = ""
     """The baseline's file; empty if there is none."""
     entries: dict[str, Entry] = {}

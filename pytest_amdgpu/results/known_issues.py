@@ -33,6 +33,8 @@ def _raises(error_text: str, kinds: tuple[str, ...]) -> Sign:
 
 @dataclass(frozen=True)
 class KnownIssue:
+    """A bug in PyTorch itself, with the ops, dtypes and signs by which it is recognised."""
+
     id: str
     title: str
     summary: str

@@ -11,6 +11,8 @@ from pytest_amdgpu.results.spellings import DTYPE_WORDS, PHASE_WORDS, catalogue_
 
 
 class Query(NamedTuple):
+    """The ops that the user asks about, and the dtypes and phases that narrow the question."""
+
     names: list[str]
     dtypes: tuple[str, ...]
     phases: tuple[str, ...]
@@ -20,12 +22,13 @@ class Query(NamedTuple):
 
 
 def aten_names(text: str) -> list[str]:
+    """Finds the aten ops that a text mentions, as `aten::name.overload`."""
     found = re.findall(r"aten(?:::|\.)(\w+(?:\.\w+)?)", text)
     return list(dict.fromkeys(f"aten::{name.removesuffix('.default')}" for name in found))
 
 
 def read_query(text: str) -> Query:
-    """Its ATen names; failing those, its ops and layers as OpInfo names them. Dtypes and phases narrow it."""
+    """Parses what the user typed: ATen names, or else ops and layers, with any dtypes and phases."""
     words = [word.strip("'\"`") for word in re.sub(r"\(.*?(\)|$)", " ", text).replace(",", " ").split()]
     # `half` and `gradient` are ops too.
     named = [word for word in words if not is_qualifier(word)] or words[:1]
@@ -46,6 +49,7 @@ def read_query(text: str) -> Query:
 
 
 def is_qualifier(word: str) -> bool:
+    """Whether a word names a dtype or a phase."""
     return _plain(word) in DTYPE_WORDS or _plain(word) in PHASE_WORDS
 
 
@@ -60,7 +64,7 @@ def _op_name(word: str) -> str:
 
 
 def is_in_catalogue(name: str) -> bool:
-    """As an op's whole name, or as a part of it between dots."""
+    """Whether the catalogue has this name, as an op's whole name or as a part of it between dots."""
     return any(f".{name}.".lower() in f".{listed}.".lower() for listed in catalogue())
 
 
@@ -75,10 +79,12 @@ def aten_spellings(name: str) -> list[str]:
 
 
 def without_overload(name: str) -> str:
+    """Shortens `aten::add.Tensor` to `aten::add`."""
     return name.partition(".")[0]
 
 
 def reached(cell: Cell) -> list[str]:
+    """Lists the aten ops that a cell ran, on the device or the CPU, in lower case."""
     return [op.lower() for op in (*cell.aten_ops, *cell.fallback_ops)]
 
 

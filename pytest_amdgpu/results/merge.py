@@ -14,6 +14,7 @@ Part = tuple[str, Matrix]
 
 
 def environment_differences(first: Environment, second: Environment) -> list[str]:
+    """Words each way in which two runs' devices or software differ."""
     return _differences(environment_facts(first), environment_facts(second))
 
 
@@ -34,6 +35,7 @@ def conditions_of(environment: Environment | None, run: RunInfo) -> dict[str, st
 
 
 def changed_conditions(then: Mapping[str, str], now: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    """Returns the old and the new value of each condition that differs between two runs."""
     pairs = {name: (then.get(name) or "not set", now.get(name) or "not set") for name in {**then, **now}}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 

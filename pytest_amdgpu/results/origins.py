@@ -12,18 +12,22 @@ from pytest_amdgpu.results.summary import kind_label
 
 
 def device_failures(cell: Cell) -> list[Problem]:
+    """Lists those of a cell's failures that are put down to the device."""
     return [problem for problem in cell.problems if problem.status in FAILING and problem.origin == "device"]
 
 
 def fault_ids(cell: Cell) -> list[str]:
+    """Lists the ids of the known issues in PyTorch that a cell met."""
     return sorted({problem.known_fault for problem in cell.problems if problem.origin == "pytorch"})
 
 
 def only_pytorch_fails(cell: Cell) -> bool:
+    """Whether a cell fails, and known issues in PyTorch explain all of its failures."""
     return cell.status in FAILING and bool(fault_ids(cell)) and not device_failures(cell)
 
 
 def explanations(cell: Cell) -> list[str]:
+    """Words each known issue in PyTorch that a cell met."""
     return [KNOWN_ISSUES[issue_id].explanation() for issue_id in fault_ids(cell) if issue_id in KNOWN_ISSUES]
 
 

@@ -64,6 +64,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def failure(cause: Cause, detail: str, status: Status = "mismatch", words: str = "") -> Outcome:
+    """Makes the outcome of a case that failed for this cause."""
     return Outcome(status=status).failed(cause, detail, status, words)
 
 
@@ -86,6 +87,7 @@ def deciding_case(outcomes: Sequence[Outcome]) -> Outcome | None:
 
 
 def to_cell(key: CellKey, outcomes: Sequence[Outcome], *, category: str = "", flaky: bool = False) -> Cell:
+    """Sums up the outcomes of a cell's cases as its result in the matrix."""
     deciding = deciding_case(outcomes)
     if deciding is None or deciding.status is None:
         return key.cell("not_applicable", category=category, detail="None of the chosen cases applies to this op.")

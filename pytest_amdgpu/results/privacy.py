@@ -59,12 +59,15 @@ def without_paths(text: str) -> str:
 
 
 def cell_without_secrets(cell: Cell) -> Cell:
-    """For a cell that was just measured. It keeps its id, which was masked when its test was collected."""
+    """Masks the credentials in a cell that was just measured.
+
+    It keeps its id, which was masked when its test was collected.
+    """
     return msgspec.structs.replace(_without_secrets(cell, [cell]), id=cell.id, name=cell.name)
 
 
 def matrix_without_secrets(matrix: Matrix) -> Matrix:
-    """For a saved matrix, whose writer may have masked less."""
+    """Masks the credentials in a saved matrix, whose writer may have masked less."""
     cleaned = _without_secrets(matrix, matrix.cells)
     if cleaned is matrix:
         return matrix
@@ -98,7 +101,10 @@ def _codes() -> frozenset[str]:
 
 
 def hider_for(*matrices: Matrix) -> Callable[[str], str]:
-    """For matrices from any machine. A name that shows in one of their paths is hidden wherever else it stands, too."""
+    """Makes a function that hides user and host names in the texts of these matrices, from any machine.
+
+    A name that shows in one of their paths is hidden wherever else it stands, too.
+    """
     scripts = _scripts([cell for matrix in matrices for cell in matrix.cells])
     prose = {match["prose"] or "" for script in scripts for match in _PROSE.finditer(script)}
     texts = (set(_texts(list(matrices))) - scripts) | prose
@@ -108,6 +114,7 @@ def hider_for(*matrices: Matrix) -> Callable[[str], str]:
 
 
 def anonymous(matrix: Matrix) -> Matrix:
+    """Returns a matrix that is fit to publish, with no user names, host names or home paths."""
     hide, texts, scripts = hider_for(matrix), set(_texts(matrix)) - _codes(), _scripts(matrix.cells)
     changes = {text: _hide_in_script(text, hide) if text in scripts else hide(text) for text in texts}
     changes = {text: hidden for text, hidden in changes.items() if hidden != text}

@@ -76,6 +76,7 @@ def is_worse(old: Status, new: Status) -> bool:
 
 
 def is_better(old: Status, new: Status) -> bool:
+    """Whether a change of status is an improvement. If either was not measured, only a pass is one."""
     if new in _UNMEASURED or old in _UNMEASURED:
         return new == "pass"
     return WORST_FIRST.index(new) > WORST_FIRST.index(old)

@@ -17,6 +17,8 @@ from pytest_amdgpu.base.dtypes import KNOWN
 
 
 class Secrecy(enum.Enum):
+    """How strongly a name suggests that its value is a credential."""
+
     NONE = enum.auto()
     IF_RANDOM = enum.auto()
     """Such as `key` or `token`: it names a secret only if its value looks like one."""
@@ -68,6 +70,7 @@ def is_ordinary(value: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
+    """Whether a value looks like a generated token, and not like a word or a module's path."""
     if not re.fullmatch(r"[\w+/.~:%-]{6,}={0,2}", value, re.ASCII) or is_ordinary(value):
         return False
     if "." in value and max(map(len, re.split(r"[._]", value))) < 16:  # a module's path
@@ -160,6 +163,7 @@ def note_values(values: Iterable[str]) -> None:
 
 
 def known_secrets() -> frozenset[str]:
+    """Returns the credentials that this process has, or has come across."""
     return process_secrets() | _noted_values
 
 
@@ -169,11 +173,15 @@ def process_secrets() -> frozenset[str]:
 
 
 def masked(text: str, known: Iterable[str] | None = None) -> str:
-    """`known` has the values to mask even where nothing shows them to be secret; by default, `known_secrets()`."""
+    """Replaces each credential in a text with a mask.
+
+    `known` has the values to mask even where nothing shows them to be secret; by default, `known_secrets()`.
+    """
     return with_masks(text, secret_spans(text, known_secrets() if known is None else known))
 
 
 def with_masks(text: str, spans: Iterable[Span]) -> str:
+    """Replaces the given spans of a text with masks, one for any that overlap."""
     parts: list[str] = []
     position = 0
     for start, end in sorted(spans):

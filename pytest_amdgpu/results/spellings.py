@@ -39,6 +39,7 @@ MODULE_OPS = {
 
 
 def without_namespace(name: str) -> str:
+    """Drops a leading `nn.` or `nn.functional.` from an op's name."""
     return re.sub(r"^nn\.(functional\.)?", "", name)
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Suite(NamedTuple):
+    """A suite's title, and the properties by which its cells are run and reported."""
+
     title: str
     explanation: str = ""
     is_users: bool = False

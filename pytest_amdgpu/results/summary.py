@@ -17,6 +17,7 @@ CAVEATS: dict[Evidence, str] = {
 
 
 def count_statuses(cells: Iterable[Cell]) -> dict[Status, int]:
+    """Totals cells by status: the passes first, and then from the worst."""
     counts = Counter(cell.status for cell in cells)
     return {status: counts[status] for status in sorted(counts, key=lambda s: (s != "pass", WORST_FIRST.index(s)))}
 
@@ -28,10 +29,12 @@ def cause_in_words(problem: Problem) -> str:
 
 
 def kind_label(family: str, kind: str) -> str:
+    """Names a kind of case as reports and baselines do: `family: kind`."""
     return ": ".join(filter(None, [family, kind]))
 
 
 def first_few(texts: Sequence[str], most: int = 4) -> str:
+    """Joins the first of some texts, and counts the rest."""
     return "; ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 

@@ -178,7 +178,10 @@ def works_except(cell: Cell) -> list[str]:
 
 
 def ordinary_cases_pass(outcomes: Sequence[Outcome]) -> bool:
-    """Even a missing kernel passes on empty inputs, and where a sample takes another route, so a few aren't enough."""
+    """Whether an op works on everyday inputs, whatever becomes of the unusual ones.
+
+    Even a missing kernel passes on empty inputs, and where a sample takes another route, so a few aren't enough.
+    """
     ordinary = [case for case in outcomes if case.options is not None and case.status]
     if not ordinary:
         return False

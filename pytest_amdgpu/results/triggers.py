@@ -13,6 +13,8 @@ _MOSTLY = 0.8
 
 
 class Trigger(NamedTuple):
+    """A sort of input that sets a fault off, with the words for it."""
+
     theme: str
     words: str
     """They follow what goes wrong, in a title."""
@@ -99,6 +101,7 @@ _EXPLAINED_BY = {
 
 
 def trigger_of(family: str, kind: str, circumstance: str = "") -> Trigger:
+    """Finds the trigger that a kind of case, or a condition of a sample, stands for."""
     if circumstance and family == "search":  # the search gives a whole clause
         return Trigger("combination", f"when {circumstance}")
     if circumstance:
@@ -120,11 +123,12 @@ def trigger_of(family: str, kind: str, circumstance: str = "") -> Trigger:
 
 
 def leading_theme(theme: str, among: Collection[str]) -> str:
+    """Returns the wider theme, among those that fail, that explains this one; or else this one."""
     return next((wider for wider in _EXPLAINED_BY.get(theme, ()) if wider in among), theme)
 
 
 def in_words(triggers: Iterable[Trigger]) -> str:
-    """For triggers of one theme."""
+    """Words several triggers of one theme as one phrase."""
     counts = Counter(triggers)
     phrases = [trigger.words for trigger, _ in counts.most_common()]
     if (
@@ -137,7 +141,7 @@ def in_words(triggers: Iterable[Trigger]) -> str:
 
 
 def circumstances_of_failure(failed: Sequence[Collection[str]], passed: Sequence[Collection[str]]) -> list[str]:
-    """For each sample that failed in one way, what the samples that passed lack; "" where nothing stands out."""
+    """Finds, for each sample that failed in one way, a condition that the passing ones lack, or else ""."""
     if not passed:
         return [""] * len(failed)
     failing, passing = (Counter(name for names in samples for name in names) for samples in (failed, passed))

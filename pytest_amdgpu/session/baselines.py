@@ -26,7 +26,10 @@ def added_coverage() -> Coverage:
 
 
 class BaselineFile:
-    """With no ini file, pytest's ids depend on the folder that it is run from. The entries' ids are made to follow."""
+    """The file of `--amd-baseline`, as this run's tests see it.
+
+    With no ini file, pytest's ids depend on the folder that it is run from. The entries' ids are made to follow.
+    """
 
     def __init__(self, settings: Settings, config: pytest.Config) -> None:
         self._path, self._may_be_missing, self._root = settings.baseline, settings.update_baseline, config.rootpath

@@ -23,6 +23,7 @@ _BENCHMARK_OPTIONS = ("disable", "compare", "compare_fail", "json", "save", "aut
 
 
 def needs_pytest_benchmark(config: pytest.Config) -> bool:
+    """Whether the user gave an option that asks for pytest-benchmark's own results."""
     return any(config.getoption(f"benchmark_{option}", None) for option in _BENCHMARK_OPTIONS)
 
 
@@ -42,12 +43,14 @@ def parametrize(metafunc: pytest.Metafunc, run: Run) -> None:
 
 
 def with_hint(cell: Cell) -> Cell:
+    """Adds the known cause and fix to a cell whose error text is recognised."""
     is_unexplained = cell.status in ("unsupported", "error", "crash") and not only_pytorch_fails(cell)
     known = hint(cell.detail, " ".join([*cell.aten_ops, *os.environ])) if is_unexplained else ""
     return msgspec.structs.replace(cell, hint=known) if known else cell
 
 
 def regression_of(cell: Cell, run: Run) -> str:
+    """Says how a cell is worse than the baseline or the earlier run's speed, or returns ""."""
     gate = run.inputs.gate
     slowdown = gate.slowdown(cell)
     if slowdown and gate.why_speed_is_not_gated(run.device().detection.environment(), run.settings.depth):
@@ -56,6 +59,7 @@ def regression_of(cell: Cell, run: Run) -> str:
 
 
 def tolerance_note(cell: Cell, run: Run) -> str:
+    """Words why a cell's failure does not fail the run."""
     gate = run.inputs.gate
     reason = gate.entries[cell.id].reason if cell.id in gate.entries else ""
     why = f"newer than {gate.name}" if gate.novelty(cell) else f"tolerated by {gate.name}"
@@ -76,6 +80,7 @@ def whose_fault(cell: Cell) -> list[str]:
 
 
 def to_repeat(cell: Cell, run: Run) -> str:
+    """Words the command that measures one cell again."""
     return f"To repeat it: {repeat_command(cell.id, run.settings, run.config)}"
 
 

@@ -10,6 +10,8 @@ from pytest_amdgpu.suites.protocol import suite_module
 
 
 class SuiteCollector:
+    """The plugin that makes pytest collect the chosen suites, alone or beside the user's tests."""
+
     def __init__(self, config: pytest.Config, planned: Iterable[CellKey], with_own_tests: bool) -> None:
         self._suites = list(dict.fromkeys(key.suite for key in planned))
         # The suites run alone, or beside named paths.
@@ -33,7 +35,10 @@ class SuiteCollector:
 
 
 def suite_node(parent: pytest.Collector, suite: str, path: Path | None = None) -> pytest.Module:
-    """Its id is the same wherever it is installed. Outside the root folder, pytest would give it an empty one."""
+    """Makes pytest's node for a suite's file, with an id that is the same wherever it is installed.
+
+    Outside the root folder, pytest would give it an empty one.
+    """
     module = suite_module(suite)
     path = path or Path(str(module.__file__))
     node = _SuiteModule.from_parent(parent, path=path, nodeid=f"suites/{path.name}")

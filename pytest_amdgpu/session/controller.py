@@ -44,6 +44,8 @@ _NOTHING_TIMED = (
 
 
 class Controller:
+    """The plugin in the main pytest process that saves a run's results and decides its exit status."""
+
     def __init__(self, run: Run, selection: Selection) -> None:
         self._run, self._selection = run, selection
         self._results = Results(run.settings, run.earlier)

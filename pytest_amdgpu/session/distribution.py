@@ -12,6 +12,7 @@ from pytest_amdgpu.session.run_inputs import RUN_INPUTS_KEY
 
 
 def is_distributed(config: pytest.Config) -> bool:
+    """Whether xdist is spreading this run over workers."""
     return config.pluginmanager.has_plugin("dsession")
 
 
@@ -29,6 +30,8 @@ def _is_local(spec: object) -> bool:
 
 
 class Distribution:
+    """The plugin that schedules xdist's workers, and hands each its inputs."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._slots_taken: Counter[str] = Counter()

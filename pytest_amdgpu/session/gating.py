@@ -36,7 +36,10 @@ def apply_gate(report: pytest.TestReport, cell: Cell, ran: bool, run: Run) -> Pa
 
 
 def disarm(report: pytest.TestReport) -> None:
-    """pytest prints an exception's text and a driver's output as they are, and copies them into JUnit's report."""
+    """Masks the secrets and defuses the CI commands in a test's report.
+
+    pytest prints an exception's text and a driver's output as they are, and copies them into JUnit's report.
+    """
     report.sections[:] = [
         (name, masked(text) if "log" in name else for_terminal(text)) for name, text in report.sections
     ]

@@ -71,6 +71,7 @@ class _Servant:
 
 
 def main() -> NoReturn:
+    """Starts pytest with the arguments that the parent sends, and exits with its status."""
     channel = Channel[m.Request](m.Request)
     lifetime.become_disposable(int(sys.argv[1]))
     del sys.argv[1:]

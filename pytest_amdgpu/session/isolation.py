@@ -57,6 +57,8 @@ def _with_fault(cell: Cell, fault: Cause, words: str) -> Cell:
 
 
 class Isolation:
+    """The plugin that hands tests to the second process, and reports that process's death as a failure."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._child: ChildProcess[m.Event] | None = None

@@ -41,10 +41,14 @@ class Planned(_Record):
 
 
 class Running(_Record):
+    """The journal's record that a test has started."""
+
     id: str
 
 
 class Ran(_Record):
+    """The journal's record that a test has ended, with its result if it has one."""
+
     id: str
     cell: Cell | None = None
 
@@ -58,6 +62,8 @@ _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
 
 class LeftBehind(msgspec.Struct, frozen=True):
+    """The conditions and the statuses in the journal of an earlier run that was cut off."""
+
     conditions: dict[str, str]
     statuses: dict[str, Status]
 
@@ -78,6 +84,8 @@ def _has_rebooted(then: str, now: str) -> bool:
 
 
 class Journal:
+    """The file in the report folder to which results are appended, and from which a run is resumed."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / JOURNAL
         self.conditions: dict[str, str] = {}

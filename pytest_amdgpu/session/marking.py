@@ -80,11 +80,13 @@ _DEVICE_FIXTURES = frozenset({*_BACKEND_OF_FIXTURE, "amd_device", "amd"})
 
 
 def wants_device(item: pytest.Item) -> bool:
+    """Whether a test asks for the device, by a marker or a fixture."""
     marked = any(mark.name in _DEVICE_MARKERS for mark in item.iter_markers())
     return marked or not _DEVICE_FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
 
 
 def backends_of_fixtures(item: pytest.Item) -> list[str]:
+    """Lists the backends that a test requires by using their own fixtures."""
     return [_BACKEND_OF_FIXTURE[name] for name in getattr(item, "fixturenames", ()) if name in _BACKEND_OF_FIXTURE]
 
 
@@ -103,6 +105,7 @@ class _Rule:
 
 
 def apply_markers(item: pytest.Item, run: Run) -> None:
+    """Validates a test's `amd_` markers, and skips it or expects it to fail as they say."""
     # All are parsed first: a typo must be an error on machines where the test would be skipped, too.
     rules = [rule for mark in item.iter_markers() if (rule := _parse(mark))]
     fallback_allowance(item, run)

@@ -18,7 +18,7 @@ _XDIST_GROUP = re.compile(r"(::[^@\[]*(?:\[.*\])?)@[^\]]*$")
 
 
 def plain_id(node_id: str) -> str:
-    """Without the name that `--dist loadgroup` adds."""
+    """Strips the name that `--dist loadgroup` adds from a test's id."""
     return _XDIST_GROUP.sub(r"\1", node_id)
 
 
@@ -43,10 +43,11 @@ def mask_parameters(metafunc: pytest.Metafunc) -> None:
 
 
 def is_curated(node_id: str) -> bool:
+    """Whether a test's id belongs to one of the shipped suites, and not to the user's tests."""
     return bool(_NODE_ID.match(node_id))
 
 
 def runs_alone(key: CellKey) -> bool:
-    """It is timed, or it needs all of a GPU's memory, or all the GPUs."""
+    """Whether a cell can't share the machine: it is timed, or needs all of a GPU's memory, or all the GPUs."""
     fills_the_gpu = key.traits.measures_memory and key.name.endswith(".max_batch")
     return fills_the_gpu or key.traits.runs_alone

@@ -6,6 +6,7 @@ import pytest
 
 
 def flag(name: str) -> str:
+    """Spells an option's name as it is typed on the command line."""
     return f"--amd-{name.replace('_', '-')}"
 
 
@@ -16,14 +17,17 @@ def value(config: pytest.Config, name: str) -> str | None:
 
 
 def values(config: pytest.Config, name: str) -> list[str]:
+    """Returns all that was given for an option: on the command line, or else in the ini file."""
     return list(config.getoption(f"amd_{name}") or from_ini(config, name))
 
 
 def switch(config: pytest.Config, name: str) -> bool:
+    """Whether an on-or-off option is set, on the command line or in the ini file."""
     return bool(config.getoption(f"amd_{name}") or config.getini(f"amd_{name}"))
 
 
 def from_ini(config: pytest.Config, name: str) -> list[str]:
+    """Reads an ini key as a list of strings, whichever type it was written in."""
     found: Any
     try:
         found = config.getini(f"amd_{name}")

@@ -18,6 +18,8 @@ from pytest_amdgpu.session.run import Run
 
 
 class Predictions:
+    """The plugin that keeps a ledger for each test, fixture and module while a prediction runs."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._ledger = Ledger()

@@ -25,6 +25,8 @@ _KEPT_FILES = "files"
 
 
 class ProgramCheck:
+    """The plugin that collects the user's program as a test, runs it, and keeps the lines of its report."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.lines: list[str] = []

@@ -46,6 +46,8 @@ def _kind(node_id: str) -> tuple[str, str]:
 
 
 class Progress:
+    """The plugin that prints an update at intervals during a long run."""
+
     def __init__(self, run: Run, results: Results) -> None:
         self._run, self._results, self._pace = run, results, Pace()
         self._began = self._last_said = 0.0

@@ -22,6 +22,8 @@ _MOST_FAILURES_SHOWN = 10
 
 
 class Reporter:
+    """The plugin that prints a run's header and summary, and adds them to other tools' reports."""
+
     def __init__(self, run: Run, results: Results) -> None:
         self._run, self._results = run, results
         self.matrix: Matrix | None = None

@@ -46,7 +46,7 @@ class Rerun(msgspec.Struct, frozen=True):
 
 
 def plan_rerun(settings: Settings, config: pytest.Config) -> tuple[Rerun | None, Matrix | None]:
-    """With the report to update, if there is one."""
+    """Returns the cells that `--amd-rerun` names, and the report to update, if there is one."""
     earlier = matrix_without_secrets(read_matrix(settings.report)) if (settings.report / MATRIX_JSON).exists() else None
     try:
         cells = _chosen_cells(settings, earlier)
@@ -126,7 +126,10 @@ def updated(earlier: Matrix, again: Mapping[str, Cell], seconds: float) -> Matri
 
 
 def repeat_command(what: str, settings: Settings, config: pytest.Config) -> str:
-    """`what` is a value of --amd-rerun. For a cell, the command works on a machine that has no report, too."""
+    """Spells the command that measures something again with this run's options.
+
+    `what` is a value of --amd-rerun. For a cell, the command works on a machine that has no report, too.
+    """
     is_own = suite_of(what).is_users or not (settings.suites or "/" in what)
     words = ["pytest"] if is_own else ["pytest-amdgpu", "run"]
     paths = ("data", "calls", "profile", "report", "workarounds")

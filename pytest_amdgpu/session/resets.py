@@ -38,6 +38,8 @@ class _Reset(msgspec.Struct):
 
 
 class ResetLog:
+    """Shares a run's GPU resets among its processes, and says which cells to leave out because of them."""
+
     def __init__(self, shared: SharedAnswers, resumed: Callable[[], Iterable[Cell]]) -> None:
         """`resumed` gives the cells of the run that this one goes on with, which are known only once it has begun."""
         self._shared, self._resumed = shared, resumed
@@ -69,6 +71,7 @@ class ResetLog:
 
 
 def shows_a_reset(cell: Cell) -> bool:
+    """Whether the GPU hung or was reset while a cell was measured."""
     return RESET_METRIC in cell.metrics or any(problem.code in _RESET_CODES for problem in cell.problems)
 
 

@@ -22,6 +22,8 @@ _LEFT_OUT = "Left out, since --amd-budget ran out. --amd-resume measures it."
 
 
 class Results:
+    """Accumulates a run's cells as their tests end."""
+
     def __init__(self, settings: Settings, earlier: Matrix | None) -> None:
         self._settings, self._earlier = settings, earlier
         self._started = datetime.now(timezone.utc)

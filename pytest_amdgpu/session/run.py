@@ -102,6 +102,7 @@ _NO_CUDA_TEST_RAN = "no test put a tensor on `cuda`. -rs says why any were skipp
 
 @contextmanager
 def as_usage_error(prefix: str = "") -> Iterator[None]:
+    """Turns a SetupError within the block into pytest's usage error, which prints no traceback."""
     try:
         yield
     except SetupError as error:
@@ -109,6 +110,8 @@ def as_usage_error(prefix: str = "") -> Iterator[None]:
 
 
 class Run:
+    """What the hooks and fixtures of one pytest process share."""
+
     def __init__(self, config: pytest.Config) -> None:
         self.config, self._began = config, time.monotonic()
         isolated = config.pluginmanager.get_plugin(ISOLATED_PLUGIN)

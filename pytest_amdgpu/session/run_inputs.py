@@ -22,6 +22,8 @@ RUN_INPUTS_KEY = "amd_run_inputs"
 
 
 class RunInputs(msgspec.Struct):
+    """What a worker needs from the main process: the gate, the profile, the workarounds and the device."""
+
     gate: Gate = Gate()
     profile: str = ""
     """What the simulated device is to imitate, as JSON."""
@@ -40,6 +42,7 @@ class RunInputs(msgspec.Struct):
 
 
 def read_run_inputs(settings: Settings, baseline: Baseline) -> RunInputs:
+    """Loads and validates the files that a run's options name."""
     speeds = Speeds.of(read_matrix(settings.throughput_baseline)) if settings.throughput_baseline else None
     if speeds and not speeds.rounds:
         raise SetupError(

@@ -11,7 +11,10 @@ _HELD = 2
 
 
 class InOrder(LoadScheduling):  # type: ignore[misc]
-    """xdist's own batches would give one worker all the cells that matter most, and leave a long tail."""
+    """An xdist scheduler that hands tests out in the order in which they were collected.
+
+    xdist's own batches would give one worker all the cells that matter most, and leave a long tail.
+    """
 
     collection: list[str] | None
     _replacements_to_come = 0

@@ -19,6 +19,8 @@ PLAN_KEY = "amd_plan"
 
 
 class Plan(msgspec.Struct):
+    """What collection has decided: which tests are to run, and which baseline entries have no test."""
+
     digest: str = ""
     """Of the tests of all shards together."""
     device_tests: list[str] = []
@@ -32,6 +34,8 @@ class Plan(msgspec.Struct):
 
 
 class Selection:
+    """The plugin that narrows the collected tests to this run's, and makes the plan."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._collected: set[str] = set()

@@ -36,6 +36,8 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Settings:
+    """The values of all `--amd-` options, parsed and with their defaults."""
+
     backend: str | None
     device: int | None
     any_vendor: bool
@@ -106,6 +108,8 @@ class Settings:
 
 
 def read_settings(config: pytest.Config) -> Settings:
+    """Parses the command line and the ini file, and refuses bad values and options that conflict."""
+
     def read(name: str, parse: Callable[[str], _T], default: _T) -> _T:
         text = option_values.value(config, name)
         try:
@@ -284,6 +288,7 @@ def _variant(text: str) -> tuple[str, str]:
 
 
 def device_index(text: str) -> int:
+    """Parses the value of `--amd-device`."""
     if not text.isdecimal():
         raise SetupError(f"{text!r} is not a device index. Give a whole number, counted from 0.")
     return int(text)
@@ -313,6 +318,7 @@ def _duration(text: str) -> float:
 
 
 def time_limit(text: str) -> float:
+    """Parses the value of `--amd-timeout`, in seconds."""
     try:
         seconds = float(text)
     except ValueError:

@@ -16,6 +16,8 @@ from pytest_amdgpu.session.run import Run
 
 
 class SkippedCells:
+    """The plugin that gives a cell its result without running it, where that is known or running is unsafe."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         run.config.add_cleanup(RUNNING_CASE.close)
@@ -77,6 +79,8 @@ def _excuse_benchmark(item: pytest.Item) -> None:
 
 
 class Budget:
+    """The plugin that stops measuring cells once the time of `--amd-budget` is spent."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._has_measured = False

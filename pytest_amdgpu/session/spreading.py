@@ -20,6 +20,8 @@ _START_SECONDS, _LEAST_GAIN = 6, 1.5
 
 
 class Spreading:
+    """The plugin that chooses the number of xdist workers, and starts them."""
+
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionstart(self, session: pytest.Session) -> Generator[None, None, None]:
         yield

@@ -14,6 +14,7 @@ _RUN: pytest.StashKey[Run] = pytest.StashKey()
 
 
 def run_of(config: pytest.Config) -> Run:
+    """Returns the state of this pytest process's run, which the first call sets up."""
     if _RUN not in config.stash:
         config.stash[_RUN] = Run(config)
         _register_plugins(config.stash[_RUN])

@@ -59,11 +59,12 @@ def prepare(config: pytest.Config) -> bool:
 
 
 def is_one_of_several() -> bool:
+    """Whether this process was started to predict for one of several targets."""
     return _ONE_OF_SEVERAL in os.environ
 
 
 def own_file(path: Path, target: str) -> Path:
-    """With several targets, each has a baseline and a JUnit file of its own, such as amd-baseline.gfx942.json."""
+    """Names one target's baseline or JUnit file in a run of several, such as amd-baseline.gfx942.json."""
     return path.with_name(f"{path.stem}.{target}{path.suffix}")
 
 

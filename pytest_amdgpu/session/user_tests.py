@@ -35,6 +35,8 @@ _LONGEST_STATEMENT = 100
 
 
 class UserTests:
+    """The plugin that watches each of the user's tests for its use of the device, and makes its cell."""
+
     def __init__(self, run: Run, predictions: Predictions | None) -> None:
         self._run, self._test, self._predictions = run, run.test, predictions
         self._has_seen_use = False
@@ -160,6 +162,8 @@ def _failing_statement(item: pytest.Item, error: BaseException) -> str:
 
 
 class PayloadWriter:
+    """The plugin that puts each test's cell on its report, for the main process to read."""
+
     def __init__(self, run: Run, user_tests: UserTests) -> None:
         self._run, self._user_tests = run, user_tests
         self._has_to_introduce = run.inputs.remote

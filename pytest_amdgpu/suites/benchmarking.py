@@ -53,6 +53,7 @@ class TimeRounds(WorkloadTask, frozen=True):
 
 
 def benchmarked(planned: PlannedCell, benchmark: Any) -> Cell:
+    """Measures a throughput cell through pytest-benchmark, and then under each variant."""
     key, device, choices = planned.key, planned.device(), planned.choices
     benchmark.skipped = True  # or it warns, besides, about a cell that gives no figures
     if device.detection.opened.info.evidence == "predicted":

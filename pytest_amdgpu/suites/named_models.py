@@ -44,7 +44,10 @@ class MatchCpu(WorkloadTask, frozen=True):
 
 
 def require_models(device: Device, choices: Choices) -> None:
-    """Raises SetupError unless each loads, so that a typing mistake in the last does not wait for the others."""
+    """Loads each model before any is tested, and raises SetupError if one fails.
+
+    A typing mistake in the last name then does not wait for the other models' tests.
+    """
     for model in choices.models:
         outcome = deciding_case(device.supervisor.run(Load(choices.workload(model.label)), confirm=False).outcomes)
         if outcome is None or outcome.status != "pass":

@@ -93,9 +93,11 @@ class PlannedCell:
 
 
 def suite_module(suite: str) -> ModuleType:
+    """Imports the pytest file of a curated suite."""
     return importlib.import_module(f"{__package__}.test_{suite}")
 
 
 def recipes_of(suite: str, choices: Choices) -> dict[CellKey, Recipe]:
+    """Returns how to measure each of a suite's cells under the run's choices."""
     found: list[Recipe] = list(suite_module(suite).recipes(choices))
     return {CellKey(suite, recipe.name, recipe.dtype, recipe.phase): recipe for recipe in found}

@@ -15,7 +15,10 @@ _in_effect: dict[str, ExitStack] = {}
 
 
 def apply(encoded: str, backend: str, info: DeviceInfo, device: str) -> None:
-    """`encoded` is a `Workarounds`, and `device` is torch's name for the device. A repeat does nothing."""
+    """Reroutes this process's calls as the workarounds say.
+
+    `encoded` is a `Workarounds`, and `device` is torch's name for the device. A repeat does nothing.
+    """
     if encoded in _in_effect:
         return
     effects, device_type = ExitStack(), device.partition(":")[0]

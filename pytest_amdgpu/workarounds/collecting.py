@@ -51,7 +51,7 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 def failures_in(folder: Path) -> list[Failure]:
-    """In the order in which they happened."""
+    """Loads the failing calls that a program's processes have saved, in the order in which they happened."""
     found = []
     for file in sorted(folder.glob("*.json")):
         with suppress(msgspec.DecodeError):  # its process was stopped as it wrote

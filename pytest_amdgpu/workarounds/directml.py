@@ -73,7 +73,7 @@ def modes_replaced() -> Iterator[None]:
 
 @contextmanager
 def inference_mode_as_no_grad() -> Iterator[None]:
-    """In inference mode, every view of a DirectML tensor raises."""
+    """Makes `torch.inference_mode` act as `no_grad`, since in that mode every view of a DirectML tensor raises."""
     import torch
 
     def enter(self: Any) -> None:

@@ -43,6 +43,7 @@ def main_dtype(dtypes: Sequence[str]) -> str:
 
 
 def operands_of(values: Iterable[Any]) -> list[Tensor]:
+    """Lists the tensors among a call's arguments, including those in lists."""
     found = []
     for value in values:
         if isinstance(value, Tensor):
@@ -54,11 +55,12 @@ def operands_of(values: Iterable[Any]) -> list[Tensor]:
 
 @cache
 def defaults_of(op: OpOverload) -> Named:
-    """It has every argument, in the schema's order."""
+    """Returns every argument of an op with its default, in the schema's order."""
     return {argument.name: argument.default_value for argument in op._schema.arguments}
 
 
 def by_name(op: OpOverload, args: Sequence[Any], kwargs: Named) -> Named:
+    """Keys the arguments that a call was given by their names in the schema."""
     return dict(zip(defaults_of(op), args, strict=False)) | kwargs
 
 

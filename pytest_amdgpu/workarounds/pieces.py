@@ -21,7 +21,10 @@ _ALONG_ONE_AXIS = ("_softmax", "_log_softmax", "cumsum", "cumprod")
 
 
 def in_pieces(op: OpOverload, args: Any, kwargs: Named, largest: Shapes) -> Any:
-    """Raises NotImplementedError if the call is too large on an axis that can't be split."""
+    """Runs a call in parts that are no larger than `largest`.
+
+    Raises NotImplementedError if the call is too large on an axis that can't be split.
+    """
     named = by_name(op, args, kwargs)
     tensors = {name: x for name, x in named.items() if isinstance(x, Tensor) and x.dim()}
     if torch.Tag.pointwise in op.tags:

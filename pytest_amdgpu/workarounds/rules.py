@@ -147,7 +147,7 @@ def _versions(environment: Environment) -> dict[str, str]:
 
 
 def read_workarounds(path: Path) -> Workarounds:
-    """Raises SetupError, with the file's name and the cause, unless it is a valid file of workarounds."""
+    """Loads a workarounds file. Raises SetupError, with the file's name and the cause, unless it is valid."""
     workarounds = read_document(path, "workarounds", Workarounds, FORMAT_VERSION, "workarounds file")
     if not workarounds.backend:
         raise SetupError(f"{path} names no backend. Make it again with `pytest-amdgpu fix`.")

@@ -30,7 +30,10 @@ def import_library_of(call: Call) -> None:
 
 
 class TryCall(Task, frozen=True):
-    """Its outcome has the call's time as `call_seconds`, if it is `timed` and did not raise."""
+    """Runs one call with some workarounds in force, and judges its results.
+
+    Its outcome has the call's time as `call_seconds`, if it is `timed` and did not raise.
+    """
 
     call: Call
     rules: tuple[Rule, ...]

@@ -26,6 +26,7 @@ _MOST_ELEMENTS = 1 << 21
 
 
 def dtype_of(call: Call) -> str:
+    """Returns the dtype that a call mainly works in, from its tensors and its `dtype` argument."""
     asked = [value.name for name, value in call.kwargs if name == "dtype" and isinstance(value, Constant)]
     return main_dtype([*(spec.dtype for spec in call.specs), *asked])
 
@@ -52,6 +53,7 @@ def measure(call: Call, fails: Fails, device_dtypes: Callable[[str], bool]) -> W
 
 
 def in_dtype(call: Call, dtype: str) -> Call:
+    """Returns the same call with its main dtype replaced."""
     old = dtype_of(call)
     if ("dtype", Constant(old)) in call.kwargs:
         call = _with_argument(call, "dtype", Constant(dtype))
@@ -97,7 +99,7 @@ def _plainer(call: Call, name: str, value: Argument) -> tuple[ArgumentTest, Argu
 
 
 def largest_working(call: Call, fails: Fails) -> Shapes:
-    """If the failure begins at some size: the largest shapes that were seen to work, by argument."""
+    """Finds the largest shapes that work, by argument, if the failure begins at some size."""
     sizes = sorted({size for spec in call.specs for size in spec.shape if size > 3}, reverse=True)[:_MOST_SIZES]
     for size in sizes:
         # One that fails only at certain sizes, such as multiples of four, has no threshold.

@@ -26,6 +26,7 @@ _CHANGE_PRECISION = ("float32", "float64", "no_bfloat16")
 
 
 def described(rule: Rule) -> str:
+    """Words what a rule does, and to which calls."""
     return f"{ROUTE_WORDS[rule.route]}, {rule.when}."
 
 

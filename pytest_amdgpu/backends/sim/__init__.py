@@ -20,6 +20,8 @@ PATHS_VARIABLE = "PYTEST_AMDGPU_SIM_PATHS"
 
 
 class Simulated(Backend):
+    """The adapter for `--amd-backend=sim`."""
+
     onnx_providers = Cpu.onnx_providers
 
     def describe(self) -> list[DeviceInfo]:

@@ -12,21 +12,24 @@ _pinned = WeakIdKeyDictionary()
 
 
 def pin_memory(tensor: Tensor, device: Any = None) -> Tensor:
+    """Stands in for `Tensor.pin_memory`, with an ordinary copy that counts as pinned."""
     return tensor if is_pinned(tensor) else mark_pinned(tensor.clone())
 
 
 def mark_pinned(tensor: Tensor) -> Tensor:
+    """Remembers a tensor's storage as pinned, and returns the tensor."""
     if tensor.layout == torch.strided:
         _pinned[tensor.untyped_storage()] = True
     return tensor
 
 
 def is_pinned(tensor: Tensor, device: Any = None) -> bool:
+    """Stands in for `Tensor.is_pinned`."""
     return tensor.is_cpu and tensor.layout == torch.strided and tensor.untyped_storage() in _pinned
 
 
 def class_made_by(real: type, make: Callable[..., Any], *others: type) -> type:
-    """In place of a class of torch's, which libraries also use in annotations and with `isinstance`.
+    """Makes a stand-in for a class of torch's, which libraries also use in annotations and with `isinstance`.
 
     Calling it calls `make`, which returns an instance of the real class or of one of the `others`.
     """
@@ -48,7 +51,10 @@ def class_made_by(real: type, make: Callable[..., Any], *others: type) -> type:
 
 
 def install(module: Any) -> None:
-    """`module` is the device's own, such as `torch.sim`. Its kernels draw from the CPU's generators."""
+    """Makes `torch.Generator` and `torch.accelerator` work with the simulated device.
+
+    `module` is the device's own, such as `torch.sim`. Its kernels draw from the CPU's generators.
+    """
     usual = torch.Generator
     vars(torch)["Generator"] = class_made_by(
         type(torch.default_generator),

@@ -27,6 +27,7 @@ observers: list[Callable[[str], None]] = []
 
 
 def register(aten: torch.library.Library, every_op: torch.library.Library, device_type: str) -> None:
+    """Gives the device autocast: some ops run in half precision, some in float32, and the rest as they are."""
     every_op.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     for names, dtype in ((_IN_HALF_PRECISION, None), (_IN_FLOAT32, torch.float32)):
         for name in names.split():
@@ -34,6 +35,7 @@ def register(aten: torch.library.Library, every_op: torch.library.Library, devic
 
 
 def register_op(aten: torch.library.Library, name: str, device_type: str, dtype: torch.dtype | None) -> None:
+    """Makes autocast cast one op's inputs to `dtype`, or to autocast's own dtype if that is None."""
     packet, _, overload = name.partition(".")
     op = getattr(getattr(torch.ops.aten, packet), overload or "default")
     aten.impl(op, partial(_cast_and_run, op, device_type, dtype), "AutocastPrivateUse1")

@@ -19,7 +19,7 @@ _set_aside: list[BaseException] = []
 
 @cache  # torch holds no reference to it
 def device_guard() -> object:
-    """In place of torch's own guard.
+    """Makes a device guard that survives a pending exception, to use in place of torch's own.
 
     When a hook or a dispatch mode raises, autograd asks the guard for its type from a C++ destructor, with the
     exception still pending. That fails any call into Python, which is fatal there. So the exception is set aside, and

@@ -11,6 +11,7 @@ from pytest_amdgpu.base.torch_private import OpOverload, tree_map_only
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Lists the tensors in a value and in any nested lists or tuples."""
     if isinstance(value, list | tuple):
         return [tensor for item in value for tensor in tensors_in(item)]
     return [value] if isinstance(value, torch.Tensor) else []
@@ -18,6 +19,8 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 @dataclass
 class Call:
+    """An op with its arguments and its correct kernel, which a planted fault can inspect and alter."""
+
     op: OpOverload
     args: list[Any]
     kwargs: dict[str, Any]

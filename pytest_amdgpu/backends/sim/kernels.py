@@ -44,6 +44,7 @@ def table() -> dict[OpOverload, Callable[..., Any]]:
 
 
 def overload(qualified: str) -> OpOverload:
+    """Looks an op up by its full name, such as `aten::add.Tensor`."""
     space, _, rest = qualified.partition("::")
     name, _, variant = rest.partition(".")
     found: OpOverload = getattr(getattr(getattr(torch.ops, space), name), variant or "default")
@@ -137,7 +138,7 @@ def _unrecorded(work: Callable[..., Any], *args: Any) -> Any:
 
 
 def leave_mark_of_fallback() -> None:
-    """For a hook: the only trace that torch's generic fallback leaves."""
+    """Shows the profiler a `_to_cpu` call, the only trace that torch's generic fallback leaves."""
     argument = to_device(torch.ones(1))
     torch_private.record_functions(True)
     aten._to_cpu([argument])

@@ -63,10 +63,12 @@ def on_device(host: torch.UntypedStorage, device: torch.device) -> torch.Untyped
 
 
 def is_resizable(storage: torch.UntypedStorage) -> bool:
+    """Stands in for `UntypedStorage.resizable` on the simulated device."""
     return _CAN_MOVE and hasattr(storage, "allocation")
 
 
 def resize(storage: Any, size: int) -> Any:
+    """Stands in for `UntypedStorage.resize_` on the simulated device."""
     if not is_resizable(storage):
         raise RuntimeError(
             "This storage on the simulated device is not resizable: it is a slice of another, or torch is too old."
@@ -104,6 +106,7 @@ def point_at(tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:
 
 
 def to_device(host: torch.Tensor) -> torch.Tensor:
+    """Presents a host tensor's memory as a tensor on the simulated device."""
     if host.is_sparse:
         return _sparse_like(host, to_device)
     if host.layout != torch.strided:

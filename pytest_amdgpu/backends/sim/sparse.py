@@ -24,6 +24,7 @@ class _SparseKernel(Kernel):
 
 
 def register(aten: torch.library.Library) -> None:
+    """Gives the device a sparse kernel for each op that has one on the CPU."""
     for name in torch_private.all_op_names():
         if name.startswith("aten::") and torch_private.has_kernel(name, "SparseCPU"):
             op = overload(name)

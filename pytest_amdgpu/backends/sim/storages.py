@@ -15,6 +15,7 @@ from pytest_amdgpu.backends.sim import memory
 
 
 def install(device: torch.device) -> None:
+    """Replaces the constructor and the methods of torch's storages for the simulated device."""
     _replace_constructor(device)
     replacements: dict[str, Callable[..., Any]] = {
         "new": lambda storage: UntypedStorage(device=device),
@@ -35,7 +36,7 @@ def _copy_at_once(to: Callable[..., torch.Tensor], tensor: torch.Tensor, /, *arg
 
 
 def replace_method(owner: type, name: str, device_type: str, replacement: Callable[..., Any]) -> None:
-    """For the instances that are on the device."""
+    """Overrides a method of one of torch's classes, only for the instances that are on the device."""
     original = getattr(owner, name)
 
     @wraps(original)

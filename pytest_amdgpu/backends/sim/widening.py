@@ -18,7 +18,7 @@ _LEAST_ELEMENTS = 1 << 14
 
 
 def table() -> dict[OpOverload, Callable[..., Any]]:
-    """In place of the plain kernels."""
+    """Returns the kernels that work in float32, to be registered in place of the plain ones."""
     ops = {packet.default: packet.default for packet in _OPS}
     ops[aten.convolution_overrideable.default] = aten.convolution.default
     return {registered: Kernel(op, partial(_in_float32, op)) for registered, op in ops.items()}

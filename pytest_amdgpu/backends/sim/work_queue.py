@@ -4,6 +4,8 @@ import time
 
 
 class WorkQueue:
+    """Holds the seconds of pretended work that a wait for the device has to sit out."""
+
     seconds = 0.0
     synchronize_waits = True
 

@@ -39,6 +39,7 @@ _FLOAT32_SIXTH_ERROR = 6 * torch.tensor(1 / 6, dtype=torch.float32, device="cpu"
 
 
 def as_list(value: Any) -> list[Any]:
+    """Makes a list of an argument that may be one value or several."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 

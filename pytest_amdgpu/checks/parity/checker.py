@@ -57,6 +57,8 @@ _CHOOSE_A_KERNEL = ("scaled_dot_product_attention", "batch_norm", "lstm", "gru",
 
 @dataclass(frozen=True)
 class WrongOp:
+    """An op of a model whose result differs from the reference, with where it ran and by how much."""
+
     op: str
     module: str
     phase: str
@@ -91,6 +93,8 @@ class WrongOp:
 
 @dataclass(frozen=True)
 class RaisingOp:
+    """An op of a model that raised on the device, with where it ran."""
+
     op: str
     module: str
     phase: str
@@ -104,6 +108,8 @@ class RaisingOp:
 
 @dataclass(frozen=True)
 class OpFindings:
+    """What checking each op of one run has found, and which ops could not be checked."""
+
     wrong_ops: tuple[WrongOp, ...]
     checked: int
     unchecked: Counter[tuple[str, str]]

@@ -27,7 +27,10 @@ def rewinder(device: torch.device) -> Callable[[], None]:
 
 
 def kept_weights(on_device: HostCall, output: Tensor, rewind: Callable[[], None]) -> Tensor | None:
-    """With rows of the identity as its values, attention returns its weights. None if it does not repeat itself."""
+    """Recovers an attention call's dropout mask, or returns None if the kernel does not repeat itself.
+
+    With rows of the identity as its values, attention returns its weights.
+    """
     value = on_device["value"]
     if value.dim() != 4:
         return None

@@ -98,7 +98,10 @@ def agrees_with_cpu(call: HostCall, returned: list[Any]) -> bool:
 
 
 class Judgement:
-    """Raises Unchecked if there is no reference, and Violation for a result that no tolerance could excuse."""
+    """Compares the results of one call with its reference.
+
+    Raises Unchecked if there is no reference, and Violation for a result that no tolerance could excuse.
+    """
 
     def __init__(self, call: HostCall, returned: list[Any], written: Results, updated: Results) -> None:
         """`updated` has the earlier values of the results that were changed in place."""

@@ -41,7 +41,10 @@ def specified(call: HostCall, results: list[Any]) -> list[Any]:
 
 
 def meaning_of(call: HostCall, results: list[Any]) -> list[Any]:
-    """Raises RuntimeError for an index that is out of range."""
+    """Converts a call's results to the form in which they are compared.
+
+    Raises RuntimeError for an index that is out of range.
+    """
     meaning = _MEANINGS.get(_name(call))
     return meaning(call, *results) if meaning and not call.first("values_only") else specified(call, results)
 
@@ -107,7 +110,7 @@ _MEANINGS: dict[str, Callable[..., list[Any]]] = {
 
 
 def settled(call: HostCall, actual: Tensor, expected: Tensor) -> Tensor | None:
-    """`actual`, with the CPU's choice wherever different values compete for a place. None if none do.
+    """Gives `actual` the CPU's choice wherever different values compete for a place, or returns None if none do.
 
     A GPU's threads race, so any one of them may stay. Raises Violation if such a place holds none of them.
     """

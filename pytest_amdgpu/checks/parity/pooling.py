@@ -21,6 +21,7 @@ _POOLING = re.compile(r"(?:adaptive_|fractional_)?max_pool(\d)d(?:_with_indices)
 
 
 def pools_with_indices(op: OpOverload) -> bool:
+    """Whether an op is a max pooling that also returns where its maxima are."""
     return bool(_POOLING.fullmatch(op._opname)) and len(op._schema.returns) == 2
 
 

@@ -17,6 +17,7 @@ _EVEN_INTEGERS = 1 << 24
 
 
 def check_random(call: HostCall, returned: list[Any]) -> None:
+    """Tests a random op's results against its distribution. Raises Unchecked if there is no such test."""
     check = _CHECKS.get(call.op._opname.removesuffix("_")) if call.op.namespace == "aten" else None
     if check is None or returned[0].is_complex():
         raise Unchecked("it is random, and there is no test of its distribution")

@@ -26,6 +26,7 @@ _SCRATCH = ("reserve", "reserveSpace", "workspace", "dropout_state", "noise")
 
 
 def host_copy(value: Any) -> Any:
+    """Copies an argument or a result to the CPU, and replaces a device with the CPU."""
     if isinstance(value, list | tuple):
         return [host_copy(item) for item in value]
     if isinstance(value, Tensor):
@@ -34,6 +35,7 @@ def host_copy(value: Any) -> Any:
 
 
 def written_by(op: OpOverload) -> list[str]:
+    """Names the arguments that an op changes in place, including BatchNorm's running statistics."""
     updates = "batch_norm" in op._opname and "backward" not in op._opname
     return [
         argument.name
@@ -51,6 +53,7 @@ def as_list(returned: Any, op: OpOverload) -> list[Any]:
 
 
 def by_place(named: Iterable[tuple[int | str, Any]]) -> Results:
+    """Keys each tensor among some named values by its name and its index within that value."""
     found: Results = {}
     for name, value in named:
         for index, part in enumerate(value if isinstance(value, list | tuple) else [value]):
@@ -81,7 +84,10 @@ def run_instead(real: HostCall) -> Any:
 
 
 def corrected(result: Any, call: HostCall) -> Any:
-    """With the CPU's first result. The others stay, since backends differ in what they save for backward."""
+    """Replaces an op's first result with the CPU's.
+
+    The others stay, since backends differ in what they save for backward.
+    """
     again = HostCall(call.op, {name: host_copy(x) for name, x in call.arguments.items()}, call.remembered)
     first, right = next(leaves(result), None), next(leaves(run_on_cpu(again)), None)
     if not isinstance(first, Tensor) or not isinstance(right, Tensor):
@@ -116,6 +122,7 @@ def changed_inputs(real: HostCall, before: HostCall) -> dict[Place, Difference]:
 
 
 def put_back(real: HostCall, before: HostCall, places: Iterable[Place]) -> None:
+    """Restores the earlier values of the arguments that a call has written to."""
     inputs, earlier = by_place(real.arguments.items()), by_place(before.arguments.items())
     for place in places:
         with suppress(RuntimeError):  # an expanded tensor can't be written

@@ -42,7 +42,7 @@ def cause_in_words(wrong: WrongOp) -> str:
 
 
 def race_note(found: OpFindings) -> str:
-    """For a model whose outputs differ from the CPU's."""
+    """Explains why outputs that differ from the CPU's were not judged: an op had several right answers."""
     return (
         f"Not checked: the outputs, which differ from the CPU's. {', '.join(found.races)} has several right "
         "answers here, from a repeated index or a tie, and a GPU may give any of them."

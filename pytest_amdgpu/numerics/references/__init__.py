@@ -14,7 +14,10 @@ _BY_NAME: dict[str, Reference] = {
 
 
 def reference_for(op: OpOverload) -> Reference | None:
-    """None where the CPU's own kernel serves. The names are looked up as text, since an older torch lacks some."""
+    """Finds an op's reference, or returns None where the CPU's own kernel serves.
+
+    The names are looked up as text, since an older torch lacks some.
+    """
     if op.namespace != "aten":
         return None
     return _BY_NAME.get(op.name().removeprefix("aten::")) or _BY_NAME.get(op._opname)

@@ -9,7 +9,10 @@ _SURPRISE = math.log(1e9)
 
 
 def is_implausible_rate(hits: int, trials: int, probability: float, slack: float = 1 / 256) -> bool:
-    """By Chernoff's bound. The slack allows for kernels that compare random bytes, as flash attention does."""
+    """Whether so many hits are too many or too few for the probability, by Chernoff's bound.
+
+    The slack allows for kernels that compare random bytes, as flash attention does.
+    """
     if not trials:
         return False
     rate = hits / trials
@@ -21,7 +24,7 @@ def is_implausible_rate(hits: int, trials: int, probability: float, slack: float
 
 
 def is_implausibly_uneven(lowest: Tensor, highest: Tensor) -> bool:
-    """For values that should be uniform between 0 and 1, each known to lie between two bounds.
+    """Whether values, each known to lie between two bounds, are too uneven to be uniform between 0 and 1.
 
     The distribution is held to the Dvoretzky-Kiefer-Wolfowitz bound, and the mean to the sub-Gaussian one.
     """
@@ -35,7 +38,7 @@ def is_implausibly_uneven(lowest: Tensor, highest: Tensor) -> bool:
 
 
 def is_implausible_variance(standardised: Tensor, slack: float) -> bool:
-    """For values that should be standard normal, by Chernoff's bound."""
+    """Whether values spread too much or too little to be standard normal, by Chernoff's bound."""
     ratio = float(standardised.square().mean())
     ratio = min(max(1.0, ratio - slack), ratio + slack)
     return standardised.numel() * (ratio - 1 - math.log(ratio)) / 2 > _SURPRISE

@@ -31,7 +31,7 @@ _installed: list[torch.device] = []
 
 
 def install(target: RocmTarget, profile: Profile) -> torch.device:
-    """Once in a process."""
+    """Sets the simulated device up as the target, once in a process, and returns it."""
     if not _installed:
         _installed.append(simulated := device.install())
         router = Router(profile, simulated.type)

@@ -48,6 +48,7 @@ Judged = tuple[Effect, str, str]
 
 
 def install(target: RocmTarget, router: Router, patches: contextlib.ExitStack) -> None:
+    """Makes `cpp_extension.load` and `load_inline` judge their sources for the target."""
     with contextlib.suppress(ImportError):  # it needs setuptools
         from torch.utils import cpp_extension
 

@@ -37,6 +37,7 @@ _Step = tuple[ast.AST, str, Mapping[str, Any]]
 
 
 def identity_behind(error: BaseException) -> Topic | None:
+    """Finds which fact about the GPU led the program to raise this error, if any did."""
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not _only_passes_on(frame)]
     if not frames or frames[-1][0].f_globals.get("__name__", "").partition(".")[0] in ("torch", "pytest_amdgpu"):
         return None
@@ -56,7 +57,7 @@ def identity_behind(error: BaseException) -> Topic | None:
 
 
 def capability_led_to(error: BaseException) -> Topic | None:
-    """For a failed import: whether the code reached it through a test for one of NVIDIA's generations."""
+    """Finds whether the code reached a failed import through a test for one of NVIDIA's generations."""
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not _only_passes_on(frame)]
     own = [(frame, line) for frame, line in frames if frame.f_globals.get("__name__", "").partition(".")[0] != "torch"]
     for frame, line in own[-1:]:

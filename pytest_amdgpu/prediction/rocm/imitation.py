@@ -29,6 +29,8 @@ class Subject(msgspec.Struct, frozen=True):
 
 
 class RocmImitation(Simulated):
+    """The adapter that predicts for one ROCm target."""
+
     predicts = True
     onnx_providers = MappingProxyType({})
     target: RocmTarget

@@ -44,6 +44,8 @@ def _size(count: int) -> str:
 
 @dataclass(eq=False)
 class RocmLedger(Ledger):
+    """Collects what one test or program would meet on a ROCm target, and reaches its verdict."""
+
     target: RocmTarget = field(default_factory=lambda: parse_targets("")[0])
     is_real: bool = False
     """The card is at hand, so whatever is noted is only advice."""

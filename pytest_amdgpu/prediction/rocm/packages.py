@@ -63,12 +63,13 @@ def _table() -> _Table:
 
 
 def by_distribution(name: str) -> Package | None:
-    """`name` is normalised."""
+    """Looks a package up by its normalised name on PyPI."""
     return next((row for row in _table().packages if re.fullmatch(row.pattern or re.escape(row.name), name)), None)
 
 
 @cache
 def by_module() -> dict[str, Package]:
+    """Returns the known packages, keyed by the modules that they install."""
     return {module: row for row in _table().packages for module in row.modules}
 
 

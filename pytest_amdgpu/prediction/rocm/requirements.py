@@ -71,7 +71,10 @@ def project_of(start: Path) -> Path | None:
 
 
 def judge_project(folder: Path, target: RocmTarget) -> Iterator[Remark]:
-    """Only what every user has to install can block. Of the other files, such as requirements-dev.txt, it warns."""
+    """Yields a remark for each of a project's requirements that is a problem on the target.
+
+    Only what every user has to install can block. Of the other files, such as requirements-dev.txt, it warns.
+    """
     files = _requirement_files(folder)
     for_rocm = [file for file in files if _FOR_ROCM.search(file.stem)]
     usual = [file for file in files if file.name == "requirements.txt"]

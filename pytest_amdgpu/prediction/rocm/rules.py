@@ -66,4 +66,5 @@ def profile_for(target: RocmTarget, measured: Profile | None = None) -> Profile:
 
 
 def is_measured_on(measured: Profile, target: RocmTarget) -> bool:
+    """Whether a profile comes from a GPU of the target's architecture."""
     return measured.arch.partition(":")[0] == target.arch

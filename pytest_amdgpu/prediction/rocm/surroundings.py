@@ -20,6 +20,7 @@ __tracebackhide__ = True
 
 
 def install(target: RocmTarget, profile: Profile, patches: ExitStack) -> None:
+    """Hides the packages that the target lacks, and puts the stand-ins in place until `patches` is closed."""
     router = Router(profile, "sim")
     for module in packages.absent_modules(target):
         if module not in sys.modules:

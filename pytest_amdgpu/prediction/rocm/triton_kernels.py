@@ -43,7 +43,7 @@ _interpreting = threading.RLock()
 
 
 def install(target: RocmTarget) -> None:
-    """Once in a process, since Triton remembers the target and its limits."""
+    """Points Triton at the target. Call it once in a process, since Triton remembers the target and its limits."""
     launch = triton.JITFunction.run
     if Version(triton.__version__).release < Version(_OLDEST).release:
         triton.JITFunction.run = _refuse_old_triton

@@ -43,7 +43,7 @@ def change_by_opening(flags: int) -> str:
 
 
 def install(address: str) -> None:
-    """For the rest of the process."""
+    """Reports this process's changes to files to the listener at `address`, for the rest of the process."""
     from multiprocessing.connection import Client
 
     thread = threading.local()

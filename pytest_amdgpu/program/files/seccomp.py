@@ -98,7 +98,10 @@ def _filter() -> bytes:
 
 
 def serve(listener: int, announce: Callable[..., None]) -> None:
-    """Never returns. Each call goes ahead when `announce(change, *paths)` has returned."""
+    """Answers the system calls that the filter holds back.
+
+    Never returns. Each call goes ahead when `announce(change, *paths)` has returned.
+    """
 
     def handle(identifier: int, thread: int, number: int, arguments: list[int]) -> None:
         try:

@@ -65,7 +65,10 @@ class _Entry:
 
 
 class UndoLog:
-    """It is told of each change just before it happens, and is not told whether the change then succeeds."""
+    """Saves the originals of the files that a program changes, so that they can be put back.
+
+    It is told of each change just before it happens, and is not told whether the change then succeeds.
+    """
 
     def __init__(self, parent: Path, cwd: Path) -> None:
         """The log makes a folder of its own in `parent`, once it has something to keep."""

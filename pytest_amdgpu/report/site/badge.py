@@ -29,6 +29,7 @@ class Segment(NamedTuple):
 
 
 def render(column: Column) -> str:
+    """Draws the badge that names a device and gives its score."""
     name = f"{column.environment.backend} on {column.environment.device_name}"
     name = re.sub("[\ufffe\uffff]", " ", printable(name))  # XML forbids them
     subject = Segment(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…", _DARK)

@@ -48,6 +48,8 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class Column:
+    """One device and software setup on the site, with its latest results and its history."""
+
     runs: list[Run]
     """The oldest first."""
 
@@ -205,6 +207,7 @@ def _place(column: Column) -> tuple[bool, int]:
 
 
 def workload_rows(columns: Iterable[Column]) -> list[tuple[str, str]]:
+    """Lists the rows of the table of models, from all columns, in the order in which they are shown."""
     keys = {key for column in columns for key in column.standings}
     return sorted(keys, key=lambda key: (KNOWN.index(key[1]) if key[1] in KNOWN else len(KNOWN), key))
 

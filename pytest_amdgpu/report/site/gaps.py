@@ -40,6 +40,7 @@ def workload_of(cell: Cell) -> str:
 
 
 def gaps_of(cell: Cell, evidence: Evidence) -> tuple[Gap, ...]:
+    """Lists what keeps a model's cell from running wholly on the device: its blockers and its fallbacks."""
     verdict = support.verdict(cell, evidence)
     blockers = [] if verdict in support.RUNS_THROUGH | support.SAYS_NOTHING else _blockers(cell, verdict)
     unnamed = ["an op that the backend does not name"] if falls_back(cell) and not blockers else []

@@ -33,12 +33,12 @@ class _Numbering(dict[_T, int]):
 
 
 def render_site(columns: Sequence[Column], title: str) -> str:
-    """index.html, which loads its details from the folder `runs` beside it."""
+    """Returns index.html, which loads its details from the folder `runs` beside it."""
     return _render(columns, None, title=title, site="")
 
 
 def render_run(run: Run, details: Details, site: str = "") -> str:
-    """matrix.html. `site` is the address of the site that it is part of."""
+    """Returns one run's matrix.html. `site` is the address of the site that it is part of."""
     found, evidence = run.environment, f" ({run.evidence})" if run.evidence in CAVEATS else ""
     title = f"{found.device_name} · {found.backend} · PyTorch support{evidence}"
     return _render([Column([run])], details, title=title, site=site)

@@ -13,6 +13,7 @@ _GAPS_SHOWN, _FINDINGS_SHOWN = 2, 5
 
 
 def render(columns: Sequence[Column], title: str) -> str:
+    """Returns matrix.md: each device's findings, the totals, and which models run."""
     verdicts = count_verdicts(verdict for column in columns for verdict in column.totals)
     labels = [STATUS_LOOKS[verdict].label for verdict in verdicts]
     lines = [

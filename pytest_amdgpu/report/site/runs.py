@@ -38,6 +38,8 @@ class Kind(NamedTuple):
 
 
 class Result(NamedTuple):
+    """The part of one cell that the site's tables and search need."""
+
     cell: Cell
     """Without its texts, cases and metrics."""
     kind: Kind
@@ -68,6 +70,8 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
+    """The part of one matrix that the site needs: its environment, findings and results."""
+
     key: str
     """The name of its folder."""
     column: str
@@ -93,7 +97,10 @@ class Run:
 
 
 def summarise(matrix: Matrix, found: Sequence[Finding], encoded: bytes = b"") -> Run:
-    """`encoded` is the matrix as it is saved, which tells it from a site's other runs."""
+    """Reduces a matrix to what the site keeps of it.
+
+    `encoded` is the matrix as it is saved, which tells it from a site's other runs.
+    """
     column, started = _column_key(matrix), _moment(matrix.run.started)
     day = started.date().isoformat() if started else "undated"
     return Run(

@@ -17,10 +17,12 @@ _OP_HEADINGS = ("op_support", "op_conditions")
 
 
 def heading() -> bytes:
+    """Returns the CSV's row of column names."""
     return _encode([(*_RUN_HEADINGS, *_CELL_HEADINGS, *_OP_HEADINGS)])
 
 
 def rows(run: Run, matrix: Matrix) -> bytes:
+    """Returns a line of CSV for each cell of one run."""
     found = run.environment
     about = (run.key, found.backend, found.device_name, found.driver, found.torch, run.evidence)
     shared = [*map(_as_text, about), str(run.is_whole).lower(), run.date]

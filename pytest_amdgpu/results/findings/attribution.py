@@ -87,6 +87,7 @@ class _Docket:
 
 
 def attribute(cells: Sequence[Cell], symptoms: Sequence[Symptom]) -> list[Fault]:
+    """Groups symptoms into faults, each under the kernel or the workload that best explains it."""
     evidence, docket = _Evidence(cells, symptoms), _Docket()
 
     def plainest_first(symptom: Symptom) -> tuple[object, ...]:
@@ -186,7 +187,7 @@ def _of_workload(symptom: Symptom, docket: _Docket) -> None:
 
 
 def workload_of(cell: Cell) -> str:
-    """Without its variant, such as `.autocast`."""
+    """Names the model that a cell runs, without its variant, such as `.autocast`."""
     model = cell.name.partition(".")[0]
     return model if not cell.traits.is_users and model in kernels.model_roles() else cell.name
 

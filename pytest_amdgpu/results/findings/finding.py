@@ -23,6 +23,8 @@ _NATURE_ORDER = [*NATURES.values(), FALLBACK]
 
 
 class Example(NamedTuple):
+    """One failing case that illustrates a finding, with the script that repeats it."""
+
     cell: str
     detail: str
     script: str
@@ -40,6 +42,8 @@ class Occurrence(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
+    """One bug, missing feature or fallback, with all the cells that it explains and what to do about it."""
+
     id: str
     title: str
     severity: Severity
@@ -83,6 +87,7 @@ def findings(matrix: Matrix) -> list[Finding]:
 
 
 def find(finding_id: str, found: Sequence[Finding]) -> Finding:
+    """Picks a finding by its id. Raises SetupError, with the nearest ids, if there is none."""
     by_id = {finding.id: finding for finding in found}
     if not by_id:
         raise SetupError(f"there is no finding {finding_id!r}: this matrix has none.")

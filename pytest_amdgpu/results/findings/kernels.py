@@ -42,16 +42,18 @@ def kernel_of(op: str) -> str:
 
 
 def kernels_of(ops: Iterable[str]) -> frozenset[str]:
+    """Maps aten overloads to the kernels that they run."""
     return frozenset(map(kernel_of, ops))
 
 
 def is_backward(kernel: str) -> bool:
+    """Whether a kernel computes gradients, going by its name."""
     return "_backward" in kernel
 
 
 @cache
 def stem(kernel: str) -> str:
-    """As a user of torch would call it."""
+    """Reduces a kernel's name to the one by which a user of torch would call it."""
     return re.sub(r"^_*(native_|special_|linalg_)?|_(dense_)?backward\w*|_forward\w*|_with_indices|_ex$", "", kernel)
 
 
@@ -62,6 +64,7 @@ def short_name(op: str) -> str:
 
 
 def is_own(kernel: str, op: str) -> bool:
+    """Whether a kernel is the one that an op is named for, and not a helper that it reaches."""
     return stem(kernel) in (stem(part) for part in short_name(op).split("."))
 
 
@@ -82,11 +85,13 @@ def role(kernel: str) -> str:
 
 @cache
 def model_roles() -> dict[str, frozenset[str]]:
+    """Returns the roles of the kernels that each curated model reaches."""
     return {model: frozenset(roles) for model, roles in json.loads(MODEL_KERNELS.read_bytes()).items()}
 
 
 @cache
 def models_using(kernel: str) -> tuple[str, ...]:
+    """Lists the curated models that reach a kernel."""
     return tuple(model for model, roles in model_roles().items() if role(kernel) in roles)
 
 

@@ -50,6 +50,7 @@ _BY_NATURE = {
 
 
 def advice(fault: Fault, working_dtypes: list[str]) -> str:
+    """Words the best workaround for a fault, a verified one first, and any release of torch that fixes it."""
     known = KNOWN_ISSUES.get(fault.site) if fault.scope == "known" else None
     upgrade = f"It is fixed in torch {known.fixed_in}." if known and known.fixed_in else ""
     remedy = verified(fault) or _particular(fault) or _general(fault, working_dtypes)

@@ -22,7 +22,10 @@ _MEASURED = (Cause.WRONG_VALUES.code, Cause.WRONG_OP.code)
 
 
 def severity_of(fault: Fault, is_edge: bool, meets_a_model: bool) -> Severity:
-    """`is_edge` says that only unusual inputs set it off."""
+    """Ranks a fault, from `critical` down to a feature that is merely missing.
+
+    `is_edge` says that only unusual inputs set it off.
+    """
     is_needed = meets_a_model or any(symptom.cell.traits.is_users for symptom in fault.all_symptoms)
     if fault.nature == MISSING:
         return "medium" if is_needed else "gap"
@@ -36,7 +39,7 @@ def severity_of(fault: Fault, is_edge: bool, meets_a_model: bool) -> Severity:
 
 
 def slight_error(fault: Fault) -> float:
-    """Its largest relative error, if that was measured in every case and is slight in each. Otherwise 0."""
+    """Returns a fault's largest relative error, if that was measured and is slight in every case, or else 0."""
     errors = [(error, s.cell.dtype) for s in fault.all_symptoms for error in _errors(s)]
     is_slight = fault.nature == WRONG and all(0 < error <= _SLIGHT.get(dtype, 0) for error, dtype in errors)
     return max(error for error, _ in errors) if is_slight else 0.0

@@ -63,7 +63,10 @@ def _named_by(symptom: Symptom) -> Fault | None:
 
 
 def of_fallbacks(cells: Iterable[Cell], symptoms: Iterable[Symptom]) -> list[Fault]:
-    """`symptoms` are of the tests that fail for a fallback."""
+    """Makes faults of the ops that ran on the CPU.
+
+    `symptoms` are of the tests that fail for a fallback.
+    """
     failing = {symptom.cell.id: symptom for symptom in symptoms}
     faults: dict[str, Fault] = {}
     for cell in cells:
@@ -79,6 +82,7 @@ def of_fallbacks(cells: Iterable[Cell], symptoms: Iterable[Symptom]) -> list[Fau
 
 
 def merge(faults: list[Fault], cells: Sequence[Cell]) -> list[Fault]:
+    """Joins the faults that have a likely cause in common, such as related kernels or a missing dtype."""
     faults = _merged(faults, _kin, lambda key, group: len(group) >= _MOST_OF_KIN)
     faults = _merged(faults, _lacking_a_dtype, lambda key, group: len(group) >= _SEVERAL)
     faults = _merged(faults, _widespread, _are_too_many)

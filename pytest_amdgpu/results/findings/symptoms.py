@@ -68,6 +68,7 @@ class Symptom:
 
 
 def symptoms_of(cell: Cell) -> list[Symptom]:
+    """Groups a cell's failures by what sets them off."""
     if OVER_BUDGET in cell.metrics:
         return []
     problems = [problem for problem in cell.problems if problem.status in NATURES]
@@ -90,6 +91,7 @@ def _points_to_the_device(problem: Problem, cell: Cell) -> bool:
 
 
 def separate_faults(problems: Sequence[Problem]) -> list[list[Problem]]:
+    """Splits problems into groups that are likely to have different causes."""
     return [group for _, group in _by_theme(problems)]
 
 
@@ -140,6 +142,8 @@ Scope = Literal["kernel", "op", "workload", "shared", "known"]
 
 @dataclass(eq=False)
 class Fault:
+    """One suspected cause with the symptoms that it explains, before it is worded as a finding."""
+
     scope: Scope
     """What `site` names. A `shared` fault is in code that many kernels or workloads go through."""
     site: str

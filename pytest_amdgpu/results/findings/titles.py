@@ -55,18 +55,23 @@ def _digest(text: str) -> str:
 
 
 def listed(names: Sequence[str], shown: int = 3) -> str:
+    """Joins names as in a sentence, and counts those that are too many to show."""
     if len(names) > shown + 1:
         return f"{', '.join(names[:shown])} and {len(names) - shown:,} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def dtypes_in_order(dtypes: Iterable[str]) -> list[str]:
+    """Sorts dtypes as the reports show them, without repeats or `any`."""
     present = set(dtypes) - {"any"}
     return [dtype for dtype in TESTED if dtype in present] + sorted(present - set(TESTED))
 
 
 def title(fault: Fault, only_in: Sequence[str]) -> str:
-    """`only_in` has its dtypes, if it spares others."""
+    """Words a fault in one line: where it is, what goes wrong, and when.
+
+    `only_in` has its dtypes, if it spares others.
+    """
     if fault.title:
         return fault.title
     what, when = _what(fault), trigger_words(fault)
@@ -80,6 +85,7 @@ def title(fault: Fault, only_in: Sequence[str]) -> str:
 
 
 def trigger_words(fault: Fault) -> str:
+    """Words the inputs that set a fault off, to follow what goes wrong."""
     if fault.nature == FALLBACK:
         return ""
     symptoms = [symptom for symptom in fault.symptoms if symptom.theme == fault.theme]

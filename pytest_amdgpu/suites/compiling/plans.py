@@ -25,6 +25,7 @@ REPLAYS: tuple[Sizes, ...] = ((2, 33, 264),) * 8
 
 
 def plan_compiled(context: Context, programs: list[Program], dtype: str, backward: bool, depth: str) -> Iterator[Step]:
+    """Yields the steps that run blocks through `torch.compile`, with more kinds of shape at greater depth."""
     shapes = {"static shapes": STATIC}
     # Shapes change a kernel's indexing, which is the same in every dtype.
     if depth == "full" or (depth == "standard" and dtype in ("float32", "int64")):
@@ -47,6 +48,7 @@ def compiled_step(
 
 
 def plan_triton(context: Context, name: str, dtype: str) -> Iterator[Step]:
+    """Yields the step that checks one hand-written Triton kernel, or says why it can't run."""
     if lacking := toolchain.why_no_triton(context.backend):
         yield Step(partial(_unsupported, lacking))
         return
@@ -58,6 +60,7 @@ def plan_triton(context: Context, name: str, dtype: str) -> Iterator[Step]:
 
 
 def plan_graph(context: Context, name: str, dtype: str, backward: bool) -> Iterator[Step]:
+    """Yields the step that captures a block as a graph and checks its replays."""
     backend = context.backend
     way = Way("replayed from a graph", Cause.WRONG_ON_REPLAY, ways.replayed, {"module": backend.graph_module})
     needs: list[Need] = [toolchain.why_no_graphs]

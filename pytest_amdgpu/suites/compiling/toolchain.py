@@ -31,10 +31,12 @@ def why_no_compiler(backend: Backend) -> str:
 
 
 def why_no_triton(backend: Backend) -> str:
+    """Says why Triton kernels can't run here, or returns "" if they can."""
     if not backend.runs_triton:
         return "Triton generates no code for this backend."
     return "" if find_spec("triton") else NO_TRITON
 
 
 def why_no_graphs(backend: Backend) -> str:
+    """Says why this backend can't capture graphs, or returns "" if it can."""
     return "" if backend.graph_module else "This backend can't capture graphs."

@@ -29,6 +29,8 @@ _MOST_LINES_SHOWN = 10
 
 @dataclass(frozen=True)
 class Way:
+    """One method of running a block, such as compiled or replayed, with the cause to report if it is wrong."""
+
     words: str
     cause: Cause
     make: Callable[..., ways.Run]
@@ -41,6 +43,8 @@ EAGER = Way("in eager mode", Cause.WRONG_VALUES, ways.eager, {})
 
 @dataclass(frozen=True)
 class Trial:
+    """One case of the compile suite: a block, its dtype and sizes, and how to run it."""
+
     program: Program
     dtype: str
     backward: bool

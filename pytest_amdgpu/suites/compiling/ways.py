@@ -13,6 +13,7 @@ Run = Callable[[Tensors, Tensors], Tensors]
 
 
 def evaluate(block: Block, inputs: Tensors, upstream: Tensors) -> Tensors:
+    """Runs a block, and its backward pass if there are upstream gradients."""
     if not upstream:
         with torch.no_grad():
             return block(*inputs.values())
@@ -28,14 +29,18 @@ def evaluate(block: Block, inputs: Tensors, upstream: Tensors) -> Tensors:
 
 
 def moved(tensors: Tensors, device: torch.device | str) -> Tensors:
+    """Copies named tensors to a device."""
     return {name: tensor.to(device, copy=True) for name, tensor in tensors.items()}
 
 
 def on_cpu(results: Tensors, inputs: Tensors) -> Tensors:
+    """Brings the results back, with the inputs as they are afterwards."""
     return moved(results | {f"{name} afterwards": tensor for name, tensor in inputs.items()}, "cpu")
 
 
 def eager(block: Block, device: torch.device) -> Run:
+    """Makes a function that runs a block on the device as it is."""
+
     def run(inputs: Tensors, upstream: Tensors) -> Tensors:
         inputs = moved(inputs, device)
         return on_cpu(evaluate(block, inputs, moved(upstream, device)), inputs)
@@ -44,6 +49,7 @@ def eager(block: Block, device: torch.device) -> Run:
 
 
 def compiled(block: Block, device: torch.device, compiler: str, dynamic: bool, graphs: bool = False) -> Run:
+    """Makes a function that runs a block on the device through `torch.compile`."""
     # A graph from the cache would show what the compiler did once, not what it does now.
     options: Any = {"fx_graph_cache": False, "triton.cudagraphs": graphs} if compiler == "inductor" else None
     return eager(torch.compile(block, backend=compiler, dynamic=dynamic, fullgraph=True, options=options), device)

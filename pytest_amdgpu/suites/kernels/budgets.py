@@ -30,7 +30,7 @@ _WITHOUT_SEARCH = ("2", "FAST")
 
 
 def setting_for(info: DeviceInfo, is_alone: bool = False) -> Setting:
-    """Without its speed, which is yet to be measured."""
+    """Works out a device's memory and whether it can be timed. Its speed is yet to be measured."""
     memory = info.memory_bytes or (psutil.virtual_memory().total if info.software else _UNKNOWN_MEMORY)
     no_verdict = ""
     sharers = 1 if is_alone else int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
@@ -47,6 +47,7 @@ def setting_for(info: DeviceInfo, is_alone: bool = False) -> Setting:
 
 
 def budget_for(layer: Layer, backward: bool, depth: str, setting: Setting) -> Budget:
+    """Returns the most work that one call of a layer may take, on this device and at this depth."""
     effort = _EFFORT[depth]
     if setting.on_host or setting.speed is None:
         flops, activations, parameters = _ON_HOST.flops, _ON_HOST.activations, _ON_HOST.parameters

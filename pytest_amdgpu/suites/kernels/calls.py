@@ -23,6 +23,7 @@ def make_tensor(
     period: int = 0,
     below: int = 0,
 ) -> Tensor:
+    """Draws an operand on the CPU, the same for the same seed."""
     generator = torch.Generator().manual_seed(seed)
     if below:
         return torch.randint(below, tuple(shape), generator=generator)
@@ -117,6 +118,7 @@ UPSTREAM_SEED = 3
 
 
 def function_of(shape: Shape) -> Callable[..., Tensor]:
+    """Returns the function that computes a layer from its operands, with its options filled in."""
     return partial(FUNCTIONS[shape.op], **shape.options())
 
 

@@ -6,7 +6,7 @@ from pytest_amdgpu.suites.kernels.sizing import Work
 
 
 class Speed(msgspec.Struct, frozen=True):
-    """As measured on the device, a second."""
+    """The operations and the bytes that a device was measured to get through in a second."""
 
     float32_flops: float
     flops: float

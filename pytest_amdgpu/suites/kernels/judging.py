@@ -26,6 +26,8 @@ DIRT = (math.nan, 12288.0)
 
 @dataclass(frozen=True)
 class Flaw:
+    """What is wrong with one result of a layer, and at which element."""
+
     cause: Cause
     result: int
     words: str
@@ -36,6 +38,7 @@ class Flaw:
 
 
 def tolerance_of(work: Work) -> float:
+    """Returns the relative error that a layer may have, which is larger for backward and for attention."""
     slack = (BACKWARD_SLACK if work.backward else 1) * (ATTENTION_SLACK if isinstance(work.shape, Attention) else 1)
     return OP_TOLERANCES[getattr(torch, work.dtype)] * slack
 
@@ -48,7 +51,10 @@ def result_forms(work: Work) -> dict[str, Sizes]:
 
 
 def flaws_of(work: Work, runs: Sequence[Sequence[Tensor]], references: Sequence[Reference]) -> list[Flaw]:
-    """At most one for each result. Runs that differ but are both right, as with atomic sums, have none."""
+    """Lists what is wrong with a layer's results, at most one flaw for each.
+
+    Runs that differ but are both right, as with atomic sums, have none.
+    """
     flaws = []
     for n, form in enumerate(result_forms(work).values()):
         first, second = runs[0][n], runs[-1][n]
@@ -64,6 +70,7 @@ def flaws_of(work: Work, runs: Sequence[Sequence[Tensor]], references: Sequence[
 
 
 def changed_inputs(work: Work, afterwards: Sequence[Tensor], before: Sequence[Tensor]) -> list[Flaw]:
+    """Lists a flaw for each input that the layer has written to."""
     differences = zip(work.shape.operands(), map(compare_input, afterwards, before), strict=True)
     return [
         Flaw(Cause.CHANGES_INPUT, 0, f"comes with a change to the input {operand.name}, which {difference.words}")

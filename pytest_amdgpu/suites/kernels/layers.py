@@ -33,7 +33,7 @@ class Layer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def layers() -> dict[str, Layer]:
-    """By their cells' names: `op.model.layer`."""
+    """Returns the suite's layers by their cells' names: `op.model.layer`."""
     marked = sorted(((entry.layer, entry) for entry in corpus() if entry.layer), key=lambda pair: pair[0].position)
     return {
         f"{shape.op}.{mark.name}": Layer(shape, mark.trained, mark.quick, mark.reported, entry.models)

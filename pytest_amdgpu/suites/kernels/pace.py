@@ -21,10 +21,12 @@ _STREAMS = {1 << 20: 0.1, 1 << 23: 0.004, 1 << 26: 0.0}
 
 
 def best_seconds(context: Context, call: Callable[[], object]) -> float:
+    """Times a call over a few rounds, and returns the fastest."""
     return min(time_steps(context.backend, call, 5, _ROUND_SECONDS, context.alive).step_seconds)
 
 
 def measure_speed(context: Context, dtype: str, memory_bytes: float) -> Speed:
+    """Finds a device's arithmetic rate, in float32 and in `dtype`, and its memory bandwidth."""
     in_float32 = _flops(context, torch.float32, memory_bytes)
     own = in_float32 if dtype == "float32" else _flops(context, getattr(torch, dtype), memory_bytes)
     return Speed(in_float32, own, _bandwidth(context, memory_bytes))
@@ -52,7 +54,10 @@ def _bandwidth(context: Context, memory_bytes: float) -> float:
 
 
 def slow_beyond(work: Work, speed: Speed) -> float:
-    """By the float32 rate, since a kernel that leaves the matrix cores idle is still honest."""
+    """Returns the seconds beyond which a call counts as slow.
+
+    It goes by the float32 rate, since a kernel that leaves the matrix cores idle is still honest.
+    """
     computing = limits.SLOW_COMPUTING * work.flops / speed.float32_flops
     moving = limits.SLOW_MOVING * (work.bytes_moved + work.scratch_bytes) / speed.bytes
     return max(computing, moving, limits.LEAST_SLOW_SECONDS)

@@ -20,7 +20,7 @@ Reduce = Callable[[Tensor, int], Tensor]
 
 @dataclass(frozen=True)
 class Reference:
-    """For all of one result, for a sample of it, or for a projection."""
+    """The expected values for all of one result, for a sample of it, or for a projection."""
 
     result: int
     expected: Tensor
@@ -31,6 +31,7 @@ class Reference:
 
 
 def references(shape: shapes.Shape, operands: Sequence[Tensor], upstream: Tensor | None) -> list[Reference]:
+    """Computes on the CPU what a layer's output, and any gradients, are judged against."""
     if isinstance(shape, shapes.Attention):
         found = attention_reference.results(*operands[:3], upstream=upstream, causal=shape.causal)
         return [Reference(n, result, attention_reference.scale_of(result)) for n, result in enumerate(found)]
@@ -40,6 +41,7 @@ def references(shape: shapes.Shape, operands: Sequence[Tensor], upstream: Tensor
 
 
 def rms(tensor: Tensor) -> float:
+    """Returns the root mean square of a tensor's elements."""
     return norm(tensor) / math.sqrt(tensor.numel())
 
 

@@ -30,6 +30,7 @@ for value in (math.nan, {dirt}) * 3:
 
 
 def for_flaw(backend: Backend, work: Work, flaw: Flaw) -> str:
+    """Writes a script that fails while the layer's result is wrong."""
     forms, limit = result_forms(work), tolerance_of(work)
     check = _COMPARING.format(
         upstream="upstream.float()" if work.backward else None,
@@ -48,11 +49,12 @@ def for_flaw(backend: Backend, work: Work, flaw: Flaw) -> str:
 
 
 def for_slowness(backend: Backend, work: Work, limit: float) -> str:
+    """Writes a script that fails while the layer takes longer than `limit`."""
     return _program(backend, work, _TIMING.format(limit=limit))
 
 
 def for_incident(backend: Backend, work: Work) -> str:
-    """For an exception, a death or a hang."""
+    """Writes a script that only runs the layer, to repeat an exception, a crash or a hang."""
     return _program(backend, work, _FINISHING)
 
 

@@ -8,7 +8,7 @@ from pytest_amdgpu.suites.kernels.floor import Speed
 
 
 class Setting(msgspec.Struct, frozen=True):
-    """The circumstances in which a device is tried."""
+    """The conditions under which a device is tried."""
 
     memory_bytes: float
     """What may be used of it."""

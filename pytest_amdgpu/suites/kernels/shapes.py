@@ -15,6 +15,8 @@ _HEADS_INSIDE = (0, 2, 1, 3)
 
 @dataclass(frozen=True)
 class Operand:
+    """Describes one input of a layer: its shape, its layout and how its values are drawn."""
+
     name: str
     shape: Sizes
     deviation: float = 1.0
@@ -28,6 +30,8 @@ class Operand:
 
 
 class Shape(msgspec.Struct, frozen=True, tag_field="kind", forbid_unknown_fields=True):
+    """The base of the kinds of layer, each of which knows its operands, its output and its cost."""
+
     FREE: ClassVar[Mapping[str, int]] = {}
     """The sizes that shrink first, each with its least value."""
     CHOOSING: ClassVar[Mapping[str, int]] = {}
@@ -80,6 +84,8 @@ def channels_last_order(rank: int) -> Sizes:
 
 
 class Linear(Shape, frozen=True, tag="linear"):
+    """The sizes of a fully connected layer."""
+
     FREE: ClassVar[Mapping[str, int]] = {"rows": 17}
     CHOOSING: ClassVar[Mapping[str, int]] = {"inputs": 32, "outputs": 32}
     rows: int
@@ -99,6 +105,8 @@ class Linear(Shape, frozen=True, tag="linear"):
 
 
 class Batched(Shape, frozen=True, tag="bmm"):
+    """The sizes of a batched matrix product."""
+
     FREE: ClassVar[Mapping[str, int]] = {"batch": 2, "rows": 17}
     CHOOSING: ClassVar[Mapping[str, int]] = {"inputs": 32, "outputs": 32}
     batch: int
@@ -121,6 +129,8 @@ class Batched(Shape, frozen=True, tag="bmm"):
 
 
 class Attention(Shape, frozen=True, tag="attention"):
+    """The sizes of a scaled dot-product attention call."""
+
     FREE: ClassVar[Mapping[str, int]] = {"batch": 1, "key_heads": 1, "queries": 256, "keys": 256}
     CHOOSING: ClassVar[Mapping[str, int]] = {"queries": 33, "keys": 33}
     batch: int
@@ -164,6 +174,8 @@ class Attention(Shape, frozen=True, tag="attention"):
 
 
 class Convolution(Shape, frozen=True, tag="conv"):
+    """The sizes and the layout of a convolution in one, two or three dimensions."""
+
     FREE: ClassVar[Mapping[str, int]] = {"batch": 1, "space": 5}
     CHOOSING: ClassVar[Mapping[str, int]] = {"inputs": 16, "outputs": 16}
     batch: int
@@ -205,6 +217,8 @@ class Convolution(Shape, frozen=True, tag="conv"):
 
 
 class RowWise(Shape, frozen=True, tag="rows"):
+    """The sizes of a normalisation, a softmax or an activation over the rows of a matrix."""
+
     FREE: ClassVar[Mapping[str, int]] = {"rows": 3}
     CHOOSING: ClassVar[Mapping[str, int]] = {"width": 32}
     function: Literal["layer_norm", "rms_norm", "softmax", "gelu", "gelu_tanh", "silu"]
@@ -230,6 +244,8 @@ def _affine(width: int) -> list[Operand]:
 
 
 class GroupNorm(Shape, frozen=True, tag="group_norm"):
+    """The sizes of a normalisation over groups of channels."""
+
     FREE: ClassVar[Mapping[str, int]] = {"batch": 1, "space": 3}
     batch: int
     channels: int
@@ -244,6 +260,8 @@ class GroupNorm(Shape, frozen=True, tag="group_norm"):
 
 
 class Upsampling(Shape, frozen=True, tag="interpolate"):
+    """The sizes of an interpolation that doubles each side."""
+
     FREE: ClassVar[Mapping[str, int]] = {"batch": 1, "space": 3}
     CHOOSING: ClassVar[Mapping[str, int]] = {"channels": 16}
     batch: int
@@ -262,6 +280,8 @@ class Upsampling(Shape, frozen=True, tag="interpolate"):
 
 
 class Embedding(Shape, frozen=True, tag="embedding"):
+    """The sizes of a lookup of tokens in a table."""
+
     FREE: ClassVar[Mapping[str, int]] = {"tokens": 256, "vocabulary": 1024}
     CHOOSING: ClassVar[Mapping[str, int]] = {"width": 32}
     tokens: int

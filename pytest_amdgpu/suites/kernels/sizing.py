@@ -12,7 +12,7 @@ _RUNG = 8
 
 
 class Budget(msgspec.Struct, frozen=True):
-    """For one call."""
+    """The most arithmetic and memory that one call may take."""
 
     flops: float
     activations: float
@@ -59,7 +59,7 @@ class Work(msgspec.Struct, frozen=True):
 
 
 def fitted(work: Work, budget: Budget) -> tuple[Work, list[str]]:
-    """With notes that say what gave way, and why."""
+    """Shrinks a layer until it is within the budget, and returns it with notes on what gave way and why."""
     in_memory = _shrunk(work, lambda trial: trial.memory_bytes <= budget.memory_bytes, choosing_too=True)
     held = _shrunk(
         in_memory, lambda trial: trial.shape.parameters() <= budget.parameters, free=False, choosing_too=True
@@ -94,10 +94,12 @@ def _eighth(work: Work) -> Work:
 
 
 def smallest(work: Work) -> Work:
+    """Shrinks every size of a layer to its least value."""
     return _shrunk(work, lambda trial: False, choosing_too=True)
 
 
 def shrinking_note(before: Work, after: Work, why: str) -> str:
+    """Words which sizes were reduced, and whether that may change the kernel."""
     old, new = msgspec.structs.asdict(before.shape), msgspec.structs.asdict(after.shape)
     changes = [f"{name} from {_text(old[name])} to {_text(new[name])}" for name in old if old[name] != new[name]]
     kept = all(old[name] == new[name] for name in before.shape.CHOOSING if name not in before.shape.FREE)

@@ -48,6 +48,8 @@ def _conditions(setting: Setting) -> Iterator[None]:
 
 
 def plan_speed(context: Context, dtype: str, setting: Setting) -> Iterator[Step]:
+    """Yields the step that measures the device's arithmetic rate and bandwidth."""
+
     def run() -> Outcome:
         speed = pace.measure_speed(context, dtype, setting.memory_bytes)
         return Outcome(status="pass", metrics=msgspec.to_builtins(speed))
@@ -57,6 +59,7 @@ def plan_speed(context: Context, dtype: str, setting: Setting) -> Iterator[Step]
 
 
 def plan_layer(context: Context, rungs: Sequence[Work], setting: Setting) -> Iterator[Step]:
+    """Yields the steps that run a layer, judge it, and look for a workaround if it is slow."""
     layer = _Layer(context, rungs, setting)
     with _conditions(setting):
         yield Step(layer.run, *_CASE, prepare=lambda: str(rungs[-1].shape))
@@ -68,6 +71,8 @@ def plan_layer(context: Context, rungs: Sequence[Work], setting: Setting) -> Ite
 
 
 def plan_description(context: Context, work: Work) -> Iterator[Step]:
+    """Yields the step that lists a layer's ops on the CPU and writes its script, without running it on the device."""
+
     def run() -> Outcome:
         cpu = Cpu()
         cpu.device = cpu.open(0)

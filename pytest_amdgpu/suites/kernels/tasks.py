@@ -8,6 +8,8 @@ from pytest_amdgpu.suites.kernels.sizing import Work
 
 
 class MeasureSpeed(Task, frozen=True):
+    """Finds the device's rates, against which layers are judged slow."""
+
     dtype: str
     setting: Setting
 
@@ -18,6 +20,8 @@ class MeasureSpeed(Task, frozen=True):
 
 
 class RunLayer(Task, frozen=True):
+    """Runs and judges one layer, working up to its full size."""
+
     rungs: list[Work]
     """The last is the one that is wanted."""
     setting: Setting

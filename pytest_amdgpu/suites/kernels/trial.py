@@ -16,6 +16,8 @@ from pytest_amdgpu.suites.kernels.sizing import Work
 
 
 class Trial:
+    """Runs one layer at one size on the device, and keeps its results to be judged."""
+
     def __init__(self, context: Context, work: Work) -> None:
         self.context, self.work = context, work
         self.dtype: torch.dtype = getattr(torch, work.dtype)

@@ -26,6 +26,7 @@ def all_reduce(data: torch.Tensor, rank: int, device: torch.device) -> Results:
 
 
 def broadcast(data: torch.Tensor, rank: int, device: torch.device) -> Results:
+    """Sends each rank's data to all the others in turn."""
     for root in range(len(data)):
         mine = data[rank].to(device, copy=True)
         dist.broadcast(mine, root)
@@ -33,6 +34,7 @@ def broadcast(data: torch.Tensor, rank: int, device: torch.device) -> Results:
 
 
 def reduce(data: torch.Tensor, rank: int, device: torch.device) -> Results:
+    """Sums the ranks' data on each rank in turn."""
     for root in range(len(data)):
         mine = data[rank].to(device, copy=True)
         dist.reduce(mine, root)
@@ -41,12 +43,14 @@ def reduce(data: torch.Tensor, rank: int, device: torch.device) -> Results:
 
 
 def all_gather(data: torch.Tensor, rank: int, device: torch.device) -> Results:
+    """Collects every rank's data on every rank."""
     gathered = torch.zeros_like(data).flatten().to(device)
     dist.all_gather_into_tensor(gathered, data[rank].to(device, copy=True))
     yield "all_gather_into_tensor", gathered, data.flatten()
 
 
 def reduce_scatter(data: torch.Tensor, rank: int, device: torch.device) -> Results:
+    """Sums the ranks' data, and gives each rank its part."""
     expected = data.sum(0, dtype=data.dtype).chunk(len(data))[rank]
     part = torch.zeros_like(expected).to(device)
     dist.reduce_scatter_tensor(part, data[rank].to(device, copy=True))
@@ -54,12 +58,14 @@ def reduce_scatter(data: torch.Tensor, rank: int, device: torch.device) -> Resul
 
 
 def all_to_all(data: torch.Tensor, rank: int, device: torch.device) -> Results:
+    """Has each rank exchange a part of its data with every other."""
     received = torch.zeros_like(data[rank]).to(device)
     dist.all_to_all_single(received, data[rank].to(device, copy=True))
     yield "all_to_all_single", received, data.chunk(len(data), 1)[rank].flatten()
 
 
 def send_recv(data: torch.Tensor, rank: int, device: torch.device) -> Results:
+    """Passes each rank's data to the next, in a ring."""
     following, preceding = (rank + 1) % len(data), (rank - 1) % len(data)
     sent, received = data[rank].to(device, copy=True), torch.zeros_like(data[rank]).to(device)
     ring = [dist.P2POp(dist.isend, sent, following), dist.P2POp(dist.irecv, received, preceding)]

@@ -48,6 +48,7 @@ class Gpus:
 
 
 def label(gpu: DeviceInfo) -> str:
+    """Names a GPU in messages, by its index and its model."""
     return f"card {gpu.index} ({gpu.name})"
 
 
@@ -78,6 +79,7 @@ def _verdict(wrong: str, cause: Cause, where: str) -> Outcome:
 
 
 def plan_compute(context: Context, chosen: int, dtype: str) -> Iterator[Step]:
+    """Yields a step for each visible GPU, which computes on it from this one process."""
     gpus = Gpus(context.backend, chosen)
     if len(gpus.visible) < 2:
         yield Step(partial(_alone, gpus, gpus.visible))
@@ -89,6 +91,7 @@ def plan_compute(context: Context, chosen: int, dtype: str) -> Iterator[Step]:
 
 
 def plan_copies(context: Context, chosen: int, dtype: str) -> Iterator[Step]:
+    """Yields a step for each ordered pair of GPUs, which copies from one to the other."""
     gpus = Gpus(context.backend, chosen)
     if len(gpus.team) < 2:
         yield Step(partial(_alone, gpus, gpus.team))
@@ -148,6 +151,8 @@ def plan_survey(context: Context, chosen: int, check: str, dtype: str, seconds: 
 
 
 def plan_joining(context: Context, library: str, file: str, rank: int, world: int) -> Iterator[Step]:
+    """Yields the step in which this worker joins the process group."""
+
     def join() -> Outcome:
         collectives.join(library, file, rank, world, context.backend.device, loopback())
         return Outcome(status="pass")
@@ -156,6 +161,7 @@ def plan_joining(context: Context, library: str, file: str, rank: int, world: in
 
 
 def plan_on_rank(context: Context, check: str, dtype: str) -> Iterator[Step]:
+    """Yields this rank's step of a collective, or of DistributedDataParallel training."""
     device, rank = context.backend.device, torch.distributed.get_rank()
 
     def run() -> Outcome:

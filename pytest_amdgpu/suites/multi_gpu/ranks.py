@@ -27,6 +27,8 @@ _IN_STEP = ("pass", "mismatch")
 
 
 class Ranks:
+    """Starts a worker for each GPU, and runs each check on all of them at once."""
+
     def __init__(self) -> None:
         self._workers: list[Worker] = []
         self._running: list[Future[Attempt]] = []

@@ -28,12 +28,14 @@ if __name__ == "__main__":
 
 
 def for_one_process(about: str, check: Callable[..., str], gpus: Sequence[Backend], *arguments: object) -> str:
+    """Writes a script that repeats a check in which one process uses several GPUs."""
     given = ", ".join([*(gpu.source()[1] for gpu in gpus), *map(str, arguments)])
     main = [f"wrong = {check.__name__}({given})", "assert not wrong, wrong", scripts.ALL_WELL]
     return scripts.standalone(about, gpus[0].source()[0], [*_EXACT_CHECKS, check, "\n".join(main)])
 
 
 def for_ranks(check: str, dtype: str, gpus: Sequence[Backend], library: str, loopback: str, seconds: float) -> str:
+    """Writes a script that starts a process for each GPU, and repeats a check among them."""
     parts: list[object]
     settings = ""
     if check == "ddp":

@@ -6,6 +6,8 @@ from pytest_amdgpu.process.steps import Context, Step, Task
 
 
 class InOneProcess(Task, frozen=True):
+    """Computes on each GPU, or copies between them, from a single worker."""
+
     check: str
     dtype: str
     chosen: int
@@ -17,6 +19,8 @@ class InOneProcess(Task, frozen=True):
 
 
 class Survey(Task, frozen=True):
+    """Finds out which GPUs can form a process group for a check."""
+
     check: str
     dtype: str
     chosen: int
@@ -29,6 +33,8 @@ class Survey(Task, frozen=True):
 
 
 class Join(Task, frozen=True):
+    """Makes a worker one rank of a process group."""
+
     library: str
     file: str
     rank: int
@@ -41,6 +47,8 @@ class Join(Task, frozen=True):
 
 
 class OnRank(Task, frozen=True):
+    """Runs one rank's part of a check."""
+
     check: str
     dtype: str
 

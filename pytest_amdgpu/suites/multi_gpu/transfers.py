@@ -9,13 +9,14 @@ from pytest_amdgpu.numerics.compare import Policy, compare
 
 
 def whole_numbers(shape: tuple[int, ...], dtype: torch.dtype, seed: int, terms: int = 1) -> torch.Tensor:
-    """As large as they can be while a sum of `terms` of them is exact, in any order."""
+    """Draws integers as large as they can be while a sum of `terms` of them is exact, in any order."""
     largest = int(1 / torch.finfo(dtype).eps) if dtype.is_floating_point else 2**62
     bound = max(largest // terms, 1)
     return torch.randint(-bound, bound + 1, shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
 
 
 def inequality(what: str, found: torch.Tensor, expected: torch.Tensor, tolerance: float = 0.0) -> str:
+    """Says how a tensor differs from the expected one, or returns ""."""
     difference = compare(found, expected, Policy(element=tolerance, element_slack=tolerance and max(tolerance, 1e-4)))
     return f"{what} {difference.words}" if difference.is_wrong else ""
 

@@ -56,6 +56,8 @@ class Operand:
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """The arguments of one call of an op, with its form, its autograd mode and whether backward is tested."""
+
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
     backward: bool = False
@@ -93,6 +95,7 @@ class Resize:
 
 
 def from_tensors(args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool, keep_storage: bool = False) -> Case:
+    """Makes a case of real arguments, whose tensors become operands that can be placed on any device."""
     operands: dict[int, Operand] = {}
 
     def convert(leaf: Any) -> Any:

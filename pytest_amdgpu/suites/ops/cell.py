@@ -9,6 +9,8 @@ PARTNERS = ("bool", "int64", "int32", "uint8", "float16", "float32", "float64")
 
 
 class OpCell(msgspec.Struct, frozen=True):
+    """Names an op, a dtype and a phase to test, and which of its cases to run."""
+
     name: str
     dtype: str
     backward: bool = False

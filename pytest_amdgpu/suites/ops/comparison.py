@@ -26,7 +26,10 @@ _LARGEST_TO_DECOMPOSE = 2**11
 
 
 class Reference:
-    """Most results equal the CPU's in the same dtype, so the float64 runs are made only when needed."""
+    """The expected values of one case, against which a device's are judged.
+
+    Most results equal the CPU's in the same dtype, so the float64 runs are made only when needed.
+    """
 
     def __init__(self, entry: Entry, case: Case, native: Observation) -> None:
         self.entry, self.case, self.native = entry, case, native

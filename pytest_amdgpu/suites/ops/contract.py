@@ -23,7 +23,10 @@ class NoOpinion(Exception):
 
 
 def results_on_meta(entry: Entry, case: Case) -> list[Any]:
-    """Raises what torch's shape rules raise. They compute nothing, so no mistake in a case can do harm here."""
+    """Runs a case on the meta device, and raises what torch's shape rules raise.
+
+    They compute nothing, so no mistake in a case can do harm here.
+    """
     try:
         return call(entry, case, place(case, META))
     except Exception as error:
@@ -34,11 +37,14 @@ def results_on_meta(entry: Entry, case: Case) -> list[Any]:
 
 
 def is_empty(results: list[Any]) -> bool:
+    """Whether there are tensors among the results, and none of them has an element."""
     tensors = [result for result in results if isinstance(result, torch.Tensor)]
     return bool(tensors) and not any(tensor.numel() for tensor in tensors)
 
 
 class Contract:
+    """Decides which derived cases an op has to accept."""
+
     def __init__(self, entry: Entry, samples: list[Case]) -> None:
         """`samples` are known to be valid."""
         self._entry = entry

@@ -74,6 +74,7 @@ CPU_FAULTS = (
 
 
 def known_cpu_fault(entry: Entry, case: Case) -> str:
+    """Describes the bug in this torch's CPU kernel that a case sets off, or returns ""."""
     for fault in CPU_FAULTS:
         if fault.affects(entry.name) and fault.is_triggered(case) and fault.is_present():
             return fault.summary

@@ -18,4 +18,5 @@ SAMPLES_RUN = {"quick": 4, "standard": 48, "full": None}
 
 
 def default_families(depth: str) -> tuple[str, ...]:
+    """Returns the case families that a depth runs unless `--amd-cases` is given."""
     return BASE_FAMILIES if depth == "quick" else FAMILIES

@@ -15,6 +15,8 @@ from pytest_amdgpu.suites.ops.signature import Signatures
 
 @dataclass(frozen=True, eq=False)
 class Entry:
+    """One op's function, its sample inputs, and the dtypes and forms that it supports."""
+
     name: str
     function: Callable[..., Any]
     samples: Callable[[torch.dtype, bool, int | None], list[Case]]

@@ -35,10 +35,12 @@ _weights = lru_cache(maxsize=4)(weights)  # each run of a case needs the same on
 
 
 class NothingToDifferentiate(Exception):
-    pass
+    """Raised for a backward case that has no gradient to compute."""
 
 
 class Form(NamedTuple):
+    """A result's dtype and shape, and its device if that is the wrong one."""
+
     kind: str
     """A tensor's dtype, or the type of anything else."""
     shape: tuple[int, ...] | None = None
@@ -51,6 +53,8 @@ class Form(NamedTuple):
 
 @dataclass
 class Observation:
+    """All that one run of a case produced or changed, on the CPU and by name."""
+
     forms: dict[str, Form] = field(default_factory=dict)
     """The dtype and shape of each raw result. They are checked before any value is."""
     values: dict[str, torch.Tensor] = field(default_factory=dict)
@@ -74,27 +78,33 @@ class Placed:
 
 
 def operand_name(case: Case, operand: Operand) -> str:
+    """Names an input as messages and scripts do: `x0`, `x1` and so on."""
     return f"x{case.operands.index(operand)}"
 
 
 def afterwards_name(case: Case, operand: Operand) -> str:
+    """Names the values that an input has after the call."""
     return f"{operand_name(case, operand)} afterwards"
 
 
 def surroundings_name(case: Case, operand: Operand) -> str:
+    """Names the part of an input's storage that lies outside its view."""
     return f"the memory around {operand_name(case, operand)}"
 
 
 def gradient_name(case: Case, operand: Operand) -> str:
+    """Names an input's gradient in observations and messages."""
     return f"the gradient of {operand_name(case, operand)}"
 
 
 def invariant_arguments(entry: Entry, case: Case) -> dict[str, Any]:
+    """Returns the arguments that an op's invariants depend on, such as `dim`."""
     pool = re.search(r"pool(\d)d", entry.name)
     return {"spatial_dims": int(pool[1])} if pool else entry.signatures.arguments(case)
 
 
 def place(case: Case, device: torch.device, wide: bool = False, jitter: Jitter | None = None) -> Placed:
+    """Builds a case's arguments on a device. `wide` and `jitter` are for the reference runs."""
     bases, tensors = {}, {}
     for operand in case.operands:
         base = operand.base.to(_WIDE.get(operand.base.dtype, operand.base.dtype)) if wide else operand.base
@@ -127,6 +137,7 @@ def _torchs_own_kernels() -> Iterator[None]:
 
 @_torchs_own_kernels()
 def call(entry: Entry, case: Case, placed: Placed) -> list[Any]:
+    """Runs the op on placed arguments, in the case's form and autograd mode, and lists its results."""
     function = entry.inplace if case.form == "inplace" else entry.function
     assert function
     with _MODES[case.mode]():
@@ -147,7 +158,10 @@ def observe(
     changed: set[str] | None = None,
     values_only: bool = False,
 ) -> Observation:
-    """`watch` surrounds the phase under test, `within` both phases. `changed` names what the CPU changed."""
+    """Runs a case on a device, and returns its results, its gradients and its effects on its inputs.
+
+    `watch` surrounds the phase under test, `within` both phases. `changed` names what the CPU changed.
+    """
     if within:
         watch = partial(_given, within)
     # Jitter would break the ties, and cross the steps, that an exact op has to get right.
@@ -185,6 +199,7 @@ def _form(value: Any, device: torch.device | None = None) -> Form:
 
 
 def output_forms(results: list[Any], device: torch.device) -> dict[str, Form]:
+    """Returns the dtype and the shape of each result, by name."""
     names = ["output"] if len(results) == 1 else [f"output[{number}]" for number in range(len(results))]
     return {name: _form(result, device) for name, result in zip(names, results, strict=True)}
 

@@ -16,6 +16,7 @@ _MOST_ROUNDS = 4
 
 
 def failing_cells(matrix: Matrix) -> list[Cell]:
+    """Lists the cells of a matrix that need a workaround."""
     return [cell for cell in matrix.cells if cell.status in (*_FAILED, "timeout")]
 
 

@@ -39,6 +39,7 @@ _tables.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
 def entries() -> Iterator[Entry]:
+    """Yields each of OpInfo's ops, with the dtypes that the CPU supports."""
     for info in _OP_DB:
         name = f"{info.name}.{info.variant_test_name}" if info.variant_test_name else info.name
         forward = [dtype for dtype in TESTED if getattr(torch, dtype) in info.supported_dtypes("cpu")]

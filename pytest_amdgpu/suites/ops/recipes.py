@@ -7,6 +7,8 @@ from pytest_amdgpu.suites.ops.cell import OpCell
 
 
 class ListUncatalogued(Task, frozen=True):
+    """Finds the ops that this torch has and the shipped catalogue lacks."""
+
     def plan(self, context: Context) -> Iterator[Step]:
         from pytest_amdgpu.suites.ops import tasks
 
@@ -14,6 +16,8 @@ class ListUncatalogued(Task, frozen=True):
 
 
 class RunCases(Task, frozen=True):
+    """Runs and judges every case of one cell."""
+
     cell: OpCell
 
     def plan(self, context: Context) -> Iterator[Step]:
@@ -23,6 +27,8 @@ class RunCases(Task, frozen=True):
 
 
 class ExplainCase(Task, frozen=True):
+    """Describes one failing case of a cell, with a script that repeats it."""
+
     cell: OpCell
     index: int
     on_device: bool
@@ -34,6 +40,8 @@ class ExplainCase(Task, frozen=True):
 
 
 class BlameCases(Task, frozen=True):
+    """Tries whether a known issue in PyTorch explains some of a cell's failures."""
+
     cell: OpCell
     issue_id: str
     failures: dict[int, bool]

@@ -15,11 +15,14 @@ from pytest_amdgpu.suites.ops.entry import Entry
 def uniform_operand(
     shape: tuple[int, ...], low: float, high: float, dtype: torch.dtype, seed: int, requires_grad: bool = False
 ) -> Operand:
+    """Makes an operand of seeded uniform values, with the source from which a script can make it again."""
     recipe = f"uniform({shape}, {low!r}, {high!r}, {dtype}, seed={seed})"
     return Operand(sample_data.uniform(shape, low, high, dtype, seed), (), requires_grad, recipe=recipe)
 
 
 class Maker:
+    """Makes operands in one dtype, each with different values."""
+
     def __init__(self, dtype: torch.dtype, backward: bool) -> None:
         self.dtype, self.backward = dtype, backward
         self._seeds = itertools.count()
@@ -48,6 +51,8 @@ FLOATS = ("float32", "float16", "bfloat16", "float64")
 def sampled_entry(
     name: str, function: Any, samples: Samples, dtypes: tuple[str, ...] = FLOATS, differentiable: bool = False
 ) -> Entry:
+    """Makes an op under test from a function and a generator of its samples."""
+
     def make(dtype: torch.dtype, backward: bool, limit: int | None) -> list[Case]:
         return list(itertools.islice(samples(Maker(dtype, backward)), limit))
 
@@ -61,6 +66,6 @@ def sampled_entry(
 def special_entry(
     name: str, reference: Any, on_device: Any, samples: Samples, dtypes: tuple[str, ...], differentiable: bool = False
 ) -> Entry:
-    """For an op that the CPU may lack, and that GPUs take only in the forms of its samples."""
+    """Makes an op under test that the CPU may lack, and that GPUs take only in the forms of its samples."""
     entry = sampled_entry(name, reference, samples, dtypes, differentiable)
     return replace(entry, on_device=on_device, has_narrow_contract=True)

@@ -30,15 +30,20 @@ from pytest_amdgpu.suites.ops.verdict import Mismatch
 
 
 def form(value: Any) -> object:
+    """Returns a tensor's dtype and shape, or the type of anything else."""
     return (value.dtype, tuple(value.shape)) if isinstance(value, torch.Tensor) else type(value)
 
 
 def element(tensor: torch.Tensor, index: tuple[int, ...]) -> Any:
+    """Reads one number of a tensor, in which a complex one counts as two."""
     return (torch.view_as_real(tensor) if tensor.is_complex() else tensor)[index].item()
 
 
 def write(entry: Entry, case: Case, mismatch: Mismatch | None, backend: Backend) -> str:
-    """With no mismatch, the script only has to get through the call: the fault was an exception or a death."""
+    """Returns a script that repeats a case, and fails for as long as the bug is there.
+
+    With no mismatch, the script only has to get through the call: the fault was an exception or a death.
+    """
     calling = _call_lines(entry.as_tested, case)
     if entry.on_device:
         calling = ["if device is CPU:", *indented(_call_lines(entry, case)), "else:", *indented(calling)]

@@ -13,6 +13,7 @@ _shortest: dict[str, int] = {}
 
 
 def smallest_failure(context: Context, trial: Trial, contract: Contract) -> tuple[Trial, Outcome]:
+    """Searches for the shortest length at which a case still fails, within a time limit."""
     trial.prepare()
     outcome = trial.run(context.backend)
     resize = trial.case.resize

@@ -16,6 +16,8 @@ _FACTORY_KEYWORDS = {"device", "dtype", "layout", "requires_grad", "out"}
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of an op, which can be read from a case or set in one."""
+
     name: str
     type: str
     """As aten writes it, such as `Optional[Tensor]`; "" if only Python describes the op."""
@@ -34,6 +36,8 @@ class Parameter:
 
 
 class Signatures:
+    """Holds all of an op's signatures, and finds the one that a case fits."""
+
     def __init__(self, function: Callable[..., Any], public_name: str, aten_name: str) -> None:
         self._candidates = [*_python_signature(function, public_name), *_aten_signatures(public_name, aten_name)]
 

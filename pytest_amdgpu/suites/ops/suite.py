@@ -28,11 +28,13 @@ _BATCH_ON_A_SHORT_AXIS = re.compile(r"nn\.functional\.(scaled_dot_product_attent
 
 
 def uncatalogued_ops(device: Device) -> list[str]:
+    """Asks the worker for the ops that its torch has and the shipped catalogue lacks."""
     outcomes = device.supervisor.run(ListUncatalogued()).outcomes
     return [name for outcome in outcomes[:1] for name in outcome.notes]
 
 
 def measure(key: CellKey, device: Device, depth: str, families: tuple[str, ...]) -> Cell:
+    """Tests one op in one dtype and phase on the device, and returns the result."""
     category = catalogue()[key.name].category
     if fatal := device.fatal_dtype(key.dtype):
         return to_cell(key, [fatal], category=category)

@@ -35,10 +35,12 @@ entries()  # made before the template forks, so that a restart does not pay for 
 
 
 def plan_uncatalogued() -> Iterator[Step]:
+    """Yields the step that lists the ops that the catalogue lacks."""
     yield Step(lambda: Outcome(status=None, notes=sorted(entries().keys() - catalogue().keys())), advisory=True)
 
 
 def plan_cell(context: Context, cell: OpCell) -> Iterator[Step]:
+    """Yields a step for each case of a cell, or one that says why none applies."""
     entry = entries().get(cell.name)
     if entry is None or cell.dtype not in (entry.backward_dtypes if cell.backward else entry.dtypes):
         yield Step(partial(Outcome, status="not_applicable", detail=_why_not(entry, cell.name, cell.dtype)))
@@ -63,6 +65,7 @@ def plan_explanation(context: Context, cell: OpCell, index: int, on_device: bool
 
 
 def seeds_for(cell: OpCell, announce: Announce = unannounced) -> Seeds:
+    """Prepares the samples from which a cell's cases are derived."""
     partners = [getattr(torch, name) for name in cell.partners]
     entry, dtype = entries()[cell.name], getattr(torch, cell.dtype)
     return Seeds(entry, dtype, cell.backward, cell.depth, partners, cell.avoided, announce)
@@ -166,6 +169,7 @@ ORDINARY_RANK = 5
 
 
 def circumstances(entry: Entry, case: Case) -> list[str]:
+    """Lists what sets a sample apart, such as an empty operand or an argument's value."""
     tensors = [operand.value for operand in case.operands]
     rank = max((tensor.dim() for tensor in tensors), default=1)
     of_operands = {

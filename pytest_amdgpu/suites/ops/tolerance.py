@@ -71,12 +71,13 @@ def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
 
 
 def exact_policy(dtype: torch.dtype) -> Policy:
+    """Returns the tolerances for an op that does no arithmetic that rounds."""
     limits = torch.finfo(dtype)
     return Policy(element=EXACT_ULPS * limits.eps, element_slack=limits.tiny)
 
 
 def near_cpu_policy(dtype: torch.dtype, denormals: float) -> Policy:
-    """So near the CPU's own result that no reference is needed."""
+    """Returns tolerances so near the CPU's own result that no reference is needed."""
     return Policy(element=PRECISIONS[dtype].relative, element_slack=denormals)
 
 
@@ -90,6 +91,7 @@ def denormal_allowance(actual: torch.Tensor, dtype: torch.dtype, gradient: bool)
 
 
 def truncation_allowance(expected: torch.Tensor) -> torch.Tensor:
+    """Returns how far an integer result may be off if it is truncated from a float32 one."""
     return 1 + PRECISIONS[torch.float32].relative * expected.abs()
 
 
@@ -128,7 +130,10 @@ def attention_cancellation(query: torch.Tensor, key: torch.Tensor, value: torch.
 
 
 def sensitivity_allowance(moved: torch.Tensor, dtype: torch.dtype, summation: float) -> torch.Tensor:
-    """`moved` is how far the reference went when its inputs were jittered."""
+    """Returns the extra error that is allowed where an op amplifies rounding.
+
+    `moved` is how far the reference went when its inputs were jittered.
+    """
     return moved * (MARGIN + summation / PRECISIONS[dtype].jitter)
 
 
@@ -139,6 +144,7 @@ def has_no_digits(moved: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
 
 
 def jitter_size(dtype: torch.dtype, normwise: bool) -> float:
+    """Returns the relative amount by which inputs are perturbed to imitate rounding in `dtype`."""
     return PRECISIONS[dtype].jitter * (NORMWISE if normwise else 1)
 
 

@@ -59,6 +59,7 @@ _CATEGORY_OF_GROUP = {"UnaryUfuncInfo": "elementwise", "BinaryUfuncInfo": "eleme
 
 
 def category(name: str, group: str, exact: bool) -> str:
+    """Sorts an op into a group such as `elementwise` or `linalg`, by its name or else its OpInfo class."""
     for found, matches in _CATEGORIES.items():
         if matches(name):
             return found

@@ -35,6 +35,8 @@ _MOST_DISTRIBUTIONS = 2
 
 @dataclass(frozen=True)
 class Mismatch:
+    """The quantity of a case that is wrong on the device, and how."""
+
     check: Literal["form", "value", "untouched", "random"]
     quantity: str
     cause: Cause
@@ -44,6 +46,8 @@ class Mismatch:
 
 
 class Trial:
+    """Runs one case on the CPU and then on the device, and compares the two."""
+
     def __init__(self, entry: Entry, case: Case) -> None:
         self.entry, self.case = entry, case
         self.mismatch: Mismatch | None = None

@@ -22,6 +22,7 @@ def patterned_images(channels: int, side: int, size: int, shrink: int, generator
 
 
 def real_images(real: datasets.Labelled, size: int, shrink: int, generator: torch.Generator) -> Batch:
+    """Draws a batch from a data set, with its pixels scaled to between -1 and 1."""
     chosen = torch.randint(len(real[0]), (size,), generator=generator).numpy()
     return torch.tensor(real[0][chosen]) / 127.5 - 1, torch.tensor(real[1][chosen]).long()
 

@@ -20,6 +20,7 @@ _CIFAR_SHAPE = (3, 32, 32)
 
 
 def check_folder(folder: Path) -> None:
+    """Makes sure that the folder of `--amd-data` holds a data set, and otherwise raises SetupError."""
     if not folder.is_dir():
         raise SetupError(f"{folder} is not a folder. Give the one that holds MNIST or CIFAR-10.")
     if not [name for name in _FILES if load(folder, name)]:

@@ -30,6 +30,8 @@ _BUFFER_SCALE = 0.1
 
 
 class Divergence(Exception):
+    """Raised where training on the device first departs from the CPU's."""
+
     def __init__(self, cause: Cause, detail: str, name: str = "") -> None:
         super().__init__(detail)
         self.cause = cause
@@ -38,6 +40,8 @@ class Divergence(Exception):
 
 @dataclass
 class Twins:
+    """A model on the device and its copy on the CPU, which are compared at each stage of each step."""
+
     device: Runner
     cpu: Runner
     dtype: torch.dtype

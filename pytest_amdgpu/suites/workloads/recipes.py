@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class WorkloadChoice(msgspec.Struct, frozen=True):
+    """Tells a worker which workload to build, and at which size."""
+
     name: str
     small: bool
     data_folder: str | None = None
@@ -23,6 +25,8 @@ class WorkloadChoice(msgspec.Struct, frozen=True):
 
 
 class WorkloadTask(Task, frozen=True):
+    """The base of the tasks that build a workload in the worker, and then plan steps on it."""
+
     choice: WorkloadChoice
 
     def plan(self, context: Context) -> Iterator[Step]:

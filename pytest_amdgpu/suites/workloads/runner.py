@@ -17,6 +17,8 @@ _INITIAL_SCALE = 256.0
 
 
 class Runner:
+    """Holds a workload's model and optimizer, and runs its forward pass, backward pass and update."""
+
     def __init__(
         self, workload: Workload, device: torch.device, dtype: torch.dtype = torch.float32, autocast: bool = False
     ) -> None:
@@ -78,7 +80,10 @@ class Runner:
 
 
 def strict_autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
-    """torch only warns when a backend lacks autocast, and then runs in float32, which would pass for it."""
+    """Returns an autocast context, or raises NotImplementedError if the backend lacks autocast.
+
+    torch only warns of that, and then runs in float32, which would pass for it.
+    """
     try:
         context = torch.autocast(device.type, dtype)
         with context:

@@ -28,6 +28,8 @@ def _classification_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Workload:
+    """All that the suites need to run and train one model."""
+
     make_model: Callable[[], nn.Module]
     data: Data
     batch_size: int
@@ -80,6 +82,7 @@ class Request:
 
 
 def workload(name: str, small: bool, data_folder: str | None = None) -> Workload:
+    """Builds a curated workload by its name. `small` shrinks it for the quick depth."""
     request = Request(name, small, data_folder)
     if small:
         request.notes.append("Quick depth: the model and its inputs are shrunk, so the figures are not comparable.")

@@ -190,6 +190,7 @@ def _route(
 
 
 def paths(library: str, choose: Callable[[Attention, bool], SDPBackend] | None = None) -> Paths:
+    """Returns the fused attention kernels, and the route that chooses among them."""
     kernels: dict[str, Any] = {
         "_scaled_dot_product_flash_attention": _flash,
         "_scaled_dot_product_flash_attention_backward": _flash_backward,

@@ -44,6 +44,7 @@ def _choose(library: str, x: Tensor, weight: Tensor, bias: Tensor | None, *geome
 
 
 def paths(library: str) -> Paths:
+    """Returns the convolution kernels of `library`, which is "miopen" or "cudnn"."""
     table: dict[str, Any] = {"convolution": partial(_choose, library)}
     if library == "miopen":
         table["miopen_convolution"] = table["miopen_depthwise_convolution"] = _plain

@@ -83,6 +83,7 @@ def _route_softmax(op: Callable[..., Any], x: Tensor, dim: int, dtype: torch.dty
 
 
 def paths(library: str) -> Paths:
+    """Returns the normalisation and softmax kernels and routes of a GPU with this library."""
     kernels: dict[str, Callable[..., Any]] = {
         f"{library}_batch_norm": _cudnn_batch_norm if library == "cudnn" else _batch_norm,
         f"{library}_batch_norm_backward": _library_batch_norm_backward,

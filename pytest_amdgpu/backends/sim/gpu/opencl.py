@@ -31,6 +31,7 @@ def _loss_backward(forward: Any, backward: Any, grad: Tensor, *args: Any) -> Any
 
 
 def paths() -> Paths:
+    """Returns the BatchNorm and NLL loss kernels that behave as pytorch_ocl's do."""
     return Paths(
         {
             "native_batch_norm": _batch_norm,

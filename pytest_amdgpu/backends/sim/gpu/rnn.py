@@ -103,6 +103,7 @@ def _route_packed(library: str, mode: int, x: Tensor, batch_sizes: Tensor, *args
 
 
 def paths(library: str) -> Paths:
+    """Returns the recurrent kernels of this library, and the routes from torch's layers to them."""
     name = "miopen_rnn" if library == "miopen" else "_cudnn_rnn"
     kernels: dict[str, Any] = {
         name: partial(_forward, getattr(aten, name)),

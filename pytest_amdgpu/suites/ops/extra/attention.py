@@ -12,6 +12,7 @@ from pytest_amdgpu.suites.ops.traits import ATTENTION_KERNELS
 
 
 def entries() -> Iterator[Entry]:
+    """Yields an op for each attention kernel that can be asked for by name."""
     for variant, kernel in ATTENTION_KERNELS.items():
         name = f"nn.functional.scaled_dot_product_attention.{variant}"
         dtypes = ("float16", "bfloat16") if variant == "flash" else FLOATS[:3]

@@ -76,6 +76,7 @@ Variation = tuple[str, Any]
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields an op's samples with other values for their optional arguments."""
     if seeds.category == "optimizer" or traits.writes_by_index(seeds.name) or traits.reads_storage(seeds.name):
         return
     effects = Effects(seeds)

@@ -15,6 +15,7 @@ _CACHES = (1, 129, 2049)
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields attention calls with the head sizes, lengths and masks that choose different kernels."""
     if not traits.named("scaled_dot_product_attention")(seeds.name):
         return
     new = Maker(seeds.dtype, seeds.backward)

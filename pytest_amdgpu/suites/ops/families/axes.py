@@ -24,6 +24,8 @@ _MOST_OPERANDS = 8
 
 @dataclass
 class Resizer:
+    """Derives cases of other sizes from one sample, and keeps its operands' shapes consistent."""
+
     seeds: Seeds
     seed: Case
 

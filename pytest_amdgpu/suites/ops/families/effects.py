@@ -11,6 +11,8 @@ _TIMES_THE_TOLERANCE = 4
 
 
 class Effects:
+    """Runs cases on the CPU, to tell which are valid and which give different results."""
+
     def __init__(self, seeds: Seeds) -> None:
         self._seeds = seeds
         self._seen: dict[Case, Observation | None] = {}

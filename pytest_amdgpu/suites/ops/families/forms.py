@@ -16,6 +16,7 @@ _VIEWS = (layout.offset, layout.stepped, layout.transposed)
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields an op's in-place and `out=` calls, and those that show how it shares memory."""
     if seeds.backward or traits.reads_storage(seeds.name):
         return
     if seeds.entry.inplace:

@@ -8,6 +8,7 @@ _MOST_INPUTS = 6
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields backward cases for all inputs and for each alone, and with other upstream layouts."""
     if not seeds.backward:
         return
     for seed in seeds.take(2):

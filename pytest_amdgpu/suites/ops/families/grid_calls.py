@@ -214,6 +214,7 @@ _OTHER_SUBJECT = traits.named(r"\w+\.(decomposed|singular|without_cudnn)")
 
 
 def for_op(name: str, new: Maker) -> Calls:
+    """Yields the calls of this op that can be grown along one count, if any are written for it."""
     for pattern, calls in _CALLS.items():
         is_subject = traits.named(pattern)(name) and not _OTHER_SUBJECT(name.rpartition("linalg.")[2])
         if is_subject and (new.dtype.is_floating_point or calls in _IN_ANY_DTYPE):

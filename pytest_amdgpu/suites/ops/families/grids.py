@@ -31,6 +31,7 @@ class Sweep:
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields calls with one size beyond what a dimension of a launch grid holds."""
     if seeds.depth == "quick":
         return
     new = Maker(seeds.dtype, seeds.backward)

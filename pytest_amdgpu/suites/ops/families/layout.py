@@ -34,6 +34,7 @@ def _permuted(operand: Operand, order: list[int]) -> Operand | None:
 
 
 def transposed(operand: Operand) -> Operand | None:
+    """Lays an operand out with its last two axes swapped in memory, if it has two."""
     rank = operand.value.dim()
     return _permuted(operand, [*range(rank - 2), rank - 1, rank - 2]) if rank > 1 else None
 
@@ -43,6 +44,7 @@ def reversed_axes(operand: Operand) -> Operand | None:
 
 
 def channels_last(operand: Operand) -> Operand | None:
+    """Lays a 4-d or 5-d operand out with its channels innermost."""
     rank = operand.value.dim()
     return _permuted(operand, [0, *range(2, rank), 1]) if rank in (4, 5) else None
 
@@ -53,6 +55,7 @@ def heads_swapped(operand: Operand) -> Operand | None:
 
 
 def stepped(operand: Operand) -> Operand | None:
+    """Makes an operand a view of every second element of a larger tensor, if it has several."""
     if operand.value.dim() == 0 or operand.value.numel() < 2:
         return None
     *others, last = operand.value.shape
@@ -60,6 +63,7 @@ def stepped(operand: Operand) -> Operand | None:
 
 
 def offset(operand: Operand) -> Operand | None:
+    """Makes an operand a view that starts partway into its storage, unless it is empty."""
     if operand.value.numel() == 0:
         return None
     if operand.value.dim() == 0:
@@ -69,6 +73,7 @@ def offset(operand: Operand) -> Operand | None:
 
 
 def expanded(operand: Operand) -> Operand | None:
+    """Makes an operand repeat one slice with a stride of 0, if it has an axis longer than 1."""
     axis = next((axis for axis, size in enumerate(operand.value.shape) if size > 1), None)
     if axis is None:
         return None
@@ -87,6 +92,7 @@ LAYOUTS: dict[str, Callable[[Operand], Operand | None]] = {
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields an op's samples with one operand in another memory layout."""
     if traits.reads_storage(seeds.name) or traits.wants_equal_layouts(seeds.name):
         return
     candidates = [*seeds.take(_MOST_OPERANDS * 2), *_with_more_axes(seeds)]

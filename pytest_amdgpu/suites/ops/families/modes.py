@@ -6,6 +6,7 @@ from pytest_amdgpu.suites.ops.families.seeds import Cases, Seeds
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields a sample under `no_grad` and under `inference_mode`."""
     if seeds.backward:
         return
     for seed in seeds.take(1):

@@ -125,6 +125,7 @@ def _long_batches(seeds: Seeds) -> Cases:
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields the model-sized calls that are written for this op."""
     if not seeds.dtype.is_floating_point or seeds.entry.source != "opinfo":
         return
     if "batch_norm" in seeds.name:

@@ -22,6 +22,8 @@ _CANDIDATES = 24
 
 
 class Seeds:
+    """Gives the case families an op's valid samples in one dtype, and tries derived cases on the CPU."""
+
     def __init__(
         self,
         entry: Entry,

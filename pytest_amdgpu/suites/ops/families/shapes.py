@@ -35,6 +35,7 @@ _COSTLY = traits.named(r"masked\.\w+|(arg|m)?sort|(nan)?quantile|topk|(nan)?medi
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields an op's samples along each dim, and at other sizes and ranks."""
     yield from _every_dim(seeds)
     yield from realistic.cases(seeds)
     if any(trait(seeds.name) for trait in _NOT_RESIZED):

@@ -16,6 +16,7 @@ _MIXED = "float32 parameters"
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields the calls of this op that only come up while a model is trained."""
     if not seeds.dtype.is_floating_point:
         return
     new = Maker(seeds.dtype, seeds.backward)

@@ -17,6 +17,7 @@ _BEYOND_32_BITS = 2**32 + 2**31
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields an op's samples with operands of other dtypes, with scalars, and with large integers."""
     if traits.needs_structured_input(seeds.name):
         return
     if seeds.category == "elementwise" or _PROMOTES(seeds.name):

@@ -40,6 +40,7 @@ _ITERATES = traits.named(
 
 
 def cases(seeds: Seeds) -> Cases:
+    """Yields an op's samples with special values in place of their data."""
     if traits.needs_structured_input(seeds.name) or seeds.category in ("linalg", "random", "creation"):
         return
     if traits.counts_with_its_values(seeds.name) and not _ITERATES(seeds.name):

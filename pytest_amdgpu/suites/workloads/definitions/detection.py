@@ -47,5 +47,6 @@ def _best_detections(model: nn.Module, features: Tensor) -> Tensor:
 
 
 def define(request: Request) -> Workload:
+    """Returns the workload that trains the head on feature maps, and picks its best detections."""
     head, features = partial(DetectionHead, request.size(128, 8)), partial(_features, request.size(40, 10))
     return Workload(head, features, 4, request.gentle_sgd(), _detection_loss, _best_detections)

@@ -57,6 +57,7 @@ def _decode(model: nn.Module, tokens: Tensor) -> Tensor:
 
 
 def define(request: Request) -> Workload:
+    """Returns the workload that trains the model on token sequences, and decodes with it."""
     vocabulary, length = request.size(4096, 64), request.size(128, 12)
     model = partial(Gpt, vocabulary, request.size(256, 32), request.size(4, 1), length)
     return Workload(model, partial(counting_tokens, vocabulary, length), 8, request.adamw(), infer=_decode)

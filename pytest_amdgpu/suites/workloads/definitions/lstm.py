@@ -22,6 +22,7 @@ class LstmTagger(nn.Module):
 
 
 def define(request: Request) -> Workload:
+    """Returns the workload that trains the tagger on token sequences."""
     model = partial(LstmTagger, request.size(1024, 64), request.size(256, 16))
     tokens = partial(counting_tokens, 64, request.size(64, 6))
     return Workload(model, tokens, request.size(32, 8), partial(torch.optim.Adam, lr=0.01))

@@ -14,5 +14,6 @@ def _rows(width: int, size: int, shrink: int, generator: torch.Generator) -> Bat
 
 
 def define(request: Request) -> Workload:
+    """Returns the workload that multiplies two square matrices. It has no training."""
     side = request.size(1000, 128)
     return Workload(partial(nn.Linear, side, side, bias=False), partial(_rows, side), side)

@@ -13,5 +13,6 @@ def mnist_classifier() -> nn.Module:
 
 
 def define(request: Request) -> Workload:
+    """Returns the workload that trains the classifier on digits with SGD."""
     sgd = partial(torch.optim.SGD, lr=0.05, momentum=0.9)
     return Workload(mnist_classifier, request.images("mnist", 1, 28), request.size(64, 16), sgd)

@@ -9,7 +9,7 @@ from pytest_amdgpu.suites.workloads.workload import Request, Unavailable, Worklo
 
 
 def resnet(depth: int, classes: int, small: bool) -> nn.Module:
-    """torchvision's ResNet. The small one has the same kinds of block, but two of them, and narrow."""
+    """Builds torchvision's ResNet. The small one has the same kinds of block, but two of them, and narrow."""
     from torchvision.models import resnet as torchvision_resnet
 
     block = torchvision_resnet.BasicBlock if depth == 18 else torchvision_resnet.Bottleneck
@@ -30,6 +30,7 @@ def resnet(depth: int, classes: int, small: bool) -> nn.Module:
 
 
 def define(request: Request) -> Workload:
+    """Returns the workload for the requested depth. Raises Unavailable if torchvision does not load."""
     try:
         import torchvision  # noqa: F401
     except Exception as error:  # a torchvision for another torch raises RuntimeError

@@ -5,6 +5,8 @@ from torch.nn import functional
 
 
 class Block(nn.Module):
+    """A transformer layer: self-attention and an MLP, each after a LayerNorm."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads

@@ -42,5 +42,6 @@ def _noisy_latents(side: int, size: int, shrink: int, generator: torch.Generator
 
 
 def define(request: Request) -> Workload:
+    """Returns the workload that trains the denoiser on noisy latents."""
     latents = partial(_noisy_latents, request.size(32, 10))
     return Workload(partial(UNetBlock, request.size(128, 8)), latents, 4, request.adamw(), functional.mse_loss)

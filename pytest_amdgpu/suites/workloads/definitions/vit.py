@@ -27,6 +27,7 @@ class VisionTransformer(nn.Module):
 
 
 def define(request: Request) -> Workload:
+    """Returns the workload that trains the transformer on patterned images."""
     side = request.size(224, 16)
     model = partial(VisionTransformer, request.size(192, 16), request.size(6, 1), side, request.size(16, 4))
     return Workload(model, partial(patterned_images, 3, side), request.size(16, 8), request.adamw())

@@ -13,6 +13,7 @@ _BYTES_FOR_A_WEIGHT = 4 * 8
 
 
 def require_memory(make: Callable[[], nn.Module]) -> None:
+    """Counts a model's weights on the meta device, and raises SetupError if the host has too little memory."""
     with torch.device("meta"):
         weights = sum(parameter.numel() for parameter in make().parameters())
     if (needed := weights * _BYTES_FOR_A_WEIGHT) > (total := psutil.virtual_memory().total):

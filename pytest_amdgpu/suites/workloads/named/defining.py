@@ -45,6 +45,7 @@ class WithItsInputs(nn.Module):
 
 
 def named_workload(named: NamedModel, alive: Callable[[], None]) -> Workload:
+    """Loads a model by its name, with a batch for it. Raises Unavailable, with the cause, if it can't."""
     with _staying_alive(alive):
         try:
             return _defined(named)

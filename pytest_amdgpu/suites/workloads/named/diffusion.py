@@ -23,6 +23,7 @@ _PROMPT_TOKENS, _TIME_IDS = 77, 6
 
 
 def load(named: NamedModel, config: dict[str, Any], subfolder: str | None) -> Example:
+    """Builds the diffusers model that a configuration describes, with inputs that it accepts."""
     import diffusers
 
     kind: Any = getattr(diffusers, str(config.get("_class_name")), None)

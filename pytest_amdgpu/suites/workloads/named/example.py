@@ -19,6 +19,8 @@ class Underivable(SetupError):
 
 @dataclass
 class Example:
+    """What a loader returns: the model, the arguments to call it with, and notes for the report."""
+
     model: nn.Module
     args: Sequence[Any] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -37,11 +39,12 @@ def pictures(channels: int, *size: int) -> Tensor:
 
 
 def noise(*shape: int) -> Tensor:
+    """Draws a batch of normal values with this shape for each sample, the same on every run."""
     return torch.randn(BATCH_SIZE, *shape, generator=torch.Generator().manual_seed(0))
 
 
 def tokens(vocabulary: int, length: int = 16) -> Tensor:
-    """Without the first few, which tend to be special."""
+    """Draws a batch of token ids. The first few ids are left out, since they tend to be special."""
     return torch.randint(
         min(4, vocabulary - 1), vocabulary, (BATCH_SIZE, length), generator=torch.Generator().manual_seed(0)
     )

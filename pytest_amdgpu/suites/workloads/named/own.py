@@ -20,6 +20,7 @@ _SIDES = (32, 28, 64, 224)
 
 
 def from_function(named: NamedModel) -> Example:
+    """Imports and calls the user's function, and returns its model with a batch."""
     sys.path.insert(0, os.getcwd())  # as `python -m` would
     path = Path(named.source.removesuffix(".py"))
     if path.is_absolute() or ".." in path.parts:

@@ -24,6 +24,7 @@ _TEXT = [
 
 
 def load(named: NamedModel, raw_config: dict[str, Any]) -> Example:
+    """Builds the transformers model that a configuration describes, with inputs that it accepts."""
     import transformers
 
     transformers.logging.set_verbosity_error()

@@ -10,14 +10,14 @@ from pytest_amdgpu.suites.workloads.named.repository import find_weights
 
 
 def timm_names(like: str) -> list[str]:
-    """Its models' names, with their tags if `like` has one."""
+    """Lists timm's models, with their tags if `like` has one."""
     import timm
 
     return list(timm.list_pretrained() if "." in like else timm.list_models())
 
 
 def torchvision_names(like: str) -> list[str]:
-    """Its models' names, with their weights' if `like` has those."""
+    """Lists torchvision's models, with the names of their weights if `like` has those."""
     from torchvision import models
 
     names: list[str] = models.list_models()
@@ -27,6 +27,7 @@ def torchvision_names(like: str) -> list[str]:
 
 
 def from_timm(name: str) -> Example:
+    """Builds a timm model by its name, with a batch of images."""
     import timm
 
     if name not in (known := timm_names(name)):
@@ -35,6 +36,7 @@ def from_timm(name: str) -> Example:
 
 
 def from_timm_repository(named: NamedModel) -> Example:
+    """Builds a timm model from a Hugging Face repository or a local folder, with a batch of images."""
     import timm
 
     weights = find_weights(named, "model")
@@ -52,6 +54,7 @@ def _with_pictures(model: Any, is_untrained: bool) -> Example:
 
 
 def from_torchvision(name: str) -> Example:
+    """Builds a torchvision model by its name, with a batch that suits its task."""
     from torchvision import models
 
     if name not in (known := torchvision_names(name)):

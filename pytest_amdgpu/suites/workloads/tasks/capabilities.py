@@ -35,6 +35,8 @@ _REFUSALS = {
 
 
 def plan(context: Context, name: str, small: bool) -> Iterator[Step]:
+    """Yields the step that tries the named feature on the device."""
+
     def run() -> Outcome:
         try:
             return _CHECKS[name](context.backend.device, small)

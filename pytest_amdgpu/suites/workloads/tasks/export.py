@@ -31,6 +31,8 @@ def _example(workload: Workload) -> tuple[torch.nn.Module, torch.Tensor, torch.T
 
 
 def plan_torchscript(context: Context, workload: Workload) -> Iterator[Step]:
+    """Yields the step that traces a model on the device, and compares its outputs with the CPU's."""
+
     def run() -> Outcome:
         device = context.backend.device
         model, traced_with, inputs, expected = _example(workload)
@@ -46,6 +48,7 @@ def plan_torchscript(context: Context, workload: Workload) -> Iterator[Step]:
 
 
 def plan_onnx(context: Context, workload: Workload) -> Iterator[Step]:
+    """Yields the step that runs a model's ONNX export on the backend's execution provider."""
     provider, reason = _provider(context)
     if not provider:
         yield Step(partial(Outcome, status="not_applicable", detail=reason))

@@ -93,6 +93,8 @@ def _describe(site: Site) -> str:
 
 
 def plan_workload(context: Context, workload: Workload, phase: str) -> Iterator[Step]:
+    """Yields the steps that watch one phase of a workload for ops that run on the CPU."""
+
     def case(shrinks: tuple[int, ...], mode: str, detailed: bool) -> Outcome:
         runner = Runner(workload, context.backend.device)
         watch = Watch(context.backend, phase, runner.model)
@@ -133,6 +135,7 @@ def _training_step(watch: Watch, runner: Runner, batch: Any) -> None:
 
 
 def plan_optimizer(context: Context, name: str, path: str) -> Iterator[Step]:
+    """Yields the step that watches one implementation of an optimizer for ops that run on the CPU."""
     kind = getattr(torch.optim, name, None)
     if kind is None or not _PATHS[path].keys() <= inspect.signature(kind).parameters.keys():
         yield Step(partial(Outcome, status="not_applicable", detail="This torch lacks this optimizer, or this path."))

@@ -25,6 +25,7 @@ _BATCHES = 2
 
 
 def plan_probe(context: Context, name: str, dtype: str) -> Iterator[Step]:
+    """Yields the step that checks one property of half precision, such as denormals or autocast."""
     special = {"denormals": _denormals, "autocast": _autocast, "grad_scaler": _grad_scaler}
     run = special.get(name) or partial(_probe, name)
     yield watched(context, partial(run, context.backend.device, getattr(torch, dtype)))
@@ -89,6 +90,7 @@ def _grad_scaler(device: torch.device, dtype: torch.dtype) -> Outcome:
 
 
 def plan_inference(context: Context, workload: Workload, dtype: str, autocast: bool) -> Iterator[Step]:
+    """Yields the step that compares a model's outputs in half precision with those in float32."""
     yield watched(context, partial(check_inference, context, workload, getattr(torch, dtype), autocast))
 
 
@@ -104,6 +106,7 @@ def check_inference(context: Context, workload: Workload, half: torch.dtype, aut
 
 
 def plan_training(context: Context, workload: Workload, dtype: str, small: bool) -> Iterator[Step]:
+    """Yields the step that trains a model in this precision beside its float32 twin on the CPU."""
     precision = getattr(torch, dtype)
 
     def run() -> Outcome:

@@ -26,6 +26,7 @@ _LARGEST_INPUT_BYTES = 256 << 20
 
 
 def plan_growth(context: Context, workload: Workload, small: bool) -> Iterator[Step]:
+    """Yields the steps that look for a leak, with fixed shapes and, where they can change, varying ones."""
     import torch._dynamo  # noqa: F401 (optimizers import it, and it should be frozen with the rest)
 
     gc.freeze()  # each sample walks every object that is not
@@ -67,6 +68,7 @@ def _emptied(backend: Backend) -> int | None:
 
 
 def plan_largest_batch(context: Context, workload: Workload) -> Iterator[Step]:
+    """Yields the step that searches for the largest batch that fits in the device's memory."""
     yield Step(partial(_largest_batch, context, workload))
 
 

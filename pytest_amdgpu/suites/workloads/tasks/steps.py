@@ -17,6 +17,7 @@ from pytest_amdgpu.results.outcomes import Outcome
 
 
 def compared(actual: torch.Tensor, expected: torch.Tensor) -> Outcome:
+    """Judges a model's float32 output against the CPU's."""
     difference = compare(actual, expected, whole_model(OUTPUT_TOLERANCES[torch.float32]))
     outcome = Outcome(status="pass", metrics={"output_error": difference.error})
     return outcome.failed(Cause.WRONG_OUTPUT, f"The output {difference.words}.") if difference.is_wrong else outcome

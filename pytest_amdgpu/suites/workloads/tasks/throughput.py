@@ -40,6 +40,8 @@ class _Subject:
 
 
 def plan_workload(context: Context, workload: Workload, dtype: str, training: bool, small: bool) -> Iterator[Step]:
+    """Yields the step that times a workload's inference or training."""
+
     def run() -> Outcome:
         subject = _Subject(workload, context.backend, getattr(torch, dtype), training)
         timing = subject.time(context, small)
@@ -72,7 +74,7 @@ def plan_workload(context: Context, workload: Workload, dtype: str, training: bo
 def plan_rounds(
     context: Context, workload: Workload, training: bool, small: bool, flag: tuple[str, ...]
 ) -> Iterator[Step]:
-    """Only the rounds' times, in a worker of their own, with one of torch's flags perhaps set."""
+    """Yields the step that times only the rounds, in a worker of their own, with one of torch's flags perhaps set."""
 
     def run() -> Outcome:
         match flag:
@@ -117,6 +119,8 @@ def _phase_seconds(subject: _Subject) -> dict[str, float]:
 
 
 def plan_loaders(context: Context, workload: Workload, small: bool) -> Iterator[Step]:
+    """Yields the step that times a DataLoader with and without workers and pinned memory."""
+
     def run() -> Outcome:
         metrics: Metrics = {}
         notes, loaders = [], {}
