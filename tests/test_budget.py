@@ -8,7 +8,7 @@ from benchmarks.dealing import play
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.results.document import CellKey
 from pytest_amdgpu.results.usefulness import rank
-from pytest_amdgpu.session.progress import Pace
+from pytest_amdgpu.session.progress import TimeEstimate
 from pytest_amdgpu.session.settings import _duration
 
 OPS = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-ops=acos,mul", "--amd-dtypes=fp32,fp64")
@@ -81,11 +81,15 @@ def test_progress_gives_the_time_left_and_the_worst_finding(pytester, run_pytest
 
 
 def test_the_time_left_follows_the_kind_of_cell_and_the_number_of_workers():
-    pace, quick, slow = Pace(), node_id("ops/mul/float32/forward"), node_id("ops/nn.functional.conv2d/float32/forward")
-    assert pace.seconds_for([quick], 0) is None
-    pace.add(quick, 1)
-    pace.add(slow, 9)
-    assert (pace.seconds_for([quick] * 4, elapsed=10), pace.seconds_for([slow] * 4, elapsed=5)) == (4, 18)
+    estimate, quick, slow = (
+        TimeEstimate(),
+        node_id("ops/mul/float32/forward"),
+        node_id("ops/nn.functional.conv2d/float32/forward"),
+    )
+    assert estimate.seconds_for([quick], 0) is None
+    estimate.add(quick, 1)
+    estimate.add(slow, 9)
+    assert (estimate.seconds_for([quick] * 4, elapsed=10), estimate.seconds_for([slow] * 4, elapsed=5)) == (4, 18)
 
 
 @pytest.mark.parametrize("seed", range(60))

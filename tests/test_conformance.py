@@ -236,7 +236,7 @@ def test_a_planted_fault_fails(backend, way_in, fault):
 )
 def test_a_conforming_device_passes(backend, way_in, subject, monkeypatch):
     monkeypatch.setenv("PYTEST_AMDGPU_SIM_PATHS", "rocm")
-    runpy.run_path(str(Path(__file__).parent / "rigs/lawful_gpu/lawful_gpu.py"))
+    runpy.run_path(str(Path(__file__).parent / "rigs/conforming_gpu/conforming_gpu.py"))
     assert way_in(backend, subject) == []
 
 

@@ -192,8 +192,8 @@ def test_an_adapter_that_computes_nothing_yields_no_finding_about_values():
 
 
 def test_the_sample_that_fails_is_told_from_those_that_pass():
-    def sample(status, *circumstances):
-        return Outcome(status=status, family="opinfo", code="wrong_shape", circumstances=list(circumstances))
+    def sample(status, *conditions):
+        return Outcome(status=status, family="opinfo", code="wrong_shape", conditions=list(conditions))
 
     cases = [sample("pass", "dim set", "keepdim=False"), *[sample("mismatch", "dim set", "keepdim=True")] * 2]
     cases += [sample("pass", "dim set", "keepdim=False")]

@@ -15,7 +15,7 @@ from pytest_amdgpu.results.document import CellKey
 from pytest_amdgpu.results.findings.finding import findings
 from pytest_amdgpu.results.outcomes import to_cell
 from pytest_amdgpu.results.storage import read_matrix
-from pytest_amdgpu.suites.kernels import attention_reference, calls, pace, shapes, sizing
+from pytest_amdgpu.suites.kernels import attention_reference, calls, shapes, sizing, slowness
 from pytest_amdgpu.suites.kernels.budgets import budget_for, setting_for
 from pytest_amdgpu.suites.kernels.floor import Speed
 from pytest_amdgpu.suites.kernels.layers import layers
@@ -61,7 +61,7 @@ def measure():
 
 @pytest.fixture
 def quiet(monkeypatch):
-    monkeypatch.setattr(pace, "why_disturbed", lambda *_: "")
+    monkeypatch.setattr(slowness, "why_disturbed", lambda *_: "")
 
 
 def assert_script_shows_it(cell, tmp_path, monkeypatch, fault):
@@ -167,7 +167,7 @@ def test_times_give_no_verdict_where_they_mean_nothing(measure, monkeypatch, why
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     if why == "xdist":
         monkeypatch.setenv("PYTEST_XDIST_WORKER", "gw0")
-    monkeypatch.setattr(pace, "why_disturbed", lambda *_: "the machine is busy" if why == "busy" else "")
+    monkeypatch.setattr(slowness, "why_disturbed", lambda *_: "the machine is busy" if why == "busy" else "")
     info = DeviceInfo(0, "", "software" if why == "processor" else "simulated", software=True)
     setting = replace(setting_for(info), speed=Speed(1e12, 1e12, 1e12))
     cell = measure(Work(LINEAR, "float32", False), fault="stall=0.03@addmm", setting=setting)
@@ -178,7 +178,7 @@ def test_times_give_no_verdict_where_they_mean_nothing(measure, monkeypatch, why
 def test_a_device_that_has_lost_its_speed_is_disturbed():
     cpu = Cpu()
     cpu.device = cpu.open(0)
-    assert pace.why_disturbed(Context(cpu), Speed(1e16, 1e16, 1e16), 2**20)
+    assert slowness.why_disturbed(Context(cpu), Speed(1e16, 1e16, 1e16), 2**20)
 
 
 def test_a_larger_call_is_left_out_after_a_very_slow_one(measure):
@@ -206,8 +206,8 @@ def test_the_reported_sizes_are_kept_on_one_core():
 
 def test_the_reported_conv3d_is_slow_and_a_small_honest_gpu_is_not():
     work = Work(shapes.Convolution(1, 128, (67, 258, 258), 3, outputs=128), "float16", False)
-    assert pace.slow_beyond(work, Speed(25e12, 100e12, 800e9)) < 44.5 / 5  # as in pytorch/pytorch#146998
-    assert pace.slow_beyond(work, Speed(0.4e12, 0.7e12, 40e9)) > 44.5 * 5
+    assert slowness.slow_beyond(work, Speed(25e12, 100e12, 800e9)) < 44.5 / 5  # as in pytorch/pytorch#146998
+    assert slowness.slow_beyond(work, Speed(0.4e12, 0.7e12, 40e9)) > 44.5 * 5
 
 
 @pytest.mark.parametrize("gigabytes", [0.5, 8])

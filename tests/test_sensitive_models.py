@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-RIG = Path(__file__).parent / "rigs/lawful_gpu"
+RIG = Path(__file__).parent / "rigs/conforming_gpu"
 MODELS = """
 import pytest, torch
 from torch import nn
@@ -52,7 +52,7 @@ def changing(name, change):
     kernels.hooks.insert(0, hook)
 
 @pytest.fixture(autouse=True)
-def lawful(amd):
+def conforming(amd):
     torch.manual_seed(0)
     before = list(kernels.hooks)
     changing("log2", lambda y: y.copy_(y.nextafter(torch.zeros(()))))  # an ulp off, even where the CPU is exact
@@ -167,7 +167,7 @@ def test_fault_of_the_model_in_half_precision_is_still_a_finding(amd):
 def test_sensitive_models_pass_with_figures_and_hidden_faults_fail(pytester, run_pytest, read_matrix, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(RIG), prepend=os.pathsep)
     pytester.makepyfile(test_models=MODELS)
-    run_pytest("--amd-backend=lawful_gpu:sim").assert_outcomes(passed=29)
+    run_pytest("--amd-backend=conforming_gpu:sim").assert_outcomes(passed=29)
     cells = {cell["name"].partition("::")[2]: cell for cell in read_matrix()["cells"]}
     notes = {name: " ".join(cell["notes"]) for name, cell in cells.items() if not name.startswith("test_fault")}
     assert [name for name, note in notes.items() if "The model is sensitive to rounding" not in note] == []
@@ -189,4 +189,4 @@ def test_the_gradient_of_a_complex_product_is_no_alarm(pytester, run_pytest, mon
             model, x = Product(6, 6, bias=False, dtype=torch.cfloat), torch.randn(3, 6, dtype=torch.cfloat)
             amd.assert_matches_cpu(model, x, backward=True)
     """)
-    run_pytest("--amd-backend=lawful_gpu:sim").assert_outcomes(passed=1)
+    run_pytest("--amd-backend=conforming_gpu:sim").assert_outcomes(passed=1)

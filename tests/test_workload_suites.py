@@ -95,7 +95,7 @@ def test_a_fallback_is_placed_in_its_phase_and_module(measure, signal):
         ("optim.RMSprop/float32/optimizer", "scale=1.1@addcdiv", "mismatch", None),
     ],
 )
-def test_a_way_round_is_given_only_if_it_works(measure, cell, faults, status, advice):
+def test_a_workaround_is_given_only_if_it_works(measure, cell, faults, status, advice):
     found = measure(f"fallback/{cell}", faults)
     assert found.status == status
     assert advice in found.metrics["workaround"] if advice else "workaround" not in found.metrics

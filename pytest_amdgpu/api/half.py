@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from pytest_amdgpu.checks.dry_run import rehearse
+from pytest_amdgpu.checks.dry_run import dry_run
 from pytest_amdgpu.checks.model_copy import CPU, HALVES, Subject, load
 
 HalfSource = nn.Module | Callable[[], nn.Module] | Callable[[nn.Module], nn.Module]
@@ -16,7 +16,7 @@ HalfSource = nn.Module | Callable[[], nn.Module] | Callable[[nn.Module], nn.Modu
 def in_half(model: nn.Module, batch: Any, device: torch.device, half: HalfSource | None) -> Subject:
     """Makes the half-precision copy of the model that `assert_fp16_safe` runs on the device."""
     __tracebackhide__ = True
-    rehearse(model, batch, device)
+    dry_run(model, batch, device)
     if half is None:
         return Subject(model, batch, device, torch.float16)
     source: Any = half
@@ -27,7 +27,7 @@ def in_half(model: nn.Module, batch: Any, device: torch.device, half: HalfSource
     subject.input_dtype = next((dtype for dtype in HALVES if dtype in subject.dtypes), None)
     if subject.input_dtype is None:
         raise TypeError("half gave a model with no float16 or bfloat16 weights, so there is nothing to check.")
-    rehearse(halved, batch, device, subject.input_dtype)
+    dry_run(halved, batch, device, subject.input_dtype)
     return subject
 
 

@@ -18,6 +18,8 @@ class Override(msgspec.Struct, frozen=True):
 
 
 class Target(msgspec.Struct, frozen=True):
+    """What is known of one gfx architecture: its family, its products and their PCI ids."""
+
     name: str
     family: str
     """The kernels of one target may run on another only within a family."""

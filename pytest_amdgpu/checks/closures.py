@@ -74,7 +74,7 @@ class Rebinder:
     def _rebind_holder(self, holder: Any) -> Any:
         try:
             twin = self._memo[id(holder)] = copy.copy(holder)
-        except Exception:  # if it matters, the rehearsal notices that the original is reached
+        except Exception:  # if it matters, the dry run notices that the original is reached
             return holder
         if twin is holder:
             return holder

@@ -21,13 +21,13 @@ from pytest_amdgpu.numerics.tracing import PlainDispatchMode
 from pytest_amdgpu.numerics.wrapped_numbers import rewrapped
 
 _TRANSFERS = ("_to_copy", "to", "copy_", "detach", "lift_fresh")
-_WAY_ROUND = (
+_WORKAROUND = (
     "The checks work on copies, and something in this one, such as a global name, still leads to the original. "
     "Reach the model through `self`, or through a hook's first argument."
 )
 
 
-def rehearse(model: nn.Module, batch: Any, device: torch.device, dtype: torch.dtype | None = None) -> None:
+def dry_run(model: nn.Module, batch: Any, device: torch.device, dtype: torch.dtype | None = None) -> None:
     """Tries a copy of the model before a check, and raises UnfitModel if it can't be checked as it is.
 
     Any other exception is left to the check itself, since these runs are under a mode.
@@ -59,9 +59,9 @@ def _run_apart(model: nn.Module, batch: Any, dtype: torch.dtype | None) -> Excep
         except Exception as raised:
             error = raised
     if tripwire.touched:
-        return UnfitModel(f"a copy of the model uses the original's `{tripwire.touched}`. {_WAY_ROUND}")
+        return UnfitModel(f"a copy of the model uses the original's `{tripwire.touched}`. {_WORKAROUND}")
     if changed:
-        return UnfitModel(f"a copy of the model changes the original's `{changed[0]}`. {_WAY_ROUND}")
+        return UnfitModel(f"a copy of the model changes the original's `{changed[0]}`. {_WORKAROUND}")
     return error
 
 

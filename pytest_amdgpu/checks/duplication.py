@@ -28,7 +28,7 @@ _FROM_A_DEVICE = "_amdgpu_from_a_device"
 
 
 class UnfitModel(TypeError):
-    """The model or batch can't be checked as it is. The message names the cause and the way round."""
+    """The model or batch can't be checked as it is. The message names the cause and the workaround."""
 
 
 def duplicate(model: nn.Module, device: torch.device) -> nn.Module:

@@ -10,7 +10,7 @@ from torch import nn
 
 from pytest_amdgpu.checks.batches import replayable
 from pytest_amdgpu.checks.compiled import compiled_in_place
-from pytest_amdgpu.checks.dry_run import rehearse
+from pytest_amdgpu.checks.dry_run import dry_run
 from pytest_amdgpu.checks.model_copy import CPU, GRADIENTS, HALVES, Leaves, Subject
 from pytest_amdgpu.checks.model_traces import Tracer
 from pytest_amdgpu.checks.parity import EachOp, OpFindings
@@ -51,7 +51,7 @@ def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backwar
     __tracebackhide__ = True
     batch = replayable(batch)
     with custom_ops_on(device):
-        rehearse(model, batch, device)
+        dry_run(model, batch, device)
         actual, error = _attempt(Subject(model, batch, device), backward)
         parity = Parity(_check_ops(model, batch, device, backward, each_op), error, compiled_in_place(model))
         learn_from_device(list(parity.ops.unchecked), is_complete=not parity.ops.stopped_by)

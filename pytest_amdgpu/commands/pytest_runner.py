@@ -54,6 +54,6 @@ def amd_arguments(given: argparse.Namespace) -> list[str]:
 def run_pytest(arguments: Sequence[str], *plugins: object) -> int:
     """Runs pytest in this process, isolated from the project's config, and returns its exit status."""
     # The folder's conftest and ini files could add fixtures, filters or options that change the results.
-    ini = Path(__file__).parents[1] / "shielded.ini"
-    shield = [f"--config-file={ini}", f"--rootdir={Path.cwd()}", "--noconftest", "-p", "no:cacheprovider"]
-    return int(pytest.main([*shield, *arguments], list(plugins)))
+    ini = Path(__file__).parents[1] / "isolated.ini"
+    isolation = [f"--config-file={ini}", f"--rootdir={Path.cwd()}", "--noconftest", "-p", "no:cacheprovider"]
+    return int(pytest.main([*isolation, *arguments], list(plugins)))

@@ -46,13 +46,13 @@ def _run_steps(backend: Backend, job: m.Job, send: Send) -> m.Lost | None:
         if label is None:
             send(m.Finished(None, job=job.number))
             continue
-        circumstances = step.circumstances()
+        conditions = step.conditions()
         if step.advisory:
             send(m.Preparing(index, step.prepares_briefly, on_device=True))
         else:
-            send(m.Running(index, step.family, step.kind, label, circumstances, step.script()))
+            send(m.Running(index, step.family, step.kind, label, conditions, step.script()))
         outcome = _run(backend, step)
-        outcome = replace(outcome, circumstances=circumstances, index=index, family=step.family, kind=step.kind)
+        outcome = replace(outcome, conditions=conditions, index=index, family=step.family, kind=step.kind)
         failed = outcome.status not in (None, "pass")
         if failed:
             failures += 1

@@ -133,7 +133,7 @@ class Running(Message):
     family: str
     kind: str
     label: str
-    circumstances: list[str] = []
+    conditions: list[str] = []
     script: str = ""
 
 

@@ -44,7 +44,7 @@ class Step:
     """Does the host's share of the work. Returns the step's label, or None if the step does not apply."""
     advisory: bool = False
     """It only gathers facts, so a death in it is no verdict."""
-    circumstances: Callable[[], list[str]] = list
+    conditions: Callable[[], list[str]] = list
     script: Callable[[], str] = str
     """A program that repeats the step, for when the process does not live to write one."""
     prepares_briefly: bool = False

@@ -202,7 +202,7 @@ class Supervisor:
                 family=step.family,
                 kind=step.kind,
                 label=step.label,
-                circumstances=step.circumstances,
+                conditions=step.conditions,
                 script=outcome.script or step.script,
             )
         )

@@ -46,7 +46,7 @@ def by_cause(matrix: Matrix) -> list[str]:
             causes[sighting.key].append(sighting)
         lines.append(name)
         for number, alike in enumerate(list(causes.values())[:_MOST_CAUSES], 1):
-            lines.append(f"  {number}. {_circumstances([each.cell for each in alike])}: {alike[0].words}")
+            lines.append(f"  {number}. {_when([each.cell for each in alike])}: {alike[0].words}")
             lines += [f"     {each.advice}" for each in alike if each.advice][:1]
         if len(causes) > _MOST_CAUSES:
             lines.append(f"  ... and {len(causes) - _MOST_CAUSES:,} more, in the report.")
@@ -125,7 +125,7 @@ def _op_in_module(op: str, module: str) -> str:
     return f"{op}, in module {own_name}," if own_name else op
 
 
-def _circumstances(cells: Sequence[Cell]) -> str:
+def _when(cells: Sequence[Cell]) -> str:
     uses = listed(sorted({_use(cell) for cell in cells})).capitalize()
     dtypes = dtypes_in_order(cell.dtype for cell in cells)
     kinds = {problem.kind for cell in cells for problem in cell.problems} if all(map(_fails, cells)) else {""}

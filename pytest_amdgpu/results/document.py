@@ -159,7 +159,7 @@ class Matrix(msgspec.Struct, frozen=True, kw_only=True):
     uncatalogued_ops: list[str] = []
     """OpInfo entries of this torch that the catalogue lacks, and that were therefore not tested."""
     witnessed: bool = False
-    """Whether witnesses decided its problems' origins. If not, those are inferred when it is read."""
+    """Whether known issues' signatures decided its problems' origins. If not, those are inferred when it is read."""
     cells: list[Cell]
 
 

@@ -14,7 +14,7 @@ from pytest_amdgpu.results.document import NON_FINITE_ERROR, Cell, CellKey, Culp
 from pytest_amdgpu.results.privacy import without_paths
 from pytest_amdgpu.results.secrets import masked
 from pytest_amdgpu.results.summary import kind_label
-from pytest_amdgpu.results.triggers import circumstances_of_failure, trigger_of
+from pytest_amdgpu.results.triggers import conditions_of_failure, trigger_of
 
 if TYPE_CHECKING:
     from pytest_amdgpu.results.metrics import Metrics
@@ -45,7 +45,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The longest axis of the inputs."""
     options: int | None = None
     """For an ordinary sample of an op, how many optional arguments it sets. None for an edge case."""
-    circumstances: list[str] = []
+    conditions: list[str] = []
     """For one of an op's own samples, what sets it apart from others."""
     index: int = 0
     family: str = ""
@@ -123,11 +123,11 @@ def cases_by_problem(outcomes: Sequence[Outcome]) -> dict[Problem, list[Outcome]
             code = case.code or Cause.OTHER.code
             blame = case.origin, case.known_fault
             alike[Problem(case.family, case.kind, case.status, cause, 0, *blame, code, case.statement)].append(case)
-    passed = [case.circumstances for case in outcomes if case.status == "pass" and case.family in BASE_FAMILIES]
+    passed = [case.conditions for case in outcomes if case.status == "pass" and case.family in BASE_FAMILIES]
     problems: dict[Problem, list[Outcome]] = defaultdict(list)
     for problem, cases in alike.items():
         lengths = _lengths(cases, outcomes) if trigger_of(problem.family, problem.kind).theme == "size" else None
-        triggers = circumstances_of_failure([case.circumstances for case in cases], passed)
+        triggers = conditions_of_failure([case.conditions for case in cases], passed)
         for case, trigger in zip(cases, triggers, strict=True):
             problems[replace(problem, trigger=case.metrics.get("trigger", trigger), lengths=lengths)].append(case)
     return problems

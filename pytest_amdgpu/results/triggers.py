@@ -140,7 +140,7 @@ def in_words(triggers: Iterable[Trigger]) -> str:
     return _THEME_WORDS.get(next(iter(counts)).theme, phrases[0]) if len(phrases) > 1 else phrases[0]
 
 
-def circumstances_of_failure(failed: Sequence[Collection[str]], passed: Sequence[Collection[str]]) -> list[str]:
+def conditions_of_failure(failed: Sequence[Collection[str]], passed: Sequence[Collection[str]]) -> list[str]:
     """Finds, for each sample that failed in one way, a condition that the passing ones lack, or else ""."""
     if not passed:
         return [""] * len(failed)

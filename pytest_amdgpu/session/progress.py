@@ -20,7 +20,7 @@ from pytest_amdgpu.session.run import Run
 SECONDS_ON_A_TERMINAL, SECONDS_IN_A_LOG = 20, 180
 
 
-class Pace:
+class TimeEstimate:
     """Cells of one suite and category take about as long as each other."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Progress:
     """The plugin that prints an update at intervals during a long run."""
 
     def __init__(self, run: Run, results: Results) -> None:
-        self._run, self._results, self._pace = run, results, Pace()
+        self._run, self._results, self._estimate = run, results, TimeEstimate()
         self._began = self._last_said = 0.0
 
     def pytest_runtest_logstart(self) -> None:
@@ -58,7 +58,7 @@ class Progress:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" and self._is_to_measure(report.nodeid):
-            self._pace.add(report.nodeid, report.duration)
+            self._estimate.add(report.nodeid, report.duration)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
@@ -68,7 +68,7 @@ class Progress:
             return
         left = list(filter(self._is_to_measure, self._results.unfinished))
         if left and (matrix := self._results.matrix()):
-            seconds = self._pace.seconds_for(left, time.monotonic() - self._began)
+            seconds = self._estimate.seconds_for(left, time.monotonic() - self._began)
             terminal.ensure_newline()
             if terminal._tw.width_of_current_line:  # of dots
                 terminal.write("\n")

@@ -40,7 +40,7 @@ _USES_BLAS = re.compile(r"mm$|linear")
 
 @dataclass(frozen=True)
 class Route:
-    """One way round a kernel."""
+    """One workaround for a failing kernel."""
 
     run: Run
     suits: Callable[[Call, str], bool]

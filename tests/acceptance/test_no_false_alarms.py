@@ -18,8 +18,8 @@ def test_no_cell_fails_on_a_device_that_differs_as_a_correct_gpu_may(
 ):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     ops = f"--amd-ops={','.join([*list(catalogue())[::every], *DELICATE])}"
-    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests/rigs/lawful_gpu"))
-    result = run_pytest("--amd-backend=lawful_gpu:sim", "--amd-suite=ops", f"--amd-dtypes={dtypes}", ops, "-q")
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests/rigs/conforming_gpu"))
+    result = run_pytest("--amd-backend=conforming_gpu:sim", "--amd-suite=ops", f"--amd-dtypes={dtypes}", ops, "-q")
     cells = read_matrix()["cells"]
     assert [cell["id"] for cell in cells if cell["status"] not in ("pass", "unsupported", "not_applicable")] == []
     assert result.ret == 0
@@ -32,7 +32,7 @@ def test_the_mutation_benchmark_meets_its_target():
 
 def test_the_suites_of_todays_models_pass_on_that_device_too(run_pytest, read_matrix, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests/rigs/lawful_gpu"))
-    result = run_pytest("--amd-backend=lawful_gpu:sim", "--amd-suite=kernels,multi_gpu", "--amd-depth=quick", "-q")
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT / "tests/rigs/conforming_gpu"))
+    result = run_pytest("--amd-backend=conforming_gpu:sim", "--amd-suite=kernels,multi_gpu", "--amd-depth=quick", "-q")
     assert result.ret == 0
     assert sum(cell["status"] == "pass" for cell in read_matrix()["cells"]) > 40

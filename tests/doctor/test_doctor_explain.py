@@ -52,7 +52,7 @@ def test_every_entry_has_a_sample_and_a_source():
         ("aten::lgamma.out", "", ".cpu()"),
     ],
 )
-def test_a_way_round_suits_the_symptom(symptom, if_it_falls_back, if_it_fails):
+def test_a_workaround_suits_the_symptom(symptom, if_it_falls_back, if_it_fails):
     way = advice.workaround_in(symptom)
     assert if_it_falls_back in way if if_it_falls_back else not way
     assert if_it_fails in advice.workaround_in(symptom, is_blocker=True)

@@ -114,9 +114,9 @@ def test_training_and_generation_are_predicted(pytester, run_pytest, read_matrix
 
 
 def test_sensitive_models_pass_and_a_hidden_fault_does_not(pytester, run_pytest, read_matrix, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "rigs/lawful_gpu"), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "rigs/conforming_gpu"), prepend=os.pathsep)
     pytester.makepyfile(IMPORTS + SENSITIVE)
-    run_pytest("--amd-backend=lawful_gpu:sim").assert_outcomes(passed=3)
+    run_pytest("--amd-backend=conforming_gpu:sim").assert_outcomes(passed=3)
     notes = {cell["name"].partition("::")[2]: " ".join(cell["notes"]) for cell in read_matrix()["cells"]}
     assert "rounding alone moves it by" in notes["test_efficientnet"]
     assert "of its choices" in notes["test_t5"]

@@ -84,7 +84,7 @@ def test_the_workload_suites_give_a_whole_report(windows):
 
 
 def test_the_profiles_wrong_values_are_still_wrong(windows):
-    (windows.path / "witnesses.py").write_text(
+    (windows.path / "signatures.py").write_text(
         "import torch, torch_directml\n"
         "from tools.measure_profile.wrong_values import WRONG_VALUES\n"
         "for rule, code in WRONG_VALUES:\n"
@@ -93,7 +93,7 @@ def test_the_profiles_wrong_values_are_still_wrong(windows):
         "    right, found = (names['result'].cpu() for names in runs)\n"
         "    assert right.shape != found.shape or not torch.allclose(right, found, equal_nan=True), rule\n"
     )
-    assert windows.python(f"{windows.name}/witnesses.py")[0] == 0
+    assert windows.python(f"{windows.name}/signatures.py")[0] == 0
 
 
 def test_isolation_works_and_a_report_that_is_open_elsewhere_stays_whole(windows):

@@ -36,7 +36,7 @@ let shown = { cell: "", run: "" };
 let viewShown, viewBefore;
 let firstColumn = 0;
 
-function roomIn(node) {
+function capacityOf(node) {
   const width = node.clientWidth;
   return Math.max(width > 330 ? 2 : 1, Math.floor((width - 220) / ENVIRONMENT_WIDTH));
 }
@@ -46,12 +46,12 @@ function orderOf(chosen, { filters, view: name }) {
   const view = views.find((candidate) => candidate.name === name);
   const isInView = (cell) => (view === workloadsView ? cell.suite !== "ops" : !view?.suite || cell.suite === view.suite);
   const isNarrowed = filters.q || view?.suite || view === workloadsView;
-  return isNarrowed && chosen.length > roomIn(byId("results")) ? answersFirst(chosen, filters.q, isInView) : chosen;
+  return isNarrowed && chosen.length > capacityOf(byId("results")) ? answersFirst(chosen, filters.q, isInView) : chosen;
 }
 
 /** As many environments as fit side by side, moved along so that the open cell's is among them. */
 function columnsThatFit(chosen, openColumn) {
-  const count = roomIn(byId("tables"));
+  const count = capacityOf(byId("tables"));
   const wanted = chosen.indexOf(openColumn);
   if (wanted >= 0) firstColumn = Math.min(wanted, Math.max(firstColumn, wanted - count + 1));
   firstColumn = Math.max(0, Math.min(firstColumn, chosen.length - count));

@@ -77,8 +77,8 @@ def title(fault: Fault, only_in: Sequence[str]) -> str:
     what, when = _what(fault), trigger_words(fault)
     dtypes = f"in {listed(only_in)}" if only_in else ""
     if fault.nature == "error":  # the quotation is long, so it goes last
-        circumstances = " ".join(filter(None, [when, dtypes]))
-        return f"{_subject(fault)}: {circumstances}{', ' if circumstances else ''}{what}"
+        conditions = " ".join(filter(None, [when, dtypes]))
+        return f"{_subject(fault)}: {conditions}{', ' if conditions else ''}{what}"
     # Where the cases don't show what is refused, the backend's message mostly does.
     said = quotation(fault.symptoms[0].words) if (fault.nature, when) == (MISSING, _UNEXPLAINED) else ""
     return " ".join(filter(None, [f"{_subject(fault)}:", what, when, dtypes, said and f'("{said}")']))

@@ -46,7 +46,7 @@ class Work(msgspec.Struct, frozen=True):
 
     @property
     def memory_bytes(self) -> int:
-        """With room for the dirtied blocks, or for a kernel's copies in another layout."""
+        """Peak device memory of the call, including the buffers that we pre-fill or that a kernel copies to."""
         return self.shape.elements() * self._item_bytes * (4 if self.backward else 2) + self.scratch_bytes
 
     @property

@@ -17,7 +17,7 @@ from pytest_amdgpu.numerics.tracing import OpRecorder
 from pytest_amdgpu.process.steps import Context, Step
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.outcomes import Outcome
-from pytest_amdgpu.suites.kernels import pace, script, sizing
+from pytest_amdgpu.suites.kernels import script, sizing, slowness
 from pytest_amdgpu.suites.kernels.judging import Flaw, result_forms
 from pytest_amdgpu.suites.kernels.setting import Setting
 from pytest_amdgpu.suites.kernels.sizing import Work
@@ -51,7 +51,7 @@ def plan_speed(context: Context, dtype: str, setting: Setting) -> Iterator[Step]
     """Yields the step that measures the device's arithmetic rate and bandwidth."""
 
     def run() -> Outcome:
-        speed = pace.measure_speed(context, dtype, setting.memory_bytes)
+        speed = slowness.measure_speed(context, dtype, setting.memory_bytes)
         return Outcome(status="pass", metrics=msgspec.to_builtins(speed))
 
     with _conditions(setting):
@@ -144,8 +144,8 @@ class _Layer:
         if speed := self.setting.speed:
             seconds = min(trial.seconds)
             if seconds < _BRIEF_SECONDS and not self.setting.on_host:  # one call would be mostly its launch
-                seconds = min(seconds, pace.best_seconds(self.context, lambda: trial.call()[0]))
-            if seconds > pace.slow_beyond(work, speed):
+                seconds = min(seconds, slowness.best_seconds(self.context, lambda: trial.call()[0]))
+            if seconds > slowness.slow_beyond(work, speed):
                 outcome = self._judge_slowness(trial, outcome)
                 seconds = min(trial.seconds)
             search = max(trial.seconds[0] - seconds, 0.0)
@@ -166,7 +166,7 @@ class _Layer:
     def _judge_slowness(self, trial: Trial, outcome: Outcome) -> Outcome:
         speed, work = self.setting.speed, trial.work
         assert speed
-        limit, floor = pace.slow_beyond(work, speed), speed.floor(work)
+        limit, floor = slowness.slow_beyond(work, speed), speed.floor(work)
         excuse = "it ran on the CPU" if self.fallbacks.ops or self.fallbacks.unnamed else self.setting.no_verdict
         excuse = excuse or self._time_in_quiet(trial, limit)
         seconds = min(trial.seconds)
@@ -185,7 +185,7 @@ class _Layer:
     def _time_in_quiet(self, trial: Trial, limit: float) -> str:
         """Times one more call, between two signs that nothing else is at work. Returns why it could not."""
         assert self.setting.speed
-        why_disturbed = partial(pace.why_disturbed, self.context, self.setting.speed, self.setting.memory_bytes)
+        why_disturbed = partial(slowness.why_disturbed, self.context, self.setting.speed, self.setting.memory_bytes)
         for _ in range(_TRIES_FOR_QUIET):
             if not (excuse := why_disturbed()):
                 trial.timed_call()

@@ -80,12 +80,14 @@ def _result_lines(entry: Entry, case: Case, mismatch: Mismatch | None) -> list[s
     lines = ["outputs = flatten(result)[:1]" if traits.first_output_only(entry.name) else "outputs = flatten(result)"]
     first = _view_source("data0", case.operands[0]) if case.operands else "torch.zeros(())"
     quantities = entry.invariants.outputs
-    lawful = f"{quantities.__name__}(out, {first}, {literal(invariant_arguments(entry, case))})" if quantities else ""
+    invariants = (
+        f"{quantities.__name__}(out, {first}, {literal(invariant_arguments(entry, case))})" if quantities else ""
+    )
     if case.form == "write_through":
         lines.append("outputs[0].copy_(torch.zeros(outputs[0].shape, dtype=outputs[0].dtype))")
     inputs = [f"x{n}" for n, operand in enumerate(case.operands) if operand.requires_grad]
     if case.backward:
-        lines += _backward_lines(case, inputs, lawful if entry.invariants.differentiate else "")
+        lines += _backward_lines(case, inputs, invariants if entry.invariants.differentiate else "")
     if mismatch is None:
         return [*lines, f"return [host(y) for y in {'grads' if case.backward else 'outputs'} if y is not None]"]
     name = mismatch.quantity
@@ -103,17 +105,17 @@ def _result_lines(entry: Entry, case: Case, mismatch: Mismatch | None) -> list[s
             return [*lines, f"return {grad}"]
     if mismatch.check == "form":
         return [*lines, "return [(form(y), getattr(y, 'device', device).type == device.type) for y in outputs]"]
-    if lawful:
-        return [*lines, "out = [host(y) for y in outputs]", f"return {lawful}[{name!r}]"]
+    if invariants:
+        return [*lines, "out = [host(y) for y in outputs]", f"return {invariants}[{name!r}]"]
     return [*lines, f"return host(outputs{name.removeprefix('output') or '[0]'})"]
 
 
-def _backward_lines(case: Case, inputs: list[str], lawful: str) -> list[str]:
+def _backward_lines(case: Case, inputs: list[str], invariants: str) -> list[str]:
     values = "[weights(y.shape, n) for n, y in enumerate(outputs)]"
     return [
-        *([f"values = through(lambda out: {lawful}, outputs)"] if lawful else []),
+        *([f"values = through(lambda out: {invariants}, outputs)"] if invariants else []),
         "outputs = [y for y in outputs if getattr(y, 'requires_grad', False)]",
-        *([] if lawful else [f"values = {values}"]),
+        *([] if invariants else [f"values = {values}"]),
         f"upstream = [upstream_for(y, v, {case.upstream!r}) for y, v in zip(outputs, values)]",
         f"inputs = [{', '.join(inputs)}]",
         "grads = torch.autograd.grad(outputs, inputs, upstream, allow_unused=True)",

@@ -111,13 +111,13 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
     left_out: list[str] = []
     for family, kind, case in cases_for(seeds, families):
         trial = Trial(seeds.entry, case)
-        describe = partial(circumstances, seeds.entry, case) if family == seeds.entry.source else list
+        describe = partial(conditions_of, seeds.entry, case) if family == seeds.entry.source else list
         yield Step(
             partial(run, trial, family, kind),
             family,
             kind,
             partial(prepare, trial),
-            circumstances=describe,
+            conditions=describe,
             prepares_briefly=is_small,
         )
         if not trial.accepted and trial.left_out and trial.left_out not in left_out:
@@ -168,7 +168,7 @@ def _explain(context: Context, seeds: Seeds, case: Case, on_device: bool) -> Out
 ORDINARY_RANK = 5
 
 
-def circumstances(entry: Entry, case: Case) -> list[str]:
+def conditions_of(entry: Entry, case: Case) -> list[str]:
     """Lists what sets a sample apart, such as an empty operand or an argument's value."""
     tensors = [operand.value for operand in case.operands]
     rank = max((tensor.dim() for tensor in tensors), default=1)

@@ -33,8 +33,8 @@ def healthy_again():
 
 
 @pytest.fixture
-def lawful():
-    runpy.run_path(str(Path(__file__).parent / "rigs/lawful_gpu/lawful_gpu.py"))
+def conforming():
+    runpy.run_path(str(Path(__file__).parent / "rigs/conforming_gpu/conforming_gpu.py"))
 
 
 def first_failure(cell, *families):
@@ -65,7 +65,7 @@ def statuses(entry, backward, *families):
         ("linalg.householder_product/float32/backward", "opinfo", "scale=1.001@linalg_householder_product"),
     ],
 )
-def test_the_cpus_exactness_is_not_asked_of_a_device(lawful, cell, family, fault):
+def test_the_cpus_exactness_is_not_asked_of_a_device(conforming, cell, family, fault):
     assert first_failure(cell, family) is None
     open_device(fault)
     assert first_failure(cell, family)
@@ -105,7 +105,7 @@ def test_a_gradient_may_start_from_a_mean_that_is_an_ulp_off():
         ("logcumsumexp", torch.float32, True, (44032, 2, 1), 0, -9, 10_000),
     ],
 )
-def test_a_scan_may_accumulate_in_its_own_dtype(lawful, name, dtype, backward, shape, dim, low, high):
+def test_a_scan_may_accumulate_in_its_own_dtype(conforming, name, dtype, backward, shape, dim, low, high):
     new = Maker(dtype, backward)
     case = new.case(new(shape, low, high), dim)
     assert outcome_of(entries()[name], case).status == "pass"

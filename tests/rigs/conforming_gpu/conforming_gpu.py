@@ -1,6 +1,6 @@
 """The simulated device, differing from the CPU in the ways that a correct GPU may. No cell may fail on it.
 
-Use it as `--amd-backend=lawful_gpu:sim`.
+Use it as `--amd-backend=conforming_gpu:sim`.
 """
 
 import itertools
