@@ -1,4 +1,4 @@
-"""From one default run of the ops suite on the lawful device: its idle tail, and what a tenth of its time finds."""
+"""From one default run of the ops suite on the conforming device: its idle tail, and what a tenth of its time finds."""
 
 import argparse
 import os
@@ -27,8 +27,16 @@ _MOST_CELLS = 14
 
 
 def measure(folder: Path, *options: str) -> None:
-    command = [sys.executable, "-m", "pytest_amdgpu", "run", "--amd-backend=lawful_gpu:sim", "--amd-suite=ops", "-qq"]
-    paths = os.pathsep.join(map(str, (ROOT, ROOT / "tests/rigs/lawful_gpu")))
+    command = [
+        sys.executable,
+        "-m",
+        "pytest_amdgpu",
+        "run",
+        "--amd-backend=conforming_gpu:sim",
+        "--amd-suite=ops",
+        "-qq",
+    ]
+    paths = os.pathsep.join(map(str, (ROOT, ROOT / "tests/rigs/conforming_gpu")))
     subprocess.run([*command, f"--amd-report={folder}", *options], env={**os.environ, "PYTHONPATH": paths}, check=False)
 
 

@@ -13,7 +13,7 @@ import msgspec
 from pytest_amdgpu.backends.sim import Simulated, open_device
 from pytest_amdgpu.process.steps import Context, Task
 from pytest_amdgpu.results.outcomes import Outcome
-from pytest_amdgpu.suites.kernels import pace, shapes, sizing
+from pytest_amdgpu.suites.kernels import shapes, sizing, slowness
 from pytest_amdgpu.suites.kernels.budgets import budget_for, setting_for
 from pytest_amdgpu.suites.kernels.floor import Speed
 from pytest_amdgpu.suites.kernels.layers import DTYPES, Layer, layers
@@ -124,7 +124,7 @@ def trials(generator: random.Random, per_kind: int) -> Iterator[tuple[str, str, 
             op, dtype, trigger = layer.shape.op, generator.choice(DTYPES), _trigger(layer.shape, generator)
             fault = f"{kind.effect(generator)}@{_KERNELS[op][kind.backward]} if dtype={dtype} and {trigger}"
             # A busy machine withholds the verdict `slow`, and this counts what an idle one would find.
-            with mock.patch.object(pace, "why_disturbed", return_value=""):
+            with mock.patch.object(slowness, "why_disturbed", return_value=""):
                 found = _is_found(fault, trigger, kind, op, dtype)
             yield name, fault, found
 

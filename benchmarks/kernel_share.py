@@ -1,4 +1,4 @@
-"""How much of the ops suite's time on the lawful device is in kernels and copies, which is the limit to its speed."""
+"""How much of the ops suite's time on the conforming device is in kernels and copies, which limits its speed."""
 
 import sys
 import time
@@ -39,8 +39,8 @@ def run_cells() -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    sys.path.append(str(ROOT / "tests/rigs/lawful_gpu"))
-    import_module("lawful_gpu")
+    sys.path.append(str(ROOT / "tests/rigs/conforming_gpu"))
+    import_module("conforming_gpu")
     kernels.hooks.insert(0, timed("the device's kernels and copies", lambda _, args, kwargs, run: run(args, kwargs)))
     with mock.patch.object(Trial, "prepare", timed("the CPU's run of each case", Trial.prepare)):
         timed("all", run_cells)()

@@ -100,7 +100,7 @@ def samples() -> bool:
     return holds("cases a second, to the peer's", ratio, least=2.5)
 
 
-def _on_lawful(tree: Path, rig: Path, ops: str) -> float:
+def _on_conforming(tree: Path, rig: Path, ops: str) -> float:
     usual, os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"], os.pathsep.join(map(str, (tree, rig)))
     shutil.rmtree(FOLDER / "amd-report", ignore_errors=True)
     done = run([*OPS, "--amd-backend=lawful_gpu:sim", f"--amd-ops={ops}"])
@@ -111,14 +111,14 @@ def _on_lawful(tree: Path, rig: Path, ops: str) -> float:
 
 
 def released() -> bool:
-    """Both sides run the release's own lawful device."""
+    """Both sides run the release's own conforming device, under the name that it has there."""
     tree, installed = FOLDER / "clone", FOLDER / RELEASE
     subprocess.run(["git", "clone", "-q", "--no-checkout", ROOT, tree], check=True)
     subprocess.run(["git", "-C", tree, "checkout", "-q", RELEASE], check=True)
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, tree], check=True)
     listed = run(["-c", f"import sys; sys.path.insert(0, {str(installed)!r}); {_LIST_OPS}"]).output.split()
     rig, ops = tree / "tests/rigs/lawful_gpu", ",".join([name for name in listed if name in catalogue()][::EVERY])
-    ratios = [_on_lawful(ROOT, rig, ops) / _on_lawful(installed, rig, ops) for _ in range(TURNS)]
+    ratios = [_on_conforming(ROOT, rig, ops) / _on_conforming(installed, rig, ops) for _ in range(TURNS)]
     return holds(f"cases a second, to {RELEASE}'s", statistics.median(ratios), least=1.5)
 
 
