@@ -50,7 +50,7 @@ def test_a_budget_ends_with_a_matrix_that_resuming_finishes_and_no_gate_passes(p
     matrix = read_matrix()
     assert (result.ret, matrix["complete"], measured(matrix)) == (0, False, ["ops/mul/float32/forward"])
     assert "--amd-budget ran out" in matrix["by_id"]["ops/acos/float32/forward"]["detail"]
-    result.stdout.fnmatch_lines(["INCOMPLETE*", "* No bug was found in it.", "*left out 7 cells.*--amd-resume*"])
+    result.stdout.fnmatch_lines(["INCOMPLETE*", "* No bug was found in it.", "*left out 7 tests.*--amd-resume*"])
     assert "Findings:" not in result.stdout.str()
 
     pytester.makepyfile(test_own="def test_own(amd_device): pass")
@@ -74,7 +74,7 @@ def test_progress_gives_the_time_left_and_the_worst_finding(pytester, run_pytest
     )
     run_pytest(*OPS, faults="scale=2@mul").stdout.fnmatch_lines(
         [
-            "amdgpu: 7 cells left, and about * s. The device passes 0 of 8 cells so far*",
+            "amdgpu: 7 tests left, and about * s. The device passes 0 of 8 tests so far*",
             "amdgpu: The worst so far: *mul*",
         ]
     )

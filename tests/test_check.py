@@ -73,7 +73,7 @@ def test_the_programs_own_bug_is_told_from_the_devices(check):
     result.stdout.fnmatch_lines(["*The program's own error, not the device's: *shapes cannot be*", "*At train.py:13*"])
     result = check("train.py", source=LOOP.format("loss.sin()"), faults="unsupported@sin")
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["*FAILED: a blocker", "*At train.py:13: loss.sin()"])
+    result.stdout.fnmatch_lines(["*FAILED: it can't run on this device", "*At train.py:13: loss.sin()"])
 
 
 @pytest.mark.parametrize(

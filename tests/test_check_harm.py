@@ -154,7 +154,9 @@ def test_the_runtime_starts_after_the_script_has_set_its_variables_and_a_hang_is
     """
     pytester.makepyfile(runtime=backend)
     result = check("train.py", source=source, backend="runtime:cpu")
-    result.stdout.fnmatch_lines(["the runtime starts with 42 10.3.0", "*FAILED: a blocker", "*The GPU hung*"])
+    result.stdout.fnmatch_lines(
+        ["the runtime starts with 42 10.3.0", "*FAILED: it can't run on this device", "*The GPU hung*"]
+    )
 
 
 def test_only_variables_that_a_script_always_sets_reach_the_probe(tmp_path, monkeypatch):

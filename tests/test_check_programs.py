@@ -29,7 +29,11 @@ TORCHRUN = ("torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc_per_n
         (
             "unsupported@gelu_backward",
             1,
-            ["*FAILED: a blocker", "*At train.py:8*", "*works on the CPU: aten::gelu_backward(float32[[]2, 4[]] *"],
+            [
+                "*FAILED: it can't run on this device",
+                "*At train.py:8*",
+                "*works on the CPU: aten::gelu_backward(float32[[]2, 4[]] *",
+            ],
         ),
         ("abort@gelu", 1, ["*died with SIGABRT, at train.py:8*", "*call was aten::gelu(float32[[]2, 4[]]) in *"]),
     ],

@@ -308,7 +308,7 @@ def test_a_known_fault_is_named_as_pytorchs_and_excuses_no_other(faults, origin)
         outcome = outcome_of(check(pooled, faults, shape=(2, 3, 8, 8)))
     assert (outcome.status, outcome.origin) == ("mismatch", origin)
     assert outcome.known_fault == ("" if faults else "avg-pool-channels-last-padding")
-    assert "aten::avg_pool2d_backward meets a known fault of PyTorch's own" in outcome.detail
+    assert "aten::avg_pool2d_backward meets a known issue of PyTorch's own" in outcome.detail
 
 
 def test_what_could_not_be_checked_is_counted_and_named():

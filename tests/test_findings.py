@@ -174,8 +174,8 @@ def test_severity_runs_from_silent_wrong_values_to_gaps():
     ]
     assert "foreach=False" in found[4].advice
     assert headline(matrix_of(*cells), found) == (
-        "The device passes 1 of 8 cells. 6 bugs were found in it, of which 1 gives wrong results in common calls and "
-        "2 crash or hang. The results also show 1 gap in support and 1 kernel that runs on the CPU."
+        "The device passes 1 of 8 tests. 6 bugs were found in it, of which 1 gives wrong results in common calls and "
+        "2 crash or hang. The results also show 1 unsupported feature and 1 kernel that runs on the CPU."
     )
 
 

@@ -61,7 +61,7 @@ def test_with_no_right_route_it_says_so_and_exits_1(pytester, command):
     pytester.makepyfile(train="import torch\nprint(torch.ones(77, device='cuda').sin().sum())")
     result = command("fix", "--amd-backend=sim", "train.py", faults="spoil@sin; spoil@copy if size=77")
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["NOT FIXED: aten::*", "*No route is right*"])
+    result.stdout.fnmatch_lines(["NOT FIXED: aten::*", "*No workaround gives the right result*"])
 
 
 def test_exec_reaches_child_processes_speaks_once_and_returns_the_programs_status(pytester, command, sample):

@@ -31,7 +31,7 @@ def test_only_regressions_fail_and_updating_loses_nothing(pytester, run_pytest):
             "  ops/flip/int64/forward: new CPU fallback aten::flip, not in base.json",
             "  ops/tril/int64/forward: unsupported, where base.json has pass",
             "  ops/sign/int64/forward: pass, was mismatch",
-            "  ops/gone/int64/forward: no such cell exists",
+            "  ops/gone/int64/forward: no such test exists",
         ]
     )
 

@@ -50,7 +50,7 @@ def test_a_speed_gate_that_compared_nothing_is_an_error(pytester, run_pytest):
     assert run_pytest("--amd-backend=cpu", "--amd-report=first").ret == 0
     result = run_pytest("--amd-backend=cpu", "--amd-throughput-baseline=first/matrix.json", "-n1")
     assert result.ret == 4
-    result.stdout.fnmatch_lines(["ERROR: --amd-throughput-baseline: no cell was timed in both runs*"])
+    result.stdout.fnmatch_lines(["ERROR: --amd-throughput-baseline: no test was timed in both runs*"])
 
 
 def test_a_shard_that_is_rerun_in_part_does_not_merge_as_complete(pytester, capsys, monkeypatch):

@@ -98,7 +98,7 @@ def test_summaries_keep_pytorchs_faults_apart(h200):
     report = GateReport(Gate(), matrix.cells, {}, [], [], "", False)
     for text in ("\n".join(terminal.summary(matrix, None)), github.job_summary(matrix, report, [])):
         own, known = text.split(finding_text.OF_PYTORCH)
-        assert "failed only by PyTorch's own known faults" in text
+        assert "failed only by PyTorch's own known issues" in text
         assert "channels-last" not in own
         assert "wrong gradients for channels-last input" in known
 
@@ -159,7 +159,7 @@ def test_each_fault_is_labelled_and_none_fails_the_run(run_faulty, read_matrix):
     assert result.ret == 0
     problems = [problem for cell in read_matrix()["cells"] for problem in cell["problems"]]
     assert {problem["known_fault"] for problem in problems} == KNOWN_ISSUES.keys()
-    result.stdout.fnmatch_lines(["XFAIL*avg_pool2d*A known fault of PyTorch itself*issues/188344"])
+    result.stdout.fnmatch_lines(["XFAIL*avg_pool2d*A known issue of PyTorch itself*issues/188344"])
 
 
 def test_strict_fails_them_also_under_xdist(run_faulty, pytester):
@@ -167,7 +167,7 @@ def test_strict_fails_them_also_under_xdist(run_faulty, pytester):
     pytester.makeini("[pytest]\namd_strict = true")
     result = run_faulty("--amd-suite=ops", "--amd-ops=aminmax", "--amd-dtypes=int64", "--amd-cases=arguments", "-n1")
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["A known fault of PyTorch itself*aminmax over all dimensions*"])
+    result.stdout.fnmatch_lines(["A known issue of PyTorch itself*aminmax over all dimensions*"])
 
 
 def test_any_other_fault_in_the_same_cell_still_fails(run_faulty, read_matrix, pytester):
@@ -223,4 +223,4 @@ def test_a_users_test_still_fails_and_is_told_why(run_faulty, read_matrix, pytes
     result = run_faulty()
     result.assert_outcomes(failed=2)
     assert [origins(cell) for cell in read_matrix()["cells"]] == [{"pytorch"}, {"device"}]
-    result.stdout.fnmatch_lines(["*- amdgpu -*", "A known fault of PyTorch itself*channel-shuffle-view*"])
+    result.stdout.fnmatch_lines(["*- amdgpu -*", "A known issue of PyTorch itself*channel-shuffle-view*"])

@@ -76,7 +76,7 @@ def test_ops_that_the_catalogue_lacks_are_reported(pytester, run_pytest, read_ma
         """
     )
     result = run_pytest(*QUICK, "--amd-backend=newer:cpu", "--amd-ops=abs")
-    result.stdout.fnmatch_lines(["Not tested, since the catalogue lacks them: brand_new"])
+    result.stdout.fnmatch_lines(["Ops of this torch that pytest-amdgpu has no tests for: brand_new"])
     assert read_matrix()["uncatalogued_ops"] == ["brand_new"]
 
 

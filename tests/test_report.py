@@ -80,7 +80,7 @@ def test_a_gap_is_named_once_and_for_what_is_missing(report, out):
 
 def test_the_markdown_leads_with_the_findings(report, out):
     report(matrix_of(cell(ADD, "crash"), cell(MUL)))
-    assert re.search(r"passes 1 of 2 cells.*\| high \| add: .*### Totals", text(out / "matrix.md"), re.DOTALL)
+    assert re.search(r"passes 1 of 2 tests.*\| high \| add: .*### Totals", text(out / "matrix.md"), re.DOTALL)
 
 
 IN_MODE = Problem("modes", "inference_mode", "error", "RuntimeError: refused", 1)

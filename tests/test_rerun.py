@@ -31,7 +31,7 @@ def statuses(matrix):
 
 def test_findings_cells_and_the_last_failed_are_measured_again_in_place(run, read_matrix, pytester):
     first = run(*SUITE, faults="spoil@abs; spoil@neg")
-    first.stdout.fnmatch_lines(["The device passes 1 of 3 cells. 2 bugs*", "*abs: wrong values [[]abs-wrong, *"])
+    first.stdout.fnmatch_lines(["The device passes 1 of 3 tests. 2 bugs*", "*abs: wrong values [[]abs-wrong, *"])
     started = read_matrix()["run"]["started"]
 
     run("--amd-rerun=abs-wrong", faults="spoil@neg").assert_outcomes(passed=1)
@@ -72,8 +72,8 @@ def test_ones_own_test_is_rerun_by_the_command_that_it_prints(pytester, run_pyte
 @pytest.mark.parametrize(
     ("report", "given", "message"),
     [
-        ({}, "abs-wrnog", "*unknown cell or finding 'abs-wrnog'. Did you mean 'abs-wrong'*"),
-        ({"status": "pass"}, "failed", "*no cell failed*"),
+        ({}, "abs-wrnog", "*unknown test or finding 'abs-wrnog'. Did you mean 'abs-wrong'*"),
+        ({"status": "pass"}, "failed", "*no test failed*"),
         ({"backend": "evil:cpu"}, "failed", "*add --amd-backend=evil:cpu*"),
         (None, "failed", "*there is no report in*"),
     ],

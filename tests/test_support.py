@@ -121,7 +121,7 @@ def test_a_users_failing_test_is_the_devices_fault_only_with_evidence(run_pytest
     pytester.makepyfile(test_own=OWN_FAILURES)
     result = run_pytest("--amd-as-cuda", "--amd-backend=sim", "--amd-report=amd-report", faults="unsupported@neg")
     result.stdout.fnmatch_lines(
-        ["*No bug was found in it. 2 cells fail with no evidence that the device is the cause.*"]
+        ["*No bug was found in it. 2 tests fail with no evidence that the device is the cause.*"]
     )
     [finding] = findings(read_matrix(pytester.path / "amd-report"))
     assert finding.ops == ("test_own.py::test_refused",)
@@ -214,7 +214,7 @@ def test_every_format_agrees_on_each_ops_support_and_on_the_totals(seed, tmp_pat
     for text in texts:
         assert headline(matrix, findings(matrix)) in text
         is_judged = statuses.keys() - SAYS_NOTHING
-        assert (f"{through} of {len(rows)} cells" if is_judged else "Nothing was checked.") in text
+        assert (f"{through} of {len(rows)} tests" if is_judged else "Nothing was checked.") in text
         assert sentence in text
     badge = (out / "badge.svg").read_text(encoding="utf-8")
     words, count, total = re.search(r"; ([^;:]+): (\d+) of (\d+) ops", badge).groups()

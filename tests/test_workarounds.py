@@ -195,7 +195,7 @@ def test_a_backward_op_follows_its_forward_where_it_has_to(device):
 def test_no_rule_is_made_if_no_route_is_right(device):
     search = search_for(device, aten.sin.default, ONES(77))
     assert not search.rules
-    assert "No route is right" in search.unfixed[0].why
+    assert "No workaround gives the right result" in search.unfixed[0].why
 
 
 def test_a_rule_that_is_no_longer_needed_is_dropped(device):

@@ -56,7 +56,9 @@ def main(argv: Sequence[str]) -> int:
     ):
         info, environment = device.detection.opened.info, device.detection.environment()
         if info.computes_nothing:
-            raise SetupError(f"{info.name} computes nothing, so no route can be verified on it. Use a real device.")
+            raise SetupError(
+                f"{info.name} computes nothing, so no workaround can be verified on it. Use a real device."
+            )
         _show(
             *terminal.header(environment, info.evidence, {}),
             directml.NOTICE * directml.is_covered(device.backend, info),
@@ -119,7 +121,8 @@ def _fix_program(
     remarks += [note for outcome in verdict.outcomes for note in outcome.notes if note.startswith("Not checked")]
     remarks.append(f"Checked {counted(verdict.coverage.checked, 'distinct call')} of {program.name}.")
     if left := [x for x in verdict.failures if x.family not in ("wrong ops", "ending")]:
-        remarks.append(f"`check` has more to say, about: {', '.join(dict.fromkeys(x.family for x in left))}.")
+        kinds = ", ".join(dict.fromkeys(x.family for x in left))
+        remarks.append(f"Other problems remain: {kinds}. For details, run `check` in place of `fix`.")
     if result.ending.failure:
         again = " Run `fix` again to go on from there with these rules." if search.rules else ""
         remarks.append(f"NOT FIXED: the program did not reach its end.{again}\n{verdict.outcomes[-1].detail}")
@@ -132,7 +135,7 @@ def _fix_matrix(matrix: Matrix, file: Path, search: Search, folder: Path) -> tup
     if matrix.environment.backend != search.device.backend:
         raise SetupError(
             f"{file} was measured on the backend {matrix.environment.backend!r:.60}, and this is "
-            f"{search.device.backend}. Routes are verified on the device, so select that backend."
+            f"{search.device.backend}. Workarounds are verified on the device, so select that backend."
         )
     failing, advice, left = failing_cells(matrix), {}, []
     for number, cell in enumerate(failing):
@@ -142,7 +145,7 @@ def _fix_matrix(matrix: Matrix, file: Path, search: Search, folder: Path) -> tup
         if rules:
             routes = " ".join(f"{rule.ops[0]}: {wording.described(rule)}" for rule in rules)
             advice[cell.id] = f"{routes} `pytest-amdgpu fix` verified that on the device."
-    remarks = [f"{len(failing) - len(left)} of {counted(len(failing), 'failing cell')} pass now."]
+    remarks = [f"{len(failing) - len(left)} of {counted(len(failing), 'failing test')} pass now."]
     if advice:
         cells = [
             replace(cell, metrics=cell.metrics | {"workaround": advice[cell.id]}) if cell.id in advice else cell
@@ -150,9 +153,9 @@ def _fix_matrix(matrix: Matrix, file: Path, search: Search, folder: Path) -> tup
         ]
         try:
             write_atomically(file, encode(replace(matrix, cells=cells)))
-            remarks.append(f"The findings of {file} now give the verified routes. Its results are as they were.")
+            remarks.append(f"The findings of {file} now give the verified workarounds. Its results are as they were.")
         except OSError as error:
-            remarks.append(f"The verified routes could not be noted in {file}: {error.strerror}.")
+            remarks.append(f"The verified workarounds could not be noted in {file}: {error.strerror}.")
     return (_NOT_FIXED, [*remarks, f"NOT FIXED: {listed(left, 10)}."]) if left else (_FIXED, remarks)
 
 

@@ -217,7 +217,7 @@ def outcome_of(incident: Incident, last_words: str = "") -> Outcome:
     outcome = incident.death.outcome(last_words)
     if not incident.is_shared:
         return outcome
-    advice = "This cell may not be the cause, and was not repeated. To find out, give it to --amd-rerun."
+    advice = "This test may not be the cause, and was not repeated. To find out, give its id to --amd-rerun."
     detail = f"{Cause.SHARED_GPU_RESET.value}. {advice}\n{outcome.detail}"
     return outcome.failed(Cause.SHARED_GPU_RESET, detail, "error")
 

@@ -64,7 +64,9 @@ def _in_short(outcome: Outcome, ending: m.Ending) -> str:
         )
     if ending.culprit == "program":
         return "its own error"
-    return "an error" if ending.how == "raised" and not ending.culprit else "a blocker"
+    if ending.how == "died":
+        return "it crashed or hung"
+    return "an error" if ending.how == "raised" and not ending.culprit else "it can't run on this device"
 
 
 def _how_far(verdict: Verdict) -> str:

@@ -7,7 +7,7 @@ from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.findings.finding import Finding
 from pytest_amdgpu.results.findings.titles import listed
 
-OF_DEVICE, OF_PYTORCH, GAPS = "Findings", "Known faults of PyTorch itself, not of the device", "Not supported"
+OF_DEVICE, OF_PYTORCH, GAPS = "Findings", "Known issues of PyTorch itself, not of the device", "Not supported"
 OF_TOOL = "False alarms of an older pytest-amdgpu, not faults of the device"
 _HEADINGS = {"device": OF_DEVICE, "pytorch": OF_PYTORCH, "tool": OF_TOOL}
 _MOST_IN_BRIEF = {OF_DEVICE: 8, OF_PYTORCH: 4, GAPS: 3, OF_TOOL: 3}
@@ -45,7 +45,7 @@ def briefly(found: Sequence[Finding]) -> list[str]:
 
 def first_line(finding: Finding) -> str:
     """Words a finding in one line: its severity, title, id and extent."""
-    return f"  {finding.severity:<8} {finding.title} [{finding.id}, {counted(len(finding.cells), 'cell')}]"
+    return f"  {finding.severity:<8} {finding.title} [{finding.id}, {counted(len(finding.cells), 'test')}]"
 
 
 def facts(finding: Finding) -> dict[str, str]:

@@ -31,8 +31,8 @@ class GateReport:
             counts = [
                 counted(len(self.regressions), "regression"),
                 f"{counted(tolerated, 'failure')} tolerated",
-                f"{counted(new, 'cell')} {'added' if self.was_updated else 'not in it'}" if new else "",
-                f"{len(uncovered):,} of its cells not in this run" if uncovered else "",
+                f"{counted(new, 'test')} {'added' if self.was_updated else 'not in it'}" if new else "",
+                f"{len(uncovered):,} of its tests not in this run" if uncovered else "",
             ]
             name = f"{gate.name}, updated" if self.was_updated else gate.name
             notices.append(f"Baseline {name}: {', '.join(filter(None, counts))}.")
@@ -42,7 +42,7 @@ class GateReport:
             notices.append(f"Throughput was NOT gated: {self.why_speed_is_not_gated}.")
         elif gate.speeds:
             compared = gate.timed_in_both(self.cells)
-            notices.append(f"Throughput was compared with the earlier run's in {counted(compared, 'cell')}.")
+            notices.append(f"Throughput was compared with the earlier run's in {counted(compared, 'test')}.")
         return notices
 
     def lists(self) -> dict[str, list[tuple[str, str]]]:
@@ -55,7 +55,7 @@ class GateReport:
             "Regressions": sorted(self.regressions.items()),
             "Improved" if self.was_updated else "Improved; keep that with --amd-update-baseline": improved,
             "New since the baseline was written; they gate once it is updated": new,
-            "Stale; delete these lines": [(cell_id, "no such cell exists") for cell_id in self.stale],
+            "Stale; delete these lines": [(cell_id, "no such test exists") for cell_id in self.stale],
         }
         return {heading: rows for heading, rows in lists.items() if rows}
 

@@ -33,7 +33,7 @@ def headline(matrix: Matrix, found: Sequence[Finding]) -> str:
 def headline_of(
     verdicts: Mapping[str, str], found: Sequence[Finding], evidence: Evidence, routing_only: bool, whole: bool
 ) -> str:
-    """Says how many cells pass, and how many bugs were found.
+    """Says how many tests pass, and how many bugs were found.
 
     `verdicts` are by the id of their cell. Its total is that of every table: all of the cells.
     """
@@ -42,7 +42,7 @@ def headline_of(
     if unjudged == len(verdicts):
         return "Nothing was checked."
     through = sum(counts[name] for name in RUNS_THROUGH)
-    share = f"{through:,} of {counted(len(verdicts), 'cell')}{'' if whole else ' so far'}"
+    share = f"{through:,} of {counted(len(verdicts), 'test')}{'' if whole else ' so far'}"
     if evidence == "predicted":
         outcome = f"{share} {'has' if through == 1 else 'have'} no known blocker"
     elif routing_only:
@@ -52,7 +52,7 @@ def headline_of(
     outcome += f"; {unjudged:,} {'was' if unjudged == 1 else 'were'} not judged." if unjudged else "."
     explained = {cell_id for finding in found if finding.status != "pass" for cell_id in finding.cells}
     failing = {cell_id for cell_id, name in verdicts.items() if name in wording.FAILING_VERDICTS - SAYS_NOTHING}
-    unexplained = _agreeing(len(failing - explained), "cell fails", "cells fail")
+    unexplained = _agreeing(len(failing - explained), "test fails", "tests fail")
     doubt = unexplained and f"{unexplained} with no evidence that the device is the cause."
     return " ".join(filter(None, [outcome, _bugs(found, evidence), doubt, _others(found)]))
 
@@ -90,7 +90,7 @@ def _others(found: Sequence[Finding]) -> str:
     origins = Counter(finding.origin for finding in found)
     parts = [
         _agreeing(origins["pytorch"], "known issue in PyTorch itself", "known issues in PyTorch itself"),
-        _agreeing(gaps, "gap in support", "gaps in support"),
+        _agreeing(gaps, "unsupported feature", "unsupported features"),
         _agreeing(len(falling), "kernel that runs on the CPU", "kernels that run on the CPU"),
         _agreeing(origins["tool"], "false alarm of this tool", "false alarms of this tool"),
     ]

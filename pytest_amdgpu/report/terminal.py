@@ -18,7 +18,7 @@ from pytest_amdgpu.results.storage import MATRIX_JSON
 from pytest_amdgpu.results.summary import CAVEATS, count_statuses
 from pytest_amdgpu.results.support import count_levels, lacks, supports, works_except
 
-INCOMPLETE = "INCOMPLETE: some planned cells did not run."
+INCOMPLETE = "INCOMPLETE: some planned tests did not run. To finish the run, repeat it with --amd-resume."
 
 
 def describe(environment: Environment) -> str:
@@ -36,7 +36,7 @@ def header(environment: Environment, evidence: Evidence, health: Mapping[str, St
     if evidence in CAVEATS:
         lines.append(CAVEATS[evidence])
     if failed := [f"{probe} ({status})" for probe, status in health.items() if status != "pass"]:
-        lines.append(f"The device fails these first checks: {', '.join(failed)}.")
+        lines.append(f"The device fails these basic checks: {', '.join(failed)}. Run `pytest-amdgpu doctor`.")
     return [f"amdgpu: {without_commands(line)}" for line in lines]
 
 
@@ -68,7 +68,7 @@ def summary(
     if flaky := [cell.id for cell in matrix.cells if cell.flaky]:
         lines.append(f"Flaky, since a failure did not recur in a fresh process: {_some(flaky)}")
     if matrix.uncatalogued_ops:
-        lines.append(f"Not tested, since the catalogue lacks them: {_some(matrix.uncatalogued_ops)}")
+        lines.append(f"Ops of this torch that pytest-amdgpu has no tests for: {_some(matrix.uncatalogued_ops)}")
     lines += mapped_calls.lines(mapped_calls.joined(c.metrics.get(mapped_calls.METRIC, {}) for c in matrix.cells))
     lines += gate
     if folder and found:
@@ -94,10 +94,10 @@ def _suite_total(suite: str, cells: Sequence[Cell]) -> str:
         "ran partly on the CPU": sum(cell.placement == "fallback" and falls_back(cell) for cell in cells),
         "passed but for some unsupported cases": sum(bool(lacks(cell)) for cell in cells),
         "failed only in some kinds of case": sum(c.status in FAILING and bool(works_except(c)) for c in cells),
-        "failed only by PyTorch's own known faults": sum(map(only_pytorch_fails, cells)),
+        "failed only by PyTorch's own known issues": sum(map(only_pytorch_fails, cells)),
     }
     said = (f"{count:,} {remark}" for remark, count in remarks.items() if count)
-    return f"{suite}: {counted(len(cells), 'cell')}: {'; '.join([counts, *said])}"
+    return f"{suite}: {counted(len(cells), 'test')}: {'; '.join([counts, *said])}"
 
 
 def _some(names: Sequence[str], shown: int = 4) -> str:

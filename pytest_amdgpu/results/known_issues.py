@@ -73,7 +73,7 @@ class KnownIssue:
         return phase in self.phases and (not self.dtypes or dtype in self.dtypes)
 
     def explanation(self) -> str:
-        blame = f"A known fault of PyTorch itself, not of the device ({self.id}):"
+        blame = f"A known issue of PyTorch itself, not of the device ({self.id}):"
         return " ".join(filter(None, [blame, self.summary, self.link]))
 
 

@@ -58,7 +58,7 @@ class Support(NamedTuple):
         """The conditions, or "" if it has none."""
         shown, more = self.conditions[:_MOST_CONDITIONS], len(self.conditions) - _MOST_CONDITIONS
         text = " ".join(f"It {condition}." for condition in shown)
-        return f"{text} Its cells list {more} more." if more > 0 else text
+        return f"{text} Its tests list {more} more." if more > 0 else text
 
     def __str__(self) -> str:
         return ". ".join(filter(None, [LEVELS[self.level], self.sentence]))

@@ -38,7 +38,7 @@ from pytest_amdgpu.suites.ops.suite import uncatalogued_ops
 
 _LISTING_SECONDS = 30
 _NOTHING_TIMED = (
-    "--amd-throughput-baseline: no cell was timed in both runs, so nothing was compared. amd.benchmark is off under "
+    "--amd-throughput-baseline: no test was timed in both runs, so nothing was compared. amd.benchmark is off under "
     "xdist, and all timing with --benchmark-disable. Run the same timed tests as the earlier run did, with -n0."
 )
 
@@ -207,7 +207,7 @@ class Controller:
             self._results.end_by_budget()
         if left_out := len(self._results.over_budget):
             self._reporter.notices.append(
-                f"--amd-budget left out {counted(left_out, 'cell')}. To go on, add --amd-resume."
+                f"--amd-budget left out {counted(left_out, 'test')}. To go on, add --amd-resume."
             )
 
     def _rerun_notices(self) -> list[str]:
@@ -217,7 +217,7 @@ class Controller:
         failing = sum(cell.status in FAILING for cell in measured)
         left = len(again.cells - {cell.id for cell in measured})
         kept = f" Not run, and so left as they were: {left:,}." if left and self._run.earlier else ""
-        return [f"Measured again: {counted(len(measured), 'cell')}, of which {failing:,} failed.{kept}"]
+        return [f"Measured again: {counted(len(measured), 'test')}, of which {failing:,} failed.{kept}"]
 
     def _has_compared_no_speed(self, matrix: Matrix) -> bool:
         gate = self._run.inputs.gate

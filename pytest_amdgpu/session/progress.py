@@ -87,7 +87,7 @@ def _progress_lines(matrix: Matrix, cells_left: int, seconds_needed: float | Non
         time_left = f", and about {_roughly(min(seconds_needed, budget_left))}{of_budget}"
     found = findings(replace(matrix, cells=[cell for cell in matrix.cells if cell.status != "not_run"]))
     worst = [f"The worst so far: {finding.title}" for finding in found[:1] if finding.is_fault]
-    said = [f"{counted(cells_left, 'cell')} left{time_left}. {headline(matrix, found)}", *worst]
+    said = [f"{counted(cells_left, 'test')} left{time_left}. {headline(matrix, found)}", *worst]
     return [f"amdgpu: {without_commands(line)}" for line in said]
 
 

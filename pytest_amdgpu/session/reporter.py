@@ -40,7 +40,7 @@ class Reporter:
             lines = terminal.header(detection.environment(), detection.opened.info.evidence, detection.health)
         if self._run.settings.resume:
             kept = len(self._run.inputs.resumed)
-            lines.append(f"amdgpu: resuming, with {kept:,} cells kept" if kept else "amdgpu: nothing to resume")
+            lines.append(f"amdgpu: resuming, with {kept:,} results kept" if kept else "amdgpu: nothing to resume")
         return lines
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

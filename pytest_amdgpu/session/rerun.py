@@ -57,7 +57,7 @@ def plan_rerun(settings: Settings, config: pytest.Config) -> tuple[Rerun | None,
     rerun = Rerun(cells, settings.backend, settings.device, settings.any_vendor, settings.depth, settings.families)
     if rerun.has_own_tests and config.getoption("noconftest"):
         raise SetupError(
-            "--amd-rerun: some of these cells are your own tests, which need your conftest and ini files. "
+            "--amd-rerun: some of these are your own tests, which need your conftest and ini files. "
             f"Use `{command_line('pytest', f'--amd-rerun={settings.rerun}')}`."
         )
     return (_like(earlier, rerun, config) if earlier else rerun), earlier
@@ -85,10 +85,10 @@ def _chosen_cells(settings: Settings, earlier: Matrix | None) -> frozenset[str]:
         elif given in groups:
             chosen |= groups[given]
         else:
-            unknown = unknown_name("cell or finding", given, [*groups, *cells])
+            unknown = unknown_name("test or finding", given, [*groups, *cells])
             raise SetupError(f"{unknown} `{command_line('pytest-amdgpu', 'findings', settings.report)}` lists them.")
     if not chosen:
-        raise SetupError(f"no cell failed in {settings.report}, so there is nothing to measure again.")
+        raise SetupError(f"no test failed in {settings.report}, so there is nothing to measure again.")
     return frozenset(chosen)
 
 

@@ -63,7 +63,7 @@ class ResetLog:
             return None
         detail = (
             f"Left out, since the GPU hung or was reset in {culprit}, which is work of the same kind. "
-            "To try it anyway, give this cell to --amd-rerun."
+            "To try it anyway, give this test's id to --amd-rerun."
         )
         # A baseline that tolerates the hang tolerates this too, or its gate could never pass.
         is_known = gate.updating or culprit in gate.entries

@@ -64,14 +64,14 @@ def plan_cells(suites: Iterable[str], settings: Settings, only: Collection[str] 
     chosen = {key: recipes[key] for key in keys if key.dtype in settings.dtypes or settings.dtypes == TESTED}
     if not chosen:
         raise SetupError(
-            f"--amd-dtypes: the chosen cells do not exist in {', '.join(settings.dtypes)}. "
+            f"--amd-dtypes: the chosen tests do not exist in {', '.join(settings.dtypes)}. "
             f"They do in {', '.join(dict.fromkeys(key.dtype for key in keys))}."
         )
     if only is None:
         return chosen
     if not (again := {key: recipe for key, recipe in chosen.items() if key.id in only}):
         raise SetupError(
-            "--amd-rerun: no such cell is among those that the suites, ops and dtypes choose. Check its id."
+            "--amd-rerun: no such test is among those that the suites, ops and dtypes choose. Check its id."
         )
     return again
 

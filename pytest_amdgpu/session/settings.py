@@ -189,9 +189,9 @@ def read_settings(config: pytest.Config) -> Settings:
         raise SetupError(f"--amd-target is for a prediction, not {settings.backend}. Use --amd-backend=sim-rocm.")
     _refuse_idle_options(config, settings)
     if config.getoption("amd_budget") and not suites:
-        raise SetupError("--amd-budget chooses among the curated suites' cells, not your tests. Add --amd-suite=all.")
+        raise SetupError("--amd-budget chooses among the curated suites' tests, not your own. Add --amd-suite=all.")
     if settings.rerun and config.getoption("amd_budget"):
-        raise SetupError("--amd-rerun measures all the cells that it names. Leave --amd-budget out.")
+        raise SetupError("--amd-rerun measures all the tests that it names. Leave --amd-budget out.")
     if settings.rerun and settings.resume:
         raise SetupError("--amd-rerun and --amd-resume are two runs. Finish with --amd-resume first.")
     if settings.backend and settings.skip_known_crashes and not settings.baseline:

@@ -87,7 +87,7 @@ class Search:
         case = _Case(self, failure, folder)
         earlier = [rule for rule in self.rules if case.target in rule.ops]
         if not case.is_repeatable:
-            why = "It can't be repeated outside the program, so no route can be verified."
+            why = "It can't be repeated outside the program, so no workaround can be verified."
         elif earlier and failure.symptom != "hangs" and case.is_mended():
             return
         elif found := case.solve():
@@ -95,7 +95,7 @@ class Search:
             self.rules = [*found, *self.rules] if earlier else [*self.rules, *found]
             return
         else:
-            why = f"No route is right. Tried: {', '.join(case.tried)}."
+            why = f"No workaround gives the right result. Tried: {', '.join(case.tried)}."
         if failure.symptom != "fallback" and all(each.failure.detail != failure.detail for each in self.unfixed):
             self.unfixed.append(Unfixed(failure, why))
 

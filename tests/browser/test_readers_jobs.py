@@ -72,7 +72,7 @@ def fits(page):
 def test_from_the_first_screen_to_a_findings_script_and_cells(open_either):
     page = open_either(CARD, permissions=["clipboard-read", "clipboard-write"])
     first = page.locator(".finding").first
-    assert "passes 3 of 5 cells" in page.inner_text(".headline")
+    assert "passes 3 of 5 tests" in page.inner_text(".headline")
     assert page.locator(".headline").bounding_box()["y"] < first.bounding_box()["y"] < 560
     assert page.inner_text(".worst h3") == "The three worst problems"
     assert words(first).startswith("critical avg_pool2d: wrong gradients for channels-last input")

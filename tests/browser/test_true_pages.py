@@ -55,7 +55,7 @@ def test_the_h200s_first_screen(open_report, tmp_path):
     path.write_bytes(gzip.decompress((SAMPLES / "h200-ops.json.gz").read_bytes()))
     page = open_report(read_matrix(path))
     assert "Judged by pytest-amdgpu 0.1.0" in page.inner_text("#caveat")
-    assert "5,044 of 5,461 cells" in page.inner_text(".headline")
+    assert "5,044 of 5,461 tests" in page.inner_text(".headline")
     assert "Of 5,461 cells" in page.text_content("#overview")
     assert page.locator(".worst .advice:visible").count() == 3
     assert words(page.locator(".finding-group h3").last).startswith("False alarms of an older pytest-amdgpu")

@@ -38,7 +38,7 @@ def test_the_whole_float32_suite_finishes_and_finds_fallbacks_and_aborts(run_pyt
 
 def test_every_family_runs_and_bfloat16_is_one_finding(run_pytest, read_matrix):
     result = run_pytest(DIRECTML, "--amd-suite=ops", "--amd-dtypes=bf16,fp32", "--amd-ops=lgamma,mul,cat,view")
-    result.stdout.fnmatch_lines(["  high *bfloat16*abort the process*8 cells*"])
+    result.stdout.fnmatch_lines(["  high *bfloat16*abort the process*8 tests*"])
     cells = read_matrix()["by_id"]
     assert "Wrong dtype" in {problem["cause"] for problem in cells["ops/mul/float32/forward"]["problems"]}
     assert "inference_mode" in {problem["kind"] for problem in cells["ops/view/float32/forward"]["problems"]}

@@ -19,7 +19,7 @@ def with_op_findings(outcome: Outcome, found: OpFindings) -> Outcome:
     sentences = [outcome.detail, f"The first wrong op: {first}.", _others(others)]
     for fault in faults.values():
         ops = ", ".join(dict.fromkeys(wrong.op for wrong in found.wrong_ops if wrong.known_fault == fault))
-        sentences += [f"{ops} meets a known fault of PyTorch's own: {fault.summary}", fault.link]
+        sentences += [f"{ops} meets a known issue of PyTorch's own: {fault.summary}", fault.link]
     if first.known_fault and all(wrong.known_fault for wrong in others):
         outcome = replace(outcome, origin="pytorch", known_fault=first.known_fault.id)
     if outcome.status == "pass":

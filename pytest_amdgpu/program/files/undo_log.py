@@ -105,7 +105,7 @@ class UndoLog:
             except OSError as error:
                 raise CannotKeep(
                     f"the original of {self._shown(resolved[-1])} could not be kept in {self._shown(self._parent)}: "
-                    f"{error.strerror or error}. Make room, or give --amd-report another folder."
+                    f"{error.strerror or error}. Free some space, or give --amd-report another folder."
                 ) from None
 
     def _holds_originals(self, path: Path) -> bool:

@@ -101,7 +101,7 @@ function cellDetails(cell, column) {
     findingsOfCell(cell, column),
     element("p", {}, (cell.predicted ? PREDICTED_PLACEMENTS : PLACEMENTS)[cell.placement]),
     cell.flaky && element("p", {}, "Flaky: the outcome changed when it was run again."),
-    part("Known faults of PyTorch itself", list(cell.known_faults.map(knownFaultItem))),
+    part("Known issues of PyTorch itself", list(cell.known_faults.map(knownFaultItem))),
     part("Cases", casesByFamily(cell)),
     part("Problems", list(cell.problems.map(problemItem))),
     part("Detail", preformatted(cell.detail, "detail")),

@@ -40,7 +40,7 @@ _BY_CAUSE = {
     Cause.WRONG_ON_REPLAY.code: 'Do not capture graphs, nor compile with mode="reduce-overhead".',
     Cause.WRONG_COPY.code: "Copy through the CPU. On Linux, try booting with iommu=pt.",
     Cause.WRONG_COLLECTIVE.code: "Try NCCL_P2P_DISABLE=1, or on Linux booting with iommu=pt, and measure again.",
-    Cause.WRONG_DISTRIBUTED_STEP.code: "Train on one card. The collective cells may name the call behind this.",
+    Cause.WRONG_DISTRIBUTED_STEP.code: "Train on one card. The tests of the collectives may name the call behind this.",
 }
 _BY_NATURE = {
     FALLBACK: "Each call waits for a copy to the CPU and back. Keep it out of hot loops.",

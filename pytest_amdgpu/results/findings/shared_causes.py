@@ -58,7 +58,7 @@ def _named_by(symptom: Symptom) -> Fault | None:
     if code == Cause.SYNCHRONIZE_RETURNS_EARLY.code:
         return shared("synchronize-early", Cause.SYNCHRONIZE_RETURNS_EARLY.value)
     if symptom.nature == "not-run":
-        return shared("not-run", "Some cells could not be measured")
+        return shared("not-run", "Some tests could not be measured")
     return None
 
 

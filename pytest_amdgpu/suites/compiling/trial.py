@@ -69,7 +69,9 @@ class Trial:
                 trial, outcome = trial._smallest(context, outcome)
             outcome = structs.replace(outcome, script=trial.script(context.backend))
         if trial.way is EAGER:
-            return _adding(outcome, f"That is a fault or a gap in eager mode, so it was not tried {self.way.words}.")
+            return _adding(
+                outcome, f"That is a bug or a missing feature in eager mode, so it was not tried {self.way.words}."
+            )
         if outcome.status == "mismatch":
             return _adding(outcome, "In eager mode the device gets it right.")
         return outcome
