@@ -77,6 +77,7 @@ def first_wrong_rows(found: Tensor, rows: int, usual: Tensor, exact: Tensor, tol
 
 
 def plan_limits(context: Context, cell: LimitCell) -> Iterator[Step]:
+    """Yields a step for each of the large sizes at which an op is tried."""
     stopped: list[str] = []
     for extent in cell.extents:
         case = _Case(context, cell, extent)

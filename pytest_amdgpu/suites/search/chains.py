@@ -32,6 +32,7 @@ _ON_INTEGERS = (
 
 
 def chain(target: Target, draw: Draw) -> CompileChain:
+    """Draws one chain of ops, as a task that compiles and checks it."""
     is_integer = target.dtype == "int64"
     links = _ON_INTEGERS if is_integer else (*POINTWISE, *REDUCTIONS, *REDUCTIONS)
     count = draw.number("the number of links", range(2, _MOST_LINKS + 1))

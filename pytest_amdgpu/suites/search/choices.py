@@ -96,6 +96,7 @@ class Draw:
 
 
 def axis_names(name: str, rank: int) -> list[str]:
+    """Names each spatial axis of a quantity, as a failure's description shows it."""
     return [f"{name}'s {axis}" for axis in AXES[-rank:]]
 
 

@@ -42,7 +42,10 @@ def load(path: Path) -> list[Kept]:
 
 
 def add(path: Path, failure: Kept) -> None:
-    """Raises SetupError if the file can't be written, or is damaged, in which case it is left as it is."""
+    """Saves a failing case at the front of the file.
+
+    Raises SetupError if the file can't be written, or is damaged, in which case it is left as it is.
+    """
     failures = [failure, *(other for other in load(path) if other != failure)][:_MOST]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -28,6 +28,7 @@ def _planes(new: Builder) -> list[int]:
 
 
 def convolution(rank: int, transposed: bool, new: Builder) -> Call:
+    """Draws a convolution, with its filter, stride, dilation, padding and groups."""
     draw, new.adds_in_its_dtype = new.draw, True
     window = draw.per_axis("the filter", rank, _FILTERS if rank < 3 else _FILTERS[:-3])
     stride, dilation = draw.per_axis("the stride", rank, _STRIDES), draw.per_axis("the dilation", rank, _DILATIONS)
@@ -58,6 +59,7 @@ def convolution(rank: int, transposed: bool, new: Builder) -> Call:
 
 
 def product(op: str, new: Builder) -> Call:
+    """Draws a matrix product for this op, with its batch and its sizes."""
     draw, new.adds_in_its_dtype = new.draw, True
     ranks = {"bmm": (1,), "baddbmm": (1,), "matmul": (1, 0, 2), "linear": (1, 0, 2)}.get(op, (0,))
     batch = [draw.size(name, 2) for name in ("the batch", "the inner batch")[: draw.pick("the batch's rank", *ranks)]]
@@ -79,6 +81,7 @@ def product(op: str, new: Builder) -> Call:
 
 
 def attention(new: Builder) -> Call:
+    """Draws a scaled dot-product attention call, with its heads and lengths."""
     draw = new.draw
     batch, heads = draw.size("the batch", 2, most=2**12), draw.size("the number of key heads", 2, most=128)
     sharing = draw.pick("the number of query heads for each key head", 1, 1, 1, 1, 2, 4, 7)
@@ -145,6 +148,7 @@ def row_norm(op: str, new: Builder) -> Call:
 
 
 def pooling(kind: str, rank: int, new: Builder) -> Call:
+    """Draws a pooling call, with its window, stride and padding."""
     draw = new.draw
     window = draw.per_axis("the window", rank, (2, 2, 3, 3, 1, 4, 5, 7, 13)[: 9 if rank < 3 else 7])
     stride = draw.per_axis("the stride", rank, (2, 2, 1, 1, 3, 4))
@@ -167,6 +171,7 @@ def adaptive_pooling(kind: str, rank: int, new: Builder) -> Call:
 
 
 def resizing(mode: str, new: Builder) -> Call:
+    """Draws an interpolation in this mode, to a size or by a factor."""
     draw = new.draw
     rank = {"linear": 1, "trilinear": 3, "bilinear": 2, "bicubic": 2}.get(mode) or draw.pick("the rank", 2, 2, 1, 3)
     planes, sides = _planes(new), _sides(new, rank)
@@ -186,6 +191,7 @@ def resizing(mode: str, new: Builder) -> Call:
 
 
 def padding(mode: str, new: Builder) -> Call:
+    """Draws a call of `pad` in this mode, with widths that the mode allows."""
     draw = new.draw
     rank = draw.pick("the number of padded axes", 2, 2, 1, 3)
     planes, sides = _planes(new), _sides(new, rank)

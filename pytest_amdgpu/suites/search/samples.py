@@ -32,6 +32,7 @@ _MUST_NOT_VARY = (
 
 
 def plan_samples(name: str, dtype: str) -> Iterator[Step]:
+    """Yields the step that describes an op's samples in one dtype."""
     yield Step(partial(_described, name, dtype), advisory=True)
 
 

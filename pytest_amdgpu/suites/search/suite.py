@@ -61,6 +61,7 @@ class Request:
 
 
 def measure(key: CellKey, device: Device, request: Request) -> Cell:
+    """Searches for failing calls of one op, or failing chains, in one dtype, and returns the result."""
     if fatal := device.fatal_dtype(key.dtype):
         return to_cell(key, [fatal])
     search = (_ChainSearch if key.name == CHAINS else _CallSearch)(key, device, request)
