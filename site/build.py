@@ -50,7 +50,7 @@ def contributed_matrices(folder: Path) -> list[Path]:
         try:
             evidence = json.loads(path.read_bytes())["evidence"]
         except (ValueError, KeyError, TypeError):
-            sys.exit(f"ERROR: {path} is not a matrix. Make it as docs/contributing-a-matrix.md says.")
+            sys.exit(f"ERROR: {path} is not a matrix. Make it as docs/how-to/contribute-a-matrix.md says.")
         if evidence not in ("amd-hardware", "other-hardware"):
             sys.exit(f"ERROR: {path} has the evidence {evidence!r}. Only runs on a GPU belong there: remove it.")
     return paths

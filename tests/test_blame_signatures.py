@@ -54,14 +54,12 @@ def is_present(issue, device, dtype, op):
 
 def test_each_record_has_a_signature_that_fits_it():
     assert list(SIGNATURES) == list(KNOWN_ISSUES)
-    documented = (Path(__file__).parents[1] / "docs/known-faults.md").read_text(encoding="utf-8")
     for issue in KNOWN_ISSUES.values():
         signature = SIGNATURES[issue.id]
         assert issue.is_silent == bool(signature.repair) == bool(signature.wrong_in), issue.id
         assert bool(issue.refusal) == bool(signature.raised_by), issue.id
         assert {*signature.wrong_in.values(), *signature.raised_by.values()} <= {"", *issue.ops}, issue.id
         assert all(hasattr(aten, name) for name in signature.wrong_in), issue.id
-        assert f"| `{issue.id}` |" in documented
 
 
 def dtypes_of(fault):

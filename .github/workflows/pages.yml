@@ -1,4 +1,5 @@
-# Publishes the op-support matrix. In the repository's settings, set the source of Pages to GitHub Actions.
+# Publishes the op-support matrix, and the manual beside it under manual/.
+# In the repository's settings, set the source of Pages to GitHub Actions.
 name: Pages
 
 on:
@@ -6,10 +7,14 @@ on:
     branches: [main]
     paths:
       - .github/workflows/pages.yml
+      - "*.md"
+      - docs/**
+      - mkdocs.yml
       - pyproject.toml
       - pytest_amdgpu/**
       - site/**
       - tests/rigs/null_adapter/**
+      - tools/manual.py
   schedule:
     - cron: "17 3 * * 1"
   workflow_dispatch:
@@ -42,6 +47,10 @@ jobs:
         run: python site/build.py
         env:
           PIP_NO_CACHE_DIR: "1"
+      - name: Build the manual
+        run: python -m pip install tox && python -m tox -e docs -- --site-dir build/site/manual
+        env:
+          REPOSITORY_URL: ${{ github.server_url }}/${{ github.repository }}
       - uses: actions/upload-pages-artifact@v5
         with:
           path: build/site

@@ -1,3 +1,3 @@
 """The release number, which the package's metadata and every report take from here."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

@@ -1,10 +1,13 @@
 """Finds and verifies a workaround for each failing call of a program or a matrix, and writes them to a file."""
 
+from __future__ import annotations
+
 import argparse
 import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -29,7 +32,9 @@ from pytest_amdgpu.results.storage import encode, read_matrix
 from pytest_amdgpu.session.settings import time_limit
 from pytest_amdgpu.workarounds import directml, wording
 from pytest_amdgpu.workarounds.rules import DEFAULT_FILE, Rule, Workarounds, read_workarounds, write_workarounds
-from pytest_amdgpu.workarounds.search import Search
+
+if TYPE_CHECKING:
+    from pytest_amdgpu.workarounds.search import Search
 
 _FIXED, _NOT_FIXED, _NOTHING_CHECKED = 0, 1, 4
 _QUIET_SECONDS = 600
@@ -54,6 +59,8 @@ def main(argv: Sequence[str]) -> int:
         device_for(earlier, file, wanted, timeout or DEFAULT_TIMEOUT) as device,
         tempfile.TemporaryDirectory(prefix="amdgpu-", ignore_cleanup_errors=True) as folder,
     ):
+        from pytest_amdgpu.workarounds.search import Search  # it imports torch, which may be missing until here
+
         info, environment = device.detection.opened.info, device.detection.environment()
         if info.computes_nothing:
             raise SetupError(

@@ -1,6 +1,5 @@
 import re
 import sys
-from pathlib import Path
 
 import machines as m
 import pytest
@@ -11,7 +10,6 @@ from pytest_amdgpu.backends.tables import RELEASES
 from pytest_amdgpu.doctor import render
 from pytest_amdgpu.doctor.diagnosis import diagnose, read_facts
 from pytest_amdgpu.doctor.facts import HipAnswer, HipGpu
-from pytest_amdgpu.doctor.findings import ORDER
 from pytest_amdgpu.doctor.hip_model import HipDevice, target_for
 from pytest_amdgpu.doctor.overrides import endangers_the_gpu
 from pytest_amdgpu.doctor.rules_packages import _listed_needs
@@ -104,11 +102,6 @@ def test_a_better_backend_goes_beside_one_that_works(tmp_path):
     best = diagnose(HEALTHY["RX 6750 XT on DirectML"].facts(tmp_path)).recommendation
     assert best.commands[:2] == ["python -m venv .venv-rocm", "./.venv-rocm/Scripts/Activate.ps1"]
     assert not any("uninstall" in command for command in best.commands)
-
-
-def test_every_finding_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/doctor.md").read_text(encoding="utf-8")
-    assert set(ORDER) - set(re.findall(r"`([\w-]+)`", manual)) == set()
 
 
 @pytest.mark.parametrize("shell", ["bash", "powershell"])

@@ -10,7 +10,7 @@ For each element:
             + hidden steps                what attention's backward and a recurrent layer lose inside one kernel
             + the smallest normal number  GPUs may flush denormals; less for a gradient that shows that this one didn't
 
-docs/verdicts.md explains each term.
+docs/explanation/tolerances.md explains each term.
 """
 
 import math
