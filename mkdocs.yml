@@ -22,6 +22,8 @@ plugins:
           options:
             allow_inspection: false
             heading_level: 3
+            filters: ["!^_", "!^of$"]
+            show_if_no_docstring: true
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -18,6 +18,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
+import pytest_amdgpu
 from pytest_amdgpu import cli, options
 from pytest_amdgpu.doctor.findings import MEANINGS
 from pytest_amdgpu.markers import MARKERS
@@ -52,6 +53,11 @@ def _options() -> str:
     return _table(("Option", "Effect"), rows)
 
 
+def _api() -> str:
+    """mkdocstrings expands these lines from the source, without importing it."""
+    return "\n\n".join(f"::: pytest_amdgpu.{name}" for name in pytest_amdgpu.__all__)
+
+
 def _markers() -> str:
     parts = (f"{name}{text}".split(": ", 1) for name, text in MARKERS.items())
     return _table(("Marker", "Effect"), ((f"`{signature}`", effect) for signature, effect in parts))
@@ -76,6 +82,7 @@ def _causes() -> str:
 _GENERATORS: dict[str, Callable[[], str]] = {
     "commands": _commands,
     "options": _options,
+    "api": _api,
     "markers": _markers,
     "doctor findings": _doctor_findings,
     "known issues": _known_issues,

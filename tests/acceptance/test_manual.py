@@ -30,7 +30,7 @@ def run(command, folder):
 
 @pytest.mark.parametrize(("page", "folder"), [("README.md", "."), ("docs/tutorial.md", "examples/tutorial")])
 def test_each_command_prints_what_the_page_shows(tmp_path, page, folder):
-    shutil.copytree(CHECKOUT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("amd-report"))
+    shutil.copytree(CHECKOUT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("amd-*"))
     examples = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]
     assert examples
     for example in examples:
