@@ -85,6 +85,29 @@ def test_sparse_tensors_run_and_are_reported_as_not_checked(check):
     result.stdout.fnmatch_lines(["*Not checked*sparse*"])
 
 
+def test_a_program_that_hides_the_gpu_gets_none_but_the_shell_does_not_hide_it(check, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    source = "import os, torch\n{}\ntorch.ones(2, device='cuda' if torch.cuda.is_available() else 'cpu').sin()"
+    assert check("train.py", source=source.format("")).ret == 0
+    assert check("train.py", source=source.format("os.environ['CUDA_VISIBLE_DEVICES'] = '-1'")).ret == 4
+
+
+def test_a_triton_kernel_is_a_blocker(check):
+    pytest.importorskip("triton")
+    source = """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def fill(pointer):
+            tl.store(pointer, 1.0)
+
+        fill[(1,)](torch.ones(1, device="cuda"))
+    """
+    result = check("train.py", source=source)
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*Blocker*A Triton kernel has no equivalent*train.py:7*", "*sim-rocm*"])
+
+
 def test_flex_attention_runs(check):
     source = """
         import torch

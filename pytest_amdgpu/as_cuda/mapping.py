@@ -63,6 +63,8 @@ class Mapping(ExitStack):
         super().__init__()
         self._open_card = open_card
         self.on_use: Callable[[], None] = lambda: None
+        self.obeys_visibility = False
+        """Whether code that empties CUDA_VISIBLE_DEVICES, to stay on the CPU, is shown no GPU."""
         self.device_type = ""
         """Empty until the device is open."""
         self.disguised: set[torch.device] = set()
@@ -85,6 +87,11 @@ class Mapping(ExitStack):
     @property
     def device(self) -> torch.device:
         return self.card.backend.device
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the code has hidden every GPU from itself."""
+        return self.obeys_visibility and os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
 
     def translate(self, device: Any, call: str = BY_NAME) -> Any:
         """The real device in place of a CUDA device. Anything else comes back as it is."""

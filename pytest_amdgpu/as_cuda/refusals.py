@@ -6,6 +6,7 @@ import inspect
 import io
 import logging
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -25,6 +26,9 @@ _NO_HUB_KERNELS = "DISABLE_KERNEL_MAPPING"
 _ON_ROCM = "ROCm has it; elsewhere,"
 _LEAVE_OUT = f"{_ON_ROCM} leave it out, or use the CPU."
 _GRAPH = partial(NoEquivalent, "A CUDA graph", f"{_ON_ROCM} run the step directly.")
+_TRITON = NoEquivalent(
+    "A Triton kernel", "ROCm has Triton, and --amd-backend=sim-rocm compiles it for a card. Elsewhere, use torch's ops."
+)
 _REFUSED: dict[Callable[[], Exception], dict[str, str]] = {
     _GRAPH: {
         "cuda cuda.graphs": "CUDAGraph graph graph_pool_handle make_graphed_callables export_dot export_graph_data",
@@ -178,6 +182,8 @@ def need_for_cuda(error: BaseException) -> tuple[str, str] | None:
             return str(link), link.workaround
         frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
         packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames}
+        if "triton" in packages and re.search(r"libcuda|active drivers", str(link)):
+            return str(_TRITON), _TRITON.workaround
         text = " ".join([str(link), *(f"(raised in {package})" for package in packages)])
         if known := next((found for found in explanations(text) if table()[found.id].needs_cuda), None):
             return known.cause, known.fix

@@ -54,7 +54,7 @@ class Attached:
         self._watch = contextlib.ExitStack()
         self._mapping = map_cuda(lambda: self._card, self._backend) if request.maps_cuda else None
         if self._mapping:
-            self._mapping.on_use = self.note_use
+            self._mapping.on_use, self._mapping.obeys_visibility = self.note_use, True
         self._begin()
         lifetime.crash_quietly()
         if hasattr(os, "register_at_fork"):

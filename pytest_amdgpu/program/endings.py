@@ -80,6 +80,8 @@ def _without_a_call(error: BaseException, request: Request, calls: EachCall) -> 
         return "tool", "It looked for CUDA in a way that the mapping does not cover."
     if request.info.evidence == "simulated" and not isinstance(error, OSError) and _OF_OUR_SIMULATION.search(text):
         return "tool", "It has met the simulated device's own name, which no GPU has."
+    if re.search(r"Could not run '.*' with arguments from the '(Autocast|Autograd)?PrivateUse1'", text):
+        return "device", ""  # the dispatcher found no kernel before our mode saw the call
     if calls.has_found_wrong_ops:
         return None, "It may follow from the wrong results."
     if isinstance(error, _NEVER_FROM_A_KERNEL) or _is_from_a_raise_of_its_own(error):

@@ -30,6 +30,8 @@ from pytest_amdgpu.results.outcomes import Outcome, failure
 
 _LAST_LINES = 8
 _POLL_SECONDS = 0.5
+_ONE_VISIBLE_GPU = {"CUDA_VISIBLE_DEVICES": "0"}
+"""Whatever the shell hides of real GPUs, only the program itself can hide the mapped one."""
 _FATAL_ERROR = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.*)")
 _SIGNALS = {"Aborted": "SIGABRT", "Segmentation fault": "SIGSEGV", "Bus error": "SIGBUS"}
 _IN_A_REFERENCE = re.compile(r"pytest_amdgpu.checks.parity.reference_thread.py\", line \d+ in job")
@@ -109,7 +111,7 @@ class ProgramRun:
             **PYTHON_VARIABLES,
             "PYTHONUNBUFFERED": "1",
             **gpu_faults.unset_logging_variables(),
-            **({} if request.maps_cuda else runtime_variables.putting_first(request.info.index)),
+            **(_ONE_VISIBLE_GPU if request.maps_cuda else runtime_variables.putting_first(request.info.index)),
             **entry.variables_for(folder, self._backend.modules, request.info.imitates),
         }
         launch = guardian.Launch(list(program.command), variables, str(self._keep_in), runs_again=program.runs_again)

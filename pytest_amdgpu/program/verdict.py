@@ -143,6 +143,8 @@ def _ending(result: Result, lead: m.Seen, is_blocked: bool) -> Outcome:
 
 
 def _why_nothing_was_checked(result: Result, coverage: m.Coverage, used_device: bool) -> str:
+    if not used_device and result.ending.failure:
+        return "failed before it used the device. Mend that error first."
     if not used_device:
         return "did not use the device. It has to put a tensor on `cuda`, in any of its Python processes."
     if result.ending.failure:
