@@ -27,6 +27,8 @@ def install(device: torch.device) -> None:
     for name, replacement in replacements.items():
         replace_method(UntypedStorage, name, device.type, replacement)
     replace_method(torch.Tensor, "to", device.type, partial(_copy_at_once, torch.Tensor.to))
+    # Lazy parameters know the methods that they allow by their identity.
+    vars(torch.nn.parameter)["UninitializedTensorMixin"]._allowed_methods.append(torch.Tensor.to)
 
 
 def _copy_at_once(to: Callable[..., torch.Tensor], tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
