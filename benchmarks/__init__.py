@@ -1,1 +1,1 @@
-"""Measurements of the product itself. Run each with `python -m benchmarks.NAME`."""
+"""Measurements of the product itself. `python -m benchmarks --help` lists them."""

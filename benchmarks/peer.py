@@ -1,9 +1,10 @@
 """The peer of the speed benchmark: OpInfo's float32 samples against the CPU, in PyTorch's own test harness.
 
-It has no isolation and no fallback detection. Run it with pytest; it prints how many samples it compared.
+It has no isolation and no fallback detection. It runs the ops in PEER_OPS, and prints its count of samples.
 """
 
 import atexit
+import os
 from collections import Counter
 from typing import Any
 
@@ -13,6 +14,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_utils import TestCase
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+_NAMES = os.environ["PEER_OPS"].split(",")
+_OPS = [op for op in op_db if op.full_name in _NAMES]
 _compared: Counter[str] = Counter()
 atexit.register(lambda: print(f"samples: {_compared.total()}"))
 
@@ -41,11 +44,11 @@ class TestOps(TestCase):  # type: ignore[misc]
             self.assertEqual(_results(op, sample, device, backward), _results(op, sample, "cpu", backward))  # noqa: PT009
             _compared[op.name] += 1
 
-    @ops(op_db, allowed_dtypes=[torch.float32])  # type: ignore[untyped-decorator]
+    @ops(_OPS, allowed_dtypes=[torch.float32])  # type: ignore[untyped-decorator]
     def test_forward(self, device: str, dtype: torch.dtype, op: Any) -> None:
         self.check(op, device, backward=False)
 
-    @ops([op for op in op_db if op.supports_autograd], allowed_dtypes=[torch.float32])  # type: ignore[untyped-decorator]
+    @ops([op for op in _OPS if op.supports_autograd], allowed_dtypes=[torch.float32])  # type: ignore[untyped-decorator]
     def test_backward(self, device: str, dtype: torch.dtype, op: Any) -> None:
         self.check(op, device, backward=True)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from benchmarks.grouping import pair_scores
+from benchmarks.detection import pair_scores
 from pytest_amdgpu.cli import main
 from pytest_amdgpu.report.headline import headline
 from pytest_amdgpu.results.document import FAILING, CellKey, Problem

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.size_mutations import Planted
+from benchmarks.mutations.sizes import Planted
 
 F = "nn.functional."
 FLASH = f"{F}scaled_dot_product_attention.flash"

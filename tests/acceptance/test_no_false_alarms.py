@@ -27,7 +27,7 @@ def test_no_cell_fails_on_a_device_that_differs_as_a_correct_gpu_may(
 
 
 def test_the_mutation_benchmark_meets_its_target():
-    subprocess.run([sys.executable, "-m", "benchmarks.mutations"], cwd=CHECKOUT, check=True)
+    subprocess.run([sys.executable, "-m", "benchmarks", "mutations"], cwd=CHECKOUT, check=True)
 
 
 def test_the_suites_of_todays_models_pass_on_that_device_too(run_pytest, read_matrix, monkeypatch):

@@ -8,7 +8,7 @@ import machines as m
 import psutil
 import pytest
 
-from benchmarks.doctor import DOCTOR, TORCH, environment_without
+from benchmarks.interfaces import DOCTOR, TORCH, environment_without
 from pytest_amdgpu.doctor.facts import STAGES
 from pytest_amdgpu.doctor.probing import run_child
 

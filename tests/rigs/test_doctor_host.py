@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.doctor import BACKENDS, DOCTOR, environment_without
+from benchmarks.interfaces import BACKENDS, DOCTOR, environment_without
 from pytest_amdgpu.doctor.facts import STAGES
 
 

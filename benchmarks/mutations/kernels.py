@@ -2,7 +2,6 @@
 
 import math
 import random
-import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
@@ -127,9 +126,3 @@ def trials(generator: random.Random, per_kind: int) -> Iterator[tuple[str, str, 
             with mock.patch.object(slowness, "why_disturbed", return_value=""):
                 found = _is_found(fault, trigger, kind, op, dtype)
             yield name, fault, found
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for trial in trials(random.Random(), 4):
-        print(*trial, sep="\t", flush=True)

@@ -1,10 +1,7 @@
-"""Plants faults of every kind in randomly drawn kernels of the simulated device, and counts those that are found."""
+"""Plants faults of every kind in randomly drawn kernels of the simulated device, and runs the ops suite on them."""
 
-import argparse
 import random
 import re
-import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +10,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from benchmarks import compile_mutations, in_process, kernel_mutations, size_mutations
+from benchmarks import in_process
 from pytest_amdgpu.backends.sim import kernels, open_device
 from pytest_amdgpu.backends.sim.call import Call, tensors_in
 from pytest_amdgpu.base import torch_private
@@ -21,7 +18,6 @@ from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.suites.ops.cell import OpCell
 from pytest_amdgpu.suites.ops.entries import entries
 
-TARGET = 0.95
 # Every case goes through these, so a fault in one would be found without any effort.
 _PLUMBING = {"copy", "empty", "empty_strided", "resize", "set", "fill", "zero", "_local_scalar_dense"}
 
@@ -200,34 +196,3 @@ def trials(generator: random.Random, per_kind: int) -> Iterator[tuple[str, str, 
         for _, use in zip(range(per_kind), draw(kind, generator), strict=False):
             fault = kind.fault.format(use.kernel, argument=optional_argument(use))
             yield name, f"{fault}, in {use.op}", is_found(fault, kind, use)
-
-
-GROUPS = {
-    "ops": trials,
-    "sizes": size_mutations.trials,
-    "kernels": kernel_mutations.trials,
-    "compile": compile_mutations.trials,
-}
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--per-kind", type=int, default=4)
-    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    kinds: list[str] = []
-    found = 0
-    for group in options.groups:
-        for kind, fault, was_found in GROUPS[group](random.Random(options.seed), options.per_kind):
-            kinds.append(kind)
-            found += was_found
-            if not was_found:
-                print(f"missed ({kind}): {fault}", flush=True)
-    print(f"found {found} of {len(kinds)} faults ({found / len(kinds):.1%}) of {len(set(kinds))} kinds")
-    return int(len(kinds) < 2 * len(set(kinds)) or found < TARGET * len(kinds))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

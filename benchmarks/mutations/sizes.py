@@ -1,4 +1,4 @@
-"""For `mutations`, faults like those reported of today's models: in attention, grids, training and narrow formats."""
+"""Faults like those reported of today's models: in attention, grids, training and narrow formats."""
 
 import random
 from collections.abc import Callable, Iterator

@@ -4,14 +4,11 @@ import importlib
 import os
 import random
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
-
-import torch
 
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.numerics.tracing import OpRecorder
@@ -34,7 +31,7 @@ _TASKS = {key: recipe.task for key, recipe in recipes_of("compile", Choices()).i
 
 
 def _rig(name: str) -> Any:
-    with mock.patch.object(sys, "path", [str(Path(__file__).parents[1] / "tests/rigs/compilers"), *sys.path]):
+    with mock.patch.object(sys, "path", [str(Path(__file__).parents[2] / "tests/rigs/compilers"), *sys.path]):
         return importlib.import_module(name)
 
 
@@ -89,12 +86,3 @@ def trials(generator: random.Random, per_kind: int) -> Iterator[tuple[str, str, 
         fault = f"{effect} {generator.choice(triggers)}".strip()
         names = [f"graph.{name}" for name in ("fills_and_copies", "decode", "long")]
         yield "graph replay", fault, _is_found(with_graphs, names, "float32", "forward", {"GRAPH_FAULT": fault})
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(1)
-    tally: Counter[bool] = Counter()
-    for kind, fault, found in trials(random.Random(), per_kind=3):
-        tally[found] += 1
-        print("found " if found else "missed", f"({kind}): {fault}", flush=True)
-    print(f"found {tally[True]} of {tally.total()} faults")
