@@ -71,7 +71,7 @@ def _variation(matrix: Matrix, number: int) -> Matrix:
 
 def _copy(cell: Cell, number: int) -> Cell:
     """With ops and kernels of its own, so that the findings multiply too."""
-    name, ops = f"{cell.name}{number}", [op.replace("::", f"::k{number}") for op in cell.aten_ops]
+    name, ops = f"{cell.name}.copy{number}", [op.replace("::", f"::k{number}") for op in cell.aten_ops]
     return replace(cell, id=f"{cell.suite}/{name}/{cell.dtype}/{cell.phase}", name=name, aten_ops=ops)
 
 
