@@ -75,6 +75,7 @@ def _with_outputs(
     if different := [name for name in expected | actual if name not in expected or name not in actual]:
         return replace(parity, one_sided=different[0])
     dtypes = twin.dtypes | {leaf.dtype for leaf in actual.values()}
+    del twin  # the comparison needs as much memory as its weights take
     if autocasts := torch.is_autocast_enabled(device.type):
         dtypes.add(torch.get_autocast_dtype(device.type))
     tolerances = Tolerances(max(OUTPUT_TOLERANCES.get(dtype, 0.0) for dtype in dtypes), not dtypes.isdisjoint(HALVES))
