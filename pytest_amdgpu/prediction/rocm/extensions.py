@@ -41,6 +41,9 @@ _BLOCKING = {
 _NVCC_FLAG = re.compile(r"--?(gencode|arch=sm_|maxrregcount|use_fast_math|expt-|Xptxas|Xcompiler|ptxas-options)")
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"]+)[>"]', re.MULTILINE)
 _ERROR = re.compile(r"^(?:(.*?):(\d+):\d+: )?(?:fatal )?error: (.*)", re.MULTILINE)
+_CLANGS = ("clang++", "clang", *(f"clang++-{version}" for version in range(30, 15, -1)))
+"""Debian and Ubuntu keep an old one under the plain name, and give the newer ones their numbers."""
+_FOR_THE_DEVICE = ("-x", "hip", "--cuda-device-only", "-nogpulib", "-nogpuinc")
 _SECONDS, _MOST_SOURCES = 120, 8
 
 Judged = tuple[Effect, str, str]
@@ -114,19 +117,29 @@ def judge_setup_script(project: Path, target: RocmTarget) -> Iterator[Remark]:
         yield Remark(effect, "The CUDA extension", cause, fix, file.relative_to(project).as_posix())
 
 
+def clang_for(target: RocmTarget) -> str | None:
+    """Finds an installed clang that is new enough for the target's architecture."""
+    for clang in filter(None, map(shutil.which, _CLANGS)):
+        command = [clang, *_FOR_THE_DEVICE, f"--offload-arch={target.arch}", "-fsyntax-only", os.devnull]
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            subprocess.run(command, capture_output=True, check=True, timeout=_SECONDS)
+            return clang
+    return None
+
+
 def judge_source(name: str, code: str, folders: Sequence[Path], flags: Sequence[str], target: RocmTarget) -> Judged:
     """`folders` hold the headers of its own."""
-    clang, triton = shutil.which("clang++") or shutil.which("clang"), find_spec("triton")
+    clang, triton = clang_for(target), find_spec("triton")
     headers = triton and triton.origin and Path(triton.origin).parent / "backends" / "amd" / "include"
     if not clang:
-        return "unknown", "was not built, since clang is not installed", "Install clang 18 or newer."
+        return "unknown", f"was not built, since no clang here knows {target.arch}", "Install a recent clang."
     if not headers or not headers.is_dir():
         return "unknown", "was not built, since HIP's headers are missing", "Install triton, whose wheel has them."
     with tempfile.TemporaryDirectory(prefix="amdgpu-") as temporary:
         source = _hipified(name, code, folders, headers, Path(temporary).resolve())
         command = [
-            *(clang, "-x", "hip", "-std=c++17", "-O1", "--cuda-device-only", f"--offload-arch={target.arch}"),
-            *("-nogpulib", "-nogpuinc", "-include", "__clang_hip_runtime_wrapper.h", "-include", "hip/hip_runtime.h"),
+            *(clang, *_FOR_THE_DEVICE, f"--offload-arch={target.arch}", "-std=c++17", "-O1"),
+            *("-include", "__clang_hip_runtime_wrapper.h", "-include", "hip/hip_runtime.h"),
             *("-D__HIP_PLATFORM_AMD__=1", "-DUSE_ROCM=1", "-DHIP_ENABLE_WARP_SYNC_BUILTINS=1", "-ferror-limit=0", "-w"),
             *(flag for flag in flags if re.fullmatch(r"-[DU]\w+(=[\w.]*)?", flag)),
             *(f"-I{headers}", "-fno-gpu-rdc", "-Xclang", "-emit-obj", "-S", "-o", os.devnull, str(source)),
