@@ -47,7 +47,7 @@ def test_fused_cells_match_the_cpu(device, layer):
     torch.testing.assert_close([p.grad.cpu() for p in on_device.parameters()], [p.grad for p in on_cpu.parameters()])
 
 
-@pytest.mark.parametrize("fault", ["scale", "scael=2@add", "zeros@add if emtpy"])
+@pytest.mark.parametrize("fault", ["scale", "scael=2@add", "zeros@add if emtpy", "zeros@add,conv2d"])
 def test_a_malformed_fault_is_refused(fault):
     with pytest.raises(SetupError):
         open_device(fault)

@@ -10,6 +10,7 @@ from pytest_amdgpu.backends.sim import kernels
 from pytest_amdgpu.backends.sim.call import Call
 from pytest_amdgpu.backends.sim.conditions import CONDITIONS
 from pytest_amdgpu.backends.sim.effects import EFFECTS
+from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.errors import SetupError, unknown_name
 from pytest_amdgpu.base.torch_private import OpOverload
 
@@ -50,4 +51,16 @@ def _parse(text: str) -> Fault:
     for name, *_ in conditions:
         if name not in CONDITIONS:
             raise unknown_name("fault condition", name, CONDITIONS)
+    if composite := next(filter(_is_made_of_other_ops, ops.split(",")), None):
+        raise SetupError(
+            f"the planted fault {text!r} would never happen: torch runs {composite} as other ops. Name a kernel, such "
+            "as convolution for conv2d, addmm for linear, or _softmax for softmax."
+        )
     return Fault(effect, amount, tuple(ops.split(",")), conditions)
+
+
+def _is_made_of_other_ops(name: str) -> bool:
+    schemas = torch_private.schemas_of(f"aten::{name}") if name.isidentifier() else []
+    overloads = [f"{schema.name}.{schema.overload_name}".rstrip(".") for schema in schemas]
+    known = [overload for overload in overloads if torch_private.has_any_kernel(overload)]
+    return bool(known) and all(torch_private.has_kernel(overload, "CompositeImplicitAutograd") for overload in known)
