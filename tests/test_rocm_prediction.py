@@ -1,7 +1,6 @@
 """Predictions for a named ROCm card."""
 
 import runpy
-import shutil
 from importlib.util import find_spec
 
 import pytest
@@ -12,7 +11,7 @@ from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.backends.rocm_targets import parse_targets, table
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.prediction.profile import Profile, Rule
-from pytest_amdgpu.prediction.rocm.extensions import judge_source
+from pytest_amdgpu.prediction.rocm.extensions import clang_for, judge_source
 from pytest_amdgpu.prediction.rocm.identity_errors import identity_behind
 from pytest_amdgpu.prediction.rocm.ledger import ledger_for
 from pytest_amdgpu.prediction.rocm.requirements import judge_project
@@ -148,6 +147,26 @@ def test_check_lists_a_requirement_with_the_program(pytester, check, read_matrix
     assert cell["metrics"]["blockers"] == ["The requirement torch==2.4.1", "tensorrt"]
 
 
+def test_the_summary_and_the_failures_agree_on_what_is_blocked(pytester, run_pytest):
+    pytester.makefile(".txt", requirements="cupy-cuda12x")
+    pytester.makepyfile("""
+        import torch
+
+        def test_version():
+            torch.version.cuda.split(".")
+
+        def test_float8():
+            x, scale = torch.ones(16, 16).cuda().to(torch.float8_e4m3fn), torch.ones(()).cuda()
+            torch._scaled_mm(x, x.t(), scale, scale, out_dtype=torch.float16)
+    """)
+    gated = "--amd-backend=sim-rocm", "--amd-baseline=base.json"
+    result = run_pytest(gated[0])
+    result.assert_outcomes(failed=3)
+    result.stdout.fnmatch_lines(["*_ requirements _*", "The requirement cupy-cuda12x has no build*"], consecutive=True)
+    result.stdout.no_fnmatch_line("*no evidence*")
+    run_pytest(*gated, "--amd-update-baseline").stdout.fnmatch_lines(["*0 regressions, 3 failures tolerated*"])
+
+
 def test_a_target_needs_the_prediction(run_pytest):
     result = run_pytest("--amd-backend=cpu", "--amd-target=gfx942")
     assert result.ret == 4
@@ -167,8 +186,8 @@ def test_a_target_needs_the_prediction(run_pytest):
     ],
 )
 def test_an_extension_is_blocked_only_by_its_own_code(body, effect):
-    if not shutil.which("clang++") or not find_spec("triton"):
-        pytest.skip("needs clang and Triton")
+    if not clang_for(target("gfx942")) or not find_spec("triton"):
+        pytest.skip("needs Triton, and clang 17 or newer")
     code = f"#include <torch/extension.h>\n#include <cuda_runtime.h>\n__global__ void k(float* x) {{ {body} }}"
     found, cause, _ = judge_source("k.cu", code, [], [], target("gfx942"))
     assert found == effect, cause
@@ -178,5 +197,5 @@ def test_without_clang_an_extension_is_unknown(monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert judge_source("k.cu", "", [], [], target(""))[:2] == (
         "unknown",
-        "was not built, since clang is not installed",
+        "was not built, since no clang here knows gfx1100",
     )

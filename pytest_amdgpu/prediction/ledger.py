@@ -13,8 +13,9 @@ import msgspec
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.prediction.handlers import callers, would_be_caught
 from pytest_amdgpu.prediction.profile import Effect
-from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN, Reason, by_cause
+from pytest_amdgpu.report.predictions import Reason, by_cause
 from pytest_amdgpu.results.document import Status
+from pytest_amdgpu.results.metrics import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN
 from pytest_amdgpu.results.outcomes import Outcome
 
 STATUS_OF: dict[Effect, Status] = {

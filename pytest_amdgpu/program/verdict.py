@@ -10,11 +10,11 @@ from pytest_amdgpu.checks.callers import UNKNOWN_PLACE
 from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program.running import Result
 from pytest_amdgpu.report import mapped_calls
-from pytest_amdgpu.report.predictions import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN
 from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, Cell, CellKey
 from pytest_amdgpu.results.findings.titles import listed
+from pytest_amdgpu.results.metrics import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN
 from pytest_amdgpu.results.outcomes import Outcome, to_cell
 
 _WORST_PREDICTION_FIRST = (BLOCKED, UNKNOWN, FALLS_BACK, CLEAR)

@@ -7,9 +7,9 @@ from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program.running import Result
 from pytest_amdgpu.program.verdict import Verdict
 from pytest_amdgpu.report import mapped_calls, predictions
-from pytest_amdgpu.report.predictions import BLOCKED, UNKNOWN
 from pytest_amdgpu.report.text import command_line, counted
 from pytest_amdgpu.results.document import Cell
+from pytest_amdgpu.results.metrics import BLOCKED, UNKNOWN
 from pytest_amdgpu.results.outcomes import Outcome
 from pytest_amdgpu.results.summary import script_path
 

@@ -10,6 +10,11 @@ from pytest_amdgpu.results.gate import Gate
 _MOST_LISTED = 15
 
 
+def _has_failed(cell: Cell) -> bool:
+    """A refusal is only a gap in the suites, but it fails a user's own test."""
+    return cell.status in FAILING - {"not_run"} or (cell.traits.is_users and cell.status == "unsupported")
+
+
 @dataclass(frozen=True)
 class GateReport:
     """The part of a run's summary that compares it with the baseline."""
@@ -26,7 +31,7 @@ class GateReport:
         gate, notices = self.gate, []
         if gate.name:
             new = sum(cell.id not in gate.entries and cell.status != "not_run" for cell in self.cells)
-            tolerated = sum(cell.status in FAILING - {"not_run"} and gate.tolerates(cell) for cell in self.cells)
+            tolerated = sum(_has_failed(cell) and gate.tolerates(cell) for cell in self.cells)
             uncovered = gate.entries.keys() - {cell.id for cell in self.cells} - set(self.stale)
             counts = [
                 counted(len(self.regressions), "regression"),

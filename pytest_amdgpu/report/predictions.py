@@ -9,11 +9,9 @@ from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.document import Cell, Matrix
 from pytest_amdgpu.results.findings.finding import Finding
 from pytest_amdgpu.results.findings.titles import listed
-from pytest_amdgpu.results.metrics import TargetPrediction
+from pytest_amdgpu.results.metrics import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN, VERDICTS, TargetPrediction
 from pytest_amdgpu.results.outcomes import Outcome
 
-BLOCKED, UNKNOWN, FALLS_BACK, CLEAR = VERDICTS = ("blocked", "unknown", "falls back", "no known blocker")
-"""The values of a cell's `prediction`, which are saved and so never change. The first that applies is the verdict."""
 _MOST_CLEAR_LISTED, _MOST_EXPLAINED_ONE_BY_ONE = 20, 3
 
 Row = tuple[str, str, list[str]]

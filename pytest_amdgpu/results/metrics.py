@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
+BLOCKED, UNKNOWN, FALLS_BACK, CLEAR = VERDICTS = ("blocked", "unknown", "falls back", "no known blocker")
+"""The values of a cell's `prediction`, which are saved and so never change. The first that applies is the verdict."""
+
 
 class WrongOp(TypedDict):
     """An op of a model that gave a wrong result, and where it was called."""

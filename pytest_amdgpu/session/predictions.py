@@ -155,6 +155,10 @@ class _StandIn(pytest.Item):
     def runtest(self) -> None:
         self._work()
 
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
+        """It has no code of the user's to show."""
+        return str(excinfo.value)
+
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
 

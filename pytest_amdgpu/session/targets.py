@@ -22,6 +22,7 @@ from pytest_amdgpu.report import console, folder, predictions
 from pytest_amdgpu.report.earlier import EarlierReports
 from pytest_amdgpu.report.own_files import saved_matrix
 from pytest_amdgpu.results.document import Cell, Matrix
+from pytest_amdgpu.results.metrics import VERDICTS
 from pytest_amdgpu.results.storage import MATRIX_JSON
 from pytest_amdgpu.session import option_values
 
@@ -166,7 +167,7 @@ def _joined(matrices: Sequence[Matrix], is_complete: bool) -> Matrix:
         versions.setdefault(cell.id, []).append(cell)
 
     def badness(cell: Cell) -> int:
-        order = [*predictions.VERDICTS, None]
+        order = [*VERDICTS, None]
         return order.index(cell.metrics.get("prediction"))
 
     cells = []

@@ -14,11 +14,11 @@ import msgspec
 
 from pytest_amdgpu.report import wording
 from pytest_amdgpu.report.html_data import culprit_of, exceptions_of, figures_of, is_broken
-from pytest_amdgpu.report.predictions import VERDICTS
 from pytest_amdgpu.report.site.gaps import Gap, avoidable, gaps_of, workload_of
 from pytest_amdgpu.results.document import Cell, CellKey, Environment, Evidence, Matrix, RunInfo
 from pytest_amdgpu.results.fallbacks import falls_back
 from pytest_amdgpu.results.findings.finding import Example, Finding
+from pytest_amdgpu.results.metrics import VERDICTS
 from pytest_amdgpu.results.support import Support, in_cell, verdict
 
 _BLANK = CellKey("", "", "", "forward").cell("not_run")

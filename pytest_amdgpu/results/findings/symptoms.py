@@ -10,6 +10,7 @@ from pytest_amdgpu.base.advice import explanations
 from pytest_amdgpu.results.catalogue import BASE_FAMILIES
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, OVER_BUDGET, PARTLY, Cell, Problem, Status
+from pytest_amdgpu.results.metrics import BLOCKED
 from pytest_amdgpu.results.summary import cause_in_words
 from pytest_amdgpu.results.triggers import ORDINARY, Trigger, leading_theme, trigger_of
 
@@ -82,7 +83,7 @@ def _points_to_the_device(problem: Problem, cell: Cell) -> bool:
     """A user's test may fail on any device, so that alone is no evidence. One of our checks, or a known error, is."""
     if problem.code in (Cause.PROGRAMS_OWN.code, Cause.TOOL_LIMIT.code):
         return False
-    if not cell.traits.is_users or problem.kind or problem.known_fault:
+    if not cell.traits.is_users or problem.kind or problem.known_fault or cell.metrics.get("prediction") == BLOCKED:
         return True
     is_the_tests_own = problem.code == Cause.ASSERTION_FAILED.code or (
         problem.code == Cause.RAISED.code and bool(problem.statement)
