@@ -211,6 +211,7 @@ from pytest_amdgpu.backends.sim import open_device
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity import OpChecker
 
+torch.set_num_threads(1)  # as in a DataLoader's workers: OpenMP's pool does not survive a fork
 x = torch.randn(8, 16).to(open_device("scale=1.03@sin,native_layer_norm_backward"))
 _, mean, rstd = torch.native_layer_norm(x, [16], None, None, 1e-5)
 

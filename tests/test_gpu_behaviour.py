@@ -170,6 +170,7 @@ def late_copies(device, monkeypatch):
         target = torch.empty(source.shape, dtype=dtype or source.dtype, device=device or source.device)
         return copy(source, target, non_blocking)
 
+    monkeypatch.setattr(torch.Tensor, "to", torch._C.TensorBase.to)  # the simulated device's own always blocks
     with torch_private.scoped_library("aten", "IMPL") as library:
         library.impl(
             "copy_", lambda target, source, non_blocking=False: copy(source, target, non_blocking), "PrivateUse1"
@@ -209,6 +210,15 @@ WRITES = {
 WRITERS = ("index_put", "_index_put_impl", "index_copy", "scatter", "put", "max_unpool2d")
 
 
+@pytest.fixture
+def one_thread():
+    """With more, the CPU's own kernels race too."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def race(keep):
     """`keep` makes the device's result from those in which the first and the last writer win."""
 
@@ -235,7 +245,7 @@ def race(keep):
     ("keep", "is_right"),
     [(lambda first, last: first, True), (torch.add, False), (lambda first, last: first * 1.00001, False)],
 )
-def test_a_repeated_index_may_keep_any_of_its_values_and_no_other(device, name, keep, is_right):
+def test_a_repeated_index_may_keep_any_of_its_values_and_no_other(device, one_thread, name, keep, is_right):
     race(keep)
     x, rows = X.to(device), ROWS.to(device)
     assert not torch.equal(WRITES[name](x, rows).cpu(), WRITES[name](X, ROWS))

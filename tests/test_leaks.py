@@ -44,7 +44,7 @@ def followed(backend, step):
             later.step()
     finally:
         gc.unfreeze()
-    return later.leaks([], has_ended=True)
+    return later.leaks([], has_ended=True, most_joined=0)
 
 
 @pytest.mark.parametrize("way", [repeated, followed])

@@ -1,6 +1,7 @@
 """What is no kernel, on the simulated devices: as the real plugin was measured, and as a GPU."""
 
 import sys
+from pathlib import Path
 
 KNOWN_DIFFERENCES = [
     *("Tensor.set_", "Tensor.to_sparse", "Tensor.to_sparse_coo"),  # the plugin raises nothing, and does nothing
@@ -50,7 +51,8 @@ def test_counting_experts(amd_device):
 """
 
 
-def test_the_prediction_agrees_with_the_measured_surface(pytester):
+def test_the_prediction_agrees_with_the_measured_surface(pytester, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))  # for `tools`, which is not in the wheel
     lines = pytester.run(sys.executable, pytester.makepyfile(AS_MEASURED)).outlines
     assert [line.split(" | ")[1] for line in lines if line.startswith("differs")] == KNOWN_DIFFERENCES
     assert int(lines[-1].split()[1]) > 80

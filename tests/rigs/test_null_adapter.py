@@ -160,4 +160,4 @@ def test_an_unchanged_cuda_program_meets_the_plugins_fallback_and_its_lack_of_au
     assert read_matrix()["cells"][0]["fallback_ops"] == ["aten::lerp.Scalar_out"]
     result = pytester.run(*check, "--amp")
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["*Blocker*'AutocastPrivateUse1'*", "*At train.py:34*", "*Leave autocast off*"])
+    result.stdout.fnmatch_lines(["*Blocker*'AutocastPrivateUse1'*", "*At train.py:17*", "*Leave autocast off*"])
