@@ -11,6 +11,8 @@ from pytest_amdgpu.program import messages as m
 from pytest_amdgpu.program import stopping
 from pytest_amdgpu.program.distinct import DistinctCalls, signature_of
 
+pytestmark = pytest.mark.end_to_end
+
 MODEL = """
 import torch
 from torch import nn

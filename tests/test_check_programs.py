@@ -8,6 +8,8 @@ import pytest
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.program.starting import program_from
 
+pytestmark = pytest.mark.end_to_end
+
 RANK = """
     import os, torch
     torch.distributed.init_process_group("nccl")

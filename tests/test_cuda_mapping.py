@@ -6,6 +6,8 @@ import pytest
 
 from pytest_amdgpu.report import mapped_calls
 
+pytestmark = pytest.mark.end_to_end
+
 PROGRAMS = Path(__file__).with_name("programs")
 
 

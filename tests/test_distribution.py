@@ -10,6 +10,8 @@ import pytest
 
 from pytest_amdgpu.cli import main
 
+pytestmark = pytest.mark.end_to_end
+
 RUN = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=fp32", "--amd-ops=sin,cos,neg")
 FAULTS = "scale=1.01@sin; fall_back@neg"
 CARDS = """

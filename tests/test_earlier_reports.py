@@ -18,6 +18,8 @@ from pytest_amdgpu.results.storage import encode, read_matrix
 from tests.browser.pages import cell, matrix_of, saved
 from tests.test_report import contents
 
+pytestmark = pytest.mark.end_to_end
+
 OPS = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=int64")
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.end_to_end
+
 SAMPLE = Path(__file__).parent / "samples/workarounds-v1.json"
 TRAIN = """
 import torch

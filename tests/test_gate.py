@@ -3,6 +3,10 @@
 import json
 from xml.etree import ElementTree
 
+import pytest
+
+pytestmark = pytest.mark.end_to_end
+
 SIM = "--amd-backend=sim"
 OPS = (SIM, "--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=int64", "--amd-baseline=base.json")
 

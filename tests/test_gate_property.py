@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 import pytest
 
+pytestmark = pytest.mark.end_to_end
+
 TESTS = """
 import pytest, pytest_amdgpu, torch
 

@@ -10,6 +10,8 @@ from pytest_amdgpu.results.coverage import Coverage
 from pytest_amdgpu.results.document import CellKey, Problem
 from pytest_amdgpu.results.gate import Gate
 
+pytestmark = pytest.mark.end_to_end
+
 GATED = ("--amd-backend=sim", "--amd-baseline=base.json")
 UPDATE = "--amd-update-baseline"
 SAMPLES = Path(__file__).parent / "samples"

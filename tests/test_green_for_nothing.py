@@ -6,6 +6,8 @@ import pytest
 
 from pytest_amdgpu.cli import main
 
+pytestmark = pytest.mark.end_to_end
+
 OPS = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick")
 
 

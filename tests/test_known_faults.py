@@ -22,6 +22,8 @@ from pytest_amdgpu.results.outcomes import Outcome, to_cell
 from pytest_amdgpu.results.storage import encode
 from pytest_amdgpu.results.storage import read_matrix as read_saved
 
+pytestmark = pytest.mark.end_to_end
+
 TESTS = Path(__file__).parent
 CELLS_OF_CAUSE = json.loads((TESTS / "samples/h200-causes.json").read_text())["causes"]
 FALSE_ALARMS = {

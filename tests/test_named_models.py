@@ -15,6 +15,8 @@ from pytest_amdgpu.suites.workloads.named.names import NamedModel
 from pytest_amdgpu.suites.workloads.named.repository import Weights, find_weights
 from pytest_amdgpu.suites.workloads.runner import Runner
 
+pytestmark = pytest.mark.end_to_end
+
 MODELS = """
 import torch
 from torch import nn

@@ -13,6 +13,8 @@ import pytest
 
 from pytest_amdgpu.results.document import json_schema
 
+pytestmark = pytest.mark.end_to_end
+
 QUICK = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=float32")
 
 

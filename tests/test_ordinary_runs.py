@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.end_to_end
+
 OPS = ("--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=int64", "--amd-ops=neg")
 
 

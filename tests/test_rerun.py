@@ -11,6 +11,8 @@ from pytest_amdgpu.cli import main
 from pytest_amdgpu.results.storage import encode
 from tests.browser.pages import cell, matrix_of
 
+pytestmark = pytest.mark.end_to_end
+
 SUITE = ("--amd-backend=sim", "--amd-suite=ops", "--amd-dtypes=int64", "--amd-depth=quick", "--amd-ops=abs,neg,sign")
 ABS, NEG, SIGN = (f"ops/{name}/int64/forward" for name in ("abs", "neg", "sign"))
 

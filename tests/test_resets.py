@@ -10,6 +10,8 @@ from pytest_amdgpu.results.gate import Gate
 from pytest_amdgpu.results.outcomes import failure, to_cell
 from pytest_amdgpu.session.resets import ResetLog
 
+pytestmark = pytest.mark.end_to_end
+
 RADEON = """
 import os, time
 from pytest_amdgpu.backends.sim import kernels, open_device

@@ -16,6 +16,8 @@ from pytest_amdgpu.process.running_case import RunningCase
 from pytest_amdgpu.results.document import CellKey
 from pytest_amdgpu.session import journal
 
+pytestmark = pytest.mark.end_to_end
+
 RUN = ("--amd-backend=sim", "--amd-suite=ops", "--amd-depth=quick", "--amd-dtypes=int64", "--amd-ops=abs,flip,neg,tril")
 
 

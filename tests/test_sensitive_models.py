@@ -4,6 +4,10 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.end_to_end
+
 RIG = Path(__file__).parent / "rigs/conforming_gpu"
 MODELS = """
 import pytest, torch

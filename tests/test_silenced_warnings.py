@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.end_to_end
+
 TESTS = """
 import contextlib, pickle, warnings, pytest, torch
 

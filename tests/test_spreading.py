@@ -9,6 +9,8 @@ from pytest_amdgpu.backends import kfd
 from pytest_amdgpu.backends.protocol import DeviceInfo
 from pytest_amdgpu.process.capacity import Host, workers_that_fit
 
+pytestmark = pytest.mark.end_to_end
+
 GB = 10**9
 CARD = DeviceInfo(0, "Radeon", vendor="AMD", memory_bytes=24 * GB, bus="0000:03")
 BIG_HOST = Host(64, 256 * GB)

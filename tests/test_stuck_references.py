@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.end_to_end
+
 STUCK_CPU = """
 import os, time, torch
 from pytest_amdgpu.backends.sim import open_device

@@ -33,6 +33,8 @@ from pytest_amdgpu.suites.workloads.tasks.fallback import plan_optimizer
 from pytest_amdgpu.suites.workloads.tasks.half_probes import PROBES
 from pytest_amdgpu.suites.workloads.workload import workload
 
+pytestmark = pytest.mark.end_to_end
+
 CHOICES = Choices(depth="quick", max_batch=True)
 PLANTER = """
 from pytest_amdgpu.backends.sim import open_device
