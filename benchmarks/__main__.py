@@ -24,6 +24,7 @@ BENCHMARKS = {
     "depths": ("speed:depths", "standard depth, against all of OpInfo's samples"),
     "directml": ("speed:directml", "the null adapter against `sim`; DIRECTML_PYTHON names an interpreter for it"),
     "shares": ("profiles:shares", "where the ops suite's time goes, and its largest case"),
+    "transfers": ("transfers:transfers", "the copies and waits for each case, and for each checked op"),
     "suite-times": ("profiles:suite_times", "the kernels and compile suites, against the ops suite"),
     "search": ("profiles:search", "the search's time to make a call, against checking it"),
     "throughput": ("profiles:throughput", "the reported throughput, against a bare loop's"),
