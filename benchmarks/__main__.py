@@ -1,13 +1,14 @@
 """Runs the named benchmarks and prints their figures. It exits 1 if a figure misses its target."""
 
 import argparse
+import compileall
 import pkgutil
 import sys
 import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks.measuring import Bench, CommandFailed
+from benchmarks.measuring import ROOT, Bench, CommandFailed
 
 # They are imported on demand, since some need torch, a browser or a rig.
 BENCHMARKS = {
@@ -57,6 +58,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="draws the planted bugs")
     options = vars(parser.parse_args())
     warnings.simplefilter("ignore")
+    compileall.compile_dir(ROOT / "pytest_amdgpu", quiet=1)  # as an installer would
     is_good = True
     for name in options.pop("names"):
         print(f"== {name}", flush=True)

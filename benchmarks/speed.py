@@ -68,8 +68,9 @@ def everyday(bench: Bench) -> None:
     bench.run("git", "-C", ROOT, "archive", "-o", bench.folder / "release.tar", _RELEASE, "pytest_amdgpu")
     shutil.unpack_archive(bench.folder / "release.tar", release)
 
+    compileall.compile_dir(release, quiet=1)
+
     def measure(tree: Path) -> Usage:
-        compileall.compile_dir(tree / "pytest_amdgpu", quiet=1)
         options = f"--amd-ops={_EVERYDAY}", "--amd-dtypes=float32,float16"
         usage, cases[tree] = run_suite(bench, _OPS, SIM, *options, paths=[tree])
         return usage

@@ -84,9 +84,10 @@ def test_the_workload_suites_give_a_whole_report(windows):
 
 
 def test_the_profiles_wrong_values_are_still_wrong(windows):
+    shutil.copy(Path(__file__).parents[2] / "tools/measure_profile/wrong_values.py", windows.path)
     (windows.path / "signatures.py").write_text(
         "import torch, torch_directml\n"
-        "from tools.measure_profile.wrong_values import WRONG_VALUES\n"
+        "from wrong_values import WRONG_VALUES\n"
         "for rule, code in WRONG_VALUES:\n"
         "    runs = [{'torch': torch, 'device': device} for device in ('cpu', torch_directml.device())]\n"
         "    for names in runs: torch.manual_seed(0); exec(code, names)\n"

@@ -3,7 +3,7 @@ import torch
 from timm.optim import create_optimizer_v2
 from timm.utils import ModelEmaV3, NativeScaler
 
-model = timm.create_model("efficientnet_b0", num_classes=10, depth_multiplier=0.1, channel_multiplier=0.25)
+model = timm.create_model("test_efficientnet", num_classes=10)
 model = model.to("cuda", memory_format=torch.channels_last)
 optimizer, average, scaler = create_optimizer_v2(model, "adamw", 1e-3), ModelEmaV3(model), NativeScaler()
 for step in range(4):
