@@ -339,3 +339,21 @@ def test_nothing_is_kept_beyond_the_check():
     gc.collect()
     assert remembered() is None
     assert torch.sim.memory_allocated() < before
+
+
+@pytest.mark.parametrize("wrong_one", [None, 0, 2, 4])
+def test_every_tensor_of_a_long_list_is_judged_with_its_own_scalar(wrong_one):
+    def spoil(op, args, kwargs, run):
+        result = run(args, kwargs)
+        if op._opname == "addcmul_" and wrong_one is not None and args[0].numel() == sizes[wrong_one]:
+            args[0][-1] += 1
+        return result
+
+    device, sizes = open_device(""), [300_000, 5, 7, 400_000, 9]
+    weights, terms = ([torch.randn(size).to(device) for size in sizes] for _ in range(2))
+    kernels.hooks.append(spoil)
+    for scalars in ([0.1, 0.2, 0.3, 0.4, 0.5], torch.arange(1, 6) / 10):
+        with OpChecker(ModuleTracker(None)) as checker:
+            torch._foreach_addcmul_(weights, terms, terms, scalars)
+        assert (checker.checked, checker.unchecked) == (1, {})
+        assert names(checker) == ([] if wrong_one is None else ["_foreach_addcmul_"])

@@ -37,6 +37,7 @@ from pytest_amdgpu.checks.parity.results import (
     written_by,
 )
 from pytest_amdgpu.checks.parity.saved import ForwardInputs
+from pytest_amdgpu.checks.parity.tensor_lists import in_groups
 from pytest_amdgpu.checks.streams import is_capturing, wait_for
 from pytest_amdgpu.numerics.compare import Difference
 from pytest_amdgpu.numerics.custom_kernels import GIVEN_CPU_TENSORS, NO_CPU_KERNEL, has_cpu_kernel
@@ -275,26 +276,25 @@ class OpChecker(PlainDispatchMode):
 
     def _check(self, real: HostCall, call: HostCall, returned: list[Any]) -> WrongOp | None:
         op = call.op
-        written = by_place((name, real.arguments.get(name)) for name in written_by(op))
-        results = tensors_in([returned, written])
+        results = tensors_in([returned, [real.arguments.get(name) for name in written_by(op)]])
         if any(x.is_meta for x in results) or not results:
             return None
         if obstacle := _obstacle(op, results):
             self.unchecked[op.name(), obstacle] += 1
             return None
-        # A written argument that is also returned is judged once, as a result.
-        places = {id(x): place for place, x in (*written.items(), *by_place(enumerate(returned)).items())}
-        before = by_place((a.name, call.arguments.get(a.name)) for a in op._schema.arguments if not a.is_out)
-        updated = {places[id(x)]: before[place] for place, x in written.items() if place in before}
-        written = {place: host_copy(x) for place, x in written.items() if places[id(x)] == place}
-        try:
-            wrong, gap = in_reference_thread(partial(self._judge, call, host_copy(returned), written, updated))
-        except Unchecked as reason:
-            wrong, gap = None, str(reason)
-        except Exception as error:  # ours, or the CPU's: the model must run on
-            wrong, gap = None, f"the comparison failed: {error!r:.120}"
-        else:
-            self.checked += 1
+        wrong, gap, was_checked = None, "", False
+        for group in in_groups(real, call, returned):
+            judge = partial(self._judge, group[1], *_effects_on_host(*group))
+            try:
+                wrong, left_out = in_reference_thread(judge)
+                gap, was_checked = gap or left_out, True
+            except Unchecked as reason:
+                gap = str(reason)
+            except Exception as error:  # ours, or the CPU's: the model must run on
+                gap = f"the comparison failed: {error!r:.120}"
+            if wrong:
+                break
+        self.checked += was_checked
         if gap:
             self.unchecked[op.name(), gap] += 1
         return wrong
@@ -348,6 +348,18 @@ class OpChecker(PlainDispatchMode):
         where = mismatch.place[0]
         part = where if isinstance(where, str) else f"result {where + 1}" if where else ""
         return WrongOp(op.name(), "", "", mismatch.dtype, mismatch.difference, part), judgement.gap
+
+
+def _effects_on_host(real: HostCall, call: HostCall, returned: list[Any]) -> tuple[list[Any], Results, Results]:
+    """Copies of the results and of the other written arguments, and the earlier values of those changed in place."""
+    op = call.op
+    written = by_place((name, real.arguments.get(name)) for name in written_by(op))
+    # A written argument that is also returned is judged once, as a result.
+    places = {id(x): place for place, x in (*written.items(), *by_place(enumerate(returned)).items())}
+    before = by_place((a.name, call.arguments.get(a.name)) for a in op._schema.arguments if not a.is_out)
+    updated = {places[id(x)]: before[place] for place, x in written.items() if place in before}
+    written = {place: host_copy(x) for place, x in written.items() if places[id(x)] == place}
+    return host_copy(returned), written, updated
 
 
 def _phase() -> str:
