@@ -279,10 +279,16 @@ def _secrets_among(variables: tuple[tuple[str, str], ...], arguments: tuple[str,
             pairs.append((name, following))
     values = {value.strip() for name, value in pairs if is_secret(name, value)}
     for text in (*(value for _, value in variables), *arguments):  # such as a URL, or a configuration in JSON
-        for start, end in _evident(text):
-            values |= {text[start:end], unquote(text[start:end].rpartition(":")[2])}
+        values |= _evident_values(text)
     values = {value for value in values if value.lower() not in _COMMON_PASSWORDS and not os.path.exists(value)}
     return frozenset(form for value in values if len(value) >= _SHORTEST_VALUE for form in _spellings(value))
+
+
+@lru_cache(maxsize=1024)
+def _evident_values(text: str) -> frozenset[str]:
+    """Cached, since pytest changes one variable for each test, and the others stay."""
+    found = [text[start:end] for start, end in _evident(text)]
+    return frozenset([*found, *(unquote(value.rpartition(":")[2]) for value in found)])
 
 
 def _spellings(value: str) -> set[str]:
