@@ -60,7 +60,8 @@ def _parse(text: str) -> Fault:
 
 
 def _is_made_of_other_ops(name: str) -> bool:
-    schemas = torch_private.schemas_of(f"aten::{name}") if name.isidentifier() else []
+    """A private name may be both: `_fused_rms_norm` is a kernel only on a GPU's paths."""
+    schemas = torch_private.schemas_of(f"aten::{name}") if name.isidentifier() and not name.startswith("_") else []
     overloads = [f"{schema.name}.{schema.overload_name}".rstrip(".") for schema in schemas]
     known = [overload for overload in overloads if torch_private.has_any_kernel(overload)]
     return bool(known) and all(torch_private.has_kernel(overload, "CompositeImplicitAutograd") for overload in known)
