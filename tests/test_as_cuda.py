@@ -100,6 +100,7 @@ def test_an_extension():
 """
 
 
+@pytest.mark.end_to_end
 def test_cuda_tests_run_and_become_cells(pytester, run_pytest, read_matrix):
     pytester.makeconftest(CONFTEST)
     pytester.makepyfile(test_mine=TESTS)
@@ -115,6 +116,7 @@ def test_cuda_tests_run_and_become_cells(pytester, run_pytest, read_matrix):
         assert [problem["code"] for problem in cells[name]["problems"]] == ["needs_cuda"]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("more", [("-n1",), ("--amd-isolate",)])
 def test_a_fault_fails_them_in_other_processes_too(pytester, run_pytest, more):
     pytester.makeini("[pytest]\namd_as_cuda = true")

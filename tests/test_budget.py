@@ -45,6 +45,7 @@ def test_any_other_budget_is_refused(text):
         _duration(text)
 
 
+@pytest.mark.end_to_end
 def test_a_budget_ends_with_a_matrix_that_resuming_finishes_and_no_gate_passes(pytester, run_pytest, read_matrix):
     result = run_pytest(*OPS, "--amd-budget=0.01s")
     matrix = read_matrix()

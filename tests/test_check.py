@@ -24,6 +24,7 @@ for step in range(10**9):
 """
 
 
+@pytest.mark.end_to_end
 def test_the_example_passes_and_a_fault_of_one_percent_is_named(pytester, check, read_matrix):
     shutil.copy(EXAMPLE, pytester.path)
     result = check("--steps=14", "train.py", "--lr", "3e-4", "--amp")
@@ -46,6 +47,7 @@ def test_the_example_passes_and_a_fault_of_one_percent_is_named(pytester, check,
     )
 
 
+@pytest.mark.end_to_end
 def test_a_leak_has_its_line_and_a_list_of_losses_is_none(check):
     result = check("--steps=30", "train.py", source=LOOP.format("kept.append(output.detach() * 2)"))
     assert result.ret == 1
@@ -60,6 +62,7 @@ def test_a_death_has_its_line_and_keeps_what_was_found(check, read_matrix):
     assert {problem["status"] for problem in read_matrix()["cells"][0]["problems"]} == {"crash", "mismatch"}
 
 
+@pytest.mark.end_to_end
 def test_a_hang_is_ended(check, read_matrix):
     result = check("--amd-timeout=15", "train.py", source=LOOP.format("loss.sin()"), faults="hang@sin")
     assert result.ret == 1
@@ -67,6 +70,7 @@ def test_a_hang_is_ended(check, read_matrix):
     assert read_matrix()["cells"][0]["status"] == "timeout"
 
 
+@pytest.mark.end_to_end
 def test_the_programs_own_bug_is_told_from_the_devices(check):
     result = check("train.py", source=LOOP.format("output @ output"))
     assert result.ret == 1
@@ -76,6 +80,7 @@ def test_the_programs_own_bug_is_told_from_the_devices(check):
     result.stdout.fnmatch_lines(["*FAILED: it can't run on this device", "*At train.py:13: loss.sin()"])
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     ("line", "advice"),
     [("import flash_attn", "scaled_dot_product_attention"), ("torch.ones(1, device='cuda:1')", "one card")],
@@ -133,6 +138,7 @@ def test_work_that_comes_late_is_checked_and_an_overflow_is_named(check):
     result.stdout.fnmatch_lines(["*aten::addmm in Linear overflows float16*train.py:7, and so does the output*"])
 
 
+@pytest.mark.end_to_end
 def test_a_baseline_tolerates_what_it_lists_and_no_new_fallback(pytester, check):
     pytester.makepyfile(train=LOOP.format("loss.sin()"))
     check("--steps=4", "--amd-update-baseline", "train.py", faults="scale=1.1@tanh")
@@ -166,6 +172,7 @@ def test_bad_input_gets_its_cause(check, args, message):
     assert (result.ret, message in result.stderr.str(), "Traceback" in result.stderr.str()) == (4, True, False)
 
 
+@pytest.mark.end_to_end
 def test_the_example_is_predicted_as_the_real_plugin_runs_it(pytester, check, read_matrix):
     """tests/rigs/test_null_adapter.py has the other side."""
     shutil.copy(EXAMPLE, pytester.path)

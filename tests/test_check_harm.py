@@ -36,6 +36,7 @@ def real_run(pytester):
     return lambda: {name: (pytester.path / name).read_bytes() for name in files} == files
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(("faults", "status"), [("", 0), ("abort@erf", 1)])
 def test_a_run_that_is_cut_short_leaves_a_real_runs_files_as_they_were(
     pytester, check, read_matrix, real_run, faults, status
@@ -47,6 +48,7 @@ def test_a_run_that_is_cut_short_leaves_a_real_runs_files_as_they_were(
     assert any("best.pt" in note for note in read_matrix()["cells"][0]["notes"])
 
 
+@pytest.mark.end_to_end
 def test_a_program_that_finishes_has_all_of_its_effects_and_the_originals_are_kept(pytester, check):
     source = """
         import atexit, csv, gzip, multiprocessing, time, torch
@@ -74,6 +76,7 @@ def test_a_program_that_finishes_has_all_of_its_effects_and_the_originals_are_ke
     assert next(pytester.path.glob("amd-report/files/*/originals/rows.csv")).read_text() == "real results"
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(("backend", "faults"), [("sim", "raise@erf"), ("sim", "abort@erf"), ("sim-directml", "")])
 def test_a_failing_program_runs_once(pytester, check, backend, faults):
     source = """
@@ -89,6 +92,7 @@ def test_a_failing_program_runs_once(pytester, check, backend, faults):
         result.stdout.fnmatch_lines(["*The same call works on the CPU: aten::erf(float32[[]4[]])."])
 
 
+@pytest.mark.end_to_end
 def test_several_targets_each_start_from_the_same_files_and_write_them_once(pytester, check):
     source = """
         import os, torch
@@ -102,6 +106,7 @@ def test_several_targets_each_start_from_the_same_files_and_write_them_once(pyte
     assert (pytester.path / "cache.pt").exists()
 
 
+@pytest.mark.end_to_end
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGHUP", "SIGINT"])
 def test_a_check_that_is_killed_leaves_no_process_no_shared_memory_and_no_change(pytester, real_run, name):

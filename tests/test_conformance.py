@@ -298,6 +298,7 @@ x.sin(), x.erf(), x.cos(), x.tanh(), torch.full((4,), -torch.inf).cuda().neg()
 """
 
 
+@pytest.mark.end_to_end
 def test_the_check_command_names_every_fault_in_one_run(check):
     faults = "spoil_tile=16@addmm; spoil_last@mm; scale=1.01@sin; scale=-1@neg"
     faults += "; clobber_input@erf; wrong_dtype@cos; wrong_shape@tanh"

@@ -1,5 +1,7 @@
 """amd.check_op."""
 
+import pytest
+
 TESTS = """
 import pytest, torch
 from torch.nn import functional as F
@@ -75,6 +77,7 @@ def test_an_op_that_the_cpu_cannot_run_needs_a_reference(amd):
 """
 
 
+@pytest.mark.end_to_end
 def test_custom_ops_get_layouts_sizes_and_gradients(pytester, run_pytest, read_matrix):
     pytester.makepyfile(TESTS)
     run_pytest("--amd-backend=sim", "--durations=5").assert_outcomes(passed=12)

@@ -127,6 +127,7 @@ def test_a_librarys_warning_about_its_own_work_is_no_fallback(pytester, run_pyte
     run_pytest("--amd-backend=sim").assert_outcomes(passed=1)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("capture", ["fd", "no"])
 def test_it_fails_a_users_test(pytester, run_pytest, capture):
     pytester.makepyfile(

@@ -49,6 +49,7 @@ def test_without_hardware_tests_skip_and_say_what_was_found(pytester, run_pytest
     )
 
 
+@pytest.mark.end_to_end
 def test_markers_follow_the_device(pytester, run_pytest, card):
     pytester.makepyfile(
         """
@@ -135,6 +136,7 @@ def test_detection_happens_once_a_run(pytester, run_pytest, card, workers):
     assert (pytester.path / "opened").read_text().split() == ["once"]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     "source",
     ["", "def test_plain(): pass", "def test_other(rocm_device): pass", "def test_skips(amd_device): pytest.skip()"],

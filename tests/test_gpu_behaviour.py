@@ -339,6 +339,7 @@ def in_a_thread():
 """
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(("options", "elsewhere"), [((), 0), (("--amd-as-cuda",), 1)])
 def test_cuda_means_the_selected_gpu(pytester, run_pytest, options, elsewhere):
     pytester.makeconftest(f"import torch\nassert torch.cuda.current_device() == {elsewhere}")

@@ -37,6 +37,7 @@ kernels.hooks.append(misbehave)
 """
 
 
+@pytest.mark.end_to_end
 def test_each_has_its_cause_and_no_hang_is_run_twice(pytester, run_pytest, read_matrix):
     pytester.makepyfile(driver=DRIVER)
     options = ("--amd-suite=ops", "--amd-ops=sin,cos,tan,tanh,erf", "--amd-dtypes=fp32", "--amd-depth=quick")

@@ -1,5 +1,7 @@
 """A matrix as a profile: each fault that it measured blocks the calls that set it off, and no others."""
 
+import pytest
+
 FAULTS = (
     "scale=1.1@native_layer_norm_backward; spoil@tanh if inplace; ignore=alpha@sub; spoil_last@cumsum if length=64; "
     "spoil@erf if offset; misread@addmm if stepped"
@@ -28,6 +30,7 @@ def test(amd_device, name):
 """
 
 
+@pytest.mark.end_to_end
 def test_each_finding_is_predicted_for_the_calls_that_trigger_it(pytester, run_pytest, read_matrix):
     ops = "--amd-ops=nn.functional.layer_norm,tanh,sub,cumsum,erf,addmm"
     options = ("--amd-dtypes=fp32", "--amd-cases=opinfo,layout,forms,shapes,arguments", "--amd-report=nightly")

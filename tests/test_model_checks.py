@@ -1,5 +1,7 @@
 """The `amd` fixture's checks, each on a healthy device and on a broken one."""
 
+import pytest
+
 CHECKS = """
 import dataclasses, random, unittest, warnings
 import numpy, pytest, torch
@@ -148,6 +150,7 @@ class Plain(unittest.TestCase):
 """
 
 
+@pytest.mark.end_to_end
 def test_the_checks_pass_on_a_healthy_device_and_name_each_fault(pytester, run_pytest, read_matrix):
     pytester.makepyfile(test_checks=CHECKS)
     result = run_pytest("--amd-backend=sim")

@@ -70,6 +70,7 @@ def title_of(cell):
     return finding.title
 
 
+@pytest.mark.end_to_end
 def test_sound_cards_pass_and_talk_only_on_loopback(measure):
     keys = [key for key in recipes_of("multi_gpu", Choices()) if key.dtype == "float32" or "all_reduce" in key.name]
     cells = [measure(key.name, dtype=key.dtype) for key in keys]
@@ -104,6 +105,7 @@ def test_each_check_finds_its_fault(measure, name, spoilt, title, detail):
     assert detail in cell.detail
 
 
+@pytest.mark.end_to_end
 def test_a_script_starts_its_own_ranks_and_shows_the_fault(measure, tmp_path):
     cell = measure("collective.reduce", "spoil reduce", "int64")
     assert "pytest_amdgpu" not in cell.script

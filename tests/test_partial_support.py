@@ -55,6 +55,7 @@ def test_a_baseline_that_has_it_as_unsupported_sees_an_improvement():
     assert not Gate("base.json").regression(lacking("out="))
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("families", ["opinfo,forms,shapes", "forms,shapes"])
 def test_a_missing_form_is_told_from_a_missing_kernel(families, run_pytest, read_matrix, pytester):
     pytester.makepyfile(gaps=NO_INTEGER_PRODUCTS)

@@ -81,6 +81,7 @@ def predictions(matrix):
     return {c["name"].partition("::")[2]: (c["metrics"]["prediction"], *c["metrics"]["blockers"]) for c in cells}
 
 
+@pytest.mark.end_to_end
 def test_unchanged_tests_get_all_of_their_blockers(pytester, run_pytest, read_matrix):
     pytester.makepyfile(test_mine=TESTS)
     result = run_pytest("--amd-backend=sim-directml")
@@ -201,6 +202,7 @@ def test_running_or_importing_a_script_catches_nothing(pytester):
     assert said
 
 
+@pytest.mark.end_to_end
 def test_a_measured_matrix_is_a_profile_for_tests_and_scripts(pytester, run_pytest, read_matrix):
     faults = "unsupported@sin; fall_back@cos; scale=2@tanh; abort@exp if empty"
     ops = ("--amd-ops=sin,cos,tanh,exp,neg", "--amd-dtypes=fp32", "--amd-cases=opinfo,shapes", "--amd-depth=quick")

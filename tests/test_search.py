@@ -180,6 +180,7 @@ def test_kept_failures_are_read_as_people_save_them_and_a_damaged_file_is_left_a
 SEARCH = ("--amd-backend=sim", "--amd-suite=search", "--amd-dtypes=fp32", "--amd-depth=quick", "-k", "forward")
 
 
+@pytest.mark.end_to_end
 def test_a_run_finds_shrinks_and_keeps_a_bug_and_tries_kept_ones_first(run_pytest, read_matrix, pytester):
     folder = pytester.path / "amd-report" / kept.FOLDER
     folder.mkdir(parents=True)

@@ -201,6 +201,7 @@ def test_login(amd_device, api_key):
 """
 
 
+@pytest.mark.end_to_end
 def test_a_tests_secrets_reach_no_report_and_its_baseline_outlives_them(pytester, run_pytest, monkeypatch):
     pytester.makepyfile(test_mine=TESTS)
     out = pytester.mkdir("out")
@@ -231,6 +232,7 @@ subprocess.run([sys.executable, "-c", "exit(1)", os.environ["WANDB_API_KEY"], os
 """
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("faults", ["abort@erf", ""])
 def test_a_checked_programs_secrets_reach_no_file(tmp_path, monkeypatch, faults):
     (tmp_path / "train.py").write_text(PROGRAM)

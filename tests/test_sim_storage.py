@@ -1,5 +1,7 @@
 """Copying, saving and loading on the simulated devices. Each runs in a process of its own, which may not die."""
 
+import pytest
+
 COMMON = """
 import copy, io, pickle, pytest, torch
 from multiprocessing.reduction import ForkingPickler
@@ -144,6 +146,7 @@ def test_blocked(x):
 """
 
 
+@pytest.mark.end_to_end
 def test_sim_copies_saves_and_loads_as_a_gpu_does(pytester, run_pytest):
     pytester.makepyfile(COMMON + AS_A_GPU)
     result = run_pytest("--amd-backend=sim")

@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 KNOWN_DIFFERENCES = [
     *("Tensor.set_", "Tensor.to_sparse", "Tensor.to_sparse_coo"),  # the plugin raises nothing, and does nothing
     "Tensor.to_sparse_csr",  # the simulated device has no compressed sparse tensors
@@ -58,6 +60,7 @@ def test_the_prediction_agrees_with_the_measured_surface(pytester, monkeypatch):
     assert int(lines[-1].split()[1]) > 80
 
 
+@pytest.mark.end_to_end
 def test_what_libraries_do_on_any_gpu_works(pytester, run_pytest):
     pytester.makepyfile(AS_A_GPU)
     run_pytest("--amd-backend=sim").assert_outcomes(passed=3)

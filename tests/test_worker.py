@@ -64,6 +64,7 @@ def statuses(result):
     return [(outcome.kind, outcome.status) for outcome in result.outcomes if outcome.status]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("fork", [True, False])
 def test_a_death_costs_its_own_step_and_is_named(detect, monkeypatch, fork):
     monkeypatch.setenv(NO_FORK_VARIABLE, "" if fork else "1")
@@ -75,6 +76,7 @@ def test_a_death_costs_its_own_step_and_is_named(detect, monkeypatch, fork):
     assert not result.flaky
 
 
+@pytest.mark.end_to_end
 def test_a_hang_that_holds_the_gil_is_a_timeout_but_compilation_is_not(detect):
     device = detect("hang@sin; compile=2@cos", timeout=1)
     assert statuses(run(device, "sin")) == [("sin", "timeout")]

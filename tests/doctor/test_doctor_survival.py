@@ -78,6 +78,7 @@ def test_a_crash_in_is_available_keeps_its_last_words_and_the_build(doctor):
     assert "gfx-target-missing" in [finding["id"] for finding in findings]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     "hang", ["time.sleep(600)", "while True: os.write(1, b'x' * 9999)", "os.closerange(0, 99); time.sleep(600)"]
 )
