@@ -26,7 +26,7 @@ _VALUES = {
     "depth": ("DEPTH", "quick, standard (the default: every family) or full (every case)"),
     "timeout": (
         "SECONDS",
-        "how long a case may make no progress before it counts as hung (default 60; 600 for a test or a program)",
+        "how long without progress counts as hung (default 60 for a case; 600 for an isolated test or a program)",
     ),
     "budget": ("TIME", "measure the most useful tests that fit in this time, as 90s, 5m or 1h; --amd-resume goes on"),
     "seed": ("N", "which calls --amd-suite=search makes (default 0); the same seed gives the same calls"),

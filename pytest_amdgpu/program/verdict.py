@@ -14,10 +14,8 @@ from pytest_amdgpu.report.text import counted
 from pytest_amdgpu.results.causes import Cause
 from pytest_amdgpu.results.document import FAILING, Cell, CellKey
 from pytest_amdgpu.results.findings.titles import listed
-from pytest_amdgpu.results.metrics import BLOCKED, CLEAR, FALLS_BACK, UNKNOWN
+from pytest_amdgpu.results.metrics import BLOCKED, VERDICTS
 from pytest_amdgpu.results.outcomes import Outcome, to_cell
-
-_WORST_PREDICTION_FIRST = (BLOCKED, UNKNOWN, FALLS_BACK, CLEAR)
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ def judge(result: Result, allowed_fallbacks: list[str] | None) -> Verdict:
     coverage = sum((seen.coverage for seen in result.processes), m.Coverage())
     found = [outcome for family in m.SECTIONS for outcome in _of_family(family, [lead, *users], result, coverage)]
     predictions = [x for seen in (lead, *users) for x in seen.outcomes if "prediction" in x.metrics]
-    prediction = sorted(predictions, key=lambda x: _WORST_PREDICTION_FIRST.index(x.metrics["prediction"]))[:1]
+    prediction = sorted(predictions, key=lambda x: VERDICTS.index(x.metrics["prediction"]))[:1]
     outcomes = [
         *sorted([*found, _fallbacks(result, allowed_fallbacks)], key=lambda x: m.SECTIONS.index(x.family)),
         *prediction,

@@ -283,8 +283,8 @@ class OpChecker(PlainDispatchMode):
             self.unchecked[op.name(), obstacle] += 1
             return None
         wrong, gap, was_checked = None, "", False
-        for group in in_groups(real, call, returned):
-            judge = partial(self._judge, group[1], *_effects_on_host(*group))
+        for on_device, on_host, given_back in in_groups(real, call, returned):
+            judge = partial(self._judge, on_host, *_effects_on_host(on_device, on_host, given_back))
             try:
                 wrong, left_out = in_reference_thread(judge)
                 gap, was_checked = gap or left_out, True
