@@ -167,6 +167,13 @@ def test_the_summary_and_the_failures_agree_on_what_is_blocked(pytester, run_pyt
     run_pytest(*gated, "--amd-update-baseline").stdout.fnmatch_lines(["*0 regressions, 3 failures tolerated*"])
 
 
+def test_a_blocked_import_shows_the_line_that_failed(pytester, run_pytest):
+    pytester.makepyfile(test_mine="import torch\nmajor = torch.version.cuda.split('.')\ndef test_it(): pass")
+    result = run_pytest("--amd-backend=sim-rocm")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines([">*major = torch.version.cuda.split*", "E*AttributeError*"])
+
+
 def test_a_target_needs_the_prediction(run_pytest):
     result = run_pytest("--amd-backend=cpu", "--amd-target=gfx942")
     assert result.ret == 4

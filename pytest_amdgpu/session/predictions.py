@@ -76,7 +76,7 @@ class Predictions:
 
         if project.counts or project.remarks(stopped=False):
             name = "requirements"
-            items.insert(0, _StandIn.from_parent(session, name=name, nodeid=name, work=judge_requirements))
+            items.insert(0, _Requirements.from_parent(session, name=name, nodeid=name, work=judge_requirements))
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.Session):
@@ -155,12 +155,15 @@ class _StandIn(pytest.Item):
     def runtest(self) -> None:
         self._work()
 
-    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
-        """It has no code of the user's to show."""
-        return str(excinfo.value)
-
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
+
+
+class _Requirements(_StandIn):
+    """Unlike a failed import, it has no code of the user's to show."""
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
+        return str(excinfo.value)
 
 
 def _is_expected_failure(item: pytest.Item) -> bool:
