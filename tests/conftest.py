@@ -25,6 +25,16 @@ def sim_before_any_backward(request):
 
 
 @pytest.fixture
+def one_thread():
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
 def run_pytest(pytester, monkeypatch):
     """Runs pytest in a process of its own, in an empty folder, perhaps with faults planted in `sim`."""
 

@@ -31,14 +31,11 @@ RIGS = Path(__file__).parent / "rigs/compilers"
 
 
 @pytest.fixture(autouse=True)
-def small_and_alone(monkeypatch):
+def small_and_alone(monkeypatch, one_thread):
     monkeypatch.syspath_prepend(RIGS)
     monkeypatch.setattr(plans, "STATIC", ((2, 9, 40),))
     monkeypatch.setattr(plans, "DYNAMIC", ((3, 7, 24), (2, 11, 41)))
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     yield
-    torch.set_num_threads(threads)
     open_device("")
 
 

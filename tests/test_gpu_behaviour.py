@@ -210,15 +210,6 @@ WRITES = {
 WRITERS = ("index_put", "_index_put_impl", "index_copy", "scatter", "put", "max_unpool2d")
 
 
-@pytest.fixture
-def one_thread():
-    """With more, the CPU's own kernels race too."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def race(keep):
     """`keep` makes the device's result from those in which the first and the last writer win."""
 
@@ -246,6 +237,7 @@ def race(keep):
     [(lambda first, last: first, True), (torch.add, False), (lambda first, last: first * 1.00001, False)],
 )
 def test_a_repeated_index_may_keep_any_of_its_values_and_no_other(device, one_thread, name, keep, is_right):
+    """On several threads, the CPU's own kernels would race too."""
     race(keep)
     x, rows = X.to(device), ROWS.to(device)
     assert not torch.equal(WRITES[name](x, rows).cpu(), WRITES[name](X, ROWS))
