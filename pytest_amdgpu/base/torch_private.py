@@ -28,6 +28,10 @@ PLACES = {
     "dispatch_module": "torch.utils:_python_dispatch",
     "InductorCompiler": "torch:_TorchCompileInductorWrapper",
     "OtherCompiler": "torch:_TorchCompileWrapper",
+    "uses_onednn": "torch._C:_get_mkldnn_enabled",
+    "use_onednn": "torch._C:_set_mkldnn_enabled",
+    "uses_nnpack": "torch._C:_get_nnpack_enabled",
+    "use_nnpack": "torch._C:_set_nnpack_enabled",
     # Mapping CUDA
     "DeviceContext": "torch.utils._device:DeviceContext",
     "device_constructors": "torch.utils._device:_device_constructors",

@@ -6,8 +6,8 @@ which refer to themselves, so those are walked here.
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from types import ModuleType
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from types import ModuleType, NoneType
 from typing import Any
 
 import torch
@@ -16,6 +16,8 @@ from torch.nn.utils.rnn import PackedSequence
 from pytest_amdgpu.base import torch_private
 
 _MOST_DEPTH = 12
+_PLAIN_CONTAINERS = {tuple, list, dict}
+_NO_CONTAINERS = {torch.Tensor, torch.nn.Parameter, int, float, bool, str, NoneType, torch.dtype, torch.device}
 
 
 def named_leaves(value: Any, name: str = "output", within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -76,7 +78,7 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     """
     kind = type(value)
     if kind is tuple or kind is list:
-        return kind([map_leaves(change, item) for item in value])
+        return kind([map_leaves(change, item) if type(item) in _PLAIN_CONTAINERS else change(item) for item in value])
     if kind is dict:
         return {key: map_leaves(change, item) for key, item in value.items()}
     return change(value)
@@ -84,4 +86,20 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
 
 def leaves(value: Any) -> Iterator[Any]:
     """Everything in the containers that torch's pytree knows, as in an op's arguments and results."""
-    yield from torch_private.tree_leaves(value)
+    found: list[Any] = []
+    _add_leaves([value], found)
+    return iter(found)
+
+
+def _add_leaves(items: Iterable[Any], found: list[Any]) -> None:
+    """Only unusual containers go to the pytree, which takes several times as long for the usual ones."""
+    for item in items:
+        kind = type(item)
+        if kind is tuple or kind is list:
+            _add_leaves(item, found)
+        elif kind is dict:
+            _add_leaves(item.values(), found)
+        elif kind in _NO_CONTAINERS:
+            found.append(item)
+        else:
+            found += torch_private.tree_leaves(item)

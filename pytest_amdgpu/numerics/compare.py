@@ -71,6 +71,9 @@ class Difference:
         return self.kind is not None
 
 
+_SAME = Difference()
+
+
 def compare(actual: Tensor, expected: Tensor, policy: Policy = EXACT) -> Difference:
     """Judges a tensor's dtype, shape and values against the expected one's, within the policy's tolerances."""
     form = compare_form(actual, policy.dtype or expected.dtype, expected.shape)
@@ -88,20 +91,22 @@ def compare_form(actual: Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> 
         return Difference("wrong_dtype", math.inf, words=f"is {actual.dtype}, and should be {dtype}")
     if actual.shape != shape:
         return Difference("wrong_shape", math.inf, words=f"has the shape {list(actual.shape)}, not {list(shape)}")
-    return Difference()
+    return _SAME
 
 
 def compare_input(afterwards: Tensor, before: Tensor) -> Difference:
     """Judges a tensor that an op was only meant to read. No policy lets it change."""
     afterwards = afterwards.detach().cpu()
-    difference = Difference() if identical(afterwards, before) else compare(afterwards, before)
+    if identical(afterwards, before):
+        return _SAME
+    difference = compare(afterwards, before)
     return replace(difference, kind="changes_input") if difference.is_wrong else difference
 
 
 def _compare_integers(actual: Tensor, expected: Tensor, policy: Policy) -> Difference:
     differs = actual != expected
     if not differs.any():
-        return Difference()
+        return _SAME
     errors = (actual.double() - expected.double()).abs_()
     measured = Difference(None, int(differs.sum()) / differs.numel(), float(errors.max()), _largest(expected.double()))
     wrong = differs if policy.excused is None else differs & ~policy.excused

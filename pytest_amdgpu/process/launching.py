@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
@@ -19,7 +20,7 @@ KILL_SECONDS = 10
 PYTHON_VARIABLES = {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTEST_AMDGPU_EXEC_PLAN": ""}
 """The second keeps the workarounds of an enclosing `exec` out of what we measure."""
 _POLL_SECONDS = 0.1
-_LINE_BYTES, _QUEUED_LINES, _MOST_LINES = 1 << 16, 1000, 2000
+_LINE_BYTES, _QUEUED_BATCHES, _MOST_LINES = 1 << 16, 100, 2000
 _LOG_BYTES = 64 << 20
 
 
@@ -84,7 +85,8 @@ class Program:
         )
         self._leash = lifetime.Leash(self._process.pid) if is_leashed else None
         self._log = log
-        self._lines: queue.Queue[bytes] = queue.Queue(_QUEUED_LINES)
+        self._batches: queue.Queue[list[bytes]] = queue.Queue(_QUEUED_BATCHES)
+        self._lines: deque[bytes] = deque()
         self._closed = False
         threading.Thread(target=self._read, args=[longest_line], name="amdgpu-reader", daemon=True).start()
 
@@ -97,11 +99,13 @@ class Program:
         return self._process.poll() is None
 
     def _read(self, longest_line: int) -> None:
+        """Hands over all the lines that have come at once, since each hand-over costs more than a small case."""
         assert self._process.stdout
-        with self._process.stdout as pipe, open(pipe.fileno(), "rb", closefd=False) as buffered:
+        with self._process.stdout as pipe, open(pipe.fileno(), "rb", _LINE_BYTES, closefd=False) as buffered:
             while not self._closed:
-                self._lines.put(line := buffered.readline(longest_line))
-                if not line:
+                lines = [buffered.readline(longest_line) for _ in range(max(buffered.peek().count(b"\n"), 1))]
+                self._batches.put(lines)
+                if not lines[-1]:
                     return
 
     def write(self, data: bytes) -> None:
@@ -114,9 +118,12 @@ class Program:
     def line(self, deadline: float) -> bytes | None:
         """The next line: b"" at the end of the output, and None at the deadline, a `time.monotonic()`."""
         while time.monotonic() < deadline:
+            if self._lines:
+                return self._lines.popleft()
             ended = not self.alive
             try:
-                return self._lines.get(timeout=_POLL_SECONDS)
+                self._lines += self._batches.get(timeout=_POLL_SECONDS)
+                return self._lines.popleft()
             except queue.Empty:
                 if ended:  # something that it started still holds the pipe
                     return b""
@@ -139,7 +146,7 @@ class Program:
             self._leash.release()
             self.exit_status()
         with contextlib.suppress(queue.Empty):
-            self._lines.get_nowait()  # lets the reader finish
+            self._batches.get_nowait()  # lets the reader finish
         if self._process.stdin:
             with contextlib.suppress(OSError):
                 self._process.stdin.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -21,15 +21,21 @@ _PROBES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 
 
 def run_probe(backend: Backend, name: str) -> Outcome:
-    data = torch.arange(1.0, 10.0, dtype=torch.float32).reshape(3, 3)
-    expected = _PROBES[name](data)
+    data, expected = _data_and_answer(name)
     try:
         actual = _PROBES[name](data.to(backend.device, copy=True)).cpu()
     except Exception as error:
         return raised(backend, error)
-    if actual.shape == expected.shape and torch.allclose(actual.float(), expected, rtol=1e-2):
+    found = actual.float()
+    if found.shape == expected.shape and (torch.equal(found, expected) or torch.allclose(found, expected, rtol=1e-2)):
         return Outcome(status="pass")
     return Outcome(status="mismatch", detail=f"expected {expected.flatten().tolist()}, got {actual.flatten().tolist()}")
+
+
+@cache
+def _data_and_answer(name: str) -> tuple[torch.Tensor, torch.Tensor]:
+    data = torch.arange(1.0, 10.0, dtype=torch.float32).reshape(3, 3)
+    return data, _PROBES[name](data)
 
 
 def symptom(backend: Backend, health: Mapping[str, Status]) -> str:

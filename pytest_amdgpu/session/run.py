@@ -78,6 +78,8 @@ def plan_cells(suites: Iterable[str], settings: Settings, only: Collection[str] 
 
 def _matching(pattern: str, known: list[str]) -> list[str]:
     """The names that a glob matches. A plain name that is no cell's, or is a workload's, stands for its variants."""
+    if pattern in known and pattern not in WORKLOADS:  # hundreds may be given
+        return [pattern]
     for candidate in (pattern, f"{pattern}.*", pattern.removeprefix("torch."), f"*:{pattern}"):
         if names := [name for name in known if fnmatchcase(name, candidate)]:
             return names + [name for name in known if pattern in WORKLOADS and name.startswith(f"{pattern}.")]

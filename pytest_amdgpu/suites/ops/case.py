@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 
 from pytest_amdgpu.base.dtypes import short_name
-from pytest_amdgpu.base.trees import leaves, map_leaves
+from pytest_amdgpu.base.trees import map_leaves
 
 View = tuple[str, tuple[Any, ...]]
 """A tensor method that returns a view, and its arguments."""
@@ -69,7 +69,9 @@ class Case:
 
     @cached_property
     def operands(self) -> list[Operand]:
-        return list(dict.fromkeys(leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, Operand)))
+        found: list[Any] = []
+        map_leaves(found.append, (self.args, self.kwargs))
+        return list(dict.fromkeys([leaf for leaf in found if isinstance(leaf, Operand)]))
 
     @cached_property
     def size(self) -> int:
@@ -112,8 +114,11 @@ def _operand(tensor: torch.Tensor, keep_storage: bool) -> Operand:
     data = tensor.detach().cpu()
     if data.layout != torch.strided:
         return Operand(data, requires_grad=tensor.requires_grad)
-    if keep_storage and data.untyped_storage().nbytes() != data.nbytes:
+    fills_its_storage = data.untyped_storage().nbytes() == data.nbytes
+    if keep_storage and not fills_its_storage:
         storage = torch.empty(0, dtype=data.dtype).set_(data.untyped_storage()).clone()
         view = ("as_strided", (tuple(data.shape), data.stride(), data.storage_offset()))
         return Operand(storage, (view,), tensor.requires_grad)
+    if fills_its_storage and data.is_contiguous() and min(data.shape, default=0) > 1:  # a shorter axis has any stride
+        return Operand(data.resolve_conj().resolve_neg(), (), tensor.requires_grad)
     return Operand(data.resolve_conj().clone(memory_format=torch.contiguous_format), (), tensor.requires_grad)

@@ -36,9 +36,15 @@ class Reference:
         self.max_abs_error = self.max_rel_error = 0.0
         self._draws: list[dict[str, torch.Tensor]] = []
         self._scan_errors: dict[tuple[object, ...], torch.Tensor] = {}
-        self._generator = torch.Generator().manual_seed(0)
         self._normwise = entry.listing.category in ("linalg", "fft") or traits.hides_its_steps(entry.name)
-        self._input_dtype = tolerance.coarsest(x.base.dtype for x in case.operands)
+
+    @cached_property
+    def _generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(0)
+
+    @cached_property
+    def _input_dtype(self) -> torch.dtype | None:
+        return tolerance.coarsest(x.base.dtype for x in self.case.operands)
 
     def dtype_for(self, name: str) -> torch.dtype | None:
         """The dtype whose precision applies. Invariants are computed in float64 from coarser results."""

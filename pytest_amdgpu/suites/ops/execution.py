@@ -2,14 +2,15 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import lru_cache, partial, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 
+from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.dtypes import short_name
 from pytest_amdgpu.base.sample_data import weights
 from pytest_amdgpu.base.trees import leaves, map_leaves
@@ -21,6 +22,8 @@ from pytest_amdgpu.suites.ops.entry import Entry
 CPU = torch.device("cpu")
 Jitter = Callable[[torch.Tensor], torch.Tensor]
 Watch = Callable[[], AbstractContextManager[Any]]
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 _MODES: dict[str, Watch] = {
     "": contextlib.nullcontext,
@@ -123,19 +126,24 @@ def place(case: Case, device: torch.device, wide: bool = False, jitter: Jitter |
     return Placed(bases, tensors, map_leaves(argument, case.args), map_leaves(argument, case.kwargs))
 
 
-@contextlib.contextmanager
-def _torchs_own_kernels() -> Iterator[None]:
+def _on_torchs_own_kernels(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """oneDNN and NNPACK serve only some processors, and take shapes that the op rules out, some past their memory."""
-    had_onednn, (had_nnpack,) = torch.backends.mkldnn.enabled, torch.backends.nnpack.set_flags(False)
-    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        torch.backends.mkldnn.enabled = had_onednn
-        torch.backends.nnpack.set_flags(had_nnpack)
+
+    @wraps(function)
+    def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        had_onednn, had_nnpack = torch_private.uses_onednn(), torch_private.uses_nnpack()
+        torch_private.use_onednn(False)
+        torch_private.use_nnpack(False)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            torch_private.use_onednn(had_onednn)
+            torch_private.use_nnpack(had_nnpack)
+
+    return run
 
 
-@_torchs_own_kernels()
+@_on_torchs_own_kernels
 def call(entry: Entry, case: Case, placed: Placed) -> list[Any]:
     """Runs the op on placed arguments, in the case's form and autograd mode, and lists its results."""
     function = entry.inplace if case.form == "inplace" else entry.function
@@ -145,7 +153,7 @@ def call(entry: Entry, case: Case, placed: Placed) -> list[Any]:
     return results[:1] if traits.first_output_only(entry.name) else results
 
 
-@_torchs_own_kernels()
+@_on_torchs_own_kernels
 def observe(
     entry: Entry,
     case: Case,
@@ -249,7 +257,7 @@ def _observe_gradients(
 
 def _may_be_written(entry: Entry, case: Case, placed: Placed) -> set[Operand]:
     """Not only those whose bits change on the CPU: a write may round back to the old value by luck."""
-    written = [case.kwargs.get("out"), case.args[:1] if case.form == "inplace" else ()]
+    written = [case.kwargs.get("out"), case.args[0] if case.form == "inplace" else None]
     written += [operand for operand, tensor in placed.tensors.items() if tensor._version]
     if entry.listing.category == "normalisation":  # their schemas and version counters keep quiet about it
         parameters = entry.signatures.parameters(case).values()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pytest_amdgpu.numerics import compare as judge
 from pytest_amdgpu.numerics import scripts
-from pytest_amdgpu.numerics.compare import compare
+from pytest_amdgpu.numerics.compare import compare, identical
 from pytest_amdgpu.numerics.policies import OP_TOLERANCES, for_block
 from pytest_amdgpu.numerics.precision import without_tf32
 from pytest_amdgpu.process.steps import Context, Step, raised
@@ -68,7 +68,7 @@ def first_wrong_rows(found: Tensor, rows: int, usual: Tensor, exact: Tensor, tol
     right = usual
     for start in range(0, rows, len(usual)):
         part = found[start : start + len(usual)]
-        if not torch.equal(part, right[: len(part)]):  # most parts repeat the last one exactly, which is quick to see
+        if not identical(part, right[: len(part)]):  # most parts repeat the last one exactly, which is quick to see
             policy = for_block(usual[: len(part)], exact[: len(part)], tolerance)
             if (difference := compare(part, exact[: len(part)], policy)).is_wrong:
                 return f"in the {len(part):,} rows from row {start:,} on, the result {difference.words}"

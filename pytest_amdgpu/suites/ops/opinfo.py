@@ -66,7 +66,7 @@ def _with_inplace_flag(function: Any) -> Any:
 
 
 def _hidden(gpus: ModuleType) -> AbstractContextManager[object]:
-    return mock.patch.object(gpus, "is_available", return_value=False, create=True)
+    return mock.patch.object(gpus, "is_available", lambda: False, create=True)
 
 
 def _samples(info: Any, name: str, dtype: torch.dtype, backward: bool, limit: int | None) -> list[Case]:

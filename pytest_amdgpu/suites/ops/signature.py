@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,11 +40,15 @@ class Signatures:
 
     def __init__(self, function: Callable[..., Any], public_name: str, aten_name: str) -> None:
         self._candidates = [*_python_signature(function, public_name), *_aten_signatures(public_name, aten_name)]
+        self._by_types: dict[tuple[Any, ...], dict[str, Parameter]] = {}
 
-    def parameters(self, case: Case) -> dict[str, Parameter]:
+    def parameters(self, case: Case) -> Mapping[str, Parameter]:
         """The parameters of the first signature that fits; none if none does."""
-        fitting = next((candidate for candidate in self._candidates if _fits(candidate, case)), [])
-        return {parameter.name: parameter for parameter in fitting}
+        types = (*map(type, case.args), *case.kwargs, *map(type, case.kwargs.values()))  # all that decides a fit
+        if types not in self._by_types:
+            fitting = next((candidate for candidate in self._candidates if _fits(candidate, case)), [])
+            self._by_types[types] = {parameter.name: parameter for parameter in fitting}
+        return self._by_types[types]
 
     def arguments(self, case: Case) -> dict[str, Any]:
         """The arguments other than tensors, by name, with defaults filled in."""

@@ -4,8 +4,7 @@ import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
 
 import torch
 from msgspec.structs import replace
@@ -15,17 +14,16 @@ from pytest_amdgpu.numerics.tracing import OpRecorder
 from pytest_amdgpu.process.steps import Announce, Context, Step, unannounced
 from pytest_amdgpu.results.catalogue import catalogue
 from pytest_amdgpu.results.outcomes import Outcome
-from pytest_amdgpu.results.triggers import EMPTY, HIGH_RANK, NAN, RANK_ABOVE_8, ZERO_D
 from pytest_amdgpu.suites.ops import script
-from pytest_amdgpu.suites.ops.case import Case, Operand
+from pytest_amdgpu.suites.ops.case import Case
 from pytest_amdgpu.suites.ops.cell import OpCell
+from pytest_amdgpu.suites.ops.conditions import Conditions, conditions_of, is_ordinary
 from pytest_amdgpu.suites.ops.entries import entries
 from pytest_amdgpu.suites.ops.entry import Entry
 from pytest_amdgpu.suites.ops.execution import CPU, observe
 from pytest_amdgpu.suites.ops.families import cases_for
 from pytest_amdgpu.suites.ops.families.seeds import Seeds
 from pytest_amdgpu.suites.ops.shrinking import smallest_failure
-from pytest_amdgpu.suites.ops.signature import REQUIRED, Parameter
 from pytest_amdgpu.suites.ops.verdict import Trial
 
 _TRACED = {("opinfo", ""): 4, ("models", ""): 4, ("forms", "in-place"): 1, ("forms", "out="): 1}
@@ -87,7 +85,7 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
     distributions: Counter[tuple[str, str, bool]] = Counter()
 
     is_small = seeds.depth != "full"
-    has_ordinary_samples = any(map(_is_ordinary, seeds.samples))
+    has_ordinary_samples = any(map(is_ordinary, seeds.samples))
 
     def prepare(trial: Trial) -> str | None:
         label = trial.case.describe(trial.entry.name)
@@ -96,28 +94,35 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
     def prepare_again(trial: Trial) -> str | None:
         return "" if trial.accepted or (not trial.rejection and prepare(trial)) else None
 
+    @lru_cache(maxsize=1)  # a step is described, and then run
+    def conditions(case: Case) -> Conditions:
+        return conditions_of(seeds.entry, case)
+
+    def describe(case: Case) -> list[str]:
+        return conditions(case).words
+
     def run(trial: Trial, family: str, kind: str) -> Outcome:
         # It takes dozens of calls, so it is spent on a small case of each kind, and one large enough to tell.
-        budget = (family, kind, trial.result_size in _TELLING_SIZES)
+        affordable = False
         if trial.is_random:
+            budget = (family, kind, trial.result_size in _TELLING_SIZES)
             distributions[budget] += 1
-        affordable = trial.result_size < _TELLING_SIZES.stop and distributions[budget] <= (1 if kind else 3)
+            affordable = trial.result_size < _TELLING_SIZES.stop and distributions[budget] <= (1 if kind else 3)
         outcome = trial.run(backend, check_distribution=affordable)
-        if family == seeds.entry.source and (_is_ordinary(trial.case) or not has_ordinary_samples):
-            return replace(outcome, options=_count_options(seeds.entry, trial.case))
+        if family == seeds.entry.source and (is_ordinary(trial.case) or not has_ordinary_samples):
+            return replace(outcome, options=conditions(trial.case).options)
         return outcome
 
     to_trace = []
     left_out: list[str] = []
     for family, kind, case in cases_for(seeds, families):
         trial = Trial(seeds.entry, case)
-        describe = partial(conditions_of, seeds.entry, case) if family == seeds.entry.source else list
         yield Step(
             partial(run, trial, family, kind),
             family,
             kind,
             partial(prepare, trial),
-            conditions=describe,
+            conditions=partial(describe, case) if family == seeds.entry.source else list,
             prepares_briefly=is_small,
         )
         if not trial.accepted and trial.left_out and trial.left_out not in left_out:
@@ -130,19 +135,6 @@ def _steps(context: Context, seeds: Seeds, families: Sequence[str]) -> Iterator[
     for family, kind, trial in to_trace:
         trace = partial(_trace, seeds.entry.as_tested, trial.case, backend.device)
         yield Step(trace, family, kind, partial(prepare_again, trial), advisory=True, prepares_briefly=is_small)
-
-
-def _is_ordinary(case: Case) -> bool:
-    """Empty and single elements often need no kernel, and many backends stop at some rank."""
-    tensors = [operand.value for operand in case.operands]
-    return all(x.numel() and x.dim() <= ORDINARY_RANK for x in tensors) and any(x.numel() > 1 for x in tensors)
-
-
-def _count_options(entry: Entry, case: Case) -> int:
-    optional = [
-        parameter for parameter in entry.signatures.parameters(case).values() if parameter.default is not REQUIRED
-    ]
-    return sum(repr(parameter.value_in(case)) != repr(parameter.default) for parameter in optional)
 
 
 def _trace(entry: Entry, case: Case, device: torch.device) -> Outcome:
@@ -163,40 +155,3 @@ def _explain(context: Context, seeds: Seeds, case: Case, on_device: bool) -> Out
         if again.status not in ("pass", None):
             outcome = Outcome(status=None, detail=again.detail, label=trial.case.describe(entry.name))
     return replace(outcome, script=script.write(entry, trial.case, trial.mismatch, context.backend))
-
-
-ORDINARY_RANK = 5
-
-
-def conditions_of(entry: Entry, case: Case) -> list[str]:
-    """Lists what sets a sample apart, such as an empty operand or an argument's value."""
-    tensors = [operand.value for operand in case.operands]
-    rank = max((tensor.dim() for tensor in tensors), default=1)
-    of_operands = {
-        EMPTY: any(not tensor.numel() for tensor in tensors),
-        ZERO_D: any(not tensor.dim() for tensor in tensors),
-        HIGH_RANK: rank > ORDINARY_RANK,
-        RANK_ABOVE_8: rank > 8,
-        NAN: any(_holds_nan(tensor) for tensor in tensors),
-    }
-    parameters = entry.signatures.parameters(case).values()
-    settings = (words for parameter in parameters for words in _setting(parameter, parameter.value_in(case)))
-    return [*(name for name, holds in of_operands.items() if holds), *settings]
-
-
-def _holds_nan(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.layout == torch.strided and bool(tensor.isnan().any())
-
-
-def _setting(parameter: Parameter, value: Any) -> Iterator[str]:
-    numbers = value if isinstance(value, list | tuple) else [value]
-    if parameter.name.startswith(("dim", "pad")) and any(isinstance(n, int) and n < 0 for n in numbers):
-        yield f"a negative {parameter.name}"
-    if parameter.default is REQUIRED:
-        return
-    if value is None:
-        yield f"no {parameter.name}"
-    elif isinstance(value, bool | str):
-        yield f"{parameter.name}={value!r}"
-    elif isinstance(value, Operand) or repr(value) != repr(parameter.default):
-        yield f"{parameter.name} set"

@@ -64,14 +64,13 @@ class Trial:
             self.rejection = cpu_fault
             self.left_out = _left_out(cpu_fault)
             return False
-        state = torch.default_generator.get_state()
+        state = _random_state()
         try:
             self._expected = observe(self.entry, self.case, CPU)
         except Exception as error:
             self.rejection = str(error).partition("\n")[0][:200]
             return False
-        drew = not torch.equal(state, torch.default_generator.get_state())
-        self.is_random = drew and not traits.converges_despite_randomness(self.entry.name)
+        self.is_random = state != _random_state() and not traits.converges_despite_randomness(self.entry.name)
         self.rejection = self._expected.invalid
         self.accepted = not self.rejection
         return self.accepted
@@ -192,6 +191,10 @@ def compare(actual: Observation, reference: Reference, is_random: bool = False) 
             cause = Cause.WRITES_OUTSIDE_VIEW if name in surroundings else Cause.CHANGES_INPUT
             return _mismatch("untouched", name, cause, difference)
     return None
+
+
+def _random_state() -> bytes:
+    return torch.default_generator.get_state().numpy().tobytes()
 
 
 def _left_out(reason: str) -> str:
