@@ -27,16 +27,17 @@ _WORKAROUND = (
 )
 
 
-def dry_run(model: nn.Module, batch: Any, device: torch.device, dtype: torch.dtype | None = None) -> None:
+def dry_run(model: nn.Module, batch: Any, device: torch.device, dtype: torch.dtype | None = None) -> bool:
     """Tries a copy of the model before a check, and raises UnfitModel if it can't be checked as it is.
 
-    Any other exception is left to the check itself, since these runs are under a mode.
+    Returns whether the copy drew random numbers. Any other exception is left to the check itself, since these runs are
+    under a mode.
 
     `dtype` is that of the inputs, for a model that is in half precision.
     """
     __tracebackhide__ = True
     with unwatched(), keeping_generators(device), eagerly():
-        error = _run_apart(model, batch, dtype)
+        drew_random_numbers, error = _run_apart(model, batch, dtype)
         if isinstance(error, UnfitModel):
             raise UnfitModel(str(error))
         if error and isinstance(batch, DataLoader):
@@ -48,26 +49,31 @@ def dry_run(model: nn.Module, batch: Any, device: torch.device, dtype: torch.dty
             )
         if device.type != "cpu" and not error and any(map(_has_cpu_constants, model.modules())):
             _require_movable(model, batch, device, dtype)
+    return drew_random_numbers
 
 
-def _run_apart(model: nn.Module, batch: Any, dtype: torch.dtype | None) -> Exception | None:
-    """Runs a copy on the CPU, and returns what stopped it. The original is as it was, whatever the copy tries."""
-    tripwire, error = _Tripwire(model), None
+def _run_apart(model: nn.Module, batch: Any, dtype: torch.dtype | None) -> tuple[bool, Exception | None]:
+    """Runs a copy on the CPU, and returns whether it drew random numbers, and what stopped it.
+
+    The original is as it was, whatever the copy tries.
+    """
+    tripwire, drew, error = _Tripwire(model), False, None
     with _attributes_restored(model) as changed:
         try:
-            _run_watched(Subject(model, batch, CPU, watch=tripwire), dtype)
+            drew = _run_watched(Subject(model, batch, CPU, watch=tripwire), dtype)
         except Exception as raised:
             error = raised
     if tripwire.touched:
-        return UnfitModel(f"a copy of the model uses the original's `{tripwire.touched}`. {_WORKAROUND}")
-    if changed:
-        return UnfitModel(f"a copy of the model changes the original's `{changed[0]}`. {_WORKAROUND}")
-    return error
+        error = UnfitModel(f"a copy of the model uses the original's `{tripwire.touched}`. {_WORKAROUND}")
+    elif changed:
+        error = UnfitModel(f"a copy of the model changes the original's `{changed[0]}`. {_WORKAROUND}")
+    return drew, error
 
 
-def _run_watched(subject: Subject, input_dtype: torch.dtype | None) -> None:
+def _run_watched(subject: Subject, input_dtype: torch.dtype | None) -> bool:
     subject.input_dtype = input_dtype
     subject.run()
+    return subject.drew_random_numbers
 
 
 def _tensors(*values: Any) -> list[torch.Tensor]:

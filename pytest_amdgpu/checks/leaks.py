@@ -4,11 +4,9 @@
 `program/later_steps.py` to the steps of a running program.
 """
 
-import ctypes
 import gc
 import itertools
 import statistics
-import sys
 import warnings
 import weakref
 from collections import Counter, defaultdict
@@ -24,6 +22,7 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from pytest_amdgpu.backends.protocol import Backend
+from pytest_amdgpu.base import heap
 from pytest_amdgpu.base.trees import leaves
 from pytest_amdgpu.checks.callers import user_line
 from pytest_amdgpu.checks.steps import require_step
@@ -85,7 +84,7 @@ def take_reading(backend: Backend, step: int) -> Reading:
     counters = {
         "device": device or None,  # one that reads zero while the model is on the device does not count anything
         "live tensors": live_bytes,
-        "host heap": _heap(),
+        "host heap": heap.bytes_in_use(),
         "host": getattr(host, "private", host.rss),
     }
     return Reading(step, counters, scalars, count, integer_bytes)
@@ -298,26 +297,6 @@ def _has_values(tensor: torch.Tensor) -> bool:
         return tensor.element_size() > 0
     except RuntimeError:  # some of DirectML's kernels leave an undefined tensor behind
         return False
-
-
-class _MallocInfo(ctypes.Structure):
-    _fields_ = [
-        (name, ctypes.c_size_t)
-        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
-    ]
-
-
-_mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" else None
-if _mallinfo:
-    _mallinfo.restype = _MallocInfo
-
-
-def _heap() -> int | None:
-    """The bytes in use from glibc's malloc. Unlike the resident size, they show a leak into a fragmented heap."""
-    if _mallinfo is None:
-        return None
-    info = _mallinfo()
-    return int(info.uordblks + info.hblkhd)
 
 
 def tensor_kind(tensor: torch.Tensor) -> str:

@@ -17,8 +17,8 @@ from pytest_amdgpu.checks.batches import placed
 from pytest_amdgpu.checks.compiled import eagerly, naming_compiler_failures
 from pytest_amdgpu.checks.duplication import UnfitModel, duplicate
 from pytest_amdgpu.checks.generators import generator_states, seeded_generators
+from pytest_amdgpu.checks.gradients import joined, take_gradient
 from pytest_amdgpu.checks.streams import wait_for
-from pytest_amdgpu.numerics.compare import as_real
 from pytest_amdgpu.numerics.custom_kernels import detour
 
 ModelSource = nn.Module | Callable[[], nn.Module]
@@ -26,6 +26,8 @@ CPU = torch.device("cpu")
 HALVES = (torch.float16, torch.bfloat16)
 GRADIENTS = "the gradients"
 Leaves = dict[str, torch.Tensor]
+AroundBackward = Callable[[list[torch.Tensor]], AbstractContextManager[object]]
+"""It is given the tensors that are to get a gradient."""
 
 
 def load(source: ModelSource, argument: str) -> nn.Module:
@@ -60,6 +62,7 @@ class Subject:
         """`dtype` replaces that of the floating-point weights and inputs. `watch` surrounds each call of the model."""
         __tracebackhide__ = True
         self._batch, self._watch = batch, watch or contextlib.nullcontext()
+        self._sources: list[torch.Tensor] = []
         self.model = duplicate(model, device)
         if any(map(is_lazy, (*model.parameters(), *model.buffers()))):
             self._initialize_lazy_modules()
@@ -71,8 +74,7 @@ class Subject:
             owner, _, attribute = name.rpartition(".")
             setattr(self.model.get_submodule(owner), attribute, self.model.get_parameter(first))
         _refresh_scripted_rnns(self.model)
-        self.device, self.input_dtype = device, dtype
-        self.drew_random_numbers = False
+        self.device, self.input_dtype, self.drew_random_numbers = device, dtype, False
 
     def _initialize_lazy_modules(self) -> None:
         """On the CPU and from one seed, so that every copy gets the same weights."""
@@ -85,8 +87,18 @@ class Subject:
     def dtypes(self) -> set[torch.dtype]:
         return {x.dtype for x in (*self.model.parameters(), *self.model.buffers()) if x.is_floating_point()}
 
-    def run(self, backward: bool = False, joins_gradients: bool = True) -> Leaves:
+    def run(self, backward: bool = False) -> Leaves:
         """Every output, on the CPU; with `backward`, all gradients too, as one vector."""
+        outputs = self.outputs(backward)
+        return outputs | {GRADIENTS: joined(self.take_gradients())} if backward else outputs
+
+    def take_gradients(self) -> list[torch.Tensor]:
+        """Moves the last backward pass's gradients to the CPU, one at a time."""
+        sources, self._sources = self._sources, []
+        return [take_gradient(source) for source in sources]
+
+    def outputs(self, backward: bool = False, around_backward: AroundBackward = contextlib.nullcontext) -> Leaves:
+        """Every output, on the CPU. With `backward`, the gradients are left where autograd puts them."""
         inputs: list[torch.Tensor] = []
 
         def place(tensor: torch.Tensor) -> torch.Tensor:
@@ -109,8 +121,7 @@ class Subject:
             if not tensors_in(output):
                 raise TypeError(f"the model returned {type(output).__name__}, with no tensor in it to compare.")
             if backward:
-                sources = self._differentiate(output, inputs)
-                leaves |= {GRADIENTS: _joined_gradients(sources)} if joins_gradients else {}
+                self._differentiate(output, inputs, around_backward)
         return leaves
 
     def _place(self, tensor: torch.Tensor, backward: bool) -> torch.Tensor:
@@ -118,8 +129,7 @@ class Subject:
         moved = tensor.detach().to(dtype or tensor.dtype).to(self.device, copy=True)
         return moved.requires_grad_(backward and tensor.requires_grad)
 
-    def _differentiate(self, output: Any, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        """Returns the tensors that were to get a gradient."""
+    def _differentiate(self, output: Any, inputs: list[torch.Tensor], around: AroundBackward) -> None:
         outputs = [y for y in tensors_in(output) if y.requires_grad]
         sources = [x for x in (*self.model.parameters(), *inputs) if x.requires_grad and x.is_leaf and not is_lazy(x)]
         if not outputs or not sources:
@@ -128,18 +138,10 @@ class Subject:
         upstream = [weights(y.shape, number) / math.sqrt(y.numel() or 1) for number, y in enumerate(outputs)]
         for source in sources:
             source.grad = None
-        # Reentrant checkpointing refuses autograd.grad.
-        torch.autograd.backward(outputs, [u.to(y.dtype).to(y.device) for u, y in zip(upstream, outputs, strict=True)])
-        return sources
-
-
-def _joined_gradients(sources: list[torch.Tensor]) -> torch.Tensor:
-    sizes = [x.numel() * (1 + x.is_complex()) for x in sources]
-    whole = torch.empty(sum(sizes), dtype=torch.float32, device=CPU)
-    for part, source in zip(whole.split(sizes), sources, strict=True):
-        grad, source.grad = source.grad, None  # so that a large model never holds them twice
-        part.copy_(torch.zeros(()) if grad is None else as_real(grad.detach().cpu().to_dense()).flatten())
-    return whole
+        upstream = [u.to(y.dtype).to(y.device) for u, y in zip(upstream, outputs, strict=True)]
+        with around(sources):
+            torch.autograd.backward(outputs, upstream)  # reentrant checkpointing refuses autograd.grad
+        self._sources = sources
 
 
 def _refresh_scripted_rnns(model: nn.Module) -> None:

@@ -11,6 +11,7 @@ from torch import nn
 from pytest_amdgpu.checks.batches import replayable
 from pytest_amdgpu.checks.compiled import compiled_in_place
 from pytest_amdgpu.checks.dry_run import dry_run
+from pytest_amdgpu.checks.gradients import GradientGap, dropping_gradients, joined
 from pytest_amdgpu.checks.model_copy import CPU, GRADIENTS, HALVES, Leaves, Subject
 from pytest_amdgpu.checks.model_traces import Tracer
 from pytest_amdgpu.checks.parity import EachOp, OpFindings
@@ -51,50 +52,58 @@ def compare_with_cpu(model: nn.Module, batch: Any, device: torch.device, backwar
     __tracebackhide__ = True
     batch = replayable(batch)
     with custom_ops_on(device):
-        dry_run(model, batch, device)
-        actual, error = _attempt(Subject(model, batch, device), backward)
+        draws_random_numbers = dry_run(model, batch, device)
+        actual, gradients, error = _attempt(Subject(model, batch, device), backward)
         parity = Parity(_check_ops(model, batch, device, backward, each_op), error, compiled_in_place(model))
         learn_from_device(list(parity.ops.unchecked), is_complete=not parity.ops.stopped_by)
-        return parity if error else _with_outputs(parity, actual, model, batch, device, backward)
+        if error:
+            return parity
+        parity = replace(parity, draws_random_numbers=draws_random_numbers)
+        return _with_outputs(parity, actual, gradients, Tracer(model, batch, device, backward))
 
 
-def _with_outputs(
-    parity: Parity, actual: Leaves, model: nn.Module, batch: Any, device: torch.device, backward: bool
-) -> Parity:
+def _with_outputs(parity: Parity, actual: Leaves, gradients: list[torch.Tensor], runs: Tracer) -> Parity:
     __tracebackhide__ = True
-    twin = Subject(model, batch, CPU)
-    expected = twin.run(backward)
-    if twin.drew_random_numbers:
-        twin = Subject(model, batch, CPU)
-        model = twin.model.eval()
-        expected = twin.run(backward := False)  # in eval mode a model need not have a gradient
+    gradient_gap = GradientGap(gradients)
+    if not parity.draws_random_numbers:
+        twin = Subject(runs.model, runs.batch, CPU)
+        expected = twin.outputs(runs.backward, gradient_gap.measuring)
+    if parity.draws_random_numbers or twin.drew_random_numbers:
+        gradients.clear()
+        twin = Subject(runs.model, runs.batch, CPU)
+        runs = replace(runs, model=twin.model.eval(), backward=False)  # in eval mode a model need not have a gradient
+        expected = twin.run()
         parity = replace(parity, draws_random_numbers=True, outputs_compared=not twin.drew_random_numbers)
         if not parity.outputs_compared:
             return parity
-        actual = Subject(model, batch, device).run(backward)
+        actual = Subject(runs.model, runs.batch, runs.device).run()
     if different := [name for name in expected | actual if name not in expected or name not in actual]:
         return replace(parity, one_sided=different[0])
-    dtypes = twin.dtypes | {leaf.dtype for leaf in actual.values()}
-    del twin  # the comparison needs as much memory as its weights take
-    if autocasts := torch.is_autocast_enabled(device.type):
-        dtypes.add(torch.get_autocast_dtype(device.type))
+    dtypes = twin.dtypes | {leaf.dtype for leaf in actual.values()} | ({torch.float32} if runs.backward else set())
+    del twin  # a second one would need as much memory again
+    if autocasts := torch.is_autocast_enabled(runs.device.type):
+        dtypes.add(torch.get_autocast_dtype(runs.device.type))
     tolerances = Tolerances(max(OUTPUT_TOLERANCES.get(dtype, 0.0) for dtype in dtypes), not dtypes.isdisjoint(HALVES))
     parity = _with_first_gap(parity, actual, expected, tolerances, autocasts)
+    if runs.backward and (parity.gap or not gradient_gap.is_within(tolerances.for_gradients)):
+        actual = actual | {GRADIENTS: joined(gradients)}
+        if not parity.gap:  # to say where they differ takes the whole vectors
+            expected = Subject(runs.model, runs.batch, CPU).run(backward=True)
+            parity = _with_first_gap(parity, actual, expected, tolerances, autocasts)
     if not parity.gap or parity.gap.difference.kind == "wrong_dtype" or parity.ops.wrong_ops or parity.ops.races:
         return parity
     try:
-        tracer = Tracer(model, batch, device, backward)
-        return replace(parity, sensitivity=measure_sensitivity(tracer, actual, tolerances))
+        return replace(parity, sensitivity=measure_sensitivity(runs, actual, tolerances))
     except Exception as error:
         return replace(parity, sensitivity_failure=error)
 
 
-def _attempt(subject: Subject, backward: bool) -> tuple[Leaves, Exception | None]:
-    """An exception counts only outside a dispatch mode."""
+def _attempt(subject: Subject, backward: bool) -> tuple[Leaves, list[torch.Tensor], Exception | None]:
+    """The outputs and the gradients, or an exception, which counts only outside a dispatch mode."""
     try:
-        return subject.run(backward), None
+        return subject.outputs(backward), subject.take_gradients(), None
     except Exception as error:
-        return {}, error
+        return {}, [], error
 
 
 def _check_ops(model: nn.Module, batch: Any, device: torch.device, backward: bool, each_op: EachOp) -> OpFindings:
@@ -102,7 +111,7 @@ def _check_ops(model: nn.Module, batch: Any, device: torch.device, backward: boo
         subject = Subject(model, batch, device)
     except Exception as error:  # the first run lost the device
         return OpFindings((), 0, Counter(), error)
-    return each_op(subject.model, lambda: subject.run(backward, joins_gradients=False))
+    return each_op(subject.model, lambda: subject.outputs(backward, dropping_gradients))
 
 
 def _with_first_gap(

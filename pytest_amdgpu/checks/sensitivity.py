@@ -28,7 +28,15 @@ class Tolerances:
     def of(self, name: str, leaf: torch.Tensor) -> float:
         if is_exact(leaf):
             return policies.FLIPS_IN_HALF if self.in_half else 0.0
-        return self.output + (policies.GRADIENT_TOLERANCES[torch.float32] if name == GRADIENTS else 0.0)
+        return self._of_gradients if name == GRADIENTS else self.output
+
+    @property
+    def _of_gradients(self) -> float:
+        return self.output + policies.GRADIENT_TOLERANCES[torch.float32]
+
+    @property
+    def for_gradients(self) -> Policy:
+        return policies.whole_model(self._of_gradients)
 
     def policy(self, name: str, leaf: torch.Tensor, dtype: torch.dtype) -> Policy:
         tolerance = self.of(name, leaf)

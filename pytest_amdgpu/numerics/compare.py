@@ -15,7 +15,8 @@ Kind = Literal["wrong_dtype", "wrong_shape", "wrong_non_finite", "wrong_values",
 """Each is also the code of a `Cause`."""
 
 _WORTH_VECTORISING = 2**13
-_SUMMED_AT_ONCE = 2**18
+_AT_ONCE = 2**17
+"""So many elements stay in the cache, and a float32 total still takes in the smallest of them."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,45 @@ class Difference:
 _SAME = Difference()
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """The sizes of a floating-point reference and of a result's errors. Those of a tensor's parts add up."""
+
+    count: int = 0
+    largest: float = 0.0
+    largest_error: float = 0.0
+    norm: float = 0.0
+    error_norm: float = 0.0
+    has_wrong_non_finite: bool = False
+
+    def __add__(self, other: "Sizes") -> "Sizes":
+        return Sizes(
+            self.count + other.count,
+            max(self.largest, other.largest),
+            max(self.largest_error, other.largest_error),
+            math.hypot(self.norm, other.norm),
+            math.hypot(self.error_norm, other.error_norm),
+            self.has_wrong_non_finite or other.has_wrong_non_finite,
+        )
+
+    def measured(self, policy: Policy) -> Difference:
+        """The figures of a comparison, before any verdict."""
+        apart, size = (self.largest_error, self.largest) if policy.norm is None else (self.error_norm, self.norm)
+        return Difference(None, apart / size if size else math.inf if apart else 0.0, self.largest_error, self.largest)
+
+    def exceed_norm(self, policy: Policy) -> bool:
+        return policy.norm is not None and self.error_norm > policy.norm * self.norm + policy.norm_slack
+
+    def are_within(self, policy: Policy) -> bool:
+        """Whether the result passes without a look at any single element."""
+        if self.has_wrong_non_finite or self.exceed_norm(policy):
+            return False
+        scale = policy.scale
+        if isinstance(scale, str):
+            scale = self.largest if scale == "largest" else self.norm / math.sqrt(self.count)
+        return self.largest_error <= policy.element * _least(scale) + _least(policy.element_slack)
+
+
 def compare(actual: Tensor, expected: Tensor, policy: Policy = EXACT) -> Difference:
     """Judges a tensor's dtype, shape and values against the expected one's, within the policy's tolerances."""
     form = compare_form(actual, policy.dtype or expected.dtype, expected.shape)
@@ -115,21 +155,37 @@ def _compare_integers(actual: Tensor, expected: Tensor, policy: Policy) -> Diffe
     return _with_worst_element(measured, actual, expected, wrong, errors, policy.element_slack)
 
 
+def sizes_of(actual: Tensor, expected: Tensor, policy: Policy) -> Sizes:
+    """Measures two float tensors of one shape a part at a time, which takes no memory to speak of."""
+    total = Sizes()
+    for found, wanted in zip(*(x.reshape(-1).split(_AT_ONCE) for x in (actual, expected)), strict=True):
+        total += _sizes(*_errors(found, wanted, policy), policy) if wanted.numel() else Sizes()
+    return total
+
+
+def _sizes(
+    errors: Tensor, wanted: Tensor, largest: float, largest_error: float, non_finite: Tensor | None, policy: Policy
+) -> Sizes:
+    needs_norms = policy.norm is not None or isinstance(policy.scale, str)
+    size = _norm(wanted, largest) if needs_norms else 0.0
+    apart = _norm(errors, largest_error) if needs_norms and largest_error else 0.0
+    return Sizes(wanted.numel(), largest, largest_error, size, apart, non_finite is not None)
+
+
 def _compare_floats(actual: Tensor, expected: Tensor, policy: Policy) -> Difference:
+    is_large = actual.numel() > _AT_ONCE and actual.is_contiguous() and expected.is_contiguous()
+    if is_large and policy.excused is None and (whole := sizes_of(actual, expected, policy)).are_within(policy):
+        return whole.measured(policy)
     errors, wanted, largest, largest_error, non_finite = _errors(actual, expected, policy)
-    apart, size = largest_error, largest
-    if policy.norm is not None and largest_error:
-        apart, size = _norm(errors, largest_error), _norm(wanted, largest)
-    error = apart / size if size else math.inf if apart else 0.0
-    measured = Difference(None, error, largest_error, largest)
+    whole = _sizes(errors, wanted, largest, largest_error, non_finite, policy)
+    measured = whole.measured(policy)
     if non_finite is not None:
         return _with_worst_element(replace(measured, error=math.inf), actual, expected, non_finite, non_finite, 0.0)
-    if policy.norm is not None and apart > policy.norm * size + policy.norm_slack:
-        return replace(measured, kind="wrong_values", words=in_words(error))
-    scale = largest if policy.scale == "largest" else policy.scale
-    least_scale = size / math.sqrt(wanted.numel()) if scale == "nearby" else scale
-    if largest_error <= policy.element * _least(least_scale) + _least(policy.element_slack):
+    if whole.exceed_norm(policy):
+        return replace(measured, kind="wrong_values", words=in_words(measured.error))
+    if whole.are_within(policy):
         return measured
+    scale = largest if policy.scale == "largest" else policy.scale
     sizes = nearby(wanted) if isinstance(scale, str) else wanted.abs().clamp_(min=scale)
     allowed = sizes.mul_(policy.element).add_(policy.element_slack)
     wrong = errors.abs_() > allowed
@@ -273,5 +329,6 @@ def _least(bound: Tensor | float | str) -> float:
 def _norm(tensor: Tensor, largest: float) -> float:
     if largest and not 1e-12 < largest < 1e12:  # the squares would leave the dtype's range
         return largest * _norm(tensor.double() / largest, 1.0)
-    # In parts, since a float32 total stops taking in small terms.
-    return math.hypot(*(float(torch.linalg.vector_norm(part)) for part in tensor.reshape(-1).split(_SUMMED_AT_ONCE)))
+    if tensor.numel() <= _AT_ONCE:
+        return float(torch.linalg.vector_norm(tensor))
+    return math.hypot(*(float(torch.linalg.vector_norm(part)) for part in tensor.reshape(-1).split(_AT_ONCE)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
@@ -28,6 +29,11 @@ def _exact(tensor: Tensor, in_accumulator: bool = False) -> Tensor:
     return tensor
 
 
+@cache
+def _defaults(op: OpOverload) -> dict[str, Any]:
+    return {argument.name: argument.default_value for argument in op._schema.arguments}
+
+
 @dataclass
 class HostCall:
     """An op with its arguments by name, from which a reference computes the expected results."""
@@ -49,13 +55,13 @@ class HostCall:
         for known in (self.remembered, self.arguments):
             if name in known:
                 return known[name]
-        default = {argument.name: argument.default_value for argument in self.op._schema.arguments}[name]
+        default = _defaults(self.op)[name]
         return torch.int64 if (name, default) == ("dtype", _LONG) else default
 
     def first(self, *names: str, default: Any = None) -> Any:
         """An argument that kindred ops name differently, or lack."""
-        known = {argument.name for argument in self.op._schema.arguments} | set(self.remembered)
-        return next((self[name] for name in names if name in known), default)
+        known = _defaults(self.op)
+        return next((self[name] for name in names if name in known or name in self.remembered), default)
 
     def run(self, **changes: Any) -> Any:
         """Runs the CPU's own kernel. Raises Unchecked if there is none."""

@@ -101,7 +101,7 @@ class Program:
     def _read(self, longest_line: int) -> None:
         """Hands over all the lines that have come at once, since each hand-over costs more than a small case."""
         assert self._process.stdout
-        with self._process.stdout as pipe, open(pipe.fileno(), "rb", _LINE_BYTES, closefd=False) as buffered:
+        with self._process.stdout as pipe, open(pipe.fileno(), "rb", closefd=False) as buffered:
             while not self._closed:
                 lines = [buffered.readline(longest_line) for _ in range(max(buffered.peek().count(b"\n"), 1))]
                 self._batches.put(lines)

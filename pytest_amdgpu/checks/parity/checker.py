@@ -3,8 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from pytest_amdgpu.checks.compiled import eagerly
 from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
-from pytest_amdgpu.checks.parity.judging import Judgement, agrees_with_cpu, precision_of
+from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
 from pytest_amdgpu.checks.parity.pooling import UnseenIndices, pools_with_indices, replace_foreign_indices
 from pytest_amdgpu.checks.parity.randomness import check_random
 from pytest_amdgpu.checks.parity.reference_thread import in_reference_thread
@@ -37,7 +37,7 @@ from pytest_amdgpu.checks.parity.results import (
     written_by,
 )
 from pytest_amdgpu.checks.parity.saved import ForwardInputs
-from pytest_amdgpu.checks.parity.tensor_lists import in_groups
+from pytest_amdgpu.checks.parity.tensor_lists import LargeInputs, in_groups
 from pytest_amdgpu.checks.streams import is_capturing, wait_for
 from pytest_amdgpu.numerics.compare import Difference
 from pytest_amdgpu.numerics.custom_kernels import GIVEN_CPU_TENSORS, NO_CPU_KERNEL, has_cpu_kernel
@@ -203,7 +203,8 @@ class OpChecker(PlainDispatchMode):
         with torch_private.without_autocast():
             for device in waits if any(x.is_cpu for x in tensors) else ():
                 wait_for(device)
-            call = HostCall(func, {name: host_copy(value) for name, value in real.arguments.items()})
+            large = LargeInputs(real)
+            call = HostCall(func, {name: x if name in large else host_copy(x) for name, x in real.arguments.items()})
             drops = func._opname in BACKWARD_OF and real["dropout_p"]
             rewind = rewinder(tensors[0].device) if drops else None
         try:
@@ -216,7 +217,7 @@ class OpChecker(PlainDispatchMode):
                 wait_for(device)
             if rewind and (kept := kept_weights(real, result[0], rewind)) is not None:
                 call.remembered["kept"] = kept
-            wrong = self._check(real, call, as_list(result, func))
+            wrong = _changed_large_input(call, large) or self._check(real, call, as_list(result, func))
             if wrong and self._corrects and not wrong.part:
                 with suppress(Exception):  # the CPU may lack the op
                     result = corrected(result, call)
@@ -282,21 +283,23 @@ class OpChecker(PlainDispatchMode):
         if obstacle := _obstacle(op, results):
             self.unchecked[op.name(), obstacle] += 1
             return None
-        wrong, gap, was_checked = None, "", False
+        wrong, gaps, was_checked = None, list[str](), False
+        dtypes = {x.dtype for x in results}
         for on_device, on_host, given_back in in_groups(real, call, returned):
-            judge = partial(self._judge, on_host, *_effects_on_host(on_device, on_host, given_back))
-            try:
-                wrong, left_out = in_reference_thread(judge)
-                gap, was_checked = gap or left_out, True
-            except Unchecked as reason:
-                gap = str(reason)
-            except Exception as error:  # ours, or the CPU's: the model must run on
-                gap = f"the comparison failed: {error!r:.120}"
+            judgement = None
+            with _noting_failure(gaps):  # before the results are read, so that a GPU works meanwhile
+                judgement = in_reference_thread(partial(self._prepare, on_host, dtypes))
+            effects = _effects_on_host(on_device, on_host, given_back)
+            if judgement:
+                with _noting_failure(gaps):
+                    wrong = in_reference_thread(partial(self._judge, judgement, *effects))
+                    was_checked = True
+                    gaps += filter(None, [judgement.gap])
             if wrong:
                 break
         self.checked += was_checked
-        if gap:
-            self.unchecked[op.name(), gap] += 1
+        if gaps:
+            self.unchecked[op.name(), gaps[0]] += 1
         return wrong
 
     def _check_inputs(self, real: HostCall, before: HostCall) -> WrongOp | None:
@@ -312,42 +315,66 @@ class OpChecker(PlainDispatchMode):
         (name, _), difference = next(iter(changed.items()))
         return WrongOp(real.op.name(), "", "", precision_of(before.arguments), difference, str(name))
 
-    def _judge(
-        self, call: HostCall, returned: list[Any], written: Results, updated: Results
-    ) -> tuple[WrongOp | None, str]:
-        """What is wrong, and why a part was not checked."""
+    def _prepare(self, call: HostCall, result_dtypes: set[torch.dtype]) -> Judgement:
         call.remembered["precision"] = precision_of(call.arguments)
-        self._forward_inputs.keep(call, returned)
         self._forward_inputs.recall(call)
         replace_foreign_indices(call)
-        wrong, gap = self._judge_results(call, returned, written, updated)
+        judgement = Judgement(call, result_dtypes)
+        if not _is_judged_by_chance(call.op):
+            judgement.anticipate()
+        return judgement
+
+    def _judge(self, judgement: Judgement, returned: list[Any], written: Results, updated: Results) -> WrongOp | None:
+        call = judgement.call
+        self._forward_inputs.keep(call, returned)
+        wrong = self._judge_results(judgement, returned, written, updated)
         if wrong and pools_with_indices(call.op):
             call.remembered["values_only"] = True
-            wrong = self._judge_results(call, returned, written, updated)[0] or replace(wrong, part=_INDICES)
-        return wrong, gap
+            of_values = Judgement(call, {returned[0].dtype})
+            return self._judge_results(of_values, returned, written, updated) or replace(wrong, part=_INDICES)
+        return wrong
 
     def _judge_results(
-        self, call: HostCall, returned: list[Any], written: Results, updated: Results
-    ) -> tuple[WrongOp | None, str]:
-        op = call.op
+        self, judgement: Judgement, returned: list[Any], written: Results, updated: Results
+    ) -> WrongOp | None:
+        op = judgement.call.op
         try:
-            if torch.Tag.nondeterministic_seeded in op.tags and not reference_for(op):
-                check_random(call, returned)
-                return None, ""
-            if agrees_with_cpu(call, returned):
-                return None, ""
-            judgement = Judgement(call, returned, written, updated)
-            mismatch = judgement.mismatch()
+            if _is_judged_by_chance(op):
+                check_random(judgement.call, returned)
+                return None
+            mismatch = judgement.mismatch(returned, written, updated)
         except Violation as violation:
             difference = Difference("wrong_values", math.inf, words=str(violation))
-            return WrongOp(op.name(), "", "", returned[0].dtype, difference), ""
+            return WrongOp(op.name(), "", "", returned[0].dtype, difference)
         if judgement.chose_freely:
             self._races.add(op.name())
         if mismatch is None:
-            return None, judgement.gap
+            return None
         where = mismatch.place[0]
         part = where if isinstance(where, str) else f"result {where + 1}" if where else ""
-        return WrongOp(op.name(), "", "", mismatch.dtype, mismatch.difference, part), judgement.gap
+        return WrongOp(op.name(), "", "", mismatch.dtype, mismatch.difference, part)
+
+
+def _changed_large_input(call: HostCall, large: LargeInputs) -> WrongOp | None:
+    if not (change := large.first_change()):
+        return None
+    name, number = change
+    difference = Difference("changes_input", math.inf, words=f"has other values in its tensor {number}")
+    return WrongOp(call.op.name(), "", "", precision_of(call.arguments), difference, name)
+
+
+def _is_judged_by_chance(op: OpOverload) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags and not reference_for(op)
+
+
+@contextmanager
+def _noting_failure(gaps: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Unchecked as reason:
+        gaps.append(str(reason))
+    except Exception as error:  # ours, or the CPU's: the model must run on
+        gaps.append(f"the comparison failed: {error!r:.120}")
 
 
 def _effects_on_host(real: HostCall, call: HostCall, returned: list[Any]) -> tuple[list[Any], Results, Results]:

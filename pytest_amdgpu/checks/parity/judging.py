@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from pytest_amdgpu.base import torch_private
-from pytest_amdgpu.base.trees import tensors_in
+from pytest_amdgpu.base.trees import leaves, tensors_in
 from pytest_amdgpu.checks.parity.meaning import meaning_of, settled, specified
 from pytest_amdgpu.checks.parity.pooling import with_cpus_ties
-from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, written_by
+from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, host_copy, written_by
 from pytest_amdgpu.checks.parity.saved import run_on_cpu
 from pytest_amdgpu.numerics import policies
 from pytest_amdgpu.numerics.compare import (
@@ -51,9 +51,9 @@ _COMBINES_TERMS = re.compile(
 )
 _PLAIN = {
     *("convolution", "convolution_backward", "mm", "addmm", "bmm", "baddbmm", "_softmax", "_log_softmax", "cat"),
-    *("native_layer_norm", "native_layer_norm_backward", "native_batch_norm_backward"),
+    *("native_layer_norm", "native_layer_norm_backward", "native_batch_norm", "native_batch_norm_backward"),
 }
-"""Like the pointwise ops, these have one right answer and write to none of their arguments."""
+"""Like the pointwise ops, these have one right answer."""
 
 
 @dataclass(frozen=True)
@@ -79,52 +79,81 @@ def precision_of(arguments: dict[str, Any]) -> torch.dtype:
     return max(dtypes, key=OP_TOLERANCES.__getitem__, default=torch.float32)
 
 
-def agrees_with_cpu(call: HostCall, returned: list[Any]) -> bool:
-    """The quick way for most float32 calls: a result near the CPU's own passes anyway, and float64 is far slower."""
-    op, results = call.op, tensors_in(returned)
-    is_plain = op._opname in _PLAIN or torch.Tag.pointwise in op.tags
-    if not is_plain or op._schema.is_mutable or not results or any(x.dtype != torch.float32 for x in results):
-        return False
-    if op._opname == "native_batch_norm_backward":  # its forward is run again, and updates the statistics
-        call = replace(call, arguments={name: _widened(None, x) for name, x in call.arguments.items()})
-    try:
-        own = by_place(enumerate(specified(call, as_list(run_on_cpu(call), op))))
-    except _REFUSALS:
-        return False
-    found = by_place(enumerate(specified(call, returned)))
-    return own.keys() == found.keys() and not any(
-        compare(found[place], x, policies.one_op(x)).is_wrong for place, x in own.items()
-    )
-
-
 class Judgement:
-    """Compares the results of one call with its reference.
+    """Compares the results of one call with its reference, which can be computed before they have arrived."""
 
-    Raises Unchecked if there is no reference, and Violation for a result that no tolerance could excuse.
-    """
-
-    def __init__(self, call: HostCall, returned: list[Any], written: Results, updated: Results) -> None:
-        """`updated` has the earlier values of the results that were changed in place."""
-        self._call, self._returned, self._written, self._updated = call, returned, written, updated
+    def __init__(self, call: HostCall, result_dtypes: set[torch.dtype]) -> None:
+        self.call, self._result_dtypes = call, result_dtypes
         self._reference = reference_for(call.op)
-        self._generator = torch.Generator().manual_seed(0)
-        self._width, self._wide, self._expected = self._in_highest_precision()
-        self.gap = self._wide.gap
+        self.gap = ""
+        """Why a part of the results was not checked."""
         self.chose_freely = False
         """Whether the op had several right answers, and may have given another than the CPU's."""
 
-    def mismatch(self) -> Mismatch | None:
-        returned = by_place(enumerate(specified(self._call, self._returned)))
+    def anticipate(self) -> None:
+        """Computes the reference that `mismatch` will want first. Any failure is left for that to raise."""
+        with contextlib.suppress(Exception):
+            _ = self._usual or self._widest
+
+    def mismatch(self, returned: list[Any], written: Results, updated: Results) -> Mismatch | None:
+        """`updated` has the earlier values of the results that were changed in place.
+
+        Raises Unchecked if there is no reference, and Violation for a result that no tolerance could excuse.
+        """
+        self._returned, self._written, self._updated = returned, written, updated
+        if self._agrees_with_cpu():
+            return None
+        self._generator = torch.Generator().manual_seed(0)
+        self._width, self._wide, self._expected = self._widest
+        self.gap = self._wide.gap
+        return self._first_mismatch()
+
+    @cached_property
+    def _usual(self) -> Results:
+        """What the CPU's kernel gives for a plain op in float32. It is empty for any other call."""
+        call, op = self.call, self.call.op
+        is_plain = op._opname in _PLAIN or torch.Tag.pointwise in op.tags or op._opname.startswith("_foreach_")
+        if not is_plain or self._result_dtypes != {torch.float32}:
+            return {}
+        # BatchNorm's backward runs its forward again, which updates the statistics.
+        targets = list(call.arguments) if op._opname == "native_batch_norm_backward" else written_by(op)
+        copies = {name: host_copy(call.arguments[name]) for name in targets if name in call.arguments}
+        call = replace(call, arguments=call.arguments | copies)
+        try:
+            returned = as_list(run_on_cpu(call), op)
+        except _REFUSALS:
+            return {}
+        results = by_place(enumerate(specified(call, returned)))
+        written = by_place((name, copies.get(name)) for name in written_by(op))
+        return results | {place: x for place, x in written.items() if not any(x is y for y in results.values())}
+
+    def _agrees_with_cpu(self) -> bool:
+        """The quick way for most calls: a result near the CPU's own passes anyway, and float64 is far slower."""
+        if not self._usual:
+            return False
+        found = by_place(enumerate(specified(self.call, self._returned))) | self._written
+        return found.keys() == self._usual.keys() and all(
+            identical(found[place], x) or not compare(found[place], x, self._policy(place, x, policies.one_op(x))).kind
+            for place, x in self._usual.items()
+        )
+
+    def _policy(self, place: Place, expected: Tensor, policy: Policy) -> Policy:
+        if (before := self._updated.get(place)) is not None and _plain(before).shape == expected.shape:
+            return policies.one_op_in_place(policy, expected, _plain(before))
+        return policy
+
+    def _first_mismatch(self) -> Mismatch | None:
+        returned = by_place(enumerate(specified(self.call, self._returned)))
         for place, actual in returned.items():
             if (difference := self._form_difference(place, actual)).is_wrong:
-                return Mismatch(place, self._call["precision"], difference)
+                return Mismatch(place, self.call["precision"], difference)
         values = self._values(returned)
         for place, expected in self._expected.values.items():
             if place not in values:
                 # A gradient may be missing if it is zero, or belongs to a weight that the layer lacks.
                 if place == (0, 0) and expected.any():
                     missing = Difference("wrong_shape", math.inf, words="gives no result")
-                    return Mismatch(place, self._call["precision"], missing)
+                    return Mismatch(place, self.call["precision"], missing)
             elif (difference := self._value_difference(place, values[place])).is_wrong:
                 if self._reference and not self._has_finite_inputs():
                     raise Unchecked("its inputs are not finite")
@@ -133,15 +162,15 @@ class Judgement:
 
     def _values(self, returned: Results) -> Results:
         try:
-            values = by_place(enumerate(meaning_of(self._call, self._returned))) | self._written
+            values = by_place(enumerate(meaning_of(self.call, self._returned))) | self._written
         except (RuntimeError, IndexError):  # the shapes are right, and the CPU's own results were accepted
             raise Violation("gives an index that is out of range") from None
         first, expected = (0, 0), self._expected
         if first in values and first in expected.values:
-            values[first] = with_cpus_ties(self._call, values[first], expected.values[first])
-            if (result := settled(self._call, values[first], expected.values[first])) is not None:
+            values[first] = with_cpus_ties(self.call, values[first], expected.values[first])
+            if (result := settled(self.call, values[first], expected.values[first])) is not None:
                 values[first], self.chose_freely = result, True
-            elif self._call.op._opname == "mode":
+            elif self.call.op._opname == "mode":
                 self.chose_freely = any(distance(x, expected.returned[place]) for place, x in returned.items())
         return values
 
@@ -150,13 +179,13 @@ class Judgement:
         wide = self._expected.returned.get(place)
         if wide is None:
             return Difference()
-        given = {x.dtype for x in tensors_in(self._call.arguments) if x.is_floating_point() or x.is_complex()}
-        asked = self._call.first("dtype", "out_dtype")
+        given = {x.dtype for x in tensors_in(self.call.arguments) if x.is_floating_point() or x.is_complex()}
+        asked = self.call.first("dtype", "out_dtype")
         if self._reference:  # libraries differ in the dtypes of parameters' gradients, and in the axes of states
-            if self._call.op._opname == "mkldnn_rnn_layer_backward":  # PyTorch's own, which autograd converts
+            if self.call.op._opname == "mkldnn_rnn_layer_backward":  # PyTorch's own, which autograd converts
                 given.add(torch.float32)
             usual = place != (0, 0) or actual.dtype in {asked, *given}
-            return compare_form(actual, actual.dtype if usual else asked or self._call["precision"], actual.shape)
+            return compare_form(actual, actual.dtype if usual else asked or self.call["precision"], actual.shape)
         if wide.dtype.to_real() not in OP_TOLERANCES:
             usual = actual.dtype == wide.dtype
         else:
@@ -172,11 +201,10 @@ class Judgement:
         expected = self._aligned(place, self._expected.values[place], actual)
         if (undefined := self._undefined(place)) is not None and expected.shape == actual.shape:
             actual = actual.masked_fill(undefined & actual.isfinite(), 0)
-        policy = policies.one_op(actual, self._call["precision"] if self._reference else None)
+        policy = policies.one_op(actual, self.call["precision"] if self._reference else None)
         if is_float8:  # the reference has rounded it too, so it has to be equal
             policy = Policy(actual.dtype)
-        if (before := self._updated.get(place)) is not None and _plain(before).shape == expected.shape:
-            policy = policies.one_op_in_place(policy, expected, _plain(before))
+        policy = self._policy(place, expected, policy)
         difference = compare(actual, expected, policy)
         if difference.kind == "wrong_non_finite" and self._may_mix_up_overflows(expected):
             overflows = ~actual.isfinite() & ~expected.to(actual.dtype).isfinite()
@@ -190,7 +218,7 @@ class Judgement:
 
     def _may_mix_up_overflows(self, expected: Tensor) -> bool:
         """Whether NaN and infinity are equally right. They are not where a product only adds a mask of -inf."""
-        name, arguments = self._call.op._opname.removesuffix("_"), self._call.arguments
+        name, arguments = self.call.op._opname.removesuffix("_"), self.call.arguments
         if not _COMBINES_TERMS.search(name) and not any(x.is_complex() for x in tensors_in(arguments)):
             return False
         terms = {key: value for key, value in arguments.items() if key != "self" or name not in ("addmm", "baddbmm")}
@@ -199,9 +227,9 @@ class Judgement:
     def _has_finite_inputs(self) -> bool:
         """What infinities become depends on the algorithm. Saved values don't count, so that garbage is caught."""
         names = ("input", "self", "query", "key", "value", "weight", "hx", "cx", "input_gates", "hidden_gates")
-        given = [self._call.first(name) for name in names]
-        given += [value for name, value in self._call.arguments.items() if name.startswith("grad")]
-        biases = tensors_in(self._call.first(*BIAS_NAMES))
+        given = [self.call.first(name) for name in names]
+        given += [value for name, value in self.call.arguments.items() if name.startswith("grad")]
+        biases = tensors_in(self.call.first(*BIAS_NAMES))
         return all(x.isfinite().all() for x in tensors_in(given)) and not any(x.isnan().any() for x in biases)
 
     def _undefined(self, place: Place) -> Tensor | None:
@@ -235,9 +263,10 @@ class Judgement:
             or (noise.explains_the_norm and any(map(noise.explains_elements_with, results(self._ulp_runs()))))
         )
 
-    def _in_highest_precision(self) -> tuple[torch.dtype | None, HostCall, _Run]:
+    @cached_property
+    def _widest(self) -> tuple[torch.dtype | None, HostCall, _Run]:
         """Some of the CPU's kernels insist on float32 for a scale or a counter, or on their own dtypes."""
-        given = torch_private.tree_leaves([self._call.arguments, self._returned])
+        given = [*leaves(self.call.arguments), *self._result_dtypes]
         dtypes = {x.dtype if isinstance(x, Tensor) else x for x in given if isinstance(x, Tensor | torch.dtype)}
         widths: list[torch.dtype | None] = [torch.float32, None]
         if dtypes & {*_COMPLEX, *_COMPLEX.values()}:
@@ -254,11 +283,11 @@ class Judgement:
         raise Unchecked(f"the reference refused it: {str(refusals[0]).strip().partition(chr(10))[0]:.120}")
 
     def _changed(self, change: Callable[[Any], Any]) -> HostCall:
-        arguments, remembered = torch_private.tree_map(change, (self._call.arguments, self._call.remembered))
-        if self._call.first("half_to_float"):
-            arguments["half_to_float"] = arguments["self"].dtype == self._call["self"].dtype
-        remembered["precision"] = self._call["precision"]
-        return HostCall(self._call.op, arguments, remembered)
+        arguments, remembered = torch_private.tree_map(change, (self.call.arguments, self.call.remembered))
+        if self.call.first("half_to_float"):
+            arguments["half_to_float"] = arguments["self"].dtype == self.call["self"].dtype
+        remembered["precision"] = self.call["precision"]
+        return HostCall(self.call.op, arguments, remembered)
 
     def _run(self, call: HostCall, on_cpus_kernel: bool = False) -> _Run:
         if self._reference and not on_cpus_kernel:
@@ -272,7 +301,7 @@ class Judgement:
     @cached_property
     def _own(self) -> _Run:
         """What the CPU's kernel gives in the call's own dtypes."""
-        if not self._reference or _ALSO_THE_CPUS.search(self._call.op._opname):
+        if not self._reference or _ALSO_THE_CPUS.search(self.call.op._opname):
             with contextlib.suppress(*_REFUSALS):
                 return self._run(self._changed(partial(_widened, None)), on_cpus_kernel=True)
         return _Run({}, {})
@@ -291,32 +320,32 @@ class Judgement:
 
     def _jittered_runs(self, size: float, count: int) -> Iterator[Results]:
         """In pairs that move each input both ways, so that one of them crosses any step that is near, as in `floor`."""
-        rounded = partial(inside_a_kernel, self._call["precision"], self._generator)
+        rounded = partial(inside_a_kernel, self.call["precision"], self._generator)
         for number in range(count):
             generator = torch.Generator().manual_seed(number // 2)
             yield self._run_on(partial(jittered, size=size * (-1) ** number, generator=generator), rounded)
 
     def _noisy_runs(self) -> Iterator[Results]:
         """Results with the noise of float32 partial sums, and of the roundings inside a fused or accumulating op."""
-        terms = max((x.numel() for x in tensors_in(self._call.arguments)), default=1)
+        terms = max((x.numel() for x in tensors_in(self.call.arguments)), default=1)
         size = 1.3 * torch.finfo(torch.float32).eps * math.sqrt(min(terms, 4096))  # its RMS is an ulp for each term
         first = self._expected.values.get((0, 0))
         for run in self._jittered_runs(size, _RUNS):
             with contextlib.suppress(*_REFUSALS):
-                if first is not None and (total := in_own_dtype(self._call, first, self._generator)) is not None:
+                if first is not None and (total := in_own_dtype(self.call, first, self._generator)) is not None:
                     yield {(0, 0): total}
             yield run
 
     def _flushing_runs(self) -> Iterator[Results]:
         """What a GPU gives that takes denormals for zero, as MI200's matrix units do: in its inputs, or inside too."""
-        flush = partial(flushed, dtype=self._call["precision"])
+        flush = partial(flushed, dtype=self.call["precision"])
         for flushes_inside in (False, True) if self._reference else (False,):
-            rounded = partial(inside_a_kernel, self._call["precision"], self._generator, flushes=flushes_inside)
+            rounded = partial(inside_a_kernel, self.call["precision"], self._generator, flushes=flushes_inside)
             yield self._run_on(flush, rounded)
 
     def _ulp_runs(self) -> Iterator[Results]:
         """With inputs that are off by one rounding. A kernel may round a term before it cancels in some element."""
-        return self._jittered_runs(torch.finfo(self._call["precision"]).eps / 2, _RUNS // 2)
+        return self._jittered_runs(torch.finfo(self.call["precision"]).eps / 2, _RUNS // 2)
 
 
 class _Noise:

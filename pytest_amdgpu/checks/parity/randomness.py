@@ -89,13 +89,18 @@ def _exponential(call: HostCall, x: Tensor) -> None:
 
 def _coins(mask: Tensor, probability: Tensor | float) -> None:
     slack = _resolution(probability) if isinstance(probability, Tensor) else 0.0
-    chances = torch.as_tensor(probability, dtype=torch.float64).expand(mask.shape)
-    if not ((mask == 0) | (mask == 1)).all():
+    chances = torch.as_tensor(probability, dtype=torch.float64)
+    is_one = mask == 1
+    if not ((mask == 0) | is_one).all():
         raise Violation("gives values other than 0 and 1")
-    # In parts, so that a kernel which ignores where the chances are high is caught.
-    for part in (chances == 0, (chances > 0) & (chances < 0.5), (chances >= 0.5) & (chances < 1), chances == 1):
-        hits, trials = int((mask[part] == 1).sum()), int(part.sum())
-        if trials and chance.is_implausible_rate(hits, trials, wanted := float(chances[part].mean()), slack):
+    parts = [(is_one, chances)]
+    if chances.dim():  # in parts, so that a kernel which ignores where the chances are high is caught
+        chances = chances.expand(mask.shape)
+        bands = chances == 0, (chances > 0) & (chances < 0.5), (chances >= 0.5) & (chances < 1), chances == 1
+        parts = [(is_one[band], chances[band]) for band in bands]
+    for ones, their_chances in parts:
+        hits, trials = int(ones.count_nonzero()), ones.numel()
+        if trials and chance.is_implausible_rate(hits, trials, wanted := float(their_chances.mean()), slack):
             raise Violation(f"gives 1 for {hits} of {trials} elements, at a probability of {wanted:.3g}")
 
 

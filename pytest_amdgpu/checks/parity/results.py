@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pytest_amdgpu.base import heap
 from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.base.trees import leaves, map_leaves
 from pytest_amdgpu.checks.parity.pooling import replace_foreign_indices
@@ -30,18 +32,20 @@ def host_copy(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [host_copy(item) for item in value]
     if isinstance(value, Tensor):
+        heap.note_copy(value.numel() * value.element_size())
         return value.detach().to("cpu", copy=True).resolve_conj().resolve_neg()
     return torch.device("cpu") if isinstance(value, torch.device) else value
 
 
-def written_by(op: OpOverload) -> list[str]:
+@cache
+def written_by(op: OpOverload) -> tuple[str, ...]:
     """Names the arguments that an op changes in place, including BatchNorm's running statistics."""
     updates = "batch_norm" in op._opname and "backward" not in op._opname
-    return [
+    return tuple(
         argument.name
         for argument in op._schema.arguments
         if (argument.alias_info and argument.alias_info.is_write) or (updates and argument.name in _RUNNING_STATISTICS)
-    ]
+    )
 
 
 def as_list(returned: Any, op: OpOverload) -> list[Any]:
@@ -108,7 +112,8 @@ def changed_inputs(real: HostCall, before: HostCall) -> dict[Place, Difference]:
     differences = {
         place: difference
         for place, x in inputs.items()
-        if not (on_device and x.is_cpu)  # a queued copy may be filling it
+        if x is not earlier[place]  # one that was too large to copy has a checksum
+        and not (on_device and x.is_cpu)  # a queued copy may be filling it
         and (difference := compare_input(x.cpu().resolve_conj().resolve_neg(), earlier[place])).is_wrong
         and not any(_may_share_memory(x, target) for target in targets)
     }

@@ -66,7 +66,7 @@ def _with_inplace_flag(function: Any) -> Any:
 
 
 def _hidden(gpus: ModuleType) -> AbstractContextManager[object]:
-    return mock.patch.object(gpus, "is_available", lambda: False, create=True)
+    return mock.patch.object(gpus, "is_available", lambda: False, create=True)  # noqa: PT008 (a Mock is slow)
 
 
 def _samples(info: Any, name: str, dtype: torch.dtype, backward: bool, limit: int | None) -> list[Case]:
