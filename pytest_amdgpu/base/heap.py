@@ -1,12 +1,15 @@
-"""glibc's heap, where there is one: how much of it is in use, and giving back what is not."""
+"""glibc's heap, where there is one: how much of it is in use, and whether what is not goes back to the system."""
 
 import ctypes
 import math
 import sys
+from typing import Any
 
 import psutil
 
 _BYTES_BETWEEN_LOOKS, _MOST_WASTED_BYTES = 32 << 20, 128 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_USUAL_LARGEST_BLOCK, _LARGEST_KEPT_BLOCK = 32 << 20, 256 << 20
 
 
 class _MallocInfo(ctypes.Structure):
@@ -16,7 +19,8 @@ class _MallocInfo(ctypes.Structure):
     ]
 
 
-_mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" else None
+_libc: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
+_mallinfo = getattr(_libc, "mallinfo2", None)
 if _mallinfo:
     _mallinfo.restype = _MallocInfo
 
@@ -27,6 +31,16 @@ def bytes_in_use() -> int | None:
         return None
     info = _mallinfo()
     return int(info.uordblks + info.hblkhd)
+
+
+def keep_large_blocks(keeps: bool) -> None:
+    """glibc maps fresh pages for each large tensor, and their first use takes longer than most kernels do."""
+    if _mallinfo:
+        largest = _LARGEST_KEPT_BLOCK if keeps else _USUAL_LARGEST_BLOCK
+        _libc.mallopt(_M_MMAP_THRESHOLD, largest)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 2 * largest)
+        if not keeps:
+            _libc.malloc_trim(0)
 
 
 class _Trimmer:
@@ -44,7 +58,7 @@ class _Trimmer:
         self._copied, waste = 0, _waste()
         self._least_waste = min(self._least_waste, waste)
         if waste > self._least_waste + _MOST_WASTED_BYTES:
-            ctypes.CDLL(None).malloc_trim(0)
+            _libc.malloc_trim(0)
             self._least_waste = _waste()
 
 

@@ -15,7 +15,7 @@ from packaging.version import Version
 from pytest_amdgpu.backends import registry
 from pytest_amdgpu.backends.protocol import Backend
 from pytest_amdgpu.backends.selection import choose_device, identical_devices
-from pytest_amdgpu.base import torch_private
+from pytest_amdgpu.base import heap, torch_private
 from pytest_amdgpu.base.errors import SetupError
 from pytest_amdgpu.base.text import encodable
 from pytest_amdgpu.process import lifetime, stderr
@@ -100,7 +100,10 @@ def _serve(channel: Channel[m.Request], threads: int, forked: bool) -> NoReturn:
         channel.send(m.Refused(_reason(error, "the backend does not start", fix)))
         os._exit(0)
     channel.send(opened)
+    keeps_memory = False
     while isinstance(job := channel.receive(), m.Job):
+        if job.reuses_memory != keeps_memory:
+            heap.keep_large_blocks(keeps_memory := job.reuses_memory)
         torch.set_num_threads(threads)
         run_job(backend, job, channel.send)
     os._exit(0)

@@ -47,11 +47,12 @@ class Job(Message):
     """Check the device after every step, to find the one that breaks it."""
     number: int = 0
     """Its answers carry this."""
+    reuses_memory: bool = False
 
     @classmethod
     def of(cls, task: Task, health: dict[str, Status]) -> "Job":
         name = f"{type(task).__module__}:{type(task).__qualname__}"
-        return cls(name, msgspec.Raw(msgspec.json.encode(task)), health)
+        return cls(name, msgspec.Raw(msgspec.json.encode(task)), health, reuses_memory=task.reuses_memory)
 
     def task(self) -> Task:
         task: Task = msgspec.json.decode(self.task_fields, type=pkgutil.resolve_name(self.task_class))

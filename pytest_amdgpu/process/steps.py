@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import msgspec
 
@@ -53,6 +54,9 @@ class Step:
 
 class Task(msgspec.Struct, frozen=True):
     """Work for the worker, as data. The parent makes it, so a subclass imports torch only within `plan`."""
+
+    reuses_memory: ClassVar[bool] = False
+    """Whether it makes and frees large tensors so often that the worker should keep their memory."""
 
     def plan(self, context: Context) -> Iterator[Step]:
         """Every job ends with a check of the device, so a task with no steps is just that check."""

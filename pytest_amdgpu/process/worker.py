@@ -1,7 +1,6 @@
 """The parent's handle on a worker that has the device open, and that can be replaced."""
 
 import itertools
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,8 +19,6 @@ _IMPORT_SECONDS = 600
 _LEAST_OPEN_SECONDS = 20
 _LEAST_HOST_SECONDS = 120
 _BRIEF_SHARE, _LEAST_BRIEF_SECONDS = 1 / 4, 10
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(256 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
-"""Otherwise glibc maps fresh pages for each large tensor, and their first use takes longer than most kernels."""
 
 
 @dataclass(frozen=True)
@@ -108,9 +105,7 @@ class Worker:
         )
 
     def _spawn(self) -> ChildProcess[m.Event]:
-        allocator = {name: os.environ.get(name, value) for name, value in _KEEP_FREED_MEMORY.items()}
-        variables = {**allocator, **self._variables}
-        return ChildProcess("pytest_amdgpu.process.child", m.Event, [",".join(self._preload)], variables)
+        return ChildProcess("pytest_amdgpu.process.child", m.Event, [",".join(self._preload)], self._variables)
 
     def run(self, job: m.Job, patience: float = 1) -> Attempt:
         """Runs a job until it ends or the worker does. `patience` multiplies the time limit."""

@@ -130,9 +130,8 @@ def read_settings(config: pytest.Config) -> Settings:
         given = suites if config.getoption("amd_suite") else ()
         suites = tuple(suite for suite in SUITES if suite in (*given, "calls"))
     layers, trust = read("layers", _layers, None), _switch(config, "trust_remote_code")
-    models = tuple(
-        dict.fromkeys(NamedModel.parse(name, layers, trust) for name in option_values.values(config, "model"))
-    )
+    names, is_timed = option_values.values(config, "model"), not suites or "throughput" in suites
+    models = tuple(dict.fromkeys(NamedModel.parse(name, layers, trust, is_timed) for name in names))
     if models and config.getoption("amd_calls"):
         raise SetupError("--amd-calls and --amd-model are two runs. Leave one of them out.")
     if models:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from typing import ClassVar
 
 from pytest_amdgpu.backends.displays import may_drive_a_display
 from pytest_amdgpu.process.device import Device
@@ -15,6 +16,7 @@ class RunLimits(Task, frozen=True):
     """Runs a cell's cases in turn, for as long as they pass and the device has the room and the speed."""
 
     cell: LimitCell
+    reuses_memory: ClassVar[bool] = True
 
     def plan(self, context: Context) -> Iterator[Step]:
         from pytest_amdgpu.suites.ops.limit_steps import plan_limits

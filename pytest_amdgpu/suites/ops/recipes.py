@@ -1,6 +1,7 @@
 """The tasks of the ops suite."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from pytest_amdgpu.process.steps import Context, Step, Task
 from pytest_amdgpu.suites.ops.cell import OpCell
@@ -19,6 +20,7 @@ class RunCases(Task, frozen=True):
     """Runs and judges every case of one cell."""
 
     cell: OpCell
+    reuses_memory: ClassVar[bool] = True
 
     def plan(self, context: Context) -> Iterator[Step]:
         from pytest_amdgpu.suites.ops import tasks

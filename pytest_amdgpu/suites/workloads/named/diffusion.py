@@ -42,7 +42,7 @@ def _made(kind: Any, named: NamedModel, config: dict[str, Any], subfolder: str |
     """The model, and whether its weights are random."""
     from safetensors.torch import load_file
 
-    require_memory(lambda: kind.from_config(config))
+    require_memory(lambda: kind.from_config(config), named.is_timed)
     weights = find_weights(named, "/".join(filter(None, [subfolder, "diffusion_pytorch_model"])))
     if not (weights.are_random or weights.file):
         return kind.from_pretrained(named.repository, subfolder=subfolder), False

@@ -25,9 +25,11 @@ class NamedModel(msgspec.Struct, frozen=True):
     layers: int | None = None
     """With these, it is made from its configuration and has random weights."""
     trusts_remote_code: bool = False
+    is_timed: bool = True
+    """Whether the run has the throughput suite, which also trains it on the CPU."""
 
     @classmethod
-    def parse(cls, text: str, layers: int | None, trusts_remote_code: bool) -> "NamedModel":
+    def parse(cls, text: str, layers: int | None, trusts_remote_code: bool, is_timed: bool = True) -> "NamedModel":
         text = _HUB_ADDRESS.sub(r"hf:\1", text.strip())
         source, colon, name = text.partition(":") if text.startswith(("hf:", "timm:")) else text.rpartition(":")
         if source == "timm" and name.startswith(("hf_hub:", "hf-hub:")):  # timm's own way to name a repository
@@ -38,7 +40,7 @@ class NamedModel(msgspec.Struct, frozen=True):
             raise SetupError(f"{text!r} names no model. Give {_FORMS}.")
         if layers and source not in ("hf", ""):
             raise SetupError(f"only an hf: model can be cut down to a few layers, and {text} is none.")
-        return cls(source, _place(name) if source == "hf" else name, layers, trusts_remote_code)
+        return cls(source, _place(name) if source == "hf" else name, layers, trusts_remote_code, is_timed)
 
     @property
     def label(self) -> str:

@@ -43,7 +43,7 @@ def load(named: NamedModel, raw_config: dict[str, Any]) -> Example:
     def from_config() -> Any:
         return kind(config) if kind else automatic.from_config(config, trust_remote_code=trust)
 
-    require_memory(from_config)
+    require_memory(from_config, named.is_timed)
     if (weights := find_weights(named, "model")).are_random:
         model, notes = from_config().float(), list[str]()
     else:
