@@ -1,9 +1,11 @@
 """The peer of the speed benchmark: OpInfo's float32 samples against the CPU, in PyTorch's own test harness.
 
 It has no isolation and no fallback detection. It runs the ops in PEER_OPS, and prints its count of samples.
+Run as a script, it does the same work in a bare loop that compares nothing, which no harness can beat.
 """
 
 import atexit
+import contextlib
 import os
 from collections import Counter
 from typing import Any
@@ -54,3 +56,17 @@ class TestOps(TestCase):  # type: ignore[misc]
 
 
 instantiate_device_type_tests(TestOps, globals(), only_for=["cpu"])
+
+
+def _bare_loop() -> None:
+    for op in (op for op in _OPS if torch.float32 in op.supported_dtypes("cpu")):
+        for backward in (False, True)[: 1 + op.supports_autograd]:
+            with contextlib.suppress(Exception):
+                for sample in op.sample_inputs_func(op, "cpu", torch.float32, backward):
+                    for _ in ("the device", "the reference"):
+                        _results(op, sample, "cpu", backward)
+                    _compared[op.name] += 1
+
+
+if __name__ == "__main__":
+    _bare_loop()

@@ -56,10 +56,12 @@ def peer(bench: Bench) -> None:
         # Some samples, such as those of random ops, fail its plain comparison.
         return bench.run(*_PYTEST, *options, statuses=(0, 1), PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PEER_OPS=names)
 
-    our_run, their_run = bench.fastest(ours, theirs)
-    samples = int(re.findall(r"samples: (\d+)", their_run.output)[-1])
+    bare = partial(bench.run, sys.executable, "peer.py", PEER_OPS=names)
+    our_run, their_run, bare_run = bench.fastest(ours, theirs, bare)
+    samples, looped = (int(re.findall(r"samples: (\d+)", run.output)[-1]) for run in (their_run, bare_run))
     what = f"cases a second ({cases[0]:,} cases), to the peer's ({samples:,})"
     bench.ratio(what, their_run, our_run, scale=cases[0] / samples, least=3)
+    bench.ratio(f"the same for a bare loop ({looped:,})", their_run, bare_run, scale=looped / samples)
 
 
 def everyday(bench: Bench) -> None:
