@@ -17,7 +17,7 @@ from pytest_amdgpu.base.torch_private import OpOverload
 from pytest_amdgpu.checks.callers import user_place
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity import OpChecker
-from pytest_amdgpu.checks.parity.checker import WrongOp
+from pytest_amdgpu.checks.parity.findings import WrongOp
 from pytest_amdgpu.checks.parity.results import host_copy
 from pytest_amdgpu.numerics.call import Call
 from pytest_amdgpu.numerics.custom_kernels import has_cpu_kernel

@@ -3,7 +3,8 @@
 No tolerance on a model's output catches a 1% bug in float16, and none can say where it is. This does both.
 """
 
-from pytest_amdgpu.checks.parity.checker import EachOp, OpChecker, OpFindings, RaisingOp, WrongOp, check_each_op
+from pytest_amdgpu.checks.parity.checker import EachOp, OpChecker, check_each_op
+from pytest_amdgpu.checks.parity.findings import OpFindings, RaisingOp, WrongOp
 from pytest_amdgpu.checks.parity.wording import cause_in_words, race_note, with_op_findings
 
 __all__ = [

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,12 @@ from torch import Tensor, nn
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.torch_private import OpOverload, call_op
 from pytest_amdgpu.base.trees import leaves, tensors_in
-from pytest_amdgpu.checks.blame.matcher import KnownIssue, known_issue_in
+from pytest_amdgpu.checks.blame.matcher import known_issue_in
 from pytest_amdgpu.checks.compiled import eagerly
 from pytest_amdgpu.checks.fallback import unwatched
 from pytest_amdgpu.checks.modules import ModuleTracker
 from pytest_amdgpu.checks.parity.dropout_mask import kept_weights, rewinder
+from pytest_amdgpu.checks.parity.findings import INDICES, OpFindings, RaisingOp, WrongOp
 from pytest_amdgpu.checks.parity.judging import Judgement, precision_of
 from pytest_amdgpu.checks.parity.pooling import UnseenIndices, pools_with_indices, replace_foreign_indices
 from pytest_amdgpu.checks.parity.randomness import check_random
@@ -52,74 +53,7 @@ _COMPUTES_NOTHING = re.compile(
     r"|_cudnn_init_dropout_state|_cudnn_rnn_flatten_weight|record_stream|_?pin_memory"
 )
 _COPIES = ("_to_copy", "copy_", "copy", "_copy_from", "_foreach_copy_", "_foreach_copy")
-_INDICES = "the indices"
 _CHOOSE_A_KERNEL = ("scaled_dot_product_attention", "batch_norm", "lstm", "gru", "rnn_tanh", "rnn_relu")
-
-
-@dataclass(frozen=True)
-class WrongOp:
-    """An op of a model whose result differs from the reference, with where it ran and by how much."""
-
-    op: str
-    module: str
-    phase: str
-    dtype: torch.dtype
-    difference: Difference
-    part: str = ""
-    """Which result or written argument, unless it is the first result."""
-    known_fault: KnownIssue | None = None
-    line: str = ""
-
-    @property
-    def error(self) -> float:
-        """Its relative size, as a number that JSON can hold."""
-        return min(self.difference.error, 1e300)
-
-    @property
-    def is_in_indices(self) -> bool:
-        """Whether only a pooling's indices are wrong, which the program may never read."""
-        return self.part == _INDICES
-
-    def __str__(self) -> str:
-        where = f" in {self.module}" if self.module else ""
-        part = f", in {self.part}" if self.part else ""
-        line = f", at {self.line}" if self.line else ""
-        how = self.difference.words
-        if self.difference.kind == "changes_input":
-            how, part = f"changes its input `{self.part}`, which {how}", ""
-        elif self.difference.kind == "wrong_dtype":
-            how = f"gives a result that {how}"
-        return f"{self.op}{where} {how} ({self.phase}, {str(self.dtype).removeprefix('torch.')}){part}{line}"
-
-
-@dataclass(frozen=True)
-class RaisingOp:
-    """An op of a model that raised on the device, with where it ran."""
-
-    op: str
-    module: str
-    phase: str
-    error: Exception
-
-    def __str__(self) -> str:
-        where = f" in {self.module}" if self.module else ""
-        first_line = str(self.error).strip().partition("\n")[0]
-        return f"{self.op}{where} raises {type(self.error).__name__} ({self.phase}): {first_line:.120}"
-
-
-@dataclass(frozen=True)
-class OpFindings:
-    """What checking each op of one run has found, and which ops could not be checked."""
-
-    wrong_ops: tuple[WrongOp, ...]
-    checked: int
-    unchecked: Counter[tuple[str, str]]
-    stopped_by: Exception | None = None
-    """What ended the run early. Under a dispatch mode it says nothing about the device."""
-    raising_ops: tuple[RaisingOp, ...] = ()
-    """Those that raised on the device, and that the CPU ran in its place. The same caution applies."""
-    races: tuple[str, ...] = ()
-    """The ops that had several right answers. After one, a model's outputs may differ from the CPU's."""
 
 
 class OpChecker(PlainDispatchMode):
@@ -331,7 +265,7 @@ class OpChecker(PlainDispatchMode):
         if wrong and pools_with_indices(call.op):
             call.remembered["values_only"] = True
             of_values = Judgement(call, {returned[0].dtype})
-            return self._judge_results(of_values, returned, written, updated) or replace(wrong, part=_INDICES)
+            return self._judge_results(of_values, returned, written, updated) or replace(wrong, part=INDICES)
         return wrong
 
     def _judge_results(

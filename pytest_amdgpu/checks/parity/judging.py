@@ -14,6 +14,7 @@ from torch import Tensor
 from pytest_amdgpu.base import torch_private
 from pytest_amdgpu.base.trees import leaves, tensors_in
 from pytest_amdgpu.checks.parity.meaning import meaning_of, settled, specified
+from pytest_amdgpu.checks.parity.noise import Noise
 from pytest_amdgpu.checks.parity.pooling import with_cpus_ties
 from pytest_amdgpu.checks.parity.results import Place, Results, as_list, by_place, host_copy, written_by
 from pytest_amdgpu.checks.parity.saved import run_on_cpu
@@ -26,11 +27,9 @@ from pytest_amdgpu.numerics.compare import (
     compare_form,
     distance,
     identical,
-    nearby,
-    norm,
 )
 from pytest_amdgpu.numerics.host_call import HostCall, Unchecked, Violation
-from pytest_amdgpu.numerics.policies import ELEMENT_MARGIN, OP_TOLERANCES
+from pytest_amdgpu.numerics.policies import OP_TOLERANCES
 from pytest_amdgpu.numerics.references import reference_for
 from pytest_amdgpu.numerics.references.attention import BIAS_NAMES
 from pytest_amdgpu.numerics.rounding import flushed, in_own_dtype, inside_a_kernel, jittered
@@ -38,10 +37,6 @@ from pytest_amdgpu.numerics.rounding import flushed, in_own_dtype, inside_a_kern
 _REFUSALS = (RuntimeError, TypeError, ValueError, IndexError)
 _COMPLEX = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 _RUNS = 8
-_CANCELLATION_MARGIN = 2
-"""Where terms cancel, an op may be off by this many times what rounding does to it on the CPU."""
-_DRIFT_MARGIN = 3
-"""The same, for the part of its error that only rescales the result."""
 # Of the ops with a reference, the CPU can run these without trusting what the device saved.
 _ALSO_THE_CPUS = re.compile(r"^_?(native_\w+|batch)_norm|for_cpu")
 # Whether an overflow comes out of these as NaN or as infinity depends on their padding and on the order of their terms.
@@ -254,7 +249,7 @@ class Judgement:
             return True
         if not actual.is_floating_point():
             return own is not None and not self._reference and 0 < distance(actual, expected) <= distance(own, expected)
-        noise = _Noise(actual, expected, policy)
+        noise = Noise(actual, expected, policy)
         if own is not None and noise.explains_with_cpus(own, widens=not self._reference):
             return True
         return (
@@ -348,69 +343,6 @@ class Judgement:
         return self._jittered_runs(torch.finfo(self.call["precision"]).eps / 2, _RUNS // 2)
 
 
-class _Noise:
-    """Learns from other correct results how far rounding moves one, and says when that explains the device's."""
-
-    def __init__(self, actual: Tensor, expected: Tensor, policy: Policy) -> None:
-        self._actual, self._expected, self._policy = actual, expected, policy
-        self._size = norm(expected)
-        self._tolerated = (policy.norm or 0.0) * self._size + policy.norm_slack
-        self._centre, self._apart = expected, distance(actual, expected)
-        self._radius = self._drift = 0.0
-        self._allowed = self._tolerated
-        self._spread = torch.zeros(expected.shape, dtype=torch.promote_types(expected.dtype, torch.float32))
-
-    @property
-    def explains_the_norm(self) -> bool:
-        return self._apart <= self._allowed
-
-    def explains_with_cpus(self, own: Tensor, widens: bool) -> bool:
-        """The device may be near the CPU's kernel, or if it `widens` the tolerance, up to twice as far off."""
-        radius = self._learn(own.to(self._actual.dtype)) if widens else 0.0
-        self._radius, self._allowed = radius, max(self._tolerated, _CANCELLATION_MARGIN * radius)
-        if self.explains_the_norm and self._fits(self._expected):
-            return True
-        if (apart := distance(self._actual, own)) < self._apart:
-            self._centre, self._apart = own, apart
-        return self._apart <= self._tolerated and self._fits(self._centre)
-
-    def explains_with(self, other: Tensor, is_fused: bool) -> bool:
-        if math.isinf(self._apart):  # both may overflow inside
-            return distance(self._actual, other) <= self._tolerated and self._fits(other)
-        self._radius = max(self._radius, self._learn(other))
-        self._drift = max(self._drift, _along(other, self._expected))
-        # Rounding points every way. An error along the result itself is systematic, however small beside the noise.
-        is_measurable = is_fused and self._radius < self._size / 4
-        if is_measurable and _along(self._actual, self._centre) > self._tolerated + _DRIFT_MARGIN * self._drift:
-            self._allowed = self._tolerated
-        else:
-            self._allowed = max(self._tolerated, _CANCELLATION_MARGIN * self._radius)
-        return self.explains_the_norm and self._fits(self._centre)
-
-    def explains_with_flushed(self, other: Tensor) -> bool:
-        """Flushing counts only if the device's result is much nearer to `other`, which has it, than to the truth."""
-        apart = compare(self._actual, other, self._policy).error * norm(other) if other.any() else norm(self._actual)
-        if not apart <= min(self._apart, distance(other, self._expected)) / 2:
-            return False
-        self._learn(other)
-        return self._fits(other)
-
-    def explains_elements_with(self, other: Tensor) -> bool:
-        self._learn(other)
-        return self._fits(self._centre)
-
-    def _learn(self, other: Tensor) -> float:
-        """Returns its distance from the reference."""
-        self._spread = torch.maximum(self._spread, (other - self._expected).abs().nan_to_num(0, 0, 0))
-        radius = distance(other, self._expected)
-        return radius if math.isfinite(radius) else 0.0
-
-    def _fits(self, centre: Tensor) -> bool:
-        """Judges the elements, once the norm has passed."""
-        slack = self._policy.element_slack + ELEMENT_MARGIN * nearby(self._spread)
-        return not compare(self._actual, centre, replace(self._policy, norm=math.inf, element_slack=slack)).is_wrong
-
-
 def _widened(width: torch.dtype | None, value: Any) -> Any:
     """A copy, with every floating-point dtype replaced by one. So half inputs go with float32 parameters."""
     if isinstance(value, Tensor):
@@ -424,9 +356,3 @@ def _plain(tensor: Tensor) -> Tensor:
     """Real, and not in float8, which has few kernels."""
     tensor = as_real(tensor)
     return tensor.float() if tensor.is_floating_point() and tensor.dtype not in OP_TOLERANCES else tensor
-
-
-def _along(found: Tensor, expected: Tensor) -> float:
-    """The length of the part of the error that only rescales the expected result."""
-    size = norm(expected)
-    return abs(float(((found.double() - expected) * expected).nan_to_num(0, 0, 0).sum())) / size if size else 0.0

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from pytest_amdgpu.checks.parity.checker import OpFindings, WrongOp
+from pytest_amdgpu.checks.parity.findings import OpFindings, WrongOp
 from pytest_amdgpu.results.causes import BY_CODE, Cause
 from pytest_amdgpu.results.outcomes import Outcome
 
