@@ -3,10 +3,12 @@
 import argparse
 import compileall
 import pkgutil
+import subprocess
 import sys
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 from benchmarks.measuring import ROOT, Bench, CommandFailed
 
@@ -42,7 +44,7 @@ BENCHMARKS = {
 
 
 def main() -> int:
-    """Runs each benchmark in a scratch folder of its own."""
+    """Runs each benchmark in a folder and a process of its own, since a process can open only one simulated device."""
     listing = "\n".join(f"  {name:18}{text}" for name, (_, text) in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
@@ -57,21 +59,26 @@ def main() -> int:
     parser.add_argument("--every", type=int, default=12, help="where ops are sampled, take one in this many")
     parser.add_argument("--seed", type=int, default=0, help="draws the planted bugs")
     options = vars(parser.parse_args())
+    name, *others = names = options.pop("names")
+    if not others:
+        return _run(name, options)
+    flags = ["--rows", *options.pop("rows"), *(f"--{key}={value}" for key, value in options.items())]
+    return max(subprocess.call([sys.executable, "-m", "benchmarks", name, *flags]) for name in names)
+
+
+def _run(name: str, options: dict[str, Any]) -> int:
     warnings.simplefilter("ignore")
     compileall.compile_dir(ROOT / "pytest_amdgpu", quiet=1)  # as an installer would
-    is_good = True
-    for name in options.pop("names"):
-        print(f"== {name}", flush=True)
-        with tempfile.TemporaryDirectory(prefix="amdgpu-benchmark-") as folder:
-            bench = Bench(Path(folder), **options)
-            try:
-                pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name][0]}")(bench)
-            except CommandFailed as error:
-                bench.fail(str(error))
-        if not bench.verdicts:
-            bench.fail(f"Nothing was measured. --rows may match any of: {' '.join(bench.offered)}")
-        is_good &= all(bench.verdicts)
-    return int(not is_good)
+    print(f"== {name}", flush=True)
+    with tempfile.TemporaryDirectory(prefix="amdgpu-benchmark-") as folder:
+        bench = Bench(Path(folder), **options)
+        try:
+            pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name][0]}")(bench)
+        except CommandFailed as error:
+            bench.fail(str(error))
+    if not bench.verdicts:
+        bench.fail(f"Nothing was measured. --rows may match any of: {' '.join(bench.offered)}")
+    return int(not all(bench.verdicts))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import statistics
 import sys
 import sysconfig
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -110,10 +111,15 @@ def weights(bench: Bench) -> None:
     def program(side: str, model: str) -> Usage:
         return run_program(bench, ("check", SIM) if side == "checked" else (), model, 3)
 
+    def best(run: Callable[[str, str], Usage], side: str, model: str) -> Usage:
+        """A helper that torch forks may be counted with its parent's peak, so the least is the truest."""
+        runs = [run(side, model) for _ in range(bench.rounds)]
+        return replace(min(runs, key=bench.seconds), high_water=min(usage.high_water for usage in runs))
+
     for name, run in {"assert_matches_cpu": method, "check": program}.items():
         if not bench.wants(name):
             continue
-        checked, plain = ({n: run(side, f"stack-{n}") for n in _STACKS} for side in ("checked", "plain"))
+        checked, plain = ({n: best(run, side, f"stack-{n}") for n in _STACKS} for side in ("checked", "plain"))
         least, small, large = _STACKS
         for layers in (small, large):
             ours, theirs = (
