@@ -16,11 +16,13 @@ class ListUncatalogued(Task, frozen=True):
         return tasks.plan_uncatalogued()
 
 
-class RunCases(Task, frozen=True):
-    """Runs and judges every case of one cell."""
-
+class _CellTask(Task, frozen=True):
     cell: OpCell
     reuses_memory: ClassVar[bool] = True
+
+
+class RunCases(_CellTask, frozen=True):
+    """Runs and judges every case of one cell."""
 
     def plan(self, context: Context) -> Iterator[Step]:
         from pytest_amdgpu.suites.ops import tasks
@@ -28,10 +30,9 @@ class RunCases(Task, frozen=True):
         return tasks.plan_cell(context, self.cell)
 
 
-class ExplainCase(Task, frozen=True):
+class ExplainCase(_CellTask, frozen=True):
     """Describes one failing case of a cell, with a script that repeats it."""
 
-    cell: OpCell
     index: int
     on_device: bool
 
@@ -41,10 +42,9 @@ class ExplainCase(Task, frozen=True):
         return tasks.plan_explanation(context, self.cell, self.index, self.on_device)
 
 
-class BlameCases(Task, frozen=True):
+class BlameCases(_CellTask, frozen=True):
     """Tries whether a known issue in PyTorch explains some of a cell's failures."""
 
-    cell: OpCell
     issue_id: str
     failures: dict[int, bool]
     """By a case's index, whether it raised the issue's own error."""
