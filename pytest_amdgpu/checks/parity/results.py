@@ -115,7 +115,7 @@ def changed_inputs(real: HostCall, before: HostCall) -> dict[Place, Difference]:
         if x is not earlier[place]  # one that was too large to copy has a checksum
         and not (on_device and x.is_cpu)  # a queued copy may be filling it
         and (difference := compare_input(x.cpu().resolve_conj().resolve_neg(), earlier[place])).is_wrong
-        and not any(_may_share_memory(x, target) for target in targets)
+        and not any(may_share_memory(x, target) for target in targets)
     }
     if differences:  # a schema may be silent about a write that the CPU's kernel makes too
         on_cpu = HostCall(real.op, {name: host_copy(value) for name, value in before.arguments.items()})
@@ -134,7 +134,8 @@ def put_back(real: HostCall, before: HostCall, places: Iterable[Place]) -> None:
             inputs[place].copy_(earlier[place])
 
 
-def _may_share_memory(first: Tensor, second: Tensor) -> bool:
+def may_share_memory(first: Tensor, second: Tensor) -> bool:
+    """Whether writing to one tensor could change the other."""
     try:
         return first.untyped_storage() is second.untyped_storage()
     except RuntimeError:  # some backends' tensors show no storage

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pytest_amdgpu.base.trees import tensors_in
-from pytest_amdgpu.checks.parity.results import host_copy, written_by
+from pytest_amdgpu.checks.parity.results import host_copy, may_share_memory, written_by
 from pytest_amdgpu.numerics.host_call import HostCall
 
 _ON_EACH_TENSOR = ("_foreach_", "_fused_adam", "_fused_adagrad", "_fused_sgd")
@@ -47,18 +47,14 @@ def _is_on_each_tensor(call: HostCall) -> bool:
 def _large_lists(real: HostCall) -> dict[str, list[Tensor]]:
     written = written_by(real.op)
     lists = {name: tensors_in(x) for name, x in real.arguments.items() if isinstance(x, list | tuple)}
-    large = {
+    targets = tensors_in([real.arguments.get(name) for name in written])
+    return {
         name: tensors
         for name, tensors in lists.items()
-        if name not in written and sum(x.nbytes for x in tensors) > _MOST_COPIED_BYTES
+        if name not in written
+        and sum(x.nbytes for x in tensors) > _MOST_COPIED_BYTES
+        and not any(may_share_memory(x, target) for x in tensors for target in targets)
     }
-    if not large:
-        return {}
-    try:
-        targets = {x.untyped_storage() for name in written for x in tensors_in(real.arguments.get(name))}
-        return {name: xs for name, xs in large.items() if targets.isdisjoint(x.untyped_storage() for x in xs)}
-    except RuntimeError:  # some backends' tensors show no storage, and any two of those may share their memory
-        return {}
 
 
 def _checksum(tensor: Tensor) -> int:

@@ -70,7 +70,7 @@ class Case:
     @cached_property
     def operands(self) -> list[Operand]:
         found: list[Any] = []
-        map_leaves(found.append, (self.args, self.kwargs))
+        map_leaves(found.append, (self.args, self.kwargs))  # `leaves` would ask torch's pytree about each operand
         return list(dict.fromkeys([leaf for leaf in found if isinstance(leaf, Operand)]))
 
     @cached_property
