@@ -63,7 +63,8 @@ def main() -> int:
     if not others:
         return _run(name, options)
     flags = ["--rows", *options.pop("rows"), *(f"--{key}={value}" for key, value in options.items())]
-    return max(subprocess.call([sys.executable, "-m", "benchmarks", name, *flags]) for name in names)
+    statuses = [subprocess.call([sys.executable, "-m", "benchmarks", name, *flags]) for name in names]
+    return int(any(statuses))
 
 
 def _run(name: str, options: dict[str, Any]) -> int:
