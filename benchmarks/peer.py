@@ -1,7 +1,7 @@
 """The peer of the speed benchmark: OpInfo's float32 samples against the CPU, in PyTorch's own test harness.
 
 It has no isolation and no fallback detection. It runs the ops in PEER_OPS, and prints its count of samples.
-Run as a script, it does the same work in a bare loop that compares nothing, which no harness can beat.
+Run as a script, it does the same work in a bare loop that compares nothing: the least that one process must do.
 """
 
 import atexit
